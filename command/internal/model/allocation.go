@@ -1,0 +1,150 @@
+// Package model holds the parts of Nomad's objects that decisions depend on,
+// in the server's own JSON shape.
+//
+// The api package's types are not used for reading: its allocation stub drops
+// DesiredTransition, its statuses are bare strings, and a node's list would
+// keep a whole job specification in memory for each allocation.
+package model
+
+import (
+	"maps"
+	"slices"
+	"time"
+)
+
+// DesiredStatus is what the servers want an allocation to do.
+type DesiredStatus string
+
+// The desired statuses.
+const (
+	DesiredRun   DesiredStatus = "run"
+	DesiredStop  DesiredStatus = "stop"
+	DesiredEvict DesiredStatus = "evict"
+)
+
+// ClientStatus is what an allocation's client last reported.
+type ClientStatus string
+
+// The client statuses.
+const (
+	ClientPending  ClientStatus = "pending"
+	ClientRunning  ClientStatus = "running"
+	ClientComplete ClientStatus = "complete"
+	ClientFailed   ClientStatus = "failed"
+	ClientLost     ClientStatus = "lost"
+	ClientUnknown  ClientStatus = "unknown"
+)
+
+// Allocation is either a list stub or a full allocation. Only a full one has
+// Job and DeploymentID.
+type Allocation struct {
+	ID                 string
+	Name               string
+	Namespace          string
+	JobID              string
+	JobType            JobType
+	JobVersion         uint64
+	TaskGroup          string
+	NodeID             string
+	NodeName           string
+	EvalID             string
+	DeploymentID       string `json:",omitempty"`
+	NextAllocation     string
+	FollowupEvalID     string
+	DesiredStatus      DesiredStatus
+	DesiredDescription string
+	DesiredTransition  Transition
+	ClientStatus       ClientStatus
+	TaskStates         map[string]TaskState
+	DeploymentStatus   Health
+	CreateIndex        uint64
+	ModifyIndex        uint64
+	CreateTime         int64
+	ModifyTime         int64
+	Job                *Job `json:",omitempty"`
+}
+
+// Transition is the drainer's mark on an allocation.
+type Transition struct {
+	Migrate bool
+	// MigrateDisablePlacement marks batch work that a drain kills without
+	// replacing it (1.11 and later).
+	MigrateDisablePlacement bool
+}
+
+// Health is an allocation's health verdict, which Nomad gives once and never
+// revises.
+type Health struct {
+	Healthy *bool
+	Canary  bool
+}
+
+// JobKey names the allocation's job.
+func (a *Allocation) JobKey() JobKey { return JobKey{a.Namespace, a.JobID} }
+
+// Group is the task group of a full allocation, or nil for a stub.
+func (a *Allocation) Group() *TaskGroup { return a.Job.Group(a.TaskGroup) }
+
+// Ended reports whether the client has reported an end. Tasks may still run:
+// see Stopped.
+func (a *Allocation) Ended() bool {
+	return a.ClientStatus == ClientComplete || a.ClientStatus == ClientFailed
+}
+
+// Stopped reports whether every task is known to be dead. Nomad sets "failed"
+// before poststop tasks have run, and "lost" without hearing from the client.
+func (a *Allocation) Stopped() bool {
+	for _, task := range a.TaskStates {
+		if task.State != TaskDead {
+			return false
+		}
+	}
+	return a.Ended()
+}
+
+// Live reports whether the allocation is meant to run and has not ended.
+func (a *Allocation) Live() bool {
+	return a.DesiredStatus == DesiredRun && !a.Ended() && a.ClientStatus != ClientLost
+}
+
+// Healthy reports whether the health verdict is in and good.
+func (a *Allocation) Healthy() bool {
+	return a.DeploymentStatus.Healthy != nil && *a.DeploymentStatus.Healthy
+}
+
+// Unhealthy reports whether the health verdict is in and bad.
+func (a *Allocation) Unhealthy() bool {
+	return a.DeploymentStatus.Healthy != nil && !*a.DeploymentStatus.Healthy
+}
+
+// TaskNames lists the tasks that have a state, in a stable order.
+func (a *Allocation) TaskNames() []string { return slices.Sorted(maps.Keys(a.TaskStates)) }
+
+// CopyOver reports whether the attempt to copy a predecessor's disk has ended,
+// well or badly. Task states alone prove nothing: an in-place update creates
+// them before the copy. Nomad keeps ten events a task, so StartedAt counts too.
+func (a *Allocation) CopyOver() bool {
+	for _, task := range a.TaskStates {
+		if !task.StartedAt.IsZero() {
+			return true
+		}
+	}
+	return !a.FirstEvent(EventSetup).IsZero()
+}
+
+// FirstEvent is the time, on the client's clock, of the earliest kept event of
+// that type in any task. It is zero if there is none.
+func (a *Allocation) FirstEvent(kind EventType) time.Time {
+	var first time.Time
+	for _, task := range a.TaskStates {
+		for _, event := range task.Events {
+			if at := time.Unix(0, event.Time); event.Type == kind && (first.IsZero() || at.Before(first)) {
+				first = at
+			}
+		}
+	}
+	return first
+}
+
+// Short is the eight-character form of an ID.
+func Short(id string) string { return id[:min(len(id), 8)] }

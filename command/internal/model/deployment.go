@@ -1,0 +1,39 @@
+package model
+
+// DeploymentStatus is a deployment's status.
+type DeploymentStatus string
+
+// The deployment statuses that decisions depend on.
+const (
+	DeploymentPaused     DeploymentStatus = "paused"
+	DeploymentSuccessful DeploymentStatus = "successful"
+	DeploymentFailed     DeploymentStatus = "failed"
+	DeploymentCancelled  DeploymentStatus = "cancelled"
+)
+
+// Deployment is the rollout of one job version.
+type Deployment struct {
+	ID                string
+	JobVersion        uint64
+	JobCreateIndex    uint64
+	Status            DeploymentStatus
+	StatusDescription string
+	TaskGroups        map[string]DeploymentGroup
+	CreateIndex       uint64
+	ModifyIndex       uint64
+}
+
+// DeploymentGroup is one group's share of a deployment.
+type DeploymentGroup struct {
+	AutoPromote     bool
+	Promoted        bool
+	DesiredCanaries int
+}
+
+// Active reports whether the deployment exists and has not ended.
+func (d *Deployment) Active() bool {
+	return d != nil && d.Status != DeploymentSuccessful && d.Status != DeploymentFailed && d.Status != DeploymentCancelled
+}
+
+// AwaitsPromotion reports whether the group's canaries are yet to be promoted.
+func (g DeploymentGroup) AwaitsPromotion() bool { return g.DesiredCanaries > 0 && !g.Promoted }

@@ -1,0 +1,127 @@
+package model
+
+import (
+	"fmt"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// MetaPrefix starts every key that nomad-ext stores in drain metadata.
+const MetaPrefix = "nomad-ext."
+
+// MarkVersion is the format of the drain metadata that this release writes.
+const MarkVersion = 1
+
+const (
+	keyVersion      = MetaPrefix + "version"
+	keyWasEligible  = MetaPrefix + "was-eligible"
+	keyIgnoreSystem = MetaPrefix + "ignore-system"
+	keySince        = MetaPrefix + "since"
+	keyResent       = MetaPrefix + "resent"
+	keySurged       = MetaPrefix + "surged"
+)
+
+// DrainMark is the metadata by which a drain is known as ours.
+type DrainMark struct {
+	// WasEligible is whether the node took work before we drained it.
+	WasEligible bool
+	// IgnoreSystem is recorded because Nomad forgets it when the drain ends.
+	IgnoreSystem bool
+	// Since is the start of an earlier drain whose debts this one inherits,
+	// because a new drain resets LastDrain.StartedAt.
+	Since time.Time
+	// Resent counts our own updates to the drain, to tell them from others'.
+	Resent int
+	// Surged lists the jobs whose counts were raised for the drain.
+	Surged []JobKey
+}
+
+// Meta encodes the mark.
+func (m DrainMark) Meta() map[string]string {
+	meta := map[string]string{
+		keyVersion:      strconv.Itoa(MarkVersion),
+		keyWasEligible:  strconv.FormatBool(m.WasEligible),
+		keyIgnoreSystem: strconv.FormatBool(m.IgnoreSystem),
+	}
+	if !m.Since.IsZero() {
+		meta[keySince] = m.Since.UTC().Format(time.RFC3339)
+	}
+	if m.Resent > 0 {
+		meta[keyResent] = strconv.Itoa(m.Resent)
+	}
+	if len(m.Surged) > 0 {
+		jobs := url.Values{}
+		for _, key := range m.Surged {
+			jobs.Add(key.Namespace, key.ID)
+		}
+		meta[keySurged] = jobs.Encode()
+	}
+	return meta
+}
+
+// ParseDrainMark decodes drain metadata. It gives nil for somebody else's
+// drain, and an error for a mark that is damaged or from a newer release.
+func ParseDrainMark(meta map[string]string) (*DrainMark, error) {
+	version, ours := meta[keyVersion]
+	if !ours {
+		return nil, nil
+	}
+	if version != strconv.Itoa(MarkVersion) {
+		return nil, fmt.Errorf("drain metadata has format %q, and this release reads format %d", version, MarkVersion)
+	}
+	var mark DrainMark
+	var err error
+	damaged := func(key string) error { return fmt.Errorf("drain metadata has a bad %s: %q", key, meta[key]) }
+	if mark.WasEligible, err = strconv.ParseBool(meta[keyWasEligible]); err != nil {
+		return nil, damaged(keyWasEligible)
+	}
+	if mark.IgnoreSystem, err = strconv.ParseBool(meta[keyIgnoreSystem]); err != nil {
+		return nil, damaged(keyIgnoreSystem)
+	}
+	if text, ok := meta[keySince]; ok {
+		if mark.Since, err = time.Parse(time.RFC3339, text); err != nil || !strings.HasSuffix(text, "Z") {
+			return nil, damaged(keySince)
+		}
+		mark.Since = mark.Since.Truncate(time.Second)
+	}
+	if text, ok := meta[keyResent]; ok {
+		if mark.Resent, err = strconv.Atoi(text); err != nil || mark.Resent < 0 {
+			return nil, damaged(keyResent)
+		}
+	}
+	jobs, err := url.ParseQuery(meta[keySurged])
+	if err != nil {
+		return nil, damaged(keySurged)
+	}
+	for namespace, ids := range jobs {
+		for _, id := range ids {
+			mark.Surged = append(mark.Surged, JobKey{namespace, id})
+		}
+	}
+	slices.SortFunc(mark.Surged, JobKey.Compare)
+	return &mark, nil
+}
+
+// Mark is our mark on the node's last drain, or nil if there is no readable one.
+func (n *Node) Mark() *DrainMark {
+	if n.LastDrain == nil {
+		return nil
+	}
+	mark, _ := ParseDrainMark(n.LastDrain.Meta)
+	return mark
+}
+
+// DrainedSince is when the node last left service through a drain, on the
+// servers' clock. It is zero if there was no drain or the node is back.
+func (n *Node) DrainedSince() time.Time {
+	if n.LastDrain == nil || n.Eligible() {
+		return time.Time{}
+	}
+	if mark := n.Mark(); mark != nil && !mark.Since.IsZero() {
+		return mark.Since
+	}
+	return n.LastDrain.StartedAt
+}

@@ -1,0 +1,83 @@
+package model
+
+import "time"
+
+// EvalStatus is an evaluation's status.
+type EvalStatus string
+
+// The evaluation statuses.
+const (
+	EvalPending  EvalStatus = "pending"
+	EvalBlocked  EvalStatus = "blocked"
+	EvalComplete EvalStatus = "complete"
+	EvalFailed   EvalStatus = "failed"
+	EvalCanceled EvalStatus = "canceled"
+)
+
+// Trigger is why an evaluation was created.
+type Trigger string
+
+// The triggers that decisions depend on.
+const (
+	TriggerRegister Trigger = "job-register"
+	// TriggerPlanConflict marks an evaluation that is blocked because its
+	// plans kept colliding with others, not for lack of room.
+	TriggerPlanConflict Trigger = "max-plan-attempts"
+)
+
+// Evaluation is one run of the scheduler for a job.
+type Evaluation struct {
+	ID                string
+	Namespace         string
+	JobID             string
+	Type              JobType
+	NodeID            string
+	TriggeredBy       Trigger
+	Status            EvalStatus
+	StatusDescription string
+	Wait              time.Duration
+	WaitUntil         time.Time
+	NextEval          string
+	PreviousEval      string
+	BlockedEval       string
+	FailedTGAllocs    map[string]*Metric
+	JobModifyIndex    uint64
+	SnapshotIndex     uint64
+	CreateIndex       uint64
+	ModifyIndex       uint64
+}
+
+// JobKey names the evaluation's job.
+func (e *Evaluation) JobKey() JobKey { return JobKey{e.Namespace, e.JobID} }
+
+// LacksRoom reports whether the evaluation is parked until the cluster changes.
+func (e *Evaluation) LacksRoom() bool {
+	return e.Status == EvalBlocked && e.TriggeredBy != TriggerPlanConflict
+}
+
+// Due reports whether the scheduler will run the evaluation without any change
+// to the cluster.
+func (e *Evaluation) Due() bool {
+	return e.Status == EvalPending || (e.Status == EvalBlocked && !e.LacksRoom())
+}
+
+// Metric is the scheduler's account of a placement that it could not make.
+type Metric struct {
+	NodesEvaluated     int
+	NodesFiltered      int
+	NodesInPool        int
+	NodePool           string
+	NodesAvailable     map[string]int
+	ClassFiltered      map[string]int
+	ConstraintFiltered map[string]int
+	NodesExhausted     int
+	ClassExhausted     map[string]int
+	DimensionExhausted map[string]int
+	QuotaExhausted     []string
+	CoalescedFailures  int
+}
+
+// Exhausted reports whether a suitable node was found but had no room.
+func (m *Metric) Exhausted() bool {
+	return m != nil && (m.NodesExhausted > 0 || len(m.DimensionExhausted) > 0 || len(m.QuotaExhausted) > 0)
+}

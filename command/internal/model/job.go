@@ -1,0 +1,193 @@
+package model
+
+import (
+	"cmp"
+	"slices"
+	"time"
+)
+
+// DefaultNamespace is where jobs live unless they say otherwise.
+const DefaultNamespace = "default"
+
+// JobKey identifies a job: an ID is unique only within its namespace.
+type JobKey struct {
+	Namespace string
+	ID        string
+}
+
+// String names the job, with its namespace unless that is the default one.
+func (k JobKey) String() string {
+	if k.Namespace == DefaultNamespace {
+		return k.ID
+	}
+	return k.ID + "@" + k.Namespace
+}
+
+// Compare orders keys by namespace, then ID.
+func (k JobKey) Compare(other JobKey) int {
+	return cmp.Or(cmp.Compare(k.Namespace, other.Namespace), cmp.Compare(k.ID, other.ID))
+}
+
+// JobType is a job's scheduler.
+type JobType string
+
+// The job types.
+const (
+	Service  JobType = "service"
+	Batch    JobType = "batch"
+	System   JobType = "system"
+	Sysbatch JobType = "sysbatch"
+)
+
+// Finite reports whether jobs of this type end by themselves.
+func (t JobType) Finite() bool { return t == Batch || t == Sysbatch }
+
+// PerNode reports whether jobs of this type run once on each node.
+func (t JobType) PerNode() bool { return t == System || t == Sysbatch }
+
+// Job is one version of a job.
+type Job struct {
+	ID               string
+	Namespace        string
+	Type             JobType
+	Version          uint64
+	Stop             bool
+	ParentID         string
+	Dispatched       bool
+	Periodic         *struct{}
+	ParameterizedJob *struct{}
+	TaskGroups       []*TaskGroup
+	CreateIndex      uint64
+	JobModifyIndex   uint64
+}
+
+// Key identifies the job.
+func (j *Job) Key() JobKey { return JobKey{j.Namespace, j.ID} }
+
+// Group finds a task group. A nil job has none.
+func (j *Job) Group(name string) *TaskGroup {
+	if j == nil {
+		return nil
+	}
+	if i := slices.IndexFunc(j.TaskGroups, func(g *TaskGroup) bool { return g.Name == name }); i >= 0 {
+		return j.TaskGroups[i]
+	}
+	return nil
+}
+
+// Wants is how many instances of a group should run: none if the job is
+// purged (nil) or stopped, or no longer has the group.
+func (j *Job) Wants(group string) int {
+	if g := j.Group(group); g != nil && !j.Stop {
+		return g.Count
+	}
+	return 0
+}
+
+// IsParent reports whether the job only launches children.
+func (j *Job) IsParent() bool {
+	return j.Periodic != nil || (j.ParameterizedJob != nil && !j.Dispatched)
+}
+
+// StopsLast reports whether a drain holds the job's allocations until all
+// others have gone, as it does for system jobs and CSI plugins.
+func (j *Job) StopsLast() bool {
+	return j.Type == System || slices.ContainsFunc(j.TaskGroups, func(g *TaskGroup) bool {
+		return slices.ContainsFunc(g.Tasks, func(t *Task) bool { return t.CSIPluginConfig != nil })
+	})
+}
+
+// TaskGroup is a group's specification.
+type TaskGroup struct {
+	Name             string
+	Count            int
+	Tasks            []*Task
+	EphemeralDisk    EphemeralDisk
+	Update           struct{ HealthCheck string }
+	Migrate          struct{ MaxParallel int }
+	ReschedulePolicy ReschedulePolicy
+	ShutdownDelay    time.Duration
+	Volumes          map[string]Volume
+	Scaling          *ScalingPolicy
+}
+
+// EphemeralDisk says what happens to a group's local data when it moves.
+type EphemeralDisk struct {
+	Sticky  bool
+	Migrate bool
+	SizeMB  int
+}
+
+// ReschedulePolicy says how often Nomad replaces a failed allocation.
+type ReschedulePolicy struct {
+	Attempts  int
+	Unlimited bool
+}
+
+// Volume is a group's request for a host or CSI volume.
+type Volume struct {
+	Type       string
+	Source     string
+	AccessMode string
+	ReadOnly   bool
+	PerAlloc   bool
+}
+
+// ScalingPolicy bounds a group's count, and may hand it to an autoscaler.
+type ScalingPolicy struct {
+	Enabled bool
+	Max     int
+}
+
+// ManualHealth reports whether an operator, not Nomad, gives the health verdict
+// inside a deployment.
+func (g *TaskGroup) ManualHealth() bool { return g.Update.HealthCheck == "manual" }
+
+// Task finds a task by name.
+func (g *TaskGroup) Task(name string) *Task {
+	if i := slices.IndexFunc(g.Tasks, func(t *Task) bool { return t.Name == name }); i >= 0 {
+		return g.Tasks[i]
+	}
+	return nil
+}
+
+// ShutdownTime is the longest that Nomad lets the group take to stop. Leaders,
+// main tasks and sidecars are stopped one kind after another.
+func (g *TaskGroup) ShutdownTime() time.Duration {
+	var leader, main, sidecar time.Duration
+	for _, t := range g.Tasks {
+		phase := &main
+		if t.Leader {
+			phase = &leader
+		} else if !t.Main() {
+			phase = &sidecar
+		}
+		*phase = max(*phase, t.ShutdownDelay+t.KillTimeout)
+	}
+	return g.ShutdownDelay + leader + main + sidecar
+}
+
+// Task is a task's specification.
+type Task struct {
+	Name            string
+	Leader          bool
+	Lifecycle       *Lifecycle
+	KillTimeout     time.Duration
+	ShutdownDelay   time.Duration
+	Templates       []struct{ DestPath string }
+	Artifacts       []struct{}
+	DispatchPayload *struct{ File string }
+	CSIPluginConfig *struct{ ID, Type string }
+}
+
+// Lifecycle makes a task run before, beside or after the main ones.
+type Lifecycle struct {
+	Hook    string
+	Sidecar bool
+}
+
+// Main reports whether the task is the group's real work.
+func (t *Task) Main() bool { return t.Lifecycle == nil || t.Lifecycle.Hook == "" }
+
+// LongLived reports whether the task runs for as long as its allocation does.
+func (t *Task) LongLived() bool { return t.Main() || t.Lifecycle.Sidecar }

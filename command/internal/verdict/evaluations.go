@@ -1,0 +1,270 @@
+package verdict
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+)
+
+// takeoverGrace is how long a failed or cancelled evaluation may be without a
+// successor. The leader marks one failed and creates its follow-up in two steps.
+const takeoverGrace = time.Second
+
+// EvaluationSnapshot is the evidence about the evaluations being monitored.
+type EvaluationSnapshot struct {
+	// Targets are the evaluations as they were first read.
+	Targets []*model.Evaluation
+	Jobs    Jobs
+	// Evaluations lists each job's evaluations.
+	Evaluations map[model.JobKey][]*model.Evaluation
+	// PlacedBy remembers the evaluations that each allocation was seen with,
+	// because an in-place update rewrites its EvalID.
+	PlacedBy map[string][]string
+}
+
+// EvaluationResult is one evaluation's line in eval-monitor's results.
+type EvaluationResult struct {
+	ID          string
+	Namespace   string
+	JobID       string
+	TriggeredBy model.Trigger
+	Status      model.EvalStatus
+	// FailedGroups are the task groups that it could not place.
+	FailedGroups []string
+}
+
+// evalJudge follows one evaluation and those that carry on its work.
+type evalJudge struct {
+	*judge
+	job   *jobView
+	evals *JobDetail
+	// chain holds the evaluations visited, and nexts those reached by NextEval.
+	chain, nexts map[string]bool
+	// takenOver is the index from which allocations count as the target's,
+	// whichever evaluation made them. It is 0 unless the target was superseded.
+	takenOver uint64
+	results   []EvaluationResult
+	unplaced  map[string]bool
+}
+
+// Evaluations judges whether evaluations placed all that they had to.
+func Evaluations(s EvaluationSnapshot, goal Goal) (Verdict, []EvaluationResult) {
+	j, results := &judge{Goal: goal}, []EvaluationResult{}
+	for _, target := range s.Targets {
+		key := target.JobKey()
+		e := &evalJudge{
+			judge: j, job: s.Jobs.view(key), evals: &JobDetail{Evaluations: s.Evaluations[key]},
+			chain: map[string]bool{}, nexts: map[string]bool{}, unplaced: map[string]bool{},
+		}
+		if current := e.evals.evaluation(target.ID); current != nil {
+			e.evaluation(current)
+			// A blocked evaluation forgets its failures when it completes,
+			// whether or not it placed anything.
+			if target.LacksRoom() && current.Status != model.EvalBlocked {
+				e.failures(target)
+			}
+		} else {
+			e.add(failed(CodeEvalGone, e.about(target), e.name(target)+" was garbage-collected or purged"))
+		}
+		e.allocations(s.PlacedBy)
+		results = append(results, e.results...)
+	}
+	return j.Verdict, results
+}
+
+func (e *evalJudge) name(eval *model.Evaluation) string {
+	return fmt.Sprintf("Evaluation %q", e.ID(eval.ID))
+}
+
+func (e *evalJudge) about(eval *model.Evaluation) Subject {
+	return Subject{Namespace: eval.Namespace, JobID: eval.JobID, EvalID: eval.ID}
+}
+
+func (e *evalJudge) evaluation(eval *model.Evaluation) {
+	if e.chain[eval.ID] {
+		return
+	}
+	e.chain[eval.ID] = true
+	subject, name := e.about(eval), e.name(eval)
+	e.results = append(e.results, EvaluationResult{
+		ID: eval.ID, Namespace: eval.Namespace, JobID: eval.JobID, TriggeredBy: eval.TriggeredBy, Status: eval.Status,
+		FailedGroups: append([]string{}, slices.Sorted(maps.Keys(eval.FailedTGAllocs))...),
+	})
+	e.tell(fmt.Sprintf("%s of job %q was triggered by %s", name, eval.JobKey(), eval.TriggeredBy))
+
+	switch {
+	case eval.Status == model.EvalComplete:
+		e.add(done(subject, name+" is complete"))
+		e.failures(eval)
+	case eval.LacksRoom() && len(eval.FailedTGAllocs) > 0:
+		e.tell(name + " is blocked")
+		e.failures(eval)
+	case eval.LacksRoom():
+		e.add(waiting(CodePlacementBlocked, subject, name+" is blocked").
+			lapses(e.PlacementGrace, Unplaced, CodePlacementBlocked, name+" is blocked for lack of room"))
+	case eval.Status == model.EvalFailed || eval.Status == model.EvalCanceled:
+		e.superseded(eval)
+	default:
+		e.add(waiting(CodeEvalPending, subject, fmt.Sprintf("%s is %s%s", name, eval.Status, delay(eval))))
+	}
+
+	if eval.NextEval == "" {
+		return
+	}
+	e.nexts[eval.NextEval] = true
+	if next := e.evals.evaluation(eval.NextEval); next != nil {
+		e.evaluation(next)
+	} else {
+		subject.EvalID = eval.NextEval
+		e.add(waiting(CodeEvalPending, subject, name+" has a follow-up that is not listed").
+			lapses(takeoverGrace, Failed, CodeEvalGone, name+" has a follow-up that was garbage-collected"))
+	}
+}
+
+// superseded judges a failed or cancelled evaluation by the one that took over.
+// Both happen in normal operation.
+func (e *evalJudge) superseded(eval *model.Evaluation) {
+	name := e.name(eval)
+	e.tell(fmt.Sprintf("%s is %s: %s", name, eval.Status, eval.StatusDescription))
+	if e.takenOver == 0 {
+		e.takenOver = eval.CreateIndex
+	}
+	if eval.NextEval != "" {
+		return
+	}
+	if heir := e.heir(eval); heir != nil {
+		e.tell(fmt.Sprintf("%s took over from %q", e.name(heir), e.ID(eval.ID)))
+		e.evaluation(heir)
+		if eval.Status == model.EvalCanceled && e.PlacementGrace > 0 {
+			e.failures(eval)
+		}
+		return
+	}
+	code := CodeEvalCanceled
+	if eval.Status == model.EvalFailed {
+		code = CodeEvalFailed
+	}
+	e.add(waiting(CodeEvalPending, e.about(eval), name+" has no successor yet").
+		lapses(takeoverGrace, Failed, code, fmt.Sprintf("%s is %s, and no other took over its work: %s", name, eval.Status, eval.StatusDescription)))
+}
+
+// heir finds the evaluation that does a superseded one's work. The broker keeps
+// no link, and its survivor can be the older of the two, so any that ran on a
+// state which held the superseded one's change will do.
+func (e *evalJudge) heir(eval *model.Evaluation) *model.Evaluation {
+	for _, takesOver := range []func(*model.Evaluation) bool{
+		func(other *model.Evaluation) bool { return other.ID == eval.BlockedEval },
+		func(other *model.Evaluation) bool { return strings.Contains(eval.StatusDescription, other.ID) },
+		func(other *model.Evaluation) bool {
+			return other.Status == model.EvalComplete && other.SnapshotIndex >= eval.CreateIndex &&
+				(eval.Status == model.EvalCanceled || other.ModifyIndex > eval.ModifyIndex) && len(eval.FailedTGAllocs) == 0
+		},
+		func(other *model.Evaluation) bool { return other.Due() || other.LacksRoom() },
+		func(other *model.Evaluation) bool {
+			return other.Status == model.EvalComplete && other.SnapshotIndex >= eval.CreateIndex
+		},
+	} {
+		heir := e.evals.newestEvaluation(func(other *model.Evaluation) bool {
+			return other.ID != eval.ID && other.Status != model.EvalCanceled && takesOver(other)
+		})
+		if heir != nil {
+			return heir
+		}
+	}
+	return nil
+}
+
+// failures judges each group that an evaluation could not place.
+func (e *evalJudge) failures(eval *model.Evaluation) {
+	for _, group := range slices.Sorted(maps.Keys(eval.FailedTGAllocs)) {
+		metric := eval.FailedTGAllocs[group]
+		if e.unplaced[group] || (eval.Type.PerNode() && !metric.Exhausted() && !e.placedNowhere(eval)) {
+			continue
+		}
+		e.unplaced[group] = true
+		if e.PlacementGrace == 0 || eval.Status == model.EvalBlocked && e.evals.evaluation(eval.ID).LacksRoom() {
+			e.add(e.blocked(e.job.Key, group, metric))
+		} else {
+			e.add(e.retried(eval, group))
+		}
+	}
+}
+
+// placedNowhere reports whether a system job was registered and found no node
+// at all. Short of that, nodes that its constraints exclude are no failure.
+func (e *evalJudge) placedNowhere(eval *model.Evaluation) bool {
+	return eval.TriggeredBy == model.TriggerRegister && len(e.job.where(func(a *model.Allocation) bool {
+		return a.DesiredStatus == model.DesiredRun
+	})) == 0
+}
+
+// retried judges a failed placement during its grace period. The blocked
+// evaluation may be replaced by another, or complete without placing anything,
+// so the job's state decides.
+func (e *evalJudge) retried(eval *model.Evaluation, group string) Part {
+	key := e.job.Key
+	if blocked, metric := e.evals.blocked(group); blocked != nil {
+		e.tell(fmt.Sprintf("%s is blocked", e.name(blocked)))
+		return e.blocked(key, group, metric)
+	}
+	placed := e.job.where(func(a *model.Allocation) bool {
+		return a.TaskGroup == group && a.CreateIndex > eval.ModifyIndex && a.EvalID != eval.NextEval && !e.nexts[a.EvalID]
+	})
+	if last := e.evals.lastRun(); len(placed) > 0 && last != nil && !last.FailedTGAllocs[group].Exhausted() && e.evals.imminent() == nil {
+		for _, a := range placed {
+			e.chain[a.EvalID] = true
+		}
+		return done(AboutGroup(key, group), groupName(key, group)+" has been placed")
+	}
+	if detail := e.detail(e.job); detail != nil && detail.Job.Wants(group) == 0 {
+		return failed(CodeJobStopped, AboutGroup(key, group), groupName(key, group)+" was stopped before it could be placed")
+	}
+	return e.blocked(key, group, eval.FailedTGAllocs[group])
+}
+
+// allocations tells of the chain's allocations, and follows them if asked to.
+func (e *evalJudge) allocations(placedBy map[string][]string) {
+	inChain := func(id string) bool { return e.chain[id] }
+	// Without a grace period, a placement failure is reported at once.
+	held := len(e.unplaced) > 0 && e.PlacementGrace == 0
+	followed := map[string]bool{}
+	for _, a := range e.job.allocations {
+		if !inChain(a.EvalID) && !slices.ContainsFunc(placedBy[a.ID], inChain) && (e.takenOver == 0 || a.CreateIndex < e.takenOver) {
+			continue
+		}
+		verb := "created"
+		if eval := e.evals.evaluation(a.EvalID); eval != nil && a.CreateIndex < eval.CreateIndex {
+			verb = "modified"
+		}
+		e.tell(fmt.Sprintf("%s %s on %q", e.Allocation(a), verb, a.NodeName))
+		if e.Until == UntilPlaced {
+			e.Traced = append(e.Traced, a)
+			e.tell(fmt.Sprintf("%s is %s", e.Allocation(a), a.ClientStatus))
+		} else if tip := e.job.tip(a); !followed[tip.ID] {
+			followed[tip.ID] = true
+			e.add(e.placed(a).held(held))
+		}
+	}
+	for _, id := range slices.Sorted(maps.Keys(placedBy)) {
+		if e.Until != UntilPlaced && e.job.byID[id] == nil && slices.ContainsFunc(placedBy[id], inChain) {
+			subject := AboutGroup(e.job.Key, "")
+			subject.AllocID = id
+			e.add(failed(CodeAllocGone, subject, fmt.Sprintf("Allocation %q was garbage-collected or purged before it was seen to be %s", e.ID(id), e.Until)))
+		}
+	}
+}
+
+func (e *evalJudge) placed(a *model.Allocation) Part {
+	if e.Until == UntilHealthy && a.JobType.Finite() {
+		return failed(CodeUnreachableState, AboutAllocation(a), e.Allocation(a)+" is batch work, which never gets a health verdict; use -until=running")
+	}
+	a, pending := e.successor(e.job, a)
+	if pending != nil {
+		return *pending
+	}
+	return e.follow(e.job, a, following{until: e.Until, finishedOK: true})
+}
