@@ -1,0 +1,181 @@
+package testcluster
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"time"
+)
+
+// Config describes a cluster. The zero value is one server and no clients.
+type Config struct {
+	Servers   int // default 1
+	Clients   []Client
+	ACL       bool
+	TLS       bool   // mutual TLS for HTTP and RPC
+	Region    string // default "global"
+	ServerHCL string // extra lines inside server{}
+
+	// HeartbeatGrace defaults to five minutes, so that a loaded machine loses
+	// no node. Up to ten seconds, it also shortens the heartbeat itself, and a
+	// killed client is down at most two seconds after the grace.
+	HeartbeatGrace time.Duration
+
+	// Binary defaults to NOMAD_BIN, else to what scripts/get-nomad.sh finds.
+	Binary string
+}
+
+// Client describes a client agent.
+type Client struct {
+	Name            string // default "n1", "n2"...
+	Datacenter      string // default "dc1"
+	Class           string
+	Pool            string // needs Nomad 1.6
+	Meta            map[string]string
+	MemoryMB        int      // default 4096
+	CPU             int      // MHz, default 40000
+	HostVolumes     []string // names; each gets an empty directory
+	GCDiskThreshold int      // percent, default 99
+	GCMaxAllocs     int      // default 5000
+	HCL             string   // extra lines inside client{}
+}
+
+// commonHCL keeps an agent on the loopback interface: by default it would
+// contact an update service and Consul.
+func (c *Cluster) commonHCL(a *Agent, datacenter string) string {
+	hcl := fmt.Sprintf(`name                 = %q
+region               = %q
+datacenter           = %q
+data_dir             = %q
+bind_addr            = "127.0.0.1"
+disable_update_check = true
+ports {
+  http = %[5]d
+  rpc  = %[6]d
+  serf = %[7]d
+}
+advertise {
+  http = "127.0.0.1:%[5]d"
+  rpc  = "127.0.0.1:%[6]d"
+  serf = "127.0.0.1:%[7]d"
+}
+consul {
+  auto_advertise   = false
+  server_auto_join = false
+  client_auto_join = false
+}
+telemetry {
+  collection_interval = "10s"
+}
+acl {
+  enabled = %t
+}
+`, a.Name, c.config.Region, datacenter, a.DataDir, a.ports.http(), a.ports.rpc(), a.ports.serf(), c.config.ACL)
+	if c.config.TLS {
+		cert, key := c.certPaths("agent")
+		hcl += fmt.Sprintf(`tls {
+  http                   = true
+  rpc                    = true
+  verify_server_hostname = true
+  verify_https_client    = true
+  ca_file                = %q
+  cert_file              = %q
+  key_file               = %q
+}
+`, c.CACert, cert, key)
+	}
+	return hcl
+}
+
+func (c *Cluster) serverHCL(a *Agent) string {
+	var extra strings.Builder
+	grace := cmp.Or(c.config.HeartbeatGrace, 5*time.Minute)
+	if grace <= 10*time.Second {
+		extra.WriteString("  min_heartbeat_ttl = \"1s\"\n")
+	}
+	if len(c.Servers) > 0 {
+		fmt.Fprintf(&extra, "  server_join {\n    retry_join = [%s]\n    retry_interval = \"1s\"\n  }\n", c.serverAddrs((*ports).serf))
+	}
+	return c.commonHCL(a, "dc1") + fmt.Sprintf(`server {
+  enabled          = true
+  bootstrap_expect = %d
+  raft_multiplier  = 1
+  heartbeat_grace  = %q
+%s%s
+}
+`, c.config.Servers, grace, &extra, c.config.ServerHCL)
+}
+
+func (c *Cluster) clientHCL(a *Agent, spec Client) (string, error) {
+	var extra strings.Builder
+	if spec.Pool != "" {
+		fmt.Fprintf(&extra, "  node_pool = %q\n", spec.Pool)
+	}
+	if len(spec.Meta) > 0 {
+		extra.WriteString("  meta {\n")
+		for _, key := range slices.Sorted(maps.Keys(spec.Meta)) {
+			fmt.Fprintf(&extra, "    %q = %q\n", key, spec.Meta[key])
+		}
+		extra.WriteString("  }\n")
+	}
+	for _, name := range spec.HostVolumes {
+		path := a.VolumeDir(name)
+		if err := os.MkdirAll(path, 0o755); err != nil {
+			return "", err
+		}
+		fmt.Fprintf(&extra, "  host_volume %q {\n    path = %q\n  }\n", name, path)
+	}
+	loopback := "lo0"
+	if runtime.GOOS == "linux" {
+		loopback = "lo"
+	}
+	low, high := a.ports.dynamic()
+
+	// The fingerprinters on the denylist would contact cloud metadata addresses.
+	//
+	// With ::1 in the default network, a static port would fit twice on a node.
+	// On 1.3, another network that claims the address takes it out. By 1.6 it
+	// stays in both, so all of its ports are reserved as well.
+	return c.commonHCL(a, cmp.Or(spec.Datacenter, "dc1")) + fmt.Sprintf(`client {
+  enabled                  = true
+  servers                  = [%s]
+  node_class               = %q
+  network_interface        = %q
+  cpu_total_compute        = %d
+  memory_total_mb          = %d
+  min_dynamic_port         = %d
+  max_dynamic_port         = %d
+  gc_disk_usage_threshold  = %d
+  gc_inode_usage_threshold = 99
+  gc_max_allocs            = %d
+  options {
+    "fingerprint.denylist"   = "env_aws,env_gce,env_azure,env_digitalocean,consul,vault"
+    "driver.allowlist"       = "raw_exec"
+    "driver.raw_exec.enable" = "1"
+  }
+  host_network "ipv6" {
+    cidr           = "::1/128"
+    reserved_ports = "1-65535"
+  }
+%s%s
+}
+`, c.serverAddrs((*ports).rpc), spec.Class, loopback, cmp.Or(spec.CPU, 40000), cmp.Or(spec.MemoryMB, 4096),
+		low, high, cmp.Or(spec.GCDiskThreshold, 99), cmp.Or(spec.GCMaxAllocs, 5000), &extra, spec.HCL), nil
+}
+
+func (c *Cluster) serverAddrs(port func(*ports) int) string {
+	var addrs []string
+	for _, s := range c.Servers {
+		addrs = append(addrs, fmt.Sprintf(`"127.0.0.1:%d"`, port(s.ports)))
+	}
+	return strings.Join(addrs, ", ")
+}
+
+func (c *Cluster) certPaths(name string) (cert, key string) {
+	return filepath.Join(c.Dir, name+".pem"), filepath.Join(c.Dir, name+"-key.pem")
+}
