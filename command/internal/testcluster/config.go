@@ -19,7 +19,7 @@ type Config struct {
 	ACL       bool
 	TLS       bool   // mutual TLS for HTTP and RPC
 	Region    string // default "global"
-	ServerHCL string // extra lines inside server{}
+	ServerHCL string // extra lines inside server{}; Nomad rejects a repeated key
 
 	// HeartbeatGrace defaults to five minutes, so that a loaded machine loses
 	// no node. Up to ten seconds, it also shortens the heartbeat itself, and a
@@ -42,7 +42,7 @@ type Client struct {
 	HostVolumes     []string // names; each gets an empty directory
 	GCDiskThreshold int      // percent, default 99
 	GCMaxAllocs     int      // default 5000
-	HCL             string   // extra lines inside client{}
+	HCL             string   // extra lines inside client{}; Nomad rejects a repeated key
 }
 
 // commonHCL keeps an agent on the loopback interface: by default it would

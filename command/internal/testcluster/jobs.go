@@ -6,7 +6,10 @@ import (
 	"github.com/hashicorp/nomad/api"
 )
 
-const idleScript = "exec sleep 3600"
+const (
+	idleScript     = "exec sleep 3600"
+	minHealthyTime = 500 * time.Millisecond
+)
 
 // ServiceJob returns a service whose allocations are healthy after half a
 // second. Like every job here, it has one group "g" with one task "main".
@@ -14,14 +17,10 @@ func ServiceJob(id string, count int) *api.Job {
 	job := newJob(id, api.JobTypeService, idleScript)
 	group := job.TaskGroups[0]
 	group.Count = &count
-	group.Update = &api.UpdateStrategy{
-		MaxParallel:    new(max(count, 1)),
-		HealthCheck:    new("task_states"),
-		MinHealthyTime: new(500 * time.Millisecond),
-	}
+	group.Update = quickUpdate(max(count, 1))
 	group.Migrate = &api.MigrateStrategy{
 		HealthCheck:    new("task_states"),
-		MinHealthyTime: new(500 * time.Millisecond),
+		MinHealthyTime: new(minHealthyTime),
 	}
 	return job
 }
@@ -30,7 +29,12 @@ func ServiceJob(id string, count int) *api.Job {
 func BatchJob(id, script string) *api.Job { return newJob(id, api.JobTypeBatch, script) }
 
 // SystemJob returns a system job that idles on every node.
-func SystemJob(id string) *api.Job { return newJob(id, api.JobTypeSystem, idleScript) }
+func SystemJob(id string) *api.Job {
+	job := newJob(id, api.JobTypeSystem, idleScript)
+	// Nomad 1.11 gives system jobs a deployment, which by default takes ten seconds.
+	job.TaskGroups[0].Update = quickUpdate(slots)
+	return job
+}
 
 // SysbatchJob returns a job that runs a shell script once on every node.
 func SysbatchJob(id, script string) *api.Job { return newJob(id, api.JobTypeSysbatch, script) }
@@ -53,6 +57,14 @@ func Prestart(name, script string) *api.Task {
 	task := ShellTask(name, script)
 	task.Lifecycle = &api.TaskLifecycle{Hook: api.TaskLifecycleHookPrestart}
 	return task
+}
+
+func quickUpdate(parallel int) *api.UpdateStrategy {
+	return &api.UpdateStrategy{
+		MaxParallel:    &parallel,
+		HealthCheck:    new("task_states"),
+		MinHealthyTime: new(minHealthyTime),
+	}
 }
 
 func newJob(id, jobType, script string) *api.Job {

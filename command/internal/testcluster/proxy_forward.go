@@ -46,7 +46,7 @@ func (p *Proxy) forward(w http.ResponseWriter, r *http.Request, body []byte) Fau
 
 	var response *http.Response
 	if fault := p.unlessFault(func() {
-		if response, err = p.transport.RoundTrip(request); err == nil {
+		if response, err = p.transport.RoundTrip(request); err == nil { //nolint:bodyclose // closed with ctx, as this step may be abandoned
 			upstream := response.Body
 			context.AfterFunc(ctx, func() { _ = upstream.Close() })
 			err = p.rewrite(response)
@@ -125,14 +125,17 @@ func (p *Proxy) unlessFault(step func()) Fault {
 	if limit := p.current().idleLimit; limit > 0 {
 		idle = time.After(limit)
 	}
-	for {
+	for finished := false; ; {
 		settings := p.current()
 		if !settings.fault.forwards() {
 			return settings.fault
 		}
+		if finished {
+			return None
+		}
 		select {
 		case <-done:
-			return None
+			finished = true
 		case <-idle:
 			return Status504
 		case <-settings.changed:

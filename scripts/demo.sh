@@ -1,0 +1,17 @@
+#!/bin/sh
+# Drains a node of a throwaway cluster and shows that its data arrived.
+# With the argument "cluster", it leaves the cluster up to play with instead.
+set -eu
+cd "$(dirname "$0")/.."
+
+# Found here rather than by the launcher, so that a download shows its progress.
+NOMAD_BIN=$(scripts/get-nomad.sh)
+export NOMAD_BIN
+make --no-print-directory build
+
+# "go run" would not pass SIGTERM on, and the cluster would miss its clean-up.
+CGO_ENABLED=0 go build -trimpath -o bin/devcluster ./command/internal/devcluster
+if [ "${1:-}" = cluster ]; then
+	exec bin/devcluster
+fi
+exec bin/devcluster demo bin/nomad-ext
