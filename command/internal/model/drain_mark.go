@@ -113,15 +113,3 @@ func (n *Node) Mark() *DrainMark {
 	mark, _ := ParseDrainMark(n.LastDrain.Meta)
 	return mark
 }
-
-// DrainedSince is when the node last left service through a drain, on the
-// servers' clock. It is zero if there was no drain or the node is back.
-func (n *Node) DrainedSince() time.Time {
-	if n.LastDrain == nil || n.Eligible() {
-		return time.Time{}
-	}
-	if mark := n.Mark(); mark != nil && !mark.Since.IsZero() {
-		return mark.Since
-	}
-	return n.LastDrain.StartedAt
-}

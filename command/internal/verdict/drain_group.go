@@ -216,10 +216,11 @@ func (d *drainJudge) replacements(job *jobView, members []*model.Allocation, owe
 	whole := false
 	if inTrouble {
 		trial := *d
-		trial.Verdict = Verdict{}
+		trial.Verdict = Verdict{Wants: d.Wants}
 		whole = want <= len(filter(members, func(a *model.Allocation) bool {
 			return a.NodeID != d.NodeID && a.Live() && trial.replacement(job, a, "").State == Done
 		}))
+		d.Wants = trial.Wants
 	}
 	for _, s := range owed {
 		if s.tip == nil {
@@ -253,7 +254,11 @@ func (d *drainJudge) replacement(job *jobView, a *model.Allocation, origin strin
 		until = UntilRunning
 	}
 	part := d.follow(job, a, following{until: until, origin: origin, manualOK: true, finishedOK: true})
-	if host := d.Hosts[a.NodeID]; part.State == Done && !a.Ended() &&
+	host := d.Hosts[a.NodeID]
+	if host == nil {
+		d.Wants.Hosts = append(d.Wants.Hosts, a.NodeID)
+	}
+	if part.State == Done && !a.Ended() &&
 		(host == nil || host.Status != model.NodeReady || host.Draining() || a.DesiredTransition.Migrate) {
 		return waiting(CodeAllocPending, part.Subject,
 			fmt.Sprintf("%s is on %q, which is draining or not ready, so it may move again", d.Allocation(a), a.NodeName))

@@ -98,7 +98,7 @@ func (j *judge) health(job *jobView, a *model.Allocation, group *model.TaskGroup
 	if a.JobType.Finite() {
 		return done(subject, name+" is running")
 	}
-	deployment, known := job.DeploymentOf[a.ID]
+	deployment, known := job.DeploymentOf[RevisionOf(a)]
 	switch {
 	case !known:
 		j.Wants.Deployments = append(j.Wants.Deployments, a)
@@ -171,6 +171,7 @@ func (j *judge) failure(job *jobView, a *model.Allocation, group *model.TaskGrou
 func (j *judge) replaced(job *jobView, a *model.Allocation) *model.Allocation {
 	tip := job.tip(a)
 	for a != tip {
+		j.Traced = append(j.Traced, a)
 		next := job.byID[a.NextAllocation]
 		j.tellReplaced(a, next)
 		a = next

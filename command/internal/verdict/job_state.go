@@ -14,10 +14,20 @@ type JobState struct {
 	// Specs holds job versions by number. See Wants.
 	Specs map[uint64]*model.Job
 	// DeploymentOf gives an allocation's deployment, which stubs lack. See Wants.
-	DeploymentOf map[string]string
+	DeploymentOf map[Revision]string
 	// Detail is nil until a judgement asks for it. See Wants.
 	Detail *JobDetail
 }
+
+// Revision is an allocation at one job version. An in-place update moves an
+// allocation to a new version, and into that version's deployment.
+type Revision struct {
+	AllocID    string
+	JobVersion uint64
+}
+
+// RevisionOf identifies an allocation at its present version.
+func RevisionOf(a *model.Allocation) Revision { return Revision{a.ID, a.JobVersion} }
 
 // JobDetail is the scheduler's side of a job.
 type JobDetail struct {

@@ -2,6 +2,7 @@ package verdict
 
 import (
 	"slices"
+	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 )
@@ -60,4 +61,24 @@ func WasEligible(node *model.Node) bool {
 	}
 	mark, _ := Ownership(node)
 	return mark != nil && mark.WasEligible
+}
+
+// DrainedSince is when a drain took a node out of service, on the servers'
+// clock. It is zero if there was no drain, or the node has been back since.
+func DrainedSince(node *model.Node) time.Time {
+	if node.LastDrain == nil || node.Eligible() {
+		return time.Time{}
+	}
+	for _, event := range slices.Backward(node.Events) {
+		if event.Message == eventEligible || event.Message == eventIneligible {
+			return time.Time{}
+		}
+		if event.Message == eventDrainSet {
+			break
+		}
+	}
+	if mark := node.Mark(); mark != nil && !mark.Since.IsZero() {
+		return mark.Since
+	}
+	return node.LastDrain.StartedAt
 }

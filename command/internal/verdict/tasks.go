@@ -100,7 +100,9 @@ func Culprits(a *model.Allocation) []string {
 	names := a.TaskNames()
 	for _, blame := range []func(model.TaskState) bool{
 		func(t model.TaskState) bool { return t.Failed && t.Last(model.EventSiblingFailed) == nil },
-		func(t model.TaskState) bool { return t.Restarts > 0 || (t.State != model.TaskRunning && !t.Succeeded()) },
+		func(t model.TaskState) bool {
+			return t.Restarts > 0 || (t.State != model.TaskRunning && !t.Succeeded())
+		},
 	} {
 		if blamed := filter(names, func(name string) bool { return blame(a.TaskStates[name]) }); len(blamed) > 0 {
 			return blamed
@@ -148,6 +150,20 @@ type AllocationResult struct {
 	ClientStatus  model.ClientStatus
 	Healthy       *bool
 	Tasks         []TaskResult
+}
+
+// Blamed lists the traced allocations that a failure names.
+func (v Verdict) Blamed() []*model.Allocation {
+	blamed := map[string]bool{}
+	for _, part := range v.Parts {
+		if part.State == Failed {
+			blamed[part.AllocID] = true
+		}
+	}
+	return filter(v.Traced, func(a *model.Allocation) bool {
+		defer delete(blamed, a.ID)
+		return blamed[a.ID]
+	})
 }
 
 // Results sums up the traced allocations.

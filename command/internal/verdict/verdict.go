@@ -142,7 +142,9 @@ type Wants struct {
 	Specs []*model.Allocation
 	// Deployments are allocations that are missing from DeploymentOf.
 	Deployments []*model.Allocation
-	Disks       []DiskCopy
+	// Hosts are the IDs of nodes that are missing from a snapshot's Hosts.
+	Hosts []string
+	Disks []DiskCopy
 }
 
 // Of is a verdict of one part.
@@ -279,6 +281,11 @@ func (p Part) fatal() Part {
 
 func (p Part) notable() Part {
 	p.Notable = true
+	return p
+}
+
+func (p Part) polled() Part {
+	p.Poll = true
 	return p
 }
 

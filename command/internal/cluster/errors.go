@@ -1,0 +1,164 @@
+package cluster
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/nomad/api"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
+)
+
+// Kind classifies a failed request.
+type Kind uint8
+
+// The kinds of error.
+const (
+	// Passing errors are retried.
+	Passing Kind = iota
+	NotFound
+	Denied
+	TokenRejected
+	Conflict
+	// Refused is any other answer that will not change.
+	Refused
+	// Unreachable is a passing error that outlasted the retries.
+	Unreachable
+)
+
+// Error is a failed request.
+type Error struct {
+	Kind    Kind
+	Message string
+	// Status is 0 if there was no answer.
+	Status int
+	Body   string
+}
+
+func (e *Error) Error() string { return e.Message }
+
+// Code is the reason code under which the error is reported.
+func (e *Error) Code() verdict.Code {
+	switch e.Kind {
+	case NotFound:
+		return verdict.CodeNotFound
+	case Denied:
+		return verdict.CodeDenied
+	case TokenRejected:
+		return verdict.CodeTokenRejected
+	case Unreachable, Passing:
+		return verdict.CodeUnreachable
+	default:
+		return verdict.CodeAPIError
+	}
+}
+
+// Is reports whether err is a failed request of one of the given kinds.
+func Is(err error, kinds ...Kind) bool {
+	failure, ok := errors.AsType[*Error](err)
+	return ok && slices.Contains(kinds, failure.Kind)
+}
+
+// Says reports whether Nomad's answer to a failed request contains a phrase.
+func Says(err error, phrase string) bool {
+	failure, ok := errors.AsType[*Error](err)
+	return ok && strings.Contains(strings.ToLower(failure.Body), strings.ToLower(phrase))
+}
+
+// Nomad answers 500 to any error that it has not classified. These phrases, in
+// lower case, mark the ones that retrying will not cure.
+var permanentPhrases = []struct {
+	kind    Kind
+	phrases []string
+}{
+	{TokenRejected, []string{"acl token expired", "acl token not found", "acl token is invalid", "acl token lookup failed"}},
+	// An allocation that the token may not read is "unknown"; an absent one is 404.
+	{Denied, []string{"permission denied", "unknown allocation"}},
+	{Conflict, []string{"enforcing job modify index", "enforcing version", "while it is draining"}},
+	{NotFound, []string{"node not found", "no such file or directory", "cannot find the"}},
+	{Refused, []string{
+		"index error", "must be 36 characters", "no path to region", "error occurred", "errors occurred",
+		"nonexistent namespace", "registration", "job_max_count", "acl support disabled",
+	}},
+}
+
+// classify turns what the api package returns into an Error.
+func (c *Client) classify(err error) *Error {
+	if failure, ok := errors.AsType[*Error](err); ok {
+		return failure
+	}
+	answer, ok := errors.AsType[api.UnexpectedResponseError](err)
+	if !ok {
+		return &Error{Kind: transportKind(err), Message: c.scrub(transportMessage(err))}
+	}
+	failure := &Error{Status: answer.StatusCode(), Body: c.scrub(answer.Body())}
+	failure.Message = fmt.Sprintf("HTTP %d: %s", failure.Status, failure.Body)
+	body := strings.ToLower(failure.Body)
+	if failure.Status == http.StatusInternalServerError || failure.Status == http.StatusForbidden {
+		for _, class := range permanentPhrases {
+			if slices.ContainsFunc(class.phrases, func(p string) bool { return strings.Contains(body, p) }) {
+				failure.Kind = class.kind
+				return failure
+			}
+		}
+	}
+	switch status := failure.Status; {
+	case status == http.StatusNotFound && (strings.HasPrefix(body, "<") || strings.Contains(body, "page not found")):
+		// That is a proxy with no route, and says nothing about the object.
+		failure.Kind = Passing
+	case status == http.StatusNotFound:
+		failure.Kind = NotFound
+	case status == http.StatusForbidden || status == http.StatusUnauthorized:
+		failure.Kind = Denied
+	case status == http.StatusConflict:
+		failure.Kind = Conflict
+	case status == http.StatusTooManyRequests || status == http.StatusRequestTimeout:
+		failure.Kind = Passing
+	case status < http.StatusInternalServerError || status == http.StatusNotImplemented:
+		failure.Kind = Refused
+	}
+	return failure
+}
+
+func transportKind(err error) Kind {
+	_, badCertificate := errors.AsType[*tls.CertificateVerificationError](err)
+	text := err.Error()
+	if badCertificate || errors.Is(err, errTooLarge) || errors.Is(err, http.ErrSchemeMismatch) ||
+		(strings.Contains(text, "remote error: tls:") && strings.Contains(text, "certificate")) {
+		return Refused
+	}
+	return Passing
+}
+
+// transportMessage drops the URL that net/http puts first, which can be long.
+func transportMessage(err error) string {
+	text := err.Error()
+	if _, cause, found := strings.Cut(text, `": `); found && (strings.HasPrefix(text, `Get "`) || strings.HasPrefix(text, `Put "`)) {
+		text = cause
+	}
+	switch {
+	case strings.Contains(text, "context deadline exceeded"):
+		return "no answer in time"
+	case strings.HasPrefix(text, "invalid character"), strings.HasPrefix(text, "json:"):
+		return "the answer is not Nomad's JSON: " + text
+	default:
+		return text
+	}
+}
+
+// scrub makes somebody else's text fit for one line, without our token in it.
+func (c *Client) scrub(text string) string {
+	const maxLength = 300
+	if c.config.Token != "" {
+		text = strings.ReplaceAll(text, c.config.Token, "[token]")
+	}
+	text = strings.Join(strings.Fields(text), " ")
+	if len(text) > maxLength {
+		text = strings.ToValidUTF8(text[:maxLength], "") + "..."
+	}
+	return text
+}

@@ -1,0 +1,143 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"time"
+
+	"github.com/hashicorp/nomad/api"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+)
+
+// AllNamespaces selects every namespace that the token can read.
+const AllNamespaces = "*"
+
+var errMalformed = errors.New("the answer is not the object that was asked for")
+
+// query is one readable thing in Nomad. Reads go to the leader: a stale one can
+// go back in time, as far as an empty list for a busy node.
+type query[T any] struct {
+	call
+	path string
+	// check completes a decoded value, or rejects it.
+	check func(*T) error
+	// version changes whenever the value does.
+	version func(T) uint64
+	// optional makes a missing object the zero value rather than an error.
+	optional bool
+}
+
+// answer is a query's value, with the index to block on and its size.
+type answer[T any] struct {
+	value T
+	index uint64
+	bytes int64
+}
+
+// once makes a single request, which blocks if options say so.
+func (q query[T]) once(ctx context.Context, c *Client, options api.QueryOptions) (answer[T], error) {
+	var a answer[T]
+	meta, err := c.api.Raw().Query(q.path, &a.value, options.WithContext(countBytes(ctx, &a.bytes)))
+	if err != nil {
+		if failure := c.classify(err); q.optional && failure.Kind == NotFound && failure.Body != "" {
+			return answer[T]{}, nil
+		}
+		return a, err
+	}
+	a.index = meta.LastIndex
+	if q.check != nil {
+		err = q.check(&a.value)
+	}
+	return a, err
+}
+
+func (q query[T]) read(ctx context.Context, c *Client) (a answer[T], err error) {
+	err = c.do(ctx, q.call, func(ctx context.Context) (err error) {
+		a, err = q.once(ctx, c, api.QueryOptions{})
+		return err
+	})
+	return a, err
+}
+
+func (q query[T]) get(ctx context.Context, c *Client) (T, error) {
+	a, err := q.read(ctx, c)
+	return a.value, err
+}
+
+// Each runs f for every item, a few at a time, and stops at the first error.
+func Each[T any](ctx context.Context, items []T, f func(ctx context.Context, i int, item T) error) error {
+	if len(items) == 1 {
+		return f(ctx, 0, items[0])
+	}
+	group, groupCtx := errgroup.WithContext(ctx)
+	group.SetLimit(maxReads)
+	for i, item := range items {
+		group.Go(func() error { return f(groupCtx, i, item) })
+	}
+	return cmp.Or(group.Wait(), ctx.Err())
+}
+
+func withParams(path string, pairs ...string) string {
+	params := url.Values{}
+	for i := 0; i < len(pairs); i += 2 {
+		params.Set(pairs[i], pairs[i+1])
+	}
+	return path + "?" + params.Encode()
+}
+
+func jobPath(key model.JobKey, suffix string, pairs ...string) string {
+	return withParams("/v1/job/"+url.PathEscape(key.ID)+suffix, append(pairs, "namespace", key.Namespace)...)
+}
+
+func readJob(what string, key model.JobKey) call {
+	return call{what: fmt.Sprintf("read %sjob %q", what, key), needs: fmt.Sprintf("read-job in namespace %q", key.Namespace)}
+}
+
+// forwarded is the retry time for a request that a server hands to a client.
+const forwarded = 10 * time.Second
+
+// object rejects an answer that is valid JSON but not the object.
+func object[T any](id func(*T) string) func(**T) error {
+	return func(value **T) error {
+		if *value == nil || id(*value) == "" {
+			return errMalformed
+		}
+		return nil
+	}
+}
+
+// objects is like object, for a list.
+func objects[T any](id func(*T) string) func(*[]*T) error {
+	return func(list *[]*T) error {
+		for i := range *list {
+			if err := object(id)(&(*list)[i]); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+}
+
+func versionOf[T any](index func(*T) uint64) func(*T) uint64 {
+	return func(value *T) uint64 {
+		if value == nil {
+			return 0
+		}
+		return index(value)
+	}
+}
+
+func listVersion[T any](index func(*T) uint64) func([]*T) uint64 {
+	return func(list []*T) uint64 {
+		version := uint64(len(list)) << 48
+		for _, item := range list {
+			version += index(item)
+		}
+		return version
+	}
+}

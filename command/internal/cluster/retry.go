@@ -1,0 +1,196 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+	"github.com/hashicorp/nomad/api"
+)
+
+const (
+	// firstContact is how long an address that has never answered is tried.
+	firstContact = 2500 * time.Millisecond
+	// An attempt's deadline starts above the 5 s for which a server without a
+	// leader holds a request, and grows in case the answer is just large.
+	firstDeadline = 8 * time.Second
+	lastDeadline  = time.Minute
+)
+
+// call describes a request, for its errors and retries.
+type call struct {
+	// what completes "cannot ...".
+	what string
+	// needs is the ACL capability that the request takes.
+	needs string
+	// brief limits the retries of a request whose failure is not an outage,
+	// such as one that is forwarded to a client.
+	brief time.Duration
+}
+
+// outage accounts for the time spent cut off from Nomad.
+type outage struct {
+	mu      sync.Mutex
+	failing int
+	total   time.Duration
+	until   time.Time
+}
+
+// lost adds the time from since until now, without counting any twice.
+func (o *outage) lost(since time.Time) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if since.Before(o.until) {
+		since = o.until
+	}
+	o.until = time.Now()
+	o.total += o.until.Sub(since)
+}
+
+// change counts a request in or out of the failing ones, and reports whether
+// that began or ended the outage.
+func (o *outage) change(by int) bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.failing += by
+	return o.failing == max(by, 0)
+}
+
+// CutOff is the total time for which Nomad could not be reached.
+func (c *Client) CutOff() time.Duration {
+	c.outage.mu.Lock()
+	defer c.outage.mu.Unlock()
+	return c.outage.total
+}
+
+func newBackOff() *backoff.ExponentialBackOff {
+	policy := backoff.NewExponentialBackOff()
+	policy.InitialInterval, policy.MaxInterval = 100*time.Millisecond, 3*time.Second
+	return policy
+}
+
+// Sleep waits for d, or until ctx ends.
+func Sleep(ctx context.Context, d time.Duration) error {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// do runs attempt until it succeeds, fails for good, or has failed for too long.
+func (c *Client) do(ctx context.Context, request call, attempt func(context.Context) error) (err error) {
+	start, policy, deadline := time.Now(), newBackOff(), firstDeadline
+	limit, inOutage := c.config.RetryFor, false
+	if request.brief > 0 {
+		limit = request.brief
+	}
+	defer func() {
+		if !inOutage {
+			return
+		}
+		c.outage.lost(start)
+		if c.outage.change(-1) && ctx.Err() == nil && !Is(err, Unreachable) && c.config.OnOutage != nil {
+			c.config.OnOutage(nil)
+		}
+	}()
+
+	for {
+		allowed := deadline
+		if limit > 0 {
+			allowed = min(allowed, max(limit-time.Since(start), time.Second))
+		}
+		err := c.attempt(ctx, start, allowed, attempt)
+		if err == nil {
+			return nil
+		}
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		failure := c.classify(err)
+		if failure.Kind != Passing {
+			return c.explain(ctx, request, failure)
+		}
+		if errors.Is(err, context.DeadlineExceeded) {
+			// What swallowed this connection may hold the idle ones too.
+			c.transport.CloseIdleConnections()
+			deadline = min(deadline+firstDeadline/2, lastDeadline)
+		}
+		pause, stranger := policy.NextBackOff(), !c.answered.Load() && !c.config.Patient
+		switch {
+		case stranger && time.Since(start)+pause >= firstContact-time.Second:
+			return &Error{Kind: Unreachable, Message: fmt.Sprintf(
+				"Cannot reach Nomad at %s: %s; check -address or NOMAD_ADDR, and that the agent runs", c.address, failure.Message)}
+		case limit > 0 && time.Since(start) >= limit:
+			return &Error{Kind: Unreachable, Status: failure.Status, Body: failure.Body, Message: fmt.Sprintf(
+				"Cannot %s after trying %s for %s: %s", request.what, c.address, limit, failure.Message)}
+		case !inOutage && !stranger && request.brief == 0:
+			inOutage = true
+			if c.outage.change(1) && c.config.OnOutage != nil {
+				c.config.OnOutage(failure)
+			}
+		}
+		if limit > 0 {
+			pause = min(pause, limit-time.Since(start))
+		}
+		if err := Sleep(ctx, pause); err != nil {
+			return err
+		}
+	}
+}
+
+// attempt makes one try within its deadline. Until the address has answered
+// once, it gives up sooner. A server that has no leader is as silent as a dead
+// address at first, so a path that needs no leader is asked on the side.
+func (c *Client) attempt(ctx context.Context, start time.Time, allowed time.Duration, try func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, allowed)
+	defer cancel()
+	if c.answered.Load() || c.config.Patient {
+		return try(ctx)
+	}
+	knock := time.AfterFunc(firstContact/5, func() {
+		if body, err := c.api.Raw().Response("/v1/", new(api.QueryOptions).WithContext(ctx)); err == nil {
+			_ = body.Close()
+		}
+	})
+	defer knock.Stop()
+	giveUp := time.AfterFunc(firstContact-time.Since(start), func() {
+		if !c.answered.Load() {
+			cancel()
+		}
+	})
+	defer giveUp.Stop()
+	err := try(ctx)
+	if err != nil && ctx.Err() != nil && !c.answered.Load() {
+		return context.DeadlineExceeded
+	}
+	return err
+}
+
+// explain words a permanent failure. Nomad answers the same 403 to a token that
+// is unknown or expired as to one that lacks a capability, so it is asked which.
+func (c *Client) explain(ctx context.Context, request call, failure *Error) *Error {
+	explained := *failure
+	if failure.Kind == Denied && c.config.Token != "" {
+		if cause := c.tokenFault(ctx); cause != "" {
+			explained.Kind, failure = TokenRejected, &Error{Body: cause}
+		}
+	}
+	switch {
+	case explained.Kind == TokenRejected:
+		explained.Message = fmt.Sprintf("Cannot %s: Nomad refused the token (%s); set NOMAD_TOKEN to a valid one", request.what, failure.Body)
+	case explained.Kind == Denied && c.config.Token == "":
+		explained.Message = fmt.Sprintf("Cannot %s: permission denied, and no token was given; set NOMAD_TOKEN to one with %s", request.what, request.needs)
+	case explained.Kind == Denied:
+		explained.Message = fmt.Sprintf("Cannot %s: permission denied; the token needs %s", request.what, request.needs)
+	default:
+		explained.Message = fmt.Sprintf("Cannot %s: %s", request.what, failure.Message)
+	}
+	return &explained
+}

@@ -1,0 +1,105 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
+)
+
+type agentSelf struct {
+	Config struct {
+		Client struct {
+			GCDiskUsageThreshold  float64
+			GCInodeUsageThreshold float64
+			GCMaxAllocs           int
+		}
+	}
+	Stats struct {
+		Client struct {
+			NodeID string `json:"node_id"`
+		}
+	}
+}
+
+func (c *Client) agentSelf(ctx context.Context) (agentSelf, error) {
+	return query[agentSelf]{call: call{what: "ask the agent about itself", needs: "agent:read"}, path: "/v1/agent/self"}.get(ctx, c)
+}
+
+// SelfID is the ID of the node whose agent the client talks to.
+func (c *Client) SelfID(ctx context.Context) (string, error) {
+	self, err := c.agentSelf(ctx)
+	id := self.Stats.Client.NodeID
+	if Is(err, Denied) {
+		id, err = c.selfFromMetrics(ctx)
+	}
+	if err == nil && id == "" {
+		err = verdict.Because(verdict.CodeUsage, verdict.Subject{}, fmt.Sprintf(
+			"-self needs a client agent, and the agent at %s is only a server; name the node, or point -address at its client", c.address))
+	}
+	return id, err
+}
+
+// selfFromMetrics reads the node's ID off the client's own gauges, which need no
+// token. They appear a moment after the agent starts, and are missing for a
+// moment at the start of each ten-second interval.
+func (c *Client) selfFromMetrics(ctx context.Context) (string, error) {
+	type gauge struct {
+		Name   string
+		Labels struct {
+			NodeID string `json:"node_id"`
+		}
+	}
+	for deadline := time.Now().Add(forwarded); ; {
+		metrics, err := query[struct{ Gauges []gauge }]{call: call{what: "read the agent's metrics"}, path: "/v1/metrics"}.get(ctx, c)
+		if err != nil {
+			return "", err
+		}
+		if i := slices.IndexFunc(metrics.Gauges, func(g gauge) bool { return strings.Contains(g.Name, ".client.") && g.Labels.NodeID != "" }); i >= 0 {
+			return metrics.Gauges[i].Labels.NodeID, nil
+		}
+		health, err := query[struct{ Client *struct{} }]{call: call{what: "read the agent's health"}, path: "/v1/agent/health"}.get(ctx, c)
+		if err != nil || health.Client == nil {
+			return "", err
+		}
+		if time.Now().After(deadline) {
+			return "", &Error{Kind: Denied, Message: "Cannot learn this node's ID: the token lacks agent:read and the agent publishes no node metrics; " +
+				"grant agent:read, or name the node"}
+		}
+		if err := Sleep(ctx, pollEvery); err != nil {
+			return "", err
+		}
+	}
+}
+
+// GCLimits gives a node's garbage collection thresholds if the client talks to
+// that node's agent and may ask, and Nomad's defaults otherwise.
+func (c *Client) GCLimits(ctx context.Context, nodeID string) verdict.GCLimits {
+	self, err := c.agentSelf(ctx)
+	if err != nil || self.Stats.Client.NodeID != nodeID {
+		return verdict.DefaultGCLimits
+	}
+	client := self.Config.Client
+	return verdict.GCLimits{DiskPercent: client.GCDiskUsageThreshold, InodePercent: client.GCInodeUsageThreshold, Allocations: client.GCMaxAllocs}
+}
+
+// ServersAtLeast reports whether any server of the region runs the given release
+// or a later one.
+func (c *Client) ServersAtLeast(ctx context.Context, major, minor int) (bool, error) {
+	type member struct {
+		Tags struct{ Build, Region string }
+	}
+	type members struct {
+		ServerRegion string
+		Members      []member
+	}
+	reply, err := query[members]{call: call{what: "list the servers", needs: "node:read"}, path: "/v1/agent/members"}.get(ctx, c)
+	return slices.ContainsFunc(reply.Members, func(m member) bool {
+		var version [2]int
+		_, err := fmt.Sscanf(m.Tags.Build, "%d.%d", &version[0], &version[1])
+		return err == nil && m.Tags.Region == reply.ServerRegion && slices.Compare(version[:], []int{major, minor}) >= 0
+	}), err
+}

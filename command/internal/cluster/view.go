@@ -1,0 +1,348 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/hashicorp/nomad/api"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
+)
+
+const (
+	// watchWait bounds how long a swallowed connection, a frozen leader or a
+	// deletion, which wakes no query, goes unnoticed. It also bounds how long
+	// the agent keeps the slot of a query that we abandon by exiting.
+	watchWait     = 10 * time.Second
+	watchDeadline = watchWait + watchWait/16 + 6*time.Second
+	// sweepEvery is how often what is not being watched is read again.
+	sweepEvery = 10 * time.Second
+	// pollEvery is the pace for conditions that no blocking query reports.
+	pollEvery = 500 * time.Millisecond
+	// A watch rests after a large answer, to keep to this many bytes a second.
+	paceBytes = 100_000
+	smallSize = 32_000
+	// maxRest bounds the rest of a watch that fails or returns nothing new.
+	maxRest = 2 * time.Second
+)
+
+// rank orders the entries of one subject when watches are scarce.
+type rank uint8
+
+const (
+	rankNode rank = iota
+	rankAllocations
+	rankEvaluations
+	rankDetail
+	// unwatched entries are only swept: a blocking query on a filtered list
+	// wakes for every change in the cluster.
+	unwatched
+)
+
+// topic is what an entry is about. One field is set.
+type topic struct {
+	job         model.JobKey
+	alloc, node string
+}
+
+// state is the bookkeeping of one cached read.
+type state struct {
+	topic topic
+	rank  rank
+	// tag stands for the other reads that this one must follow.
+	tag     uint64
+	version uint64
+	index   uint64
+	fresh   bool
+	// settled exempts the entry from Expire: its value can only be stale in a
+	// way that keeps a wait open.
+	settled  bool
+	readAt   time.Time
+	round    int
+	watching bool
+	// rest is when the next watch may start, and misses counts the watches in
+	// a row that came back early with nothing new.
+	rest   time.Time
+	misses int
+	// watch runs one blocking query, and gives the function that stores its answer.
+	watch func(ctx context.Context, index uint64) func() (changed bool)
+}
+
+type entry[T any] struct {
+	state
+	query query[T]
+	value T
+}
+
+type cached interface{ bookkeeping() *state }
+
+func (s *state) bookkeeping() *state { return s }
+
+// View is a cache of reads that keeps itself current: a few blocking queries
+// cover what the wait turns on, and a sweep covers the rest. "Done" needs every
+// part done, so the last open one is always watched.
+//
+// A View is for one goroutine.
+type View struct {
+	*Client
+	entries  map[string]cached
+	round    int
+	watches  int
+	arrivals chan func() bool
+	sweepAt  time.Time
+	// starved is set when a watch found no slot, and must be polled instead.
+	starved bool
+	// links remembers NextAllocation for servers whose lists lack it.
+	links map[string]link
+	// jobs keeps what never changes about each job from round to round.
+	jobs verdict.Jobs
+}
+
+// NewView starts an empty view.
+func (c *Client) NewView() *View {
+	return &View{
+		Client: c, entries: map[string]cached{}, arrivals: make(chan func() bool, maxWatches),
+		sweepAt: time.Now().Add(sweepEvery), links: map[string]link{}, jobs: verdict.Jobs{},
+	}
+}
+
+// entryFor finds or makes a query's entry, and notes that it is in use.
+func entryFor[T any](v *View, q query[T], about topic, rank rank, tag uint64) *entry[T] {
+	e, ok := v.entries[q.path].(*entry[T])
+	if !ok {
+		e = &entry[T]{query: q, state: state{topic: about, rank: rank}}
+		e.watch = func(ctx context.Context, index uint64) func() bool { return e.block(ctx, v.Client, index) }
+		v.entries[q.path] = e
+	}
+	// A watch reports a change by itself, but a settled entry must not rely on one.
+	if e.tag != tag && (!e.watching || rank == rankNode) {
+		e.fresh = false
+	}
+	e.tag, e.round = tag, v.round
+	return e
+}
+
+func (e *entry[T]) store(a answer[T]) (changed bool) {
+	version := e.query.version(a.value)
+	changed = version != e.version
+	e.value, e.version, e.index, e.fresh, e.readAt = a.value, version, a.index, true, time.Now()
+	if a.bytes > smallSize {
+		e.rest = e.readAt.Add(min(time.Duration(a.bytes)*time.Second/paceBytes, watchWait))
+	}
+	return changed
+}
+
+// refresh reads the entries that are not fresh.
+func refresh[T any](ctx context.Context, v *View, entries ...*entry[T]) error {
+	stale := slices.DeleteFunc(slices.Clone(entries), func(e *entry[T]) bool { return e.fresh })
+	if len(stale) == 0 {
+		return nil
+	}
+	return Each(ctx, stale, func(ctx context.Context, _ int, e *entry[T]) error {
+		a, err := e.query.read(ctx, v.Client)
+		if err == nil {
+			e.store(a)
+		}
+		return err
+	})
+}
+
+// block runs in its own goroutine, and leaves the entry alone until the view's
+// goroutine calls what it returns. It never retries: after any trouble the
+// entry is read again in the ordinary way, which does.
+func (e *entry[T]) block(ctx context.Context, c *Client, index uint64) func() bool {
+	start := time.Now()
+	ctx, cancel := context.WithTimeout(ctx, watchDeadline)
+	defer cancel()
+	// Index 0 means "do not block", and an empty table has just that index.
+	a, err := e.query.once(ctx, c, api.QueryOptions{WaitIndex: max(index, 1), WaitTime: watchWait})
+	took := time.Since(start)
+	if errors.Is(err, context.DeadlineExceeded) {
+		c.outage.lost(start)
+		c.transport.CloseIdleConnections()
+	}
+	return func() bool {
+		e.watching = false
+		overtaken := e.readAt.After(start) && a.index <= e.index
+		switch {
+		case err == nil && overtaken:
+			return false
+		case err == nil && e.store(a):
+			e.misses = 0
+			return true
+		case err == nil && took >= watchWait:
+			e.misses = 0
+			return false
+		}
+		if rest := time.Now().Add(min(25*time.Millisecond<<min(e.misses, 8)-25*time.Millisecond, maxRest)); rest.After(e.rest) {
+			e.rest = rest
+		}
+		e.misses++
+		// A query that a purge wakes returns the deleted object once more.
+		e.fresh = err == nil && (a.index == index || took < pollEvery/5)
+		return !e.fresh
+	}
+}
+
+// Expire makes the next round read everything anew.
+func (v *View) Expire() {
+	for _, e := range v.entries {
+		if s := e.bookkeeping(); !s.settled {
+			s.fresh = false
+		}
+	}
+}
+
+// ExpireAbout makes the next round read anew what concerns a subject.
+func (v *View) ExpireAbout(subject verdict.Subject) {
+	for _, e := range v.entries {
+		if s := e.bookkeeping(); slices.Contains(topics(subject), s.topic) {
+			s.fresh = false
+		}
+	}
+}
+
+func topics(s verdict.Subject) []topic {
+	if s.JobID == "" {
+		return []topic{{node: s.NodeID}}
+	}
+	return []topic{{job: s.JobKey()}, {alloc: s.AllocID}}
+}
+
+// Wait blocks until something that the last round read may have changed, or
+// until the given time if that is not zero. The waiting parts say what matters.
+func (v *View) Wait(ctx context.Context, parts []verdict.Part, until time.Time) error {
+	wanted := v.watchList(parts)
+	v.round++
+	if slices.ContainsFunc(parts, func(p verdict.Part) bool { return p.Poll }) {
+		until = earlier(until, time.Now().Add(pollEvery))
+	}
+	for {
+		now := time.Now()
+		if !now.Before(v.sweepAt) {
+			v.sweep()
+			return nil
+		}
+		if !until.IsZero() && !now.Before(until) {
+			return nil
+		}
+		timer := time.NewTimer(time.Until(earlier(earlier(until, v.sweepAt), v.startWatches(ctx, wanted))))
+		select {
+		case <-ctx.Done():
+			timer.Stop()
+			return ctx.Err()
+		case <-timer.C:
+			if v.starved {
+				v.starved = false
+				return nil
+			}
+		case store := <-v.arrivals:
+			timer.Stop()
+			if v.collect(store) {
+				return nil
+			}
+		}
+	}
+}
+
+// collect stores one answer and any others that are ready.
+func (v *View) collect(store func() bool) (changed bool) {
+	for {
+		v.watches--
+		changed = store() || changed
+		select {
+		case store = <-v.arrivals:
+		default:
+			return changed
+		}
+	}
+}
+
+// startWatches fills the free slots, and gives the time when a resting entry is
+// due. Watches are never cancelled, because the agent would keep their slots.
+func (v *View) startWatches(ctx context.Context, wanted []*state) (due time.Time) {
+	for _, s := range wanted {
+		switch {
+		case s.watching || v.watches == maxWatches:
+		case time.Now().Before(s.rest):
+			due = earlier(due, s.rest)
+		case v.slots.TryAcquire(1):
+			s.watching = true
+			v.watches++
+			go func(index uint64) {
+				store := s.watch(ctx, index)
+				v.slots.Release(1)
+				v.arrivals <- store
+			}(s.index)
+		default:
+			// Other views, or ones that have ended, hold the client's slots.
+			s.fresh, due = false, earlier(due, time.Now().Add(pollEvery))
+			v.starved = true
+		}
+	}
+	return due
+}
+
+// watchList picks the entries to watch, and forgets those that fell out of use.
+func (v *View) watchList(parts []verdict.Part) []*state {
+	order := map[topic]int{}
+	for _, held := range []bool{false, true} {
+		for _, part := range parts {
+			if part.State != verdict.Waiting || part.Held != held {
+				continue
+			}
+			for _, about := range topics(part.Subject) {
+				if _, seen := order[about]; !seen {
+					order[about] = len(order)
+				}
+			}
+		}
+	}
+	var urgent, idle []*state
+	for path, e := range v.entries {
+		s := e.bookkeeping()
+		_, open := order[s.topic]
+		switch {
+		case s.round != v.round && !s.watching:
+			delete(v.entries, path)
+		case s.round != v.round:
+			s.fresh = false
+		case s.rank == unwatched:
+		case open || s.rank == rankNode:
+			urgent = append(urgent, s)
+		default:
+			idle = append(idle, s)
+		}
+	}
+	if len(urgent)+len(idle) <= maxWatches {
+		return append(urgent, idle...)
+	}
+	slices.SortFunc(urgent, func(a, b *state) int {
+		return cmp.Or(cmp.Compare(a.rank, b.rank), cmp.Compare(order[a.topic], order[b.topic]))
+	})
+	return urgent[:min(len(urgent), maxWatches)]
+}
+
+// sweep expires what no watch covers. A job's version and deployments follow
+// its evaluations and allocations instead, having no list to be read in bulk.
+func (v *View) sweep() {
+	v.sweepAt = time.Now().Add(sweepEvery)
+	for _, e := range v.entries {
+		s := e.bookkeeping()
+		if !s.watching && time.Since(s.readAt) > maxRest && time.Now().After(s.rest) && (s.rank != rankDetail || len(v.jobs) <= bulkAbove) {
+			s.fresh = false
+		}
+	}
+}
+
+// earlier is the earlier of two times, of which zero is none.
+func earlier(a, b time.Time) time.Time {
+	if a.IsZero() || (!b.IsZero() && b.Before(a)) {
+		return b
+	}
+	return a
+}
