@@ -1,0 +1,76 @@
+// Package host deals with the machine that nomad-ext runs on: its processes,
+// systemd and syslog.
+package host
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"net"
+	"os"
+	"os/exec"
+	"time"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+)
+
+const (
+	// hookLinger is how long a hook's background children may hold its output open.
+	hookLinger  = 300 * time.Millisecond
+	maxHookLine = 4096
+)
+
+// RunHook runs an operator's shell command for a node, and gives its exit code,
+// or -1 if a signal ended it. The node reaches the command only through the
+// environment, because a node's name is chosen by whoever runs its agent.
+func RunHook(ctx context.Context, command string, node *model.Node, onLine func(string)) (int, error) {
+	address, _, err := net.SplitHostPort(node.HTTPAddr)
+	if err != nil {
+		address = node.HTTPAddr
+	}
+	cmd := shell(ctx, command)
+	cmd.Env = append(os.Environ(), "NOMAD_EXT_NODE_ID="+node.ID, "NOMAD_EXT_NODE_NAME="+node.Name, "NOMAD_EXT_NODE_ADDR="+address)
+	output := &LineWriter{OnLine: onLine, Limit: maxHookLine}
+	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = output, output, hookLinger
+	err = cmd.Run()
+	output.Flush()
+	if ctx.Err() != nil {
+		return -1, ctx.Err()
+	}
+	if _, exited := errors.AsType[*exec.ExitError](err); err != nil && !exited && !errors.Is(err, exec.ErrWaitDelay) {
+		return -1, err
+	}
+	return cmd.ProcessState.ExitCode(), nil
+}
+
+// LineWriter splits what is written to it into lines of at most Limit bytes.
+type LineWriter struct {
+	OnLine  func(string)
+	Limit   int
+	pending []byte
+}
+
+func (w *LineWriter) Write(p []byte) (int, error) {
+	w.pending = append(w.pending, p...)
+	for {
+		end := bytes.IndexByte(w.pending, '\n')
+		switch {
+		case end >= 0 && end <= w.Limit:
+			w.OnLine(string(w.pending[:end]))
+			w.pending = w.pending[end+1:]
+		case len(w.pending) > w.Limit:
+			w.OnLine(string(w.pending[:w.Limit]))
+			w.pending = w.pending[w.Limit:]
+		default:
+			return len(p), nil
+		}
+	}
+}
+
+// Flush passes on a last line that has no newline.
+func (w *LineWriter) Flush() {
+	if len(w.pending) > 0 {
+		w.OnLine(string(w.pending))
+		w.pending = nil
+	}
+}

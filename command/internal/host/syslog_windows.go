@@ -1,0 +1,12 @@
+package host
+
+import (
+	"errors"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/report"
+)
+
+// OpenSyslog refuses: Windows has no syslog.
+func OpenSyslog() (send func(report.Level, string), flush func(), err error) {
+	return nil, nil, errors.New("there is no syslog on Windows")
+}
