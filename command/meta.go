@@ -1,0 +1,165 @@
+// Package command holds nomad-ext's subcommands.
+package command
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"runtime/debug"
+	"strings"
+	"time"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
+	"github.com/nomad-ext/nomad-ext/command/internal/host"
+	"github.com/nomad-ext/nomad-ext/command/internal/report"
+	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
+	"github.com/nomad-ext/nomad-ext/command/internal/wait"
+)
+
+// Meta is what every command is given, and the flags that all of them take.
+type Meta struct {
+	Stdin          io.Reader
+	Stdout, Stderr io.Writer
+	// Signals delivers SIGINT and SIGTERM.
+	Signals <-chan os.Signal
+	Version string
+
+	config    cluster.Config
+	namespace string
+	output    report.Options
+	syslog    bool
+	timeout   time.Duration
+	failFast  bool
+	goal      verdict.Goal
+
+	flags *flagSet
+	// windDown, if set, is called for a first Ctrl-C, and reports whether it
+	// took care of it.
+	windDown func() bool
+}
+
+// definition is a command that talks to Nomad.
+type definition interface {
+	Name() string
+	manual() manual
+	// declare declares all of the command's flags.
+	declare(*flagSet)
+}
+
+func flagsOf(c definition) *flagSet {
+	flags := newFlagSet()
+	c.declare(flags)
+	return flags
+}
+
+// body is a command's own work, given its arguments less the flags.
+type body func(ctx context.Context, s wait.Session, args []string) (verdict.Verdict, error)
+
+func usageError(message string) error {
+	return verdict.Because(verdict.CodeUsage, verdict.Subject{}, message)
+}
+
+// execute is the frame of every Run: it parses, connects, runs the body, and
+// reports results, which the body fills in as far as it gets.
+func (m *Meta) execute(c definition, args []string, results report.Results, run body) int {
+	m.flags = flagsOf(c)
+	args, err := m.flags.parse(args)
+	if isHelp(err) {
+		fmt.Fprintln(m.Stdout, help(c))
+		return 0
+	}
+	if err != nil {
+		err = usageError(strings.ToUpper(err.Error()[:1]) + err.Error()[1:])
+	} else {
+		err = m.flags.exclusive("verbose", "quiet")
+	}
+	m.config.Token = strings.TrimSpace(m.config.Token)
+	m.goal.FullIDs, m.output.Secrets = m.output.Verbose, []string{m.config.Token, os.Getenv("NOMAD_TOKEN")}
+	monitor := report.New(m.Stdout, m.Stderr, m.output)
+	defer m.openSyslog(monitor)()
+
+	interrupt, stop := m.watchSignals()
+	defer stop()
+	ctx := interrupt
+	if m.timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeoutCause(ctx, m.timeout,
+			verdict.Because(verdict.CodeTimeout, verdict.Subject{}, fmt.Sprintf("Timed out after %s (-timeout)", m.timeout)))
+		defer cancel()
+	}
+
+	var v verdict.Verdict
+	if err == nil {
+		v, err = m.connected(ctx, monitor, args, run)
+	}
+	if err != nil {
+		reason := wait.Cause(ctx, err)
+		if reason.Code == verdict.CodeUsage {
+			reason.Details = append(reason.Details, fmt.Sprintf(`For help, run "nomad-ext %s -h"`, c.Name()))
+		}
+		v = v.Abort(reason)
+	}
+	return monitor.Close(interrupt, c.Name(), v, results)
+}
+
+// connected runs the body with a client. Go's exit code for a panic is 2, which
+// here means "cannot be scheduled".
+func (m *Meta) connected(ctx context.Context, monitor *report.Monitor, args []string, run body) (v verdict.Verdict, err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = verdict.Because(verdict.CodeInternal, verdict.Subject{}, fmt.Sprintf("Internal error: %v; please report it", cause),
+				strings.Split(string(debug.Stack()), "\n")...)
+		}
+	}()
+	m.config.OnOutage = func(cause error) {
+		if cause == nil {
+			monitor.Detail("Nomad answers again")
+		} else {
+			monitor.Notice(fmt.Sprintf("Nomad is not answering properly (%s); retrying", cause))
+		}
+	}
+	client, err := m.client()
+	if err != nil {
+		return v, usageError("Cannot connect: " + err.Error())
+	}
+	defer client.Close()
+	defer host.NotifySystemd(ctx, monitor.Status)()
+	return run(ctx, wait.Session{Client: client, Monitor: monitor, FailFast: m.failFast}, args)
+}
+
+func (m *Meta) client() (*cluster.Client, error) {
+	m.config.UserAgent = "nomad-ext/" + m.Version
+	return cluster.New(m.config)
+}
+
+func (m *Meta) openSyslog(monitor *report.Monitor) (flush func()) {
+	if !m.syslog {
+		return func() {}
+	}
+	send, flush, err := host.OpenSyslog()
+	if err != nil {
+		monitor.Warn(verdict.Because(verdict.CodeSyslog, verdict.Subject{}, "Nothing goes to syslog: "+err.Error()))
+		return func() {}
+	}
+	monitor.CopyTo(send)
+	return flush
+}
+
+// watchSignals gives a context that a signal ends.
+func (m *Meta) watchSignals() (context.Context, func()) {
+	ctx, cancel := context.WithCancelCause(context.Background())
+	go func() {
+		for first := true; ; first = false {
+			select {
+			case <-ctx.Done():
+				return
+			case signal := <-m.Signals:
+				if !first || signal != os.Interrupt || m.windDown == nil || !m.windDown() {
+					cancel(verdict.Because(verdict.CodeInterrupted, verdict.Subject{}, fmt.Sprintf("Stopped by a signal (%s)", signal)))
+				}
+			}
+		}
+	}()
+	return ctx, func() { cancel(nil) }
+}

@@ -1,0 +1,108 @@
+package command
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
+	"github.com/nomad-ext/nomad-ext/command/internal/drain"
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
+	"github.com/nomad-ext/nomad-ext/command/internal/wait"
+)
+
+const defaultDeadline = time.Hour
+
+// nodeName gives the one node that a command was asked about, which is empty
+// for -self. It makes no request.
+func (m *Meta) nodeName(ctx context.Context, args []string, self bool) (string, error) {
+	given, err := m.readArguments(ctx, args, listSeparators)
+	switch {
+	case err != nil:
+		return "", err
+	case self && len(args) == 0:
+		return "", nil
+	case !self && len(given.names) == 1:
+		return given.names[0], nil
+	default:
+		return "", usageError("Name exactly one node, or pass -self")
+	}
+}
+
+// resolveNode reads a node by name, or the agent's own if name is empty.
+func resolveNode(ctx context.Context, s wait.Session, name string) (*model.Node, error) {
+	if name == "" {
+		var err error
+		if name, err = s.Client.SelfID(ctx); err != nil {
+			return nil, err
+		}
+	}
+	return s.Client.ResolveNode(ctx, name)
+}
+
+// drainFlags are the flags that describe a drain, for the commands that start
+// or preview one.
+type drainFlags struct {
+	drain.Options
+	force, noDeadline bool
+	message           string
+}
+
+// declareDrain declares the flags of "nomad node drain".
+func (d *drainFlags) declareDrain(f *flagSet) {
+	f.duration(&d.Deadline, "deadline", defaultDeadline, "When Nomad stops whatever is still on the node.")
+	f.toggle(&d.noDeadline, "no-deadline", "Give allocations as long as they take to move or finish.")
+	f.toggle(&d.force, "force", "Stop every allocation at once.")
+	f.toggle(&d.IgnoreSystem, "ignore-system", "Leave system jobs running.")
+	f.text(&d.message, "m", "message", "A message to store with the drain.", nil)
+	f.pairs(&d.Meta, "meta", "Metadata to store with the drain.")
+	f.toggle(new(bool), "enable", "Accepted for compatibility with \"nomad node drain\".")
+	declarePartialView(f, &d.AllowPartialView)
+}
+
+func declarePartialView(f *flagSet, target *bool) {
+	f.toggle(target, "allow-partial-view", "Go on, with a warning, when the token may not see every namespace.")
+}
+
+// declareWait declares the flags that say what a drain waits for.
+func (d *drainFlags) declareWait(f *flagSet, m *Meta, c definition, preflight drain.Preflight) {
+	choice(f, &m.goal.Until, "until", verdict.UntilHealthy, "How far to follow replacements. Disks are always waited for.",
+		verdict.UntilHealthy, verdict.UntilRunning, verdict.UntilStopped)
+	choice(f, &d.Preflight, "preflight", preflight,
+		"Plan before draining. auto refuses if a migrating disk has nowhere to go; strict refuses unless everything fits.",
+		drain.PreflightAuto, drain.PreflightStrict, drain.PreflightOff)
+	f.list(&d.Surge, "surge", "job", "Start extra instances of this job elsewhere before draining. Takes * and ?, and job@namespace.",
+		m.predict(c, m.findJobs(cluster.AllNamespaces)))
+	f.list(&d.Gates, "gate", "command", "A shell command that must exit 0, once Nomad's conditions hold, before the node counts as safe.", nil)
+	f.toggle(&d.RequireVerifiedDisks, "require-verified-disks", "Fail if a disk's arrival cannot be verified.")
+	m.declareGrace(f, defaultGrace)
+	m.declareFollowing(f)
+}
+
+// options checks the flags, and gives the drain that they describe.
+func (d *drainFlags) options(m *Meta) (drain.Options, error) {
+	options := d.Options
+	options.Goal = m.goal
+	if err := m.flags.exclusive("deadline", "no-deadline", "force"); err != nil {
+		return options, err
+	}
+	switch {
+	case d.force:
+		options.Deadline = -time.Second
+	case d.noDeadline:
+		options.Deadline = 0
+	case d.Deadline == 0:
+		return options, usageError("-deadline must be above zero; use -force or -no-deadline instead")
+	}
+	for key := range options.Meta {
+		if strings.HasPrefix(key, model.MetaPrefix) {
+			return options, usageError(fmt.Sprintf("-meta keys that start with %q are reserved", model.MetaPrefix))
+		}
+	}
+	if d.message != "" {
+		options.Meta["message"] = d.message
+	}
+	return options, nil
+}

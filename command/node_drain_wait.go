@@ -1,0 +1,191 @@
+package command
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"syscall"
+
+	"github.com/posener/complete"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/drain"
+	"github.com/nomad-ext/nomad-ext/command/internal/host"
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
+	"github.com/nomad-ext/nomad-ext/command/internal/wait"
+)
+
+// NodeDrainWaitCommand drains a node, and waits until it can be switched off.
+type NodeDrainWaitCommand struct {
+	Meta
+	drain         drainFlags
+	self          bool
+	skipOnRestart bool
+	pid           int
+	signal        syscall.Signal
+	results       drainResults
+}
+
+// Name is the command's name.
+func (c *NodeDrainWaitCommand) Name() string { return "node-drain-wait" }
+
+// Synopsis is the command's line in the general help.
+func (c *NodeDrainWaitCommand) Synopsis() string {
+	return "Drain a node and wait until it is safe to switch off"
+}
+
+// Help is the command's own help.
+func (c *NodeDrainWaitCommand) Help() string { return help(c) }
+
+// AutocompleteFlags completes flags and their values.
+func (c *NodeDrainWaitCommand) AutocompleteFlags() complete.Flags { return flagsOf(c).completions() }
+
+// AutocompleteArgs completes from the cluster.
+func (c *NodeDrainWaitCommand) AutocompleteArgs() complete.Predictor { return c.predict(c, findNodes) }
+
+func (c *NodeDrainWaitCommand) manual() manual {
+	return manual{
+		arguments: "<node> | -self",
+		description: `Drains a node, and exits 0 only once every allocation on it has stopped,
+its services are healthy elsewhere, and its migrating disks have been copied.
+Exits 2 if something cannot be placed, and 1 otherwise. The drain then stays in
+force, unless -rollback is given.
+
+Running it again is safe: it attaches to a drain that is under way or over.`,
+		acl: `node:write, and read-job on namespace "*". With read-fs it verifies disks; with
+submit-job it can also plan first and use -surge.`,
+		examples: `
+nomad-ext node-drain-wait -self && poweroff
+nomad-ext node-drain-wait -deadline=20m -surge=web -rollback worker-3
+nomad-ext node-drain-wait -monitor -json b16992c7`,
+	}
+}
+
+func (c *NodeDrainWaitCommand) declare(f *flagSet) {
+	f.toggle(&c.self, "self", "Drain the node of the agent at -address.")
+	c.drain.declareDrain(f)
+	f.toggle(new(bool), "yes", "Accepted for compatibility; this command never prompts.")
+	f.toggle(&c.drain.AttachOnly, "monitor", "Only attach to an existing drain, and write nothing.")
+	f.toggle(&c.drain.Rollback, "rollback", "On failure, cancel our drain and restore the node's earlier eligibility.")
+	c.drain.declareWait(f, &c.Meta, c, drain.PreflightAuto)
+	f.custom(flagInfo{name: "pid", value: "pid", usage: "On success, signal this process and wait until it is gone. May be empty."},
+		func(text string) (err error) {
+			c.pid, err = host.ParsePID(text)
+			return err
+		})
+	c.signal = syscall.SIGTERM
+	f.custom(flagInfo{name: "signal", value: "name", usage: "The signal for -pid.", fallback: "TERM", predictor: complete.PredictSet(host.SignalNames()...)},
+		func(text string) (err error) {
+			c.signal, err = host.ParseSignal(text)
+			return err
+		})
+	f.toggle(&c.skipOnRestart, "skip-on-restart", "Do nothing when the systemd unit that runs this is being restarted.")
+	c.declareGeneral(f)
+}
+
+// Run runs the command.
+func (c *NodeDrainWaitCommand) Run(args []string) int {
+	c.results = drainResults{Allocations: []verdict.Move{}}
+	return c.execute(c, args, &c.results, c.run)
+}
+
+func (c *NodeDrainWaitCommand) run(ctx context.Context, s wait.Session, args []string) (v verdict.Verdict, err error) {
+	options, err := c.options()
+	if err != nil {
+		return v, err
+	}
+	name, err := c.nodeName(ctx, args, c.self)
+	if err != nil {
+		return v, err
+	}
+	agent, err := c.holdAgent(s)
+	if err != nil {
+		return v, err
+	}
+	if c.results.Skipped = c.skipOnRestart && restarting(ctx, s); c.results.Skipped {
+		return verdict.Of(verdict.Done, verdict.Reason{}), nil
+	}
+	node, err := resolveNode(ctx, s, name)
+	if err != nil {
+		return v, err
+	}
+	c.results.Node = resultOf(node)
+	if v, c.results.Allocations = drain.Run(ctx, s, node, options); v.Outcome() != verdict.Done || agent == nil {
+		return v, nil
+	}
+	return v.Join(c.stopAgent(ctx, s, node, agent)), nil
+}
+
+func (c *NodeDrainWaitCommand) options() (drain.Options, error) {
+	for _, writes := range []string{"deadline", "no-deadline", "force", "m", "meta", "rollback", "surge"} {
+		if err := c.flags.exclusive("monitor", writes); err != nil {
+			return drain.Options{}, err
+		}
+	}
+	return c.drain.options(&c.Meta)
+}
+
+// holdAgent takes hold of -pid's process before the drain, so that its ID cannot
+// come to mean another. It gives nil if there is none.
+func (c *NodeDrainWaitCommand) holdAgent(s wait.Session) (*host.Process, error) {
+	if c.pid == 0 {
+		return nil, nil
+	}
+	agent, err := host.OpenProcess(c.pid)
+	if errors.Is(err, host.ErrGone) {
+		s.Monitor.Notice(fmt.Sprintf("Process %d has already exited, and will not be signalled", c.pid))
+		return nil, nil
+	}
+	if err != nil {
+		return nil, verdict.Because(verdict.CodeSignalFailed, verdict.Subject{}, fmt.Sprintf("Process %d cannot be signalled: %s", c.pid, err))
+	}
+	return agent, nil
+}
+
+func (c *NodeDrainWaitCommand) stopAgent(ctx context.Context, s wait.Session, node *model.Node, agent *host.Process) verdict.Verdict {
+	subject := verdict.Subject{NodeID: node.ID}
+	if err := agent.Signal(c.signal); err != nil && !errors.Is(err, host.ErrGone) {
+		return verdict.Of(verdict.Failed, verdict.Because(verdict.CodeSignalFailed, subject, fmt.Sprintf("Process %d cannot be signalled: %s", c.pid, err)))
+	}
+	open := verdict.Because(verdict.CodeAgentRunning, subject, fmt.Sprintf("Process %d was signalled (%s) and has yet to exit", c.pid, c.signal))
+	v := verdict.Of(verdict.Waiting, open)
+	s.Monitor.Show(v, open.Message)
+	if err := agent.Wait(ctx); err != nil {
+		return v.Abort(wait.Cause(ctx, err))
+	}
+	s.Monitor.Detail(fmt.Sprintf("Process %d has exited", c.pid))
+	c.results.AgentStopped = true
+	return verdict.Verdict{}
+}
+
+// restarting errs on the side of draining.
+func restarting(ctx context.Context, s wait.Session) bool {
+	restart, err := host.Restarting(ctx)
+	if err != nil {
+		s.Monitor.Warn(verdict.Because(verdict.CodeRestartUnknown, verdict.Subject{}, "Draining, since a restart cannot be told from a stop: "+err.Error()))
+	}
+	return restart
+}
+
+type drainResults struct {
+	Node         *nodeResult
+	Allocations  []verdict.Move
+	Skipped      bool
+	AgentStopped bool
+}
+
+func (r *drainResults) Headline() string {
+	if r.Skipped {
+		return "Not draining: the unit is being restarted, not stopped"
+	}
+	return fmt.Sprintf("Node %q is safe to stop", r.Node.Name)
+}
+
+func (r *drainResults) Summary(ids verdict.Goal) [][]string {
+	rows := [][]string{{"Job", "Group", "Old", "New", "Node", "Disk", "Status"}}
+	for _, m := range r.Allocations {
+		job := model.JobKey{Namespace: m.Namespace, ID: m.JobID}
+		rows = append(rows, []string{job.String(), m.TaskGroup, ids.ID(m.OldID), ids.ID(m.NewID), m.NewNodeName, string(m.Disk), string(m.Status)})
+	}
+	return rows
+}

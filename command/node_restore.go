@@ -1,0 +1,117 @@
+package command
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/posener/complete"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/drain"
+	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
+	"github.com/nomad-ext/nomad-ext/command/internal/wait"
+)
+
+// NodeRestoreCommand returns a drained node to service.
+type NodeRestoreCommand struct {
+	Meta
+	self    bool
+	options drain.RestoreOptions
+	results restoreResults
+}
+
+// Name is the command's name.
+func (c *NodeRestoreCommand) Name() string { return "node-restore" }
+
+// Synopsis is the command's line in the general help.
+func (c *NodeRestoreCommand) Synopsis() string { return "Return a drained node to service" }
+
+// Help is the command's own help.
+func (c *NodeRestoreCommand) Help() string { return help(c) }
+
+// AutocompleteFlags completes flags and their values.
+func (c *NodeRestoreCommand) AutocompleteFlags() complete.Flags { return flagsOf(c).completions() }
+
+// AutocompleteArgs completes from the cluster.
+func (c *NodeRestoreCommand) AutocompleteArgs() complete.Predictor { return c.predict(c, findNodes) }
+
+func (c *NodeRestoreCommand) manual() manual {
+	return manual{
+		arguments: "<node> | -self",
+		description: `Waits for a node's agent to answer and its drivers to be healthy, makes the
+node eligible again, and waits until its system jobs run. Exits 2 if one of
+them cannot be placed.
+
+It undoes only a drain by nomad-ext, of a node that was eligible before. On a
+node that is already in service, it only waits.`,
+		acl: `node:write, and read-job on namespace "*".`,
+		examples: `
+nomad-ext node-restore worker-3
+nomad-ext node-restore -self -if-ours -timeout=5m`,
+	}
+}
+
+func (c *NodeRestoreCommand) declare(f *flagSet) {
+	f.toggle(&c.self, "self", "Restore the node of the agent at -address.")
+	f.toggle(&c.options.IfOurs, "if-ours", "Exit 0, changing nothing, if somebody else took the node out of service.")
+	f.toggle(&c.options.Force, "force", "Return the node to service whoever took it out.")
+	declarePartialView(f, &c.options.AllowPartialView)
+	c.declareGrace(f, defaultGrace)
+	c.declareGeneral(f)
+	// At boot the agent may not be listening yet.
+	c.config.Patient = true
+}
+
+// Run runs the command.
+func (c *NodeRestoreCommand) Run(args []string) int {
+	c.results = restoreResults{Allocations: []verdict.AllocationResult{}}
+	return c.execute(c, args, &c.results, c.run)
+}
+
+func (c *NodeRestoreCommand) run(ctx context.Context, s wait.Session, args []string) (v verdict.Verdict, err error) {
+	if err := c.flags.exclusive("if-ours", "force"); err != nil {
+		return v, err
+	}
+	name, err := c.nodeName(ctx, args, c.self)
+	if err != nil {
+		return v, err
+	}
+	id, err := restoreTarget(ctx, s, name)
+	if err != nil {
+		return v, err
+	}
+	c.options.Goal = c.goal
+	v, restored := drain.Restore(ctx, s, id, c.options)
+	c.results = restoreResults{Node: resultOf(restored.Node), Restored: restored.Changed, LeftAlone: restored.LeftAlone, Allocations: v.Results()}
+	return v, nil
+}
+
+// restoreTarget does not look up the agent's own node, which at boot may have
+// yet to register.
+func restoreTarget(ctx context.Context, s wait.Session, name string) (string, error) {
+	if name == "" {
+		return s.Client.SelfID(ctx)
+	}
+	node, err := s.Client.ResolveNode(ctx, name)
+	if err != nil {
+		return "", err
+	}
+	return node.ID, nil
+}
+
+type restoreResults struct {
+	Node        *nodeResult
+	Restored    bool
+	LeftAlone   bool
+	Allocations []verdict.AllocationResult
+}
+
+func (r *restoreResults) Headline() string {
+	if r.LeftAlone {
+		return fmt.Sprintf("Node %q was left as it is", r.Node.Name)
+	}
+	return fmt.Sprintf("Node %q is in service", r.Node.Name)
+}
+
+func (r *restoreResults) Summary(ids verdict.Goal) [][]string {
+	return allocationTable(r.Allocations, ids)
+}

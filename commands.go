@@ -1,0 +1,28 @@
+package main
+
+import (
+	"github.com/mitchellh/cli"
+
+	"github.com/nomad-ext/nomad-ext/command"
+)
+
+// commands maps each command's name to its factory.
+func commands(meta command.Meta) map[string]cli.CommandFactory {
+	factories := map[string]cli.CommandFactory{}
+	for _, c := range []namedCommand{
+		&command.AllocWaitCommand{Meta: meta},
+		&command.CompletionCommand{Meta: meta},
+		&command.EvalMonitorCommand{Meta: meta},
+		&command.NodeDrainWaitCommand{Meta: meta},
+		&command.NodeRestoreCommand{Meta: meta},
+		&command.VersionCommand{Meta: meta},
+	} {
+		factories[c.Name()] = func() (cli.Command, error) { return c, nil }
+	}
+	return factories
+}
+
+type namedCommand interface {
+	cli.Command
+	Name() string
+}
