@@ -13,6 +13,7 @@ func commands(meta command.Meta) map[string]cli.CommandFactory {
 		&command.AllocWaitCommand{Meta: meta},
 		&command.CompletionCommand{Meta: meta},
 		&command.EvalMonitorCommand{Meta: meta},
+		&command.JobWaitCommand{Meta: meta},
 		&command.NodeDrainWaitCommand{Meta: meta},
 		&command.NodeRestoreCommand{Meta: meta},
 		&command.VersionCommand{Meta: meta},

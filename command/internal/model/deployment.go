@@ -14,6 +14,8 @@ const (
 // Deployment is the rollout of one job version.
 type Deployment struct {
 	ID                string
+	Namespace         string
+	JobID             string
 	JobVersion        uint64
 	JobCreateIndex    uint64
 	Status            DeploymentStatus
@@ -37,3 +39,13 @@ func (d *Deployment) Active() bool {
 
 // AwaitsPromotion reports whether the group's canaries are yet to be promoted.
 func (g DeploymentGroup) AwaitsPromotion() bool { return g.DesiredCanaries > 0 && !g.Promoted }
+
+// AwaitsPromotion reports whether any canaries are yet to be promoted.
+func (d *Deployment) AwaitsPromotion() bool {
+	for _, group := range d.TaskGroups {
+		if group.AwaitsPromotion() {
+			return true
+		}
+	}
+	return false
+}

@@ -104,11 +104,17 @@ type TaskGroup struct {
 	Tasks            []*Task
 	EphemeralDisk    EphemeralDisk
 	Update           struct{ HealthCheck string }
-	Migrate          struct{ MaxParallel int }
+	Migrate          MigrateStrategy
 	ReschedulePolicy ReschedulePolicy
 	ShutdownDelay    time.Duration
 	Volumes          map[string]Volume
 	Scaling          *ScalingPolicy
+}
+
+// MigrateStrategy says how fast a drain may move a group.
+type MigrateStrategy struct {
+	MaxParallel     int
+	HealthyDeadline time.Duration
 }
 
 // EphemeralDisk says what happens to a group's local data when it moves.
