@@ -90,6 +90,7 @@ func (c *AllocWaitCommand) run(ctx context.Context, s wait.Session, args []strin
 	s.Monitor.Heading(fmt.Sprintf("Waiting for %s to be %s", verdict.Plural(len(targets), "allocation"), c.goal.Until))
 	goal := verdict.AllocationGoal{Goal: c.goal, Task: c.task, Follow: c.follow}
 	keys := keysOf(targets, (*model.Allocation).JobKey)
+	stopped := verdict.Stopped{}
 	v, c.results.Logs = logs.Wait(ctx, s, c.logs, func(ctx context.Context, view *cluster.View) (verdict.Verdict, error) {
 		for _, a := range targets {
 			view.Learn(a.Job)
@@ -98,6 +99,7 @@ func (c *AllocWaitCommand) run(ctx context.Context, s wait.Session, args []strin
 		if err != nil {
 			return verdict.Verdict{}, err
 		}
+		stopped.Keep(jobs)
 		return view.Judge(ctx, func() verdict.Verdict { return verdict.Allocations(targets, jobs, goal) }, nil)
 	})
 	c.results.Allocations, c.results.until = v.Results(), c.goal.Until

@@ -119,6 +119,9 @@ func parseInput(input []byte, separators string) (arguments, error) {
 
 func isBlank(r rune) bool { return unicode.IsSpace(r) || r == '\ufeff' || r == '\u200b' || r == '\x1a' }
 
+// quotes includes those that chat programs and word processors put around an ID.
+const quotes = "\"'`\u2018\u2019\u201c\u201d"
+
 // words splits a line into names, without quotes or a trailing comment.
 func words(line, separators string) []string {
 	var names []string
@@ -126,7 +129,7 @@ func words(line, separators string) []string {
 		if word[0] == '#' {
 			break
 		}
-		if word = strings.Trim(word, `"'`); word != "" {
+		if word = strings.Trim(word, quotes); word != "" {
 			names = append(names, word)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -201,8 +202,16 @@ func (f *flagSet) exclusive(names ...string) error {
 
 func (f *flagSet) completions() complete.Flags {
 	flags := complete.Flags{}
+	line := strings.Fields(os.Getenv("COMP_LINE"))
 	for _, info := range f.flags {
 		flags["-"+info.name] = info.predictor
+		// The spelling with two dashes is offered only to those who began it,
+		// or every flag would be listed twice.
+		for _, word := range line {
+			if word, _, _ = strings.Cut(word, "="); strings.HasPrefix(word, "--") && strings.HasPrefix("--"+info.name, word) {
+				flags["--"+info.name] = info.predictor
+			}
+		}
 	}
 	return flags
 }

@@ -18,6 +18,8 @@ const (
 	maxPredictions = 200
 )
 
+var unquote = strings.NewReplacer(`"`, "", "'", "")
+
 // lookup lists the candidates for a word that has been typed so far.
 type lookup func(ctx context.Context, client *cluster.Client, typed string) []string
 
@@ -29,7 +31,12 @@ func (m *Meta) predict(c definition, find lookup) complete.Predictor {
 		if strings.HasPrefix(args.Last, "-") {
 			return nil
 		}
-		_, _ = flags.parse(args.Completed)
+		// The line arrives as typed, before the shell has removed its quotes.
+		typed := make([]string, len(args.Completed))
+		for i, word := range args.Completed {
+			typed[i] = unquote.Replace(word)
+		}
+		_, _ = flags.parse(typed)
 		// One failure is enough.
 		m.config.RetryFor = time.Nanosecond
 		client, err := m.client()

@@ -15,6 +15,27 @@ type AllocationGoal struct {
 	Follow bool
 }
 
+// Stopped remembers allocations that were seen to stop. Nomad may collect one
+// while a wait for others goes on, and that does not undo how it ended.
+type Stopped map[string]*model.Allocation
+
+// Keep notes the jobs' stopped allocations, and puts back any that have gone.
+func (s Stopped) Keep(jobs Jobs) {
+	listed := map[string]bool{}
+	for _, job := range jobs {
+		for _, a := range job.Allocations {
+			if listed[a.ID] = true; a.Stopped() {
+				s[a.ID] = a
+			}
+		}
+	}
+	for id, a := range s {
+		if job := jobs[a.JobKey()]; job != nil && !listed[id] {
+			job.Allocations = append(job.Allocations, a)
+		}
+	}
+}
+
 // Allocations judges the given full allocations by their jobs' current lists.
 func Allocations(targets []*model.Allocation, jobs Jobs, goal AllocationGoal) Verdict {
 	j := &judge{Goal: goal.Goal}

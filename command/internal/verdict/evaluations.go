@@ -100,6 +100,7 @@ func (e *evalJudge) evaluation(eval *model.Evaluation) {
 	case eval.Status == model.EvalComplete:
 		e.add(done(subject, name+" is complete"))
 		e.failures(eval)
+		e.withoutNodes(eval)
 	case eval.LacksRoom() && len(eval.FailedTGAllocs) > 0:
 		e.tell(name + " is blocked")
 		e.failures(eval)
@@ -200,6 +201,36 @@ func (e *evalJudge) placedNowhere(eval *model.Evaluation) bool {
 	return eval.TriggeredBy == model.TriggerRegister && len(e.job.where(func(a *model.Allocation) bool {
 		return a.DesiredStatus == model.DesiredRun
 	})) == 0
+}
+
+// withoutNodes judges a system job that was registered with no eligible node in
+// its datacenters and pool, for which Nomad records no failure at all.
+func (e *evalJudge) withoutNodes(eval *model.Evaluation) {
+	own := func(a *model.Allocation) bool { return a.EvalID == eval.ID }
+	if !eval.Type.PerNode() || eval.TriggeredBy != model.TriggerRegister || slices.ContainsFunc(e.job.allocations, own) {
+		return
+	}
+	if e.PlacementGrace > 0 && e.takenOver == 0 {
+		// System jobs have no blocked evaluation: a node's arrival brings a new one.
+		e.takenOver = eval.CreateIndex
+	}
+	if len(eval.FailedTGAllocs) > 0 || !e.placedNowhere(eval) {
+		return
+	}
+	detail := e.detail(e.job)
+	if detail == nil {
+		e.add(e.placement(e.job, ""))
+		return
+	}
+	if detail.Job == nil {
+		return
+	}
+	for _, group := range detail.Job.TaskGroups {
+		if detail.Job.Wants(group.Name) > 0 && !e.unplaced[group.Name] {
+			e.unplaced[group.Name] = true
+			e.add(e.blocked(e.job.Key, group.Name, &model.Metric{}))
+		}
+	}
 }
 
 // retried judges a failed placement during its grace period. The blocked

@@ -1,0 +1,105 @@
+package command
+
+import (
+	"context"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"testing"
+	"unicode/utf16"
+)
+
+func utf16Of(order binary.AppendByteOrder, text string) string {
+	var encoded []byte
+	for _, unit := range utf16.Encode([]rune("\ufeff" + text)) {
+		encoded = order.AppendUint16(encoded, unit)
+	}
+	return string(encoded)
+}
+
+// lists are ways to write the IDs ab12 and cd34.
+var lists = map[string]string{
+	"lines":            "ab12\ncd34\n",
+	"no last newline":  "ab12\ncd34",
+	"Windows":          "\ufeffab12\r\ncd34\r\n\x1a",
+	"old Mac":          "ab12\rcd34\r",
+	"PowerShell":       utf16Of(binary.LittleEndian, "ab12\r\ncd34\r\n"),
+	"UTF-16BE":         utf16Of(binary.BigEndian, "ab12\ncd34\n"),
+	"padded":           "\n  ab12\t\n\n\u00a0cd34\u200b\n",
+	"one line":         "ab12 cd34",
+	"spreadsheet":      "ab12,,\ncd34;\n",
+	"jq":               "\"ab12\"\n\"cd34\"\n",
+	"JSON array":       "[\n  \"ab12\",\n  \"cd34\"\n]\n",
+	"comments":         "# to do\nab12 # the database\ncd34\n",
+	"colours":          "\x1b[0;32m\"ab12\"\x1b[0m\n\x1b[1mcd34\x1b[m\n",
+	"pasted from chat": "`ab12`\n\u201ccd34\u201d\n",
+}
+
+func TestListsOfIDs(t *testing.T) {
+	for name, input := range lists {
+		if got, err := parseInput([]byte(input), listSeparators); err != nil || !slices.Equal(got.names, []string{"ab12", "cd34"}) {
+			t.Errorf("%s: got %q, %v", name, got.names, err)
+		}
+	}
+	if got, _ := parseInput([]byte("a,b\n"), ""); !slices.Equal(got.names, []string{"a,b"}) {
+		t.Errorf("a job ID with a comma became %q", got.names)
+	}
+}
+
+func TestOutputOfNomadCommands(t *testing.T) {
+	for input, want := range map[string]string{
+		"Job registration successful\nEvaluation ID: ab12\n":                                                    "{[] [ab12] []}",
+		"Job Warnings:\n1 warning:\n\n* Group \"g\" is odd\n\nJob registration successful\nEvaluation ID: ab12": "{[] [ab12] []}",
+		"Dispatched Job ID = p/dispatch-1-x\nEvaluation ID     = ab12\n":                                        "{[] [ab12] [p/dispatch-1-x]}",
+		"Force periodic successful\r\nEvaluation ID: ab12\r\n":                                                  "{[] [ab12] []}",
+	} {
+		if got, err := parseInput([]byte(input), listSeparators); err != nil || fmt.Sprint(got) != want {
+			t.Errorf("%q: got %v, %v", input, got, err)
+		}
+	}
+}
+
+func TestInputThatIsRefused(t *testing.T) {
+	for input, phrase := range map[string]string{
+		"":            "holds no ID",
+		" \n# none\n": "holds no ID",
+		"[]":          "holds no ID",
+		"Job registration successful\nApproximate next launch time: soon\n": "periodic",
+		strings.Repeat("a\n", maxArguments+1):                               "the limit is",
+		strings.Repeat("a", maxInputBytes+1):                                "larger than",
+	} {
+		m := Meta{Stdin: strings.NewReader(input)}
+		if _, err := m.readArguments(t.Context(), []string{"-"}, listSeparators); err == nil || !strings.Contains(err.Error(), phrase) {
+			t.Errorf("%.40q: got %v", input, err)
+		}
+	}
+}
+
+func TestSilentInputGivesWayToTheContext(t *testing.T) {
+	reader, writer := io.Pipe()
+	defer writer.Close()
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	if _, err := (&Meta{Stdin: reader}).readArguments(ctx, []string{"-"}, ""); err == nil {
+		t.Fatal("no error")
+	}
+}
+
+func FuzzInput(f *testing.F) {
+	for _, input := range lists {
+		f.Add([]byte(input))
+	}
+	f.Fuzz(func(t *testing.T, input []byte) {
+		got, err := parseInput(input, listSeparators)
+		if (err == nil) != (len(got.names)+len(got.evaluations)+len(got.dispatched) > 0) {
+			t.Fatalf("%q gave %v, %v", input, got, err)
+		}
+		for _, name := range got.names {
+			if name == "" || strings.ContainsFunc(name, isBlank) || strings.ContainsAny(name, listSeparators) {
+				t.Fatalf("%q gave the name %q", input, name)
+			}
+		}
+	})
+}
