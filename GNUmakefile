@@ -1,4 +1,5 @@
-VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+PREFIX  ?= /usr/local
+VERSION ?= $(shell scripts/version.sh)
 LDFLAGS  = -s -w -X main.version=$(VERSION)
 
 E2E  = command/internal/e2e
@@ -8,7 +9,8 @@ UNIT = $(shell go list -e ./... | grep -vE '/$(E2E)(/|$$)')
 RACE = $(shell [ "$$(go env CGO_ENABLED)" = 1 ] && command -v $$(go env CC) >/dev/null && echo -race)
 
 # Nomad is found once, so that a download counts against no test's timeout.
-GO_TEST = nomad=$$(scripts/get-nomad.sh $(NOMAD_VERSION)) && NOMAD_BIN=$$nomad go test $(if $(value RUN),-run '$(value RUN)')
+WITH_NOMAD = nomad=$$(scripts/get-nomad.sh $(NOMAD_VERSION)) && NOMAD_BIN=$$nomad
+GO_TEST    = $(WITH_NOMAD) go test $(if $(value RUN),-run '$(value RUN)')
 unexport RUN
 
 .DEFAULT_GOAL := help
@@ -16,14 +18,37 @@ unexport RUN
 
 .PHONY: help
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 .PHONY: build
-build: ## Build bin/nomad-ext
+build: share ## Build bin/nomad-ext, and its completions and licence notices
+
+.PHONY: binary
+binary:
 	CGO_ENABLED=0 go build -trimpath -ldflags "$(LDFLAGS)" -o bin/nomad-ext .
 
+# The completion scripts and licence notices that go with the binary.
+.PHONY: share
+share: binary
+	mkdir -p bin/share/completions
+	for shell in bash zsh fish; do bin/nomad-ext completion $$shell >bin/share/completions/nomad-ext.$$shell || exit; done
+	scripts/notices.sh >bin/share/THIRD-PARTY-NOTICES.txt
+
+# Root often has no Go on its PATH, so "sudo make install" takes what "make build" left.
+.PHONY: install
+install: $(if $(shell command -v go),share) ## Install the binary, completions and systemd files (PREFIX, DESTDIR)
+	scripts/install.sh "$(DESTDIR)$(PREFIX)"
+
+.PHONY: uninstall
+uninstall: ## Remove what install put there
+	scripts/install.sh "$(DESTDIR)$(PREFIX)" remove
+
+.PHONY: dist
+dist: share ## Build archives, deb and rpm packages and checksums in dist/, with GoReleaser
+	VERSION=$(VERSION) goreleaser release --config scripts/goreleaser.yaml --snapshot --clean
+
 .PHONY: test
-test: test-unit test-e2e ## Run every test
+test: test-unit test-e2e test-shipping ## Run every test that this machine and user can
 
 .PHONY: test-unit
 test-unit: ## Run all but the end-to-end tests, with -race if there is a C compiler
@@ -33,10 +58,28 @@ test-unit: ## Run all but the end-to-end tests, with -race if there is a C compi
 test-e2e: ## Run the binary against real Nomad agents (NOMAD_VERSION=1.6.3, RUN=regexp)
 	$(GO_TEST) -count=1 -timeout 20m -parallel 6 ./$(E2E)/...
 
+.PHONY: test-shipping
+test-shipping: ## Test the packages (needs GoReleaser and dpkg) and the systemd files (needs root)
+	@$(WITH_NOMAD) scripts/test-shipping.sh
+
+.PHONY: chaos
+chaos: ## Run random drains under random faults against an oracle (RUNS=100, SEED=1)
+	$(GO_TEST) -count=1 -timeout 0 -v ./$(E2E)/chaos -runs $(or $(RUNS),100) -seed $(or $(SEED),1)
+
+.PHONY: fuzz
+fuzz: ## Run each fuzz target for a while (FUZZTIME=10s)
+	@grep -rHoE --include='*_test.go' '^func Fuzz\w+' . | while IFS=': ' read -r file _ name; do \
+		go test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(or $(FUZZTIME),10s) "$$(dirname "$$file")" || exit; \
+	done
+
+.PHONY: bench
+bench: binary ## Measure the binary against real Nomad agents
+	$(WITH_NOMAD) go run ./command/internal/bench $(ARGS)
+
 .PHONY: lint
 lint: ## Run go vet, golangci-lint and shellcheck
-	go vet ./...
-	golangci-lint run ./...
+	go vet -tags shipping ./...
+	golangci-lint run --build-tags shipping ./...
 	grep -rlE '^#!.*[/ ](ba)?sh$$' scripts .ci | xargs shellcheck
 
 .PHONY: demo

@@ -7,7 +7,7 @@ cd "$(dirname "$0")/.."
 # Found here rather than by the launcher, so that a download shows its progress.
 NOMAD_BIN=$(scripts/get-nomad.sh)
 export NOMAD_BIN
-make --no-print-directory build
+make --no-print-directory binary
 
 # "go run" would not pass SIGTERM on, and the cluster would miss its clean-up.
 CGO_ENABLED=0 go build -trimpath -o bin/devcluster ./command/internal/devcluster
