@@ -15,6 +15,7 @@ import (
 
 const (
 	notifyEvery = 500 * time.Millisecond
+	maxStatus   = 1000
 	// extension is how far ahead the unit's timeout is pushed each time.
 	extension = 30 * time.Second
 	// stalledAfter is how long a wait may show no progress and still be given
@@ -56,7 +57,10 @@ func NotifySystemd(ctx context.Context, status func() (line string, idle time.Du
 }
 
 func notification(ctx context.Context, line string, idle time.Duration) string {
-	message := "STATUS=" + line
+	// systemd drops a message of 4096 bytes, and with it the extension. A newline
+	// would start another assignment.
+	line = strings.ToValidUTF8(line[:min(len(line), maxStatus)], "")
+	message := "STATUS=" + strings.NewReplacer("\n", " ", "\x00", " ").Replace(line)
 	extend := extension
 	if deadline, ok := ctx.Deadline(); ok {
 		extend = min(extend, time.Until(deadline))
@@ -87,8 +91,13 @@ func Restarting(ctx context.Context) (bool, error) {
 	return strings.TrimSpace(string(state)) != "stopping" && restartQueued(string(jobs), unit), nil
 }
 
+// unitOf reads only the hierarchies in which systemd tracks its units. With
+// cgroups v1, the others can hold a container's unit on the outer host.
 func unitOf(cgroups string) string {
 	for line := range strings.Lines(cgroups) {
+		if !strings.HasPrefix(line, "0::") && !strings.Contains(line, ":name=systemd:") {
+			continue
+		}
 		for _, name := range slices.Backward(strings.Split(strings.TrimSpace(line), "/")) {
 			if strings.HasSuffix(name, ".service") && !strings.HasPrefix(name, "user@") {
 				return name
