@@ -3,9 +3,11 @@ package command
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/posener/complete"
 
+	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/drain"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
@@ -75,7 +77,7 @@ func (c *NodeRestoreCommand) run(ctx context.Context, s wait.Session, args []str
 	if err != nil {
 		return v, err
 	}
-	id, err := restoreTarget(ctx, s, name)
+	id, err := awaitTarget(ctx, s, name)
 	if err != nil {
 		return v, err
 	}
@@ -83,6 +85,25 @@ func (c *NodeRestoreCommand) run(ctx context.Context, s wait.Session, args []str
 	v, restored := drain.Restore(ctx, s, id, c.options)
 	c.results = restoreResults{Node: resultOf(restored.Node), Restored: restored.Changed, LeftAlone: restored.LeftAlone, Allocations: v.Results()}
 	return v, nil
+}
+
+// awaitTarget doubts the rejection of a token, because a server that has just
+// started knows none until it has a leader and has replayed its log. A read of a
+// node returns only after that, though the first may still carry the old answer.
+func awaitTarget(ctx context.Context, s wait.Session, name string) (string, error) {
+	const noNode, doubts, pause = "00000000-0000-0000-0000-000000000000", 3, 300 * time.Millisecond
+	for rejected := 0; ; rejected++ {
+		id, err := restoreTarget(ctx, s, name)
+		if !cluster.Is(err, cluster.TokenRejected) || rejected == doubts {
+			return id, err
+		}
+		if _, err := s.Client.Node(ctx, noNode); cluster.Is(err, cluster.Unreachable) {
+			return "", err
+		}
+		if err := cluster.Sleep(ctx, pause); err != nil {
+			return "", err
+		}
+	}
 }
 
 // restoreTarget does not look up the agent's own node, which at boot may have

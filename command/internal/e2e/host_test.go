@@ -71,6 +71,8 @@ func TestDrainOnTheHost(t *testing.T) {
 			drain(w, "-monitor", flag).exits(1).reason("usage")
 		}
 		drain(w, "-pid=nomad").exits(1).reason("usage")
+		// An unset variable must not turn into a gate that always passes.
+		drain(w, "-gate=").exits(1).reason("usage")
 		w.wantInService(node, true)
 	})
 	sub("no process", func(w *world) {
@@ -98,6 +100,15 @@ func TestDrainOnTheHost(t *testing.T) {
 			second.fail("AgentStopped is not set")
 		}
 	})
+	if os.Geteuid() == 0 {
+		sub("another user's process is refused before the drain", func(w *world) {
+			p := w.command(binary, "node-drain-wait", "-self", "-json", pidFlag(standIn(w, w.latch("never"))))
+			const nobody = 65534
+			p.cmd.Dir, p.cmd.SysProcAttr = "/", &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
+			p.start().exits(1).reason("signal-failed")
+			w.wantInService(node, true)
+		})
+	}
 	sub("the process ends during the drain", func(w *world) {
 		end := w.latch("early")
 		agent := standIn(w, end)

@@ -53,6 +53,7 @@ func TestRestoreUndoesOnlyOurOwnDrain(t *testing.T) {
 		{"drained before", history{theirs, ours}, false},
 		{"drained since", history{ours, theirs}, false},
 		{"made ineligible since", history{ours, uncordon, cordon}, false},
+		{"made ineligible again, which Nomad does not record", history{ours, cordon}, true},
 		{"ours after an operator's was undone", history{theirs, uncordon, ours}, true},
 	} {
 		w.sub(c.name, func(w *world) {
@@ -91,6 +92,7 @@ func TestRestoreUndoesOnlyOurOwnDrain(t *testing.T) {
 		w.run(1, "node-restore", "-json").reason("usage")
 		w.run(1, "node-restore", "-json", "-self").reason("usage")
 		w.run(1, "node-restore", "-json", "-if-ours", "absent").reason("not-found")
+		w.with("NOMAD_TOKEN=11111111-1111-1111-1111-111111111111").run(1, "node-restore", "-json", "n1").reason("token-rejected")
 		w.as(w.policy("node-drain-plan")).run(1, "node-restore", "-json", "n1").reason("permission-denied")
 		w.wantInService(n1, false)
 	})
@@ -163,4 +165,24 @@ func TestRestoreWaitsForTheAgentAndItsSystemJobs(t *testing.T) {
 			p.fail("blamed the wrong job")
 		}
 	})
+}
+
+func TestRestoreAfterThePowerWasOff(t *testing.T) {
+	w := newWorldWith(t, testcluster.Config{ACL: true, HeartbeatGrace: 8 * time.Second, Clients: make([]testcluster.Client, 1)})
+	server, n1 := w.Servers[0], w.Clients[0]
+	logs := testcluster.SystemJob("logs")
+	w.place(logs)
+	self := w.as(w.policy("node-restore")).with("NOMAD_ADDR=" + n1.Addr)
+	w.run(0, "node-drain-wait", "n1")
+	w.must(n1.Kill())
+	w.await("the node to be down", func() bool { return w.node(n1).Status == "down" })
+
+	// The client comes up first, and cannot even check the token.
+	w.must(server.Kill())
+	w.must(n1.Restart(w.ctx()))
+	restore := self.start("node-restore", "-self", "-if-ours").keepsWaiting(2 * time.Second)
+	w.must(server.Restart(w.ctx()))
+	restore.exits(0)
+	w.wantInService(n1, true)
+	w.wantRunningOn(logs, n1)
 }

@@ -102,8 +102,18 @@ func (j *judge) systemJobOn(s ServiceSnapshot, key model.JobKey) {
 		j.add(j.follow(job, newest[group], following{until: UntilRunning, final: true}))
 	}
 
+	// Any later run covers this node too.
+	last := evals.lastRun()
+	if ours != nil && ours.Status == model.EvalFailed && len(newest) == 0 && (last == nil || last.ModifyIndex < ours.ModifyIndex) {
+		if retry := evals.due(); retry != nil {
+			j.add(waiting(CodePlacementPending, AboutGroup(key, ""), fmt.Sprintf("Job %q is waiting for the scheduler to try again", key)))
+		} else {
+			j.add(failed(CodeEvalFailed, AboutGroup(key, ""), fmt.Sprintf("The scheduler gave up on job %q: %s", key, ours.StatusDescription)))
+		}
+	}
+
 	blocked := evals.newestEvaluation(func(e *model.Evaluation) bool { return e.LacksRoom() && e.NodeID == s.NodeID })
-	if last := evals.lastRun(); blocked != nil && last != nil {
+	if blocked != nil && last != nil {
 		for _, group := range slices.Sorted(maps.Keys(last.FailedTGAllocs)) {
 			if metric := last.FailedTGAllocs[group]; metric.Exhausted() && newest[group] == nil {
 				j.add(j.blocked(key, group, metric))
