@@ -14,6 +14,7 @@ func commands(meta command.Meta) map[string]cli.CommandFactory {
 		&command.CompletionCommand{Meta: meta},
 		&command.EvalMonitorCommand{Meta: meta},
 		&command.JobWaitCommand{Meta: meta},
+		&command.NodeDrainPlanCommand{Meta: meta},
 		&command.NodeDrainWaitCommand{Meta: meta},
 		&command.NodeRestoreCommand{Meta: meta},
 		&command.VersionCommand{Meta: meta},

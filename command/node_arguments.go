@@ -59,6 +59,7 @@ func (d *drainFlags) declareDrain(f *flagSet) {
 	f.text(&d.message, "m", "message", "A message to store with the drain.", nil)
 	f.pairs(&d.Meta, "meta", "Metadata to store with the drain.")
 	f.toggle(new(bool), "enable", "Accepted for compatibility with \"nomad node drain\".")
+	f.toggle(&d.AllowUnsure, "allow-unsure", "Treat a plan that is unsure as one that fits.")
 	declarePartialView(f, &d.AllowPartialView)
 }
 
@@ -66,17 +67,21 @@ func declarePartialView(f *flagSet, target *bool) {
 	f.toggle(target, "allow-partial-view", "Go on, with a warning, when the token may not see every namespace.")
 }
 
+func (d *drainFlags) declareSurge(f *flagSet, m *Meta, c definition) {
+	f.list(&d.Surge, "surge", "job", "Start extra instances of this job elsewhere before draining. Takes * and ?, and job@namespace.",
+		m.predict(c, m.findJobs(cluster.AllNamespaces)))
+}
+
 // declareWait declares the flags that say what a drain waits for.
-func (d *drainFlags) declareWait(f *flagSet, m *Meta, c definition, preflight drain.Preflight) {
+func (d *drainFlags) declareWait(f *flagSet, m *Meta, preflight drain.Preflight) {
 	choice(f, &m.goal.Until, "until", verdict.UntilHealthy, "How far to follow replacements. Disks are always waited for.",
 		verdict.UntilHealthy, verdict.UntilRunning, verdict.UntilStopped)
 	choice(f, &d.Preflight, "preflight", preflight,
 		"Plan before draining. auto refuses if a migrating disk has nowhere to go; strict refuses unless everything fits.",
 		drain.PreflightAuto, drain.PreflightStrict, drain.PreflightOff)
-	f.list(&d.Surge, "surge", "job", "Start extra instances of this job elsewhere before draining. Takes * and ?, and job@namespace.",
-		m.predict(c, m.findJobs(cluster.AllNamespaces)))
 	f.list(&d.Gates, "gate", "command", "A shell command that must exit 0, once Nomad's conditions hold, before the node counts as safe.", nil)
 	f.toggle(&d.RequireVerifiedDisks, "require-verified-disks", "Fail if a disk's arrival cannot be verified.")
+	f.toggle(&d.Rollback, "rollback", "On failure, cancel our drain and restore the node's earlier eligibility.")
 	m.declareGrace(f, defaultGrace)
 	m.declareFollowing(f)
 }

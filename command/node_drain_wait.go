@@ -66,8 +66,8 @@ func (c *NodeDrainWaitCommand) declare(f *flagSet) {
 	c.drain.declareDrain(f)
 	f.toggle(new(bool), "yes", "Accepted for compatibility; this command never prompts.")
 	f.toggle(&c.drain.AttachOnly, "monitor", "Only attach to an existing drain, and write nothing.")
-	f.toggle(&c.drain.Rollback, "rollback", "On failure, cancel our drain and restore the node's earlier eligibility.")
-	c.drain.declareWait(f, &c.Meta, c, drain.PreflightAuto)
+	c.drain.declareSurge(f, &c.Meta, c)
+	c.drain.declareWait(f, &c.Meta, drain.PreflightAuto)
 	f.custom(flagInfo{name: "pid", value: "pid", usage: "On success, signal this process and wait until it is gone. May be empty."},
 		func(text string) (err error) {
 			c.pid, err = host.ParsePID(text)

@@ -30,6 +30,10 @@ type Options struct {
 	AllowPartialView bool
 	Gates            []string
 	Preflight        Preflight
+	// AllowUnsure lets a strict preflight pass an answer that is unsure.
+	AllowUnsure bool
+	// OnBlocked, if set, is called when a placement finds no room.
+	OnBlocked func(context.Context) error
 	// Surge holds the patterns of the jobs to start before they are stopped.
 	Surge []string
 	// Cordoned says that the caller made the node ineligible, and that it was
@@ -46,7 +50,7 @@ type drainer struct {
 	node *model.Node
 	// wasEligible is whether the node was in service before we touched it.
 	wasEligible bool
-	surged      []model.JobKey
+	surge       *surge
 	// followedUp is set once a drain has been sent for what another left behind.
 	followedUp bool
 }
@@ -56,7 +60,7 @@ type drainer struct {
 func Run(ctx context.Context, s wait.Session, node *model.Node, options Options) (verdict.Verdict, []verdict.Move) {
 	d := &drainer{
 		Session: s, Options: options, node: node, wasEligible: options.Cordoned || verdict.WasEligible(node),
-		observer: newObserver(node.ID, options.DrainGoal),
+		observer: newObserver(node.ID, options.DrainGoal), surge: &surge{Session: s, goal: options.Goal, node: node},
 	}
 	v := d.run(ctx)
 	return v, d.observer.moves
@@ -73,13 +77,15 @@ func (d *drainer) run(ctx context.Context) verdict.Verdict {
 			return v
 		}
 	}
-	surge, v := d.raise(ctx, allocations, start)
+	v := d.raise(ctx, allocations, start)
 	if v.Outcome() == verdict.Done {
 		v = d.drain(ctx, allocations, start)
 	}
-	v = v.Join(surge.lower(ctx, v))
-	if d.Rollback && v.Outcome() != verdict.Done && !v.Has(verdict.CodeInterrupted) {
+	if v.Outcome() != verdict.Done {
 		d.Monitor.Fail(v)
+		v = v.Join(d.surge.abandon(ctx))
+	}
+	if d.Rollback && v.Outcome() != verdict.Done && !v.Has(verdict.CodeInterrupted) {
 		v = v.Join(d.rollBack(ctx))
 	}
 	return v
@@ -96,6 +102,9 @@ func (d *drainer) inspect(ctx context.Context) ([]*model.Allocation, error) {
 		return nil, err
 	}
 	if err := RefuseFromInside(d.node, allocations, d.DrainGoal); err != nil {
+		return nil, err
+	}
+	if err := d.CheckSurge(ctx, d.Client, allocations); err != nil {
 		return nil, err
 	}
 	if d.AttachOnly && !d.node.Draining() && (verdict.DrainedSince(d.node).IsZero() || d.node.LastDrain.Status == model.DrainCanceled) {
@@ -157,8 +166,11 @@ func (d *drainer) drain(ctx context.Context, allocations []*model.Allocation, st
 			return wait.Failed(ctx, err)
 		}
 	}
-	loop := &wait.Loop{Session: d.Session, Step: d.observer.step, Act: d.act}
-	v := d.passGates(ctx, loop)
+	d.surge.cordoned = false
+	v := d.moveSurged(ctx)
+	if v.Outcome() == verdict.Done {
+		v = d.passGates(ctx, &wait.Loop{Session: d.Session, Step: d.observer.step, Act: d.act})
+	}
 	if v.Outcome() != verdict.Done && !d.Rollback && !v.Has(verdict.CodeDrainCanceled) && !v.Has(verdict.CodeNodeGone) {
 		d.Monitor.Fail(v)
 		d.Monitor.Notice(fmt.Sprintf(`The drain of node %s stays in force; run this again to go on waiting, or "nomad-ext node-restore" to undo it`, d.NodeName(d.node)))
@@ -209,16 +221,39 @@ func (d *drainer) start(ctx context.Context) error {
 	if err != nil || node == nil || node.Draining() {
 		return err
 	}
-	mark := model.DrainMark{WasEligible: d.wasEligible, IgnoreSystem: d.IgnoreSystem, Since: verdict.DrainedSince(node), Surged: d.surged}
+	mark := model.DrainMark{WasEligible: d.wasEligible, IgnoreSystem: d.IgnoreSystem, Since: verdict.DrainedSince(node), Surged: d.surge.keys()}
 	meta := mark.Meta()
 	maps.Copy(meta, d.Meta)
 	return d.Client.Drain(ctx, node, cluster.DrainRequest{Deadline: d.Deadline, IgnoreSystem: d.IgnoreSystem, Meta: meta})
+}
+
+// moveSurged sees the drain through with the raised counts, and puts them back.
+// Replacements must be healthy by then, whatever -until says, because the extra
+// instances are the ones that Nomad stops.
+func (d *drainer) moveSurged(ctx context.Context) verdict.Verdict {
+	if len(d.surge.jobs) == 0 {
+		return proceed()
+	}
+	d.observer.goal.Until = verdict.UntilHealthy
+	defer func() { d.observer.goal.Until = d.Goal.Until }()
+	v := (&wait.Loop{Session: d.Session, Act: d.act, Step: func(ctx context.Context, view *cluster.View) (verdict.Verdict, error) {
+		v, err := d.observer.step(ctx, view)
+		return d.surge.excuse(v), err
+	}}).Run(ctx)
+	if v.Outcome() != verdict.Done {
+		return v
+	}
+	return d.surge.lower(ctx)
 }
 
 // act gets a drain moving that Nomad will not finish by itself.
 func (d *drainer) act(ctx context.Context, v verdict.Verdict) (bool, error) {
 	stuck, needed := v.Has(verdict.CodeDrainStuck), v.Has(verdict.CodeDrainNeeded)
 	switch {
+	case d.OnBlocked != nil && v.Has(verdict.CodePlacementBlocked):
+		blocked := d.OnBlocked
+		d.OnBlocked = nil
+		return false, blocked(ctx)
 	case stuck && !d.AttachOnly:
 		return true, d.resend(ctx)
 	case needed && !d.AttachOnly && !d.followedUp:

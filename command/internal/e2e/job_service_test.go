@@ -168,7 +168,9 @@ func TestJobWaitAndSystemJobs(t *testing.T) {
 		w.run(2, "job-wait", "-json", "-placement-grace=300ms", "big").says(`"memory" is exhausted`).reason("placement-blocked")
 	})
 	w.sub("crashing", func(w *world) {
-		w.submit(script(system("crash"), except("n1", "sleep 0.3; exit 6")+"; sleep 3600"))
+		job := script(system("crash"), except("n1", "sleep 1; exit 6")+"; sleep 3600")
+		job.TaskGroups[0].Update.MinHealthyTime = new(time.Minute)
+		w.submit(job)
 		w.run(1, "job-wait", "-json", "crash").says("exit code 6").reason("alloc-failed")
 	})
 }

@@ -103,12 +103,18 @@ type TaskGroup struct {
 	Count            int
 	Tasks            []*Task
 	EphemeralDisk    EphemeralDisk
-	Update           struct{ HealthCheck string }
+	Update           UpdateStrategy
 	Migrate          MigrateStrategy
 	ReschedulePolicy ReschedulePolicy
 	ShutdownDelay    time.Duration
 	Volumes          map[string]Volume
 	Scaling          *ScalingPolicy
+}
+
+// UpdateStrategy says how a deployment judges a group's health.
+type UpdateStrategy struct {
+	HealthCheck    string
+	MinHealthyTime time.Duration
 }
 
 // MigrateStrategy says how fast a drain may move a group.

@@ -1,6 +1,7 @@
 package verdict
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -10,6 +11,9 @@ import (
 // unhealthyGrace covers the gap between a client's "unhealthy" and the "failed"
 // that often follows it and brings a reschedule.
 const unhealthyGrace = 3 * time.Second
+
+// defaultMinHealthyTime is Nomad's.
+const defaultMinHealthyTime = 10 * time.Second
 
 // following says how one allocation is followed to its goal.
 type following struct {
@@ -103,8 +107,11 @@ func (j *judge) health(job *jobView, a *model.Allocation, group *model.TaskGroup
 	case !known:
 		j.Wants.Deployments = append(j.Wants.Deployments, a)
 	case deployment == "" && a.JobType == model.System:
-		// System jobs get deployments, and with them verdicts, from 1.11.
-		return done(subject, name+" is running")
+		// System jobs get deployments, and with them verdicts, only from 1.11.
+		// Without one, staying up is the evidence, as it would be for Nomad.
+		hold := cmp.Or(group.Update.MinHealthyTime, defaultMinHealthyTime)
+		return waiting(CodeHealthPending, subject, fmt.Sprintf("%s is running, and must stay up for %s", name, hold)).
+			lapses(hold, Done, "", name+" has stayed up")
 	case deployment != "" && group.ManualHealth() && how.manualOK:
 		j.warn(CodeManualHealth, subject, name+" has manual health checks, so its running tasks count as healthy")
 		return done(subject, name+" is running")

@@ -1,0 +1,141 @@
+package plan
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/hashicorp/nomad/api"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+)
+
+const (
+	// apartLabel names the dummy port that keeps groups off each other's nodes.
+	apartLabel = "nomadextapart"
+	// lastPort is where dummy ports count down from, far above the dynamic range.
+	lastPort = 65000
+)
+
+// rule is a distinct_hosts or distinct_property constraint, with the
+// allocations that it counts.
+type rule struct {
+	*api.Constraint
+	jobWide    bool
+	neighbours []*model.Allocation
+}
+
+// rules lists the constraints that depend on a job's other allocations, which
+// the stand-in job does not have.
+func (g *group) rules() []rule {
+	siblings := slices.DeleteFunc(slices.Clone(g.neighbours), func(a *model.Allocation) bool { return a.TaskGroup != g.TaskGroup })
+	var rules []rule
+	for _, c := range g.job.Whole.Constraints {
+		rules = append(rules, rule{c, true, g.neighbours})
+	}
+	for _, c := range g.whole().Constraints {
+		rules = append(rules, rule{c, false, siblings})
+	}
+	return slices.DeleteFunc(rules, func(r rule) bool {
+		return r.Operand != api.ConstraintDistinctProperty && (r.Operand != api.ConstraintDistinctHosts || r.RTarget == "false")
+	})
+}
+
+// approximate reports whether the stand-in may misjudge the group.
+func (g *group) approximate() bool { return g.Unmodelled || len(g.rules()) > 0 }
+
+// readNeighbours reads the nodes whose properties a distinct_property counts.
+func (p *planner) readNeighbours(ctx context.Context) error {
+	for _, g := range p.groups {
+		for _, r := range g.rules() {
+			for _, a := range r.neighbours {
+				if r.Operand == api.ConstraintDistinctProperty {
+					p.hosts[a.NodeID] = nil
+				}
+			}
+		}
+	}
+	ids := slices.Collect(maps.Keys(p.hosts))
+	nodes := make([]*model.Node, len(ids))
+	err := cluster.Each(ctx, ids, func(ctx context.Context, i int, id string) (err error) {
+		nodes[i], err = p.client.Node(ctx, id)
+		return err
+	})
+	for i, id := range ids {
+		p.hosts[id] = nodes[i]
+	}
+	return err
+}
+
+// keepApart turns a group's rules into constraints on where its neighbours are.
+// split says that the group was made into several.
+func (p *planner) keepApart(s *standIn, o *origin, copied *api.TaskGroup, split bool) {
+	shared := ""
+	for _, r := range o.rules() {
+		if r.Operand == api.ConstraintDistinctProperty {
+			for _, value := range p.filled(r) {
+				o.constrain(copied, api.NewConstraint(r.LTarget, "!=", value), fmt.Sprintf("distinct_property %s, where %q is taken", r.LTarget, value))
+			}
+			continue
+		}
+		for _, a := range r.neighbours {
+			o.constrain(copied, notOn(a.NodeID), api.ConstraintDistinctHosts)
+		}
+		if r.jobWide && (split || len(o.job.Whole.TaskGroups) > 1) {
+			shared = o.JobKey().String()
+		} else if split && shared == "" {
+			shared = o.JobKey().String() + "\x00" + o.TaskGroup
+		}
+	}
+	if shared == "" {
+		return
+	}
+	// A group's distinct_hosts does not reach other groups, but a static port does.
+	if s.ports[shared] == 0 {
+		s.ports[shared] = lastPort - len(s.ports)
+	}
+	network := api.NetworkResource{Mode: "host"}
+	if len(copied.Networks) > 0 {
+		network = *copied.Networks[0]
+	}
+	network.ReservedPorts = append(slices.Clone(network.ReservedPorts), api.Port{Label: apartLabel, Value: s.ports[shared]})
+	copied.Networks = append([]*api.NetworkResource{&network}, copied.Networks[min(1, len(copied.Networks)):]...)
+}
+
+// filled lists the values of a property that neighbours have used up. Values
+// that they have partly used are left to the plan of the real job.
+func (p *planner) filled(r rule) []string {
+	limit, err := strconv.Atoi(r.RTarget)
+	if err != nil {
+		limit = 1
+	}
+	used := map[string]int{}
+	for _, a := range r.neighbours {
+		if value := property(p.hosts[a.NodeID], r.LTarget); value != "" {
+			used[value]++
+		}
+	}
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(used)), func(value string) bool { return used[value] < limit })
+}
+
+// property is the value on a node of a constraint's attribute, such as ${meta.rack}.
+func property(node *model.Node, attribute string) string {
+	if node == nil {
+		return ""
+	}
+	name := strings.TrimSuffix(strings.TrimPrefix(attribute, "${"), "}")
+	if key, ok := strings.CutPrefix(name, "meta."); ok {
+		return node.Meta[key]
+	}
+	if key, ok := strings.CutPrefix(name, "attr."); ok {
+		return node.Attributes[key]
+	}
+	return map[string]string{
+		"node.unique.id": node.ID, "node.unique.name": node.Name,
+		"node.datacenter": node.Datacenter, "node.class": node.NodeClass, "node.pool": node.NodePool,
+	}[name]
+}

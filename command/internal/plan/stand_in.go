@@ -1,0 +1,142 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/nomad/api"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+)
+
+const (
+	standInID = "nomad-ext-drain-plan"
+	allPools  = "all"
+)
+
+// standIn is the job that holds a group for each displaced one.
+type standIn struct {
+	job *api.Job
+	// origins maps its groups' names to the real groups.
+	origins map[string]*origin
+	// exclusions holds the text of the constraints that rule the nodes out.
+	exclusions map[string]bool
+	// ports gives a dummy port to each set of groups that must stay apart.
+	ports map[string]int
+}
+
+type origin struct {
+	*group
+	// meanings words each constraint that we added in the job's own terms.
+	meanings map[string]string
+}
+
+func (o *origin) constrain(g *api.TaskGroup, c *api.Constraint, meaning string) {
+	g.Constraints, o.meanings[text(c)] = append(g.Constraints, c), meaning
+}
+
+// text is a constraint as the scheduler reports it.
+func text(c *api.Constraint) string { return fmt.Sprintf("%s %s %s", c.LTarget, c.Operand, c.RTarget) }
+
+func notOn(nodeID string) *api.Constraint {
+	return api.NewConstraint("${node.unique.id}", "!=", nodeID)
+}
+
+func (p *planner) exclusions() ([]*api.Constraint, map[string]bool) {
+	var constraints []*api.Constraint
+	texts := map[string]bool{}
+	for _, node := range slices.Concat(p.Nodes, p.Avoid) {
+		if c := notOn(node.ID); !texts[text(c)] {
+			constraints, texts[text(c)] = append(constraints, c), true
+		}
+	}
+	return constraints, texts
+}
+
+func poolOf(job *api.Job) string {
+	if job.NodePool == nil {
+		return ""
+	}
+	return *job.NodePool
+}
+
+func (p *planner) standIn() *standIn {
+	s := &standIn{origins: map[string]*origin{}, ports: map[string]int{}}
+	s.job = &api.Job{ID: new(standInID), Name: new(standInID), Type: new(api.JobTypeService), NodePool: p.groups[0].job.Whole.NodePool}
+	s.job.Constraints, s.exclusions = p.exclusions()
+	for _, g := range p.groups {
+		s.job.Datacenters = append(s.job.Datacenters, g.job.Whole.Datacenters...)
+		if poolOf(g.job.Whole) != poolOf(s.job) {
+			s.job.NodePool = new(allPools)
+		}
+	}
+	slices.Sort(s.job.Datacenters)
+	s.job.Datacenters = slices.Compact(s.job.Datacenters)
+
+	for _, g := range p.groups {
+		if !slices.ContainsFunc(slices.Collect(maps.Values(g.Spec.Volumes)), func(v model.Volume) bool { return v.PerAlloc }) {
+			p.addGroup(s, g, g.count, "")
+			continue
+		}
+		// A per_alloc volume is named by the allocation's index, which a
+		// replacement keeps and a new job would not.
+		for _, a := range g.Allocations {
+			p.addGroup(s, g, 1, a.Name[strings.LastIndexByte(a.Name, '['):])
+		}
+	}
+	return s
+}
+
+func (g *group) whole() *api.TaskGroup { return g.job.Whole.LookupTaskGroup(g.TaskGroup) }
+
+// addGroup copies what the scheduler reads of a group, and nothing that an
+// admission check could reject or that is secret.
+func (p *planner) addGroup(s *standIn, g *group, count int, index string) {
+	job, source := g.job.Whole, g.whole()
+	name := fmt.Sprintf("g%d", len(s.job.TaskGroups))
+	copied := &api.TaskGroup{
+		Name: &name, Count: &count, Update: &api.UpdateStrategy{MaxParallel: new(0)},
+		Constraints: slices.Concat(job.Constraints, source.Constraints),
+		Affinities:  slices.Concat(job.Affinities, source.Affinities),
+		Spreads:     slices.Concat(job.Spreads, source.Spreads),
+		Networks:    slices.Clone(source.Networks), Volumes: map[string]*api.VolumeRequest{},
+		EphemeralDisk: &api.EphemeralDisk{SizeMB: &g.Spec.EphemeralDisk.SizeMB},
+	}
+	for _, task := range source.Tasks {
+		copied.Tasks = append(copied.Tasks, &api.Task{
+			Name: task.Name, Driver: task.Driver, Resources: task.Resources, Lifecycle: task.Lifecycle,
+			Constraints: task.Constraints, Affinities: task.Affinities, LogConfig: task.LogConfig,
+		})
+	}
+	for key, volume := range source.Volumes {
+		if request := *volume; p.modelled(volume.Type, volume.Source) {
+			if request.PerAlloc {
+				request.Source, request.PerAlloc = request.Source+index, false
+			}
+			copied.Volumes[key] = &request
+		}
+	}
+
+	o := &origin{group: g, meanings: map[string]string{}}
+	if !slices.Equal(slices.Compact(slices.Sorted(slices.Values(job.Datacenters))), s.job.Datacenters) {
+		o.constrain(copied, api.NewConstraint("${node.datacenter}", "regexp", datacenterPattern(job.Datacenters)),
+			"datacenters = "+strings.Join(job.Datacenters, ", "))
+	}
+	if pool := poolOf(job); pool != poolOf(s.job) {
+		o.constrain(copied, api.NewConstraint("${node.pool}", "=", cmp.Or(pool, "default")), "node_pool = "+pool)
+	}
+	p.keepApart(s, o, copied, index != "")
+	s.job.TaskGroups, s.origins[name] = append(s.job.TaskGroups, copied), o
+}
+
+func datacenterPattern(datacenters []string) string {
+	patterns := make([]string, len(datacenters))
+	for i, datacenter := range datacenters {
+		patterns[i] = strings.ReplaceAll(regexp.QuoteMeta(datacenter), `\*`, ".*")
+	}
+	return "^(" + strings.Join(patterns, "|") + ")$"
+}

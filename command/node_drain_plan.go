@@ -1,0 +1,149 @@
+package command
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/posener/complete"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/drain"
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/plan"
+	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
+	"github.com/nomad-ext/nomad-ext/command/internal/wait"
+)
+
+// NodeDrainPlanCommand says what a drain would do, without doing it.
+type NodeDrainPlanCommand struct {
+	Meta
+	drain     drainFlags
+	selection selection
+	self      bool
+	results   planResults
+}
+
+// Name is the command's name.
+func (c *NodeDrainPlanCommand) Name() string { return "node-drain-plan" }
+
+// Synopsis is the command's line in the general help.
+func (c *NodeDrainPlanCommand) Synopsis() string {
+	return "Check whether a drain would fit, without changing anything"
+}
+
+// Help is the command's own help.
+func (c *NodeDrainPlanCommand) Help() string { return help(c) }
+
+// AutocompleteFlags completes flags and their values.
+func (c *NodeDrainPlanCommand) AutocompleteFlags() complete.Flags { return flagsOf(c).completions() }
+
+// AutocompleteArgs completes from the cluster.
+func (c *NodeDrainPlanCommand) AutocompleteArgs() complete.Predictor { return c.predict(c, findNodes) }
+
+func (c *NodeDrainPlanCommand) manual() manual {
+	return manual{
+		arguments: "<node>... | -self",
+		description: `Asks Nomad's scheduler whether everything on the given nodes would fit on the
+others, all together, and lists what else the drain would put at risk. It writes
+nothing. Exits 0 if all fits, 2 if something does not or the answer is unsure,
+and 1 if it cannot tell.
+
+It takes node-drain-wait's flags, so that it previews that very drain.`,
+		acl: `node:read, and read-job and submit-job on namespace "*".`,
+		examples: `
+nomad-ext node-drain-plan worker-3
+nomad-ext node-drain-plan -deadline=10m worker-3 worker-4
+nomad-ext node-drain-plan -datacenter=east -node-meta rack=r12`,
+	}
+}
+
+func (c *NodeDrainPlanCommand) declare(f *flagSet) {
+	f.toggle(&c.self, "self", "Plan for the node of the agent at -address.")
+	c.selection.declare(f, &c.Meta, c)
+	c.drain.declareDrain(f)
+	c.drain.declareSurge(f, &c.Meta, c)
+	f.section = "Options that are accepted, and change no plan"
+	f.toggle(new(bool), "yes", "This command never prompts.")
+	c.drain.declareWait(f, &c.Meta, drain.PreflightAuto)
+	c.declareGeneral(f)
+}
+
+// Run runs the command.
+func (c *NodeDrainPlanCommand) Run(args []string) int {
+	c.results = planResults{Nodes: []*nodeResult{}, Groups: []verdict.Fit{}}
+	return c.execute(c, args, &c.results, c.run)
+}
+
+func (c *NodeDrainPlanCommand) run(ctx context.Context, s wait.Session, args []string) (v verdict.Verdict, err error) {
+	options, err := c.drain.options(&c.Meta)
+	if err != nil {
+		return v, err
+	}
+	nodes, err := c.resolve(ctx, s, args)
+	if err != nil {
+		return v, err
+	}
+	for _, node := range nodes {
+		c.results.Nodes = append(c.results.Nodes, resultOf(node))
+	}
+	if err := drain.CheckView(ctx, s, options.AllowPartialView); err != nil {
+		return v, err
+	}
+	allocations, err := options.AllocationsOn(ctx, s, nodes)
+	if err != nil {
+		return v, err
+	}
+	if err := options.CheckSurge(ctx, s.Client, allocations); err != nil {
+		return v, err
+	}
+	s.Monitor.Heading("Planning the drain of " + nodeNames(nodes))
+	request := options.Preview(nodes, allocations)
+	request.InspectDisks = true
+	if v, c.results.Groups, err = plan.Run(ctx, s.Client, request); err != nil {
+		return v, err
+	}
+	refusals, err := options.PreviewSurge(ctx, s, nodes, allocations)
+	return v.Join(refusals), err
+}
+
+func (c *NodeDrainPlanCommand) resolve(ctx context.Context, s wait.Session, args []string) ([]*model.Node, error) {
+	if err := c.selection.read(ctx, &c.Meta, args); err != nil {
+		return nil, err
+	}
+	if c.self != c.selection.empty() {
+		return nil, usageError("Name nodes, select them with flags such as -class, or pass -self")
+	}
+	if !c.self {
+		return c.selection.resolve(ctx, s)
+	}
+	node, err := resolveNode(ctx, s, "")
+	return []*model.Node{node}, err
+}
+
+func nodeNames(nodes []*model.Node) string {
+	if len(nodes) == 1 {
+		return fmt.Sprintf("node %q", nodes[0].Name)
+	}
+	return verdict.Plural(len(nodes), "node") + " together"
+}
+
+type planResults struct {
+	Nodes  []*nodeResult
+	Groups []verdict.Fit
+}
+
+func (r *planResults) Headline() string {
+	if len(r.Groups) == 0 {
+		return "Nothing would need a new place"
+	}
+	return "Nothing was found that does not fit"
+}
+
+func (r *planResults) Summary(verdict.Goal) [][]string {
+	rows := [][]string{{"Job", "Group", "Count", "Status", "Reason"}}
+	for _, fit := range r.Groups {
+		rows = append(rows, []string{fit.Subject().JobKey().String(), fit.TaskGroup, strconv.Itoa(fit.Count), string(fit.Status), strings.Join(fit.Reasons, "; ")})
+	}
+	return rows
+}

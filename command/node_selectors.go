@@ -1,0 +1,100 @@
+package command
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
+	"github.com/nomad-ext/nomad-ext/command/internal/wait"
+)
+
+// selection is a set of nodes, by name or by what they have in common.
+type selection struct {
+	names                       []string
+	all                         bool
+	classes, datacenters, pools []string
+	meta                        map[string]string
+}
+
+func (sel *selection) declare(f *flagSet, m *Meta, c definition) {
+	f.toggle(&sel.all, "all", "Select every node.")
+	f.list(&sel.classes, "class", "name", "Select the nodes of this class.", m.predict(c, findNodeField(func(n *model.Node) string { return n.NodeClass })))
+	f.list(&sel.datacenters, "datacenter", "name", "Select the nodes in this datacenter.", m.predict(c, findNodeField(func(n *model.Node) string { return n.Datacenter })))
+	f.list(&sel.pools, "pool", "name", "Select the nodes in this node pool.", m.predict(c, findNodeField(func(n *model.Node) string { return n.NodePool })))
+	f.pairs(&sel.meta, "node-meta", "Select the nodes with this metadata.")
+}
+
+func (sel *selection) hasSelector() bool {
+	return sel.all || len(sel.classes)+len(sel.datacenters)+len(sel.pools)+len(sel.meta) > 0
+}
+
+func (sel *selection) empty() bool { return len(sel.names) == 0 && !sel.hasSelector() }
+
+// read takes the names from the arguments. It makes no request.
+func (sel *selection) read(ctx context.Context, m *Meta, args []string) error {
+	given, err := m.readArguments(ctx, args, listSeparators)
+	if sel.names = given.names; err == nil && len(args) > 0 && (sel.hasSelector() || len(sel.names) == 0) {
+		return usageError("Either name nodes or select them with flags")
+	}
+	return err
+}
+
+// String is the same for the same selection, however it was spelled out.
+func (sel *selection) String() string {
+	sorted := func(list []string) []string { return slices.Compact(slices.Sorted(slices.Values(list))) }
+	return fmt.Sprintf("%q %q %q %q %q", sorted(sel.names), sorted(sel.classes), sorted(sel.datacenters), sorted(sel.pools), sel.meta)
+}
+
+// resolve reads the selected nodes in full, ordered by name. Different selectors
+// must all hold; the values of a repeated one are alternatives.
+func (sel *selection) resolve(ctx context.Context, s wait.Session) ([]*model.Node, error) {
+	known, err := s.Client.Nodes(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var stubs []*model.Node
+	for _, name := range sel.names {
+		node, err := cluster.PickNode(known, name)
+		if err != nil {
+			return nil, err
+		}
+		stubs = append(stubs, node)
+	}
+	among := func(values []string, value string) bool { return len(values) == 0 || slices.Contains(values, value) }
+	for _, n := range known {
+		// Before 1.6 there are no pools, which is as if all were in the default one.
+		if sel.hasSelector() && among(sel.classes, n.NodeClass) && among(sel.datacenters, n.Datacenter) && among(sel.pools, cmp.Or(n.NodePool, "default")) {
+			stubs = append(stubs, n)
+		}
+	}
+	nodes := distinct(stubs, func(n *model.Node) string { return n.ID })
+	err = cluster.Each(ctx, nodes, func(ctx context.Context, i int, stub *model.Node) (err error) {
+		nodes[i], err = s.Client.Node(ctx, stub.ID)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	if nodes = slices.DeleteFunc(nodes, sel.rejects); len(nodes) == 0 {
+		return nil, verdict.Because(verdict.CodeNotFound, verdict.Subject{}, `No node matches the selection; "nomad node status -verbose" lists them`)
+	}
+	slices.SortFunc(nodes, func(a, b *model.Node) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID)) })
+	return nodes, nil
+}
+
+// rejects applies -node-meta, which only a full node can answer.
+func (sel *selection) rejects(node *model.Node) bool {
+	if node == nil {
+		return true
+	}
+	for key, want := range sel.meta {
+		if value, set := node.Meta[key]; !set || value != want {
+			return true
+		}
+	}
+	return false
+}
