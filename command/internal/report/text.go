@@ -4,6 +4,7 @@ import (
 	"regexp"
 	"strings"
 	"unicode"
+	"unicode/utf8"
 
 	"github.com/ryanuber/columnize"
 )
@@ -20,6 +21,9 @@ var escapeSequence = regexp.MustCompile(`\x1b(\[[0-?]*[ -/]*[@-~]|\][^\a\x1b]*(\
 // clean makes text from other people fit for one line of a terminal.
 func clean(text string, limit int) string {
 	if len(text) > limit {
+		for limit > 0 && !utf8.RuneStart(text[limit]) {
+			limit--
+		}
 		text = text[:limit] + "..."
 	}
 	if strings.Contains(text, "\x1b") {
