@@ -81,21 +81,24 @@ func TestCompletion(t *testing.T) {
 		})
 		w.completes("alloc-wait ")
 		w.completes("eval-monitor -address=::: ")
+		w.completes("eval-monitor -address=unix://" + w.Dir + "/none ")
 	})
 
 	for shell, setup := range map[string]struct{ start, file, line string }{
 		"bash": {"bash --noprofile", ".bashrc", `eval "$(nomad-ext completion bash)"`},
 		"zsh":  {"zsh -d", ".zshrc", `eval "$(nomad-ext completion zsh)"`},
-		"fish": {"fish", ".config/fish/config.fish", "nomad-ext completion fish | source"},
+		"fish": {"fish", ".config/fish/config.fish", "mkdir -p ~/.config/fish/completions; nomad-ext completion fish > ~/.config/fish/completions/nomad-ext.fish"},
 	} {
 		w.sub(shell, func(w *world) {
-			term := w.openTerminal(setup.start, map[string]string{setup.file: setup.line})
+			term := w.with("NOMAD_ADDR="+proxy.URL).openTerminal(setup.start, map[string]string{setup.file: setup.line})
 			term.tab("nomad-ext eval-m", "nomad-ext eval-monitor")
 			term.tab("nomad-ext alloc-wait -unt", "alloc-wait -until")
 			term.tab("nomad-ext alloc-wait -until=he", "alloc-wait -until=healthy")
 			term.tab("nomad-ext alloc-wait -until he", "alloc-wait -until healthy")
-			term.tab("true; nomad-ext node-drain-wait -force wor", "-force worker-1")
-			term.tab("TZ=UTC nomad-ext alloc-wait "+alloc[:2], "alloc-wait "+alloc[:8])
+			term.tab("nomad-ext alloc-wait --until=co", "alloc-wait --until=complete")
+			address := "-address=" + w.Servers[0].Addr + " "
+			term.tab("true; nomad-ext node-drain-wait "+address+"wor", address+"worker-1")
+			term.tab("TZ=UTC nomad-ext alloc-wait "+address+alloc[:2], address+alloc[:8])
 		})
 	}
 
@@ -107,9 +110,11 @@ func TestCompletion(t *testing.T) {
 		term.shows("[==========          ] 1 of 2")
 		finish.open()
 		term.shows("exit=0")
+		term.tmux("send-keys", "nomad-ext alloc-wait "+alloc+"; echo exit=$?", "Enter")
+		term.shows("exit=1")
 		screen := term.tmux("capture-pane", "-p", "-e")
-		if strings.Contains(screen, "1 of 2") || !strings.Contains(screen, "\x1b[1mEvery allocation is complete") {
-			w.t.Fatalf("want no progress line left, and a bold heading:\n%s", screen)
+		if strings.Contains(screen, "1 of 2") || !strings.Contains(screen, "\x1b[1mEvery allocation is complete") || !strings.Contains(screen, "\x1b[31mError") {
+			w.t.Fatalf("want no progress line left, a bold heading and a red error:\n%s", screen)
 		}
 	})
 }

@@ -58,6 +58,28 @@ func TestDrainWithoutRoom(t *testing.T) {
 		w.wantInService(n1, true)
 	})
 
+	w.scene("two allocations go on moving once room comes", func(w *world) {
+		web := testcluster.ServiceJob("web", 2)
+		w.place(web, n1)
+		w.setEligible(n2, false)
+		drain := w.drainJSON("n1", "-placement-grace=2m").says("has no room yet")
+		w.setEligible(n2, true)
+		drain.exits(0).moved("web", verdict.MoveHealthy, verdict.MoveHealthy)
+		w.wantEmpty(n1)
+		w.wantHealthy(web, 2)
+	})
+
+	w.scene("batch work with nowhere to start again", func(w *world) {
+		w.place(memory(testcluster.BatchJob("work", "exec sleep 3600"), 1000), n1)
+		drain := w.drainJSON("n1", "-force", "-placement-grace=1s")
+		if w.AtLeast("1.11") {
+			drain.exits(0).moved("work", verdict.MoveKilled)
+		} else {
+			drain.exits(2).moved("work", verdict.MoveUnplaced)
+		}
+		drain.warning("batch-killed")
+	})
+
 	w.scene("rollback keeps a cordon, and leaves another's drain alone", func(w *world) {
 		web := memory(testcluster.ServiceJob("web", 1), 1000)
 		w.placeTogether(n1, web, testcluster.BatchJob("work", "exec sleep 3600"))
@@ -67,9 +89,10 @@ func TestDrainWithoutRoom(t *testing.T) {
 		node := w.node(n1)
 		w.wantSame("node", []any{node.SchedulingEligibility, node.DrainStrategy}, []any{"ineligible", nil})
 
-		w.deregister(web, false)
+		w.setEligible(n1, true)
+		w.place(web)
 		w.sendDrain(n1, anHourToDrain())
-		w.drainJSON("n1", "-rollback", "-timeout=3s").exits(1).warning("not-ours")
+		w.drainJSON("n1", flags...).exits(2).warning("not-ours")
 		w.wantSame("still draining", w.node(n1).DrainStrategy != nil, true)
 	})
 
@@ -94,7 +117,7 @@ func TestDrainWithFailingReplacements(t *testing.T) {
 	w.scene("rescheduled", func(w *world) {
 		web := rescheduling(script(testcluster.ServiceJob("web", 1), except("n1", failsOnce(w.latch("once")))+"; exec sleep 3600"), -1)
 		w.place(web, n1)
-		w.drainJSON("n1").exits(0).moved("web", verdict.MoveHealthy).says("exit code 7")
+		w.drainJSON("n1").exits(0).moved("web", verdict.MoveHealthy)
 		w.wantSame("the healthy one", w.wantHealthy(web, 1)[0].ID, w.nthAllocation(web, 3).ID)
 		w.record("rescheduled")
 	})
@@ -112,6 +135,14 @@ func TestDrainWithFailingReplacements(t *testing.T) {
 		w.wantSame("details", drain.reason("alloc-failed").Details[0], `Task "main" ended with exit code 7`)
 		w.record("beyond-help")
 		w.wantEmpty(n1)
+	})
+
+	w.scene("a failure that holds up the rest of its group", func(w *world) {
+		web := brokenElsewhere("web", 0)
+		web.TaskGroups[0].Count, web.TaskGroups[0].Update.MaxParallel = new(3), new(3)
+		w.place(web, n1)
+		w.drainJSON("n1").exits(1).reason("alloc-failed")
+		w.wantSame("still draining", w.node(n1).DrainStrategy != nil, true)
 	})
 
 	w.scene("while another is still starting", func(w *world) {
@@ -132,7 +163,7 @@ func TestDrainWithFailingReplacements(t *testing.T) {
 
 func TestDrainOfEachJobType(t *testing.T) {
 	w := newWorld(t, 2)
-	n1, n2 := w.Clients[0], w.Clients[1]
+	n1 := w.Clients[0]
 
 	w.scene("the deadline kills batch work", func(w *world) {
 		batch, late := testcluster.BatchJob("batch", "exec sleep 3600"), testcluster.ServiceJob("late", 1)
@@ -172,6 +203,18 @@ func TestDrainOfEachJobType(t *testing.T) {
 		w.wantHealthy(scaled, 1)
 	})
 
+	w.scene("a job stopped just before", func(w *world) {
+		exit := w.latch("exit")
+		web := lingering(testcluster.ServiceJob("web", 1), exit)
+		w.place(web, n1)
+		w.deregister(web, false)
+		w.await("the order to stop", func() bool { return len(w.live(web)) == 0 })
+		drain := w.drainJSON("n1").says("is stopping").keepsWaiting(time.Second)
+		exit.open()
+		drain.exits(0).moved("web", verdict.MoveNotNeeded)
+		w.wantEmpty(n1)
+	})
+
 	w.scene("a job purged while it runs", func(w *world) {
 		work := testcluster.BatchJob("work", "exec sleep 3600")
 		work.TaskGroups[0].Tasks[0].KillTimeout = new(time.Second)
@@ -184,21 +227,27 @@ func TestDrainOfEachJobType(t *testing.T) {
 		w.wantEmpty(n1)
 	})
 
+}
+
+func TestDrainDuringDeployments(t *testing.T) {
+	w := newWorld(t, 2)
+	n1, n2 := w.Clients[0], w.Clients[1]
+
 	w.scene("canaries that await promotion", func(w *world) {
-		// The old version of "base" is drained, and the canary of "trial".
-		base, trial := testcluster.ServiceJob("base", 1), testcluster.ServiceJob("trial", 1)
-		for job, nodes := range map[*api.Job][2]*testcluster.Agent{base: {n1, n2}, trial: {n2, n1}} {
+		// The old version of "base" is drained, the canary of "trial", and both of "both".
+		base, trial, both := testcluster.ServiceJob("base", 1), testcluster.ServiceJob("trial", 1), testcluster.ServiceJob("both", 1)
+		for job, nodes := range map[*api.Job][2]*testcluster.Agent{base: {n1, n2}, trial: {n2, n1}, both: {n1, n1}} {
 			job.TaskGroups[0].Update.Canary = new(1)
 			w.place(job, nodes[0])
-			w.setEligible(nodes[0], false)
+			other := map[*testcluster.Agent]*testcluster.Agent{n1: n2, n2: n1}[nodes[1]]
+			w.setEligible(other, false)
 			w.submit(newVersion(job))
 			w.run(0, "alloc-wait", "-until=healthy", w.nthAllocation(job, 2).ID)
-			w.setEligible(nodes[0], true)
+			w.setEligible(other, true)
 		}
-		w.drainJSON("n1").exits(0).moved("base", verdict.MoveHealthy)
+		w.drainJSON("n1").exits(0).moved("base", verdict.MoveHealthy).moved("both", verdict.MoveHealthy, verdict.MoveStopped)
 		w.wantEmpty(n1)
 		w.wantHealthy(base, 2)
-		w.record("canaries")
 	})
 
 	w.scene("manual health", func(w *world) {

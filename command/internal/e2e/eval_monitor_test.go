@@ -64,16 +64,18 @@ func TestEvalMonitorPlacements(t *testing.T) {
 	})
 
 	w.scene("a task that fails, and the wait for its reschedule", func(w *world) {
-		work := rescheduling(testcluster.BatchJob("work", failsOnce(w.latch("once"))), 1)
-		w.submit(work)
+		work := rescheduling(testcluster.BatchJob("work", "exit 3"), 1)
+		work.TaskGroups[0].ReschedulePolicy.Delay = new(30 * time.Minute)
+		first := w.submit(work)
 		delayed := w.evaluationWhere(work, func(e *api.Evaluation) bool { return !e.WaitUntil.IsZero() })
-		w.run(0, "eval-monitor", delayed.ID).says("is pending until " + delayed.WaitUntil.UTC().Format(time.RFC3339))
-		w.wantSame("allocations", len(w.allocations(work)), 2)
+		monitor := w.start("eval-monitor", "-json", delayed.ID).says("is pending until " + delayed.WaitUntil.UTC().Format(time.RFC3339))
+		monitor.keepsWaiting(time.Second).signal(os.Interrupt)
+		monitor.exits(1).reason("eval-pending")
 
 		eval := w.submit(rescheduling(prestart(testcluster.ServiceJob("broken", 1), "exit 3"), 0))
 		w.run(1, "eval-monitor", "-json", "-until=running", eval).reason("alloc-failed")
 		w.run(0, "eval-monitor", eval)
-		w.run(1, "eval-monitor", "-json", "-until=healthy", delayed.ID).reason("state-unreachable")
+		w.run(1, "eval-monitor", "-json", "-until=healthy", first).reason("state-unreachable")
 	})
 
 	w.scene("the output of nomad job run", func(w *world) {
@@ -204,7 +206,8 @@ func TestEvalMonitorFailures(t *testing.T) {
 		}
 	})
 
-	w.scene("evaluations that the broker drops", func(w *world) {
+	// Last, because an allocation whose evaluation was deleted is never collected.
+	w.sub("evaluations that the broker drops", func(w *world) {
 		if !w.AtLeast("1.4.3") {
 			w.t.Skip("this broker drops none")
 		}

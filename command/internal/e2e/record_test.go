@@ -16,7 +16,8 @@ var recording = flag.Bool("record", false, "rewrite the snapshots in verdict/tes
 // machine that it was taken on.
 var unrecorded = strings.Fields(`
 	Attributes Drivers NodeResources Resources Reserved ReservedResources AllocatedResources HTTPAddr ComputedClass
-	Config LogConfig Identity RestartPolicy Constraints Consul ScoreMetaData ClassEligibility`)
+	Config LogConfig Identity RestartPolicy Constraints Consul ScoreMetaData ClassEligibility
+	HostNetworks CgroupParent IdentitySigningKeyID PlanAnnotations`)
 
 // record saves the cluster's state for the verdict package's tests, if -record
 // is set. It is the servers' own JSON, less empty values and unrecorded keys.
@@ -34,14 +35,20 @@ func (w *world) record(name string) {
 		w.must(decoder.Decode(into))
 	}
 	var lines []string
+	jobs := map[any]bool{nil: true}
 	each := func(kind, list, item string, keys ...string) {
 		var objects []map[string]any
 		get(list, &objects)
 		for _, object := range objects {
+			// Earlier scenes leave their purged jobs' evaluations behind.
+			if jobs[object["ID"]] = kind == "Job"; !jobs[object["JobID"]] {
+				continue
+			}
 			if id := object["ID"].(string); item != "" {
 				object = nil
 				get(item+id, &object)
 			}
+			delete(object, "Meta")
 			maps.DeleteFunc(object, func(key string, _ any) bool { return len(keys) > 0 && !slices.Contains(keys, key) })
 			line, err := json.Marshal(map[string]any{kind: pruned(object)})
 			w.must(err)
@@ -49,11 +56,11 @@ func (w *world) record(name string) {
 		}
 	}
 	each("Node", "/v1/nodes", "/v1/node/")
+	each("Job", "/v1/jobs", "/v1/job/")
 	each("Evaluation", "/v1/evaluations", "")
 	each("Deployment", "/v1/deployments", "")
 	each("Stub", "/v1/allocations", "")
 	each("Full", "/v1/allocations", "/v1/allocation/", "ID", "DeploymentID", "Job")
-	each("Job", "/v1/jobs", "/v1/job/")
 	dir := filepath.Join(root, "command/internal/verdict/testdata", w.Version())
 	w.must(os.MkdirAll(dir, 0o755))
 	w.must(os.WriteFile(filepath.Join(dir, name+".jsonl"), []byte(strings.Join(lines, "\n")+"\n"), 0o644))

@@ -20,6 +20,7 @@ type Trigger string
 // The triggers that decisions depend on.
 const (
 	TriggerRegister Trigger = "job-register"
+	TriggerPeriodic Trigger = "periodic-job"
 	// TriggerPlanConflict marks an evaluation that is blocked because its
 	// plans kept colliding with others, not for lack of room.
 	TriggerPlanConflict Trigger = "max-plan-attempts"
@@ -49,6 +50,11 @@ type Evaluation struct {
 
 // JobKey names the evaluation's job.
 func (e *Evaluation) JobKey() JobKey { return JobKey{e.Namespace, e.JobID} }
+
+// Launches reports whether the evaluation is the first for a version of its job.
+func (e *Evaluation) Launches() bool {
+	return e.TriggeredBy == TriggerRegister || e.TriggeredBy == TriggerPeriodic
+}
 
 // LacksRoom reports whether the evaluation is parked until the cluster changes.
 func (e *Evaluation) LacksRoom() bool {

@@ -92,3 +92,8 @@ func (t TaskState) Succeeded() bool {
 	kill := t.Last(EventKilling)
 	return kill == nil || kill.Time > exit.Time
 }
+
+// RunsLast reports whether a task exists and starts once the main ones have ended.
+func (t *Task) RunsLast() bool {
+	return t != nil && t.Lifecycle != nil && t.Lifecycle.Hook == "poststop"
+}

@@ -69,7 +69,7 @@ func (j *judge) allocation(job *jobView, target *model.Allocation, goal Allocati
 		}
 	}
 	if goal.Task != "" {
-		if part, decided := j.task(a, goal.Task); decided {
+		if part, decided := j.task(a, goal.Task, target.Group().Task(goal.Task).RunsLast()); decided {
 			return part
 		}
 	}
@@ -133,16 +133,18 @@ func (j *jobView) unlinkedSuccessor(a *model.Allocation) *model.Allocation {
 }
 
 // task judges one task. It leaves the decision to the allocation where the
-// task's own state does not settle it.
-func (j *judge) task(a *model.Allocation, task string) (Part, bool) {
+// task's own state does not settle it. A task that runs last starts only once
+// its allocation is stopping.
+func (j *judge) task(a *model.Allocation, task string, runsLast bool) (Part, bool) {
 	subject, name := AboutAllocation(a), fmt.Sprintf("%s: task %q", j.Allocation(a), task)
 	subject.Task = task
 	state := a.TaskStates[task]
+	stillToEnd := runsLast && state.State != model.TaskDead && !a.Stopped() && a.ClientStatus != model.ClientLost
 	var part Part
 	switch {
 	case j.Until == UntilComplete && state.Succeeded():
 		part = done(subject, name+" is complete")
-	case !a.Live() || hasFailedTask(a):
+	case (!a.Live() || hasFailedTask(a)) && !stillToEnd:
 		if j.Until == UntilComplete && a.ClientStatus == model.ClientComplete && a.Stopped() {
 			part = failed(CodeAllocStopped, subject, name+" was stopped before it was complete"+why(a))
 			break

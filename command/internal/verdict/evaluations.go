@@ -198,7 +198,7 @@ func (e *evalJudge) failures(eval *model.Evaluation) {
 // placedNowhere reports whether a system job was registered and found no node
 // at all. Short of that, nodes that its constraints exclude are no failure.
 func (e *evalJudge) placedNowhere(eval *model.Evaluation) bool {
-	return eval.TriggeredBy == model.TriggerRegister && len(e.job.where(func(a *model.Allocation) bool {
+	return eval.Launches() && len(e.job.where(func(a *model.Allocation) bool {
 		return a.DesiredStatus == model.DesiredRun
 	})) == 0
 }
@@ -207,7 +207,7 @@ func (e *evalJudge) placedNowhere(eval *model.Evaluation) bool {
 // its datacenters and pool, for which Nomad records no failure at all.
 func (e *evalJudge) withoutNodes(eval *model.Evaluation) {
 	own := func(a *model.Allocation) bool { return a.EvalID == eval.ID }
-	if !eval.Type.PerNode() || eval.TriggeredBy != model.TriggerRegister || slices.ContainsFunc(e.job.allocations, own) {
+	if !eval.Type.PerNode() || !eval.Launches() || slices.ContainsFunc(e.job.allocations, own) {
 		return
 	}
 	if e.PlacementGrace > 0 && e.takenOver == 0 {
