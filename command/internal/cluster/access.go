@@ -2,16 +2,15 @@ package cluster
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
-	"maps"
 	"net/http"
 	"net/url"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/hashicorp/hcl"
+	"github.com/hashicorp/hcl/hcl/ast"
 	"github.com/hashicorp/nomad/api"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
@@ -21,7 +20,6 @@ import (
 const unusedName = "nomad-ext-probe"
 
 type token struct {
-	Type           string
 	Policies       []string
 	Roles          []struct{ ID string }
 	ExpirationTime time.Time
@@ -29,11 +27,31 @@ type token struct {
 
 var selfTokenQuery = query[token]{call: call{what: "read the token", needs: "to be valid"}, path: "/v1/acl/token/self"}
 
+func (c *Client) hasSecretID() bool {
+	digits, _ := ParsePrefix(c.config.Token)
+	return len(digits) == uuidDigits && strings.EqualFold(digits.String(), c.config.Token)
+}
+
+// awaitTokens returns once the servers know their tokens, or with the passing
+// error that says they do not yet. A server looks a token up before it waits for
+// a leader, so one that has just started refuses valid ones (seen on 1.11.3).
+func (c *Client) awaitTokens(ctx context.Context) *Error {
+	ctx, cancel := context.WithTimeout(ctx, firstDeadline)
+	defer cancel()
+	if _, err := selfTokenQuery.once(ctx, c, api.QueryOptions{}); err != nil && c.classify(err).Kind == Passing {
+		return c.classify(err)
+	}
+	return nil
+}
+
 // tokenFault says what is wrong with the token itself, if anything.
 func (c *Client) tokenFault(ctx context.Context) string {
 	// A workload identity is a JWT, which this endpoint does not know.
 	if c.config.Token == "" || strings.Count(c.config.Token, ".") == 2 {
 		return ""
+	}
+	if !c.hasSecretID() {
+		return "it is not a UUID"
 	}
 	ctx, cancel := context.WithTimeout(ctx, firstDeadline)
 	defer cancel()
@@ -48,7 +66,7 @@ func (c *Client) tokenFault(ctx context.Context) string {
 	switch failure := c.classify(err); {
 	case Says(failure, "expired"):
 		return "it has expired"
-	case failure.Kind == TokenRejected, failure.Status == http.StatusNotFound, failure.Status == http.StatusForbidden, Says(failure, "36 characters"):
+	case failure.Kind == TokenRejected, failure.Status == http.StatusNotFound, failure.Status == http.StatusForbidden:
 		return "it is unknown, or was deleted"
 	default:
 		return ""
@@ -135,29 +153,30 @@ func mayFail[T any](ctx context.Context, c *Client, q query[T]) (T, error) {
 	return value, err
 }
 
-var namespaceRule = regexp.MustCompile(`(?i)\bnamespace"?\s*(?:"([^"]*)"|([\w.-]+))?\s*=?\s*\{`)
-
 // ruleNamespaces finds the namespace patterns in a policy, which is HCL or JSON.
 // Too many do no harm, since Nomad is asked about each.
-func ruleNamespaces(rules string) []string {
-	var namespaces []string
-	var document struct{ Namespace json.RawMessage }
-	if json.Unmarshal([]byte(rules), &document) == nil {
-		blocks := make([]map[string]json.RawMessage, 1)
-		if json.Unmarshal(document.Namespace, &blocks[0]) != nil {
-			_ = json.Unmarshal(document.Namespace, &blocks)
-		}
-		for _, block := range blocks {
-			namespaces = slices.AppendSeq(namespaces, maps.Keys(block))
-		}
-		return namespaces
+func ruleNamespaces(rules string) (namespaces []string) {
+	// The parser panics on some bad input, which Nomad would not have stored.
+	defer func() { _ = recover() }()
+	file, err := hcl.Parse(rules)
+	if err != nil {
+		return nil
 	}
-	for _, match := range namespaceRule.FindAllStringSubmatch(rules, -1) {
-		if name := match[1] + match[2]; name != "" {
-			namespaces = append(namespaces, name)
-		} else {
-			namespaces = append(namespaces, model.DefaultNamespace)
+	label := func(item *ast.ObjectItem) string { return fmt.Sprint(item.Keys[0].Token.Value()) }
+	for _, rule := range file.Node.(*ast.ObjectList).Filter("namespace").Items {
+		if len(rule.Keys) > 0 {
+			namespaces = append(namespaces, label(rule))
+			continue
 		}
+		// Without a label it is the default namespace's rule, or holds the labelled ones.
+		namespaces = append(namespaces, model.DefaultNamespace)
+		ast.Walk(rule.Val, func(node ast.Node) (ast.Node, bool) {
+			item, isItem := node.(*ast.ObjectItem)
+			if isItem {
+				namespaces = append(namespaces, label(item))
+			}
+			return node, !isItem
+		})
 	}
 	return namespaces
 }

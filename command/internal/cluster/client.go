@@ -64,6 +64,8 @@ type Client struct {
 	// skew is the agent's clock less ours, in nanoseconds.
 	skew   atomic.Int64
 	outage outage
+	// maxAnswer is MaxResponseBytes, except in tests.
+	maxAnswer int64
 	// slots bounds the blocking queries of all views together.
 	slots *semaphore.Weighted
 }
@@ -79,7 +81,7 @@ func New(config Config) (*Client, error) {
 	}
 	dialer := &net.Dialer{KeepAlive: 30 * time.Second}
 	watches := maxWatches * max(config.Waits, 1)
-	c := &Client{config: config, address: address.Redacted(), slots: semaphore.NewWeighted(int64(watches)), transport: &http.Transport{
+	c := &Client{config: config, address: address.Redacted(), maxAnswer: MaxResponseBytes, slots: semaphore.NewWeighted(int64(watches)), transport: &http.Transport{
 		Proxy:               http.ProxyFromEnvironment,
 		DialContext:         dialer.DialContext,
 		TLSClientConfig:     &tls.Config{MinVersion: tls.VersionTLS12},
@@ -166,13 +168,13 @@ func (r roundTripper) RoundTrip(request *http.Request) (*http.Response, error) {
 	if date, err := http.ParseTime(response.Header.Get("Date")); err == nil {
 		r.client.skew.Store(int64(time.Until(date)))
 	}
-	body := &boundedBody{ReadCloser: response.Body, limit: MaxResponseBytes, overflow: errTooLarge, read: new(int64)}
+	body := &boundedBody{ReadCloser: response.Body, limit: r.client.maxAnswer, overflow: errTooLarge, read: new(int64)}
 	if response.StatusCode != http.StatusOK && response.StatusCode != http.StatusConflict {
 		body.limit, body.overflow = maxErrorBytes, io.EOF
 	} else if total, ok := request.Context().Value(sizeKey{}).(*int64); ok {
 		*total, body.read = 0, total
 	}
-	if response.ContentLength > MaxResponseBytes {
+	if response.ContentLength > r.client.maxAnswer {
 		body.limit = 0
 	}
 	response.Body = body

@@ -25,15 +25,14 @@ const (
 func (c *Client) ListDisk(ctx context.Context, a *model.Allocation, group *model.TaskGroup, frame bool) (*model.Listing, error) {
 	listing := &model.Listing{Files: map[string]model.File{}, Listed: map[string]bool{}}
 	queue := group.DiskRoots()
-	var surroundings []string
-	for _, root := range queue {
-		surroundings = append(surroundings, path.Dir(root))
-	}
 	// A directory is listed before its parent, so that its time is no older
-	// than its entries. The root goes last, and tells a deleted allocation from
-	// a task that never had a directory.
-	if surroundings = append(surroundings, "."); !frame {
-		surroundings = []string{"."}
+	// than its entries.
+	surroundings := []string{"alloc"}
+	if frame {
+		for _, task := range group.Tasks {
+			surroundings = append(surroundings, task.Name)
+		}
+		surroundings = append(surroundings, ".")
 	}
 	var err error
 	for budget := len(queue) + maxListedDirs; len(queue) > 0 && err == nil; budget-- {
@@ -51,7 +50,7 @@ func (c *Client) ListDisk(ctx context.Context, a *model.Allocation, group *model
 		}
 	}
 	switch {
-	case Says(err, "unknown allocation"), err == nil && !listing.Listed["."]:
+	case Says(err, "unknown allocation"), err == nil && !frame && beingDeleted(a, listing), err == nil && !listing.Listed["alloc"]:
 		return &model.Listing{Fault: model.ListingGone}, nil
 	case Is(err, Denied):
 		return &model.Listing{Fault: model.ListingDenied}, nil
@@ -62,23 +61,35 @@ func (c *Client) ListDisk(ctx context.Context, a *model.Allocation, group *model
 	}
 }
 
+// beingDeleted reports whether the client's collector has begun on a directory,
+// which would otherwise pass for a disk that was empty.
+func beingDeleted(a *model.Allocation, listing *model.Listing) bool {
+	for name, task := range a.TaskStates {
+		if _, seen := listing.Listed[name+"/local"]; !seen && !listing.Partial && !task.StartedAt.IsZero() {
+			return true
+		}
+	}
+	_, present := listing.Files["alloc/data"]
+	return !present
+}
+
 // listDirectory adds one directory's entries to a listing, and gives the
 // directories among them. A missing directory adds nothing.
 func (c *Client) listDirectory(ctx context.Context, a *model.Allocation, dir string, listing *model.Listing) ([]string, error) {
 	q := query[[]model.File]{
-		call: call{what: fmt.Sprintf("list the files of allocation %q", model.Short(a.ID)), needs: "read-fs", brief: forwarded},
+		call: call{what: fmt.Sprintf("list the files of allocation %q", model.Short(a.ID)), needs: "read-fs", brief: forwarded / 2},
 		path: withParams("/v1/client/fs/ls/"+url.PathEscape(a.ID), "path", dir, "namespace", a.Namespace),
 	}
-	before := c.CutOff()
 	files, err := q.get(ctx, c)
-	if Is(err, Unreachable) {
-		// The trouble may be ours rather than the client's, and then it passes.
+	// The trouble may be ours rather than the client's, and then it passes. The
+	// client is blamed only for failing after a read that worked at once.
+	for blamed := false; Is(err, Unreachable) && !blamed; {
+		before := c.CutOff()
 		if _, err := c.Allocation(ctx, a.ID); err != nil {
 			return nil, err
 		}
-		if c.CutOff() > before {
-			files, err = q.get(ctx, c)
-		}
+		blamed = c.CutOff() == before
+		files, err = q.get(ctx, c)
 	}
 	if Is(err, NotFound) && (Says(err, "no such file") || Says(err, "cannot find the")) {
 		return nil, nil

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -69,13 +70,16 @@ func Says(err error, phrase string) bool {
 	return ok && strings.Contains(strings.ToLower(failure.Body), strings.ToLower(phrase))
 }
 
-// Nomad answers 500 to any error that it has not classified. These phrases, in
-// lower case, mark the ones that retrying will not cure.
-var permanentPhrases = []struct {
+// Nomad answers 500 to any error that it has not classified, and 404 for a client
+// that has yet to reconnect. These phrases, in lower case, tell them apart; the
+// first match wins.
+var knownPhrases = []struct {
 	kind    Kind
 	phrases []string
 }{
-	{TokenRejected, []string{"acl token expired", "acl token not found", "acl token is invalid", "acl token lookup failed"}},
+	{Passing, []string{"no path to node", "no cluster leader", "leadership lost", "is not the leader", "not ready to serve"}},
+	{TokenRejected, []string{"acl token expired", "acl token not found", "acl token is invalid", "acl token lookup failed",
+		"failed to parse signed token", "invalid signature", "invalid claims", "failed to verify token", "allocation is terminal"}},
 	// An allocation that the token may not read is "unknown"; an absent one is 404.
 	{Denied, []string{"permission denied", "unknown allocation"}},
 	{Conflict, []string{"enforcing job modify index", "enforcing version", "while it is draining"}},
@@ -85,6 +89,12 @@ var permanentPhrases = []struct {
 		"nonexistent namespace", "registration", "job_max_count", "acl support disabled",
 	}},
 }
+
+var (
+	noRoute = regexp.MustCompile(`^[<{]|^not found\.?$|page not found|(^| )404( |$)`)
+	// absence is how Nomad itself says that an object does not exist.
+	absence = regexp.MustCompile(`(?i)\b(node|alloc|allocation|job|eval|evaluation|deployment|variable) not found`)
+)
 
 // classify turns what the api package returns into an Error.
 func (c *Client) classify(err error) *Error {
@@ -98,16 +108,15 @@ func (c *Client) classify(err error) *Error {
 	failure := &Error{Status: answer.StatusCode(), Body: c.scrub(answer.Body())}
 	failure.Message = fmt.Sprintf("HTTP %d: %s", failure.Status, failure.Body)
 	body := strings.ToLower(failure.Body)
-	if failure.Status == http.StatusInternalServerError || failure.Status == http.StatusForbidden {
-		for _, class := range permanentPhrases {
-			if slices.ContainsFunc(class.phrases, func(p string) bool { return strings.Contains(body, p) }) {
-				failure.Kind = class.kind
-				return failure
-			}
+	for _, class := range knownPhrases {
+		applies := class.kind == Passing || failure.Status == http.StatusInternalServerError || failure.Status == http.StatusForbidden
+		if applies && slices.ContainsFunc(class.phrases, func(p string) bool { return strings.Contains(body, p) }) {
+			failure.Kind = class.kind
+			return failure
 		}
 	}
 	switch status := failure.Status; {
-	case status == http.StatusNotFound && (strings.HasPrefix(body, "<") || strings.Contains(body, "page not found")):
+	case status == http.StatusNotFound && noRoute.MatchString(body):
 		// That is a proxy with no route, and says nothing about the object.
 		failure.Kind = Passing
 	case status == http.StatusNotFound:

@@ -101,7 +101,7 @@ func (c *Client) do(ctx context.Context, request call, attempt func(context.Cont
 		}
 	}()
 
-	for {
+	for refusedOnce := false; ; {
 		allowed := deadline
 		if limit > 0 {
 			allowed = min(allowed, max(limit-time.Since(start), time.Second))
@@ -114,9 +114,15 @@ func (c *Client) do(ctx context.Context, request call, attempt func(context.Cont
 			return ctx.Err()
 		}
 		failure := c.classify(err)
+		if Is(failure, Denied, TokenRejected) && c.hasSecretID() && !refusedOnce {
+			if failure, refusedOnce = c.awaitTokens(ctx), true; failure == nil {
+				continue
+			}
+		}
 		if failure.Kind != Passing {
 			return c.explain(ctx, request, failure)
 		}
+		refusedOnce = false
 		if errors.Is(err, context.DeadlineExceeded) {
 			// What swallowed this connection may hold the idle ones too.
 			c.transport.CloseIdleConnections()

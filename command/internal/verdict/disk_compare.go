@@ -11,14 +11,9 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 )
 
-const (
-	// clockTick bounds how far a file's time may lag the clock that stamps
-	// task events: kernels update it only once a tick.
-	clockTick = 20 * time.Millisecond
-	// copiedDirMode is what a copied alloc/data has under the usual umask. A
-	// fresh one is writable by all, like alloc/tmp.
-	copiedDirMode = "drwxr-xr-x"
-)
+// clockTick bounds how far a file's time may lag the clock that stamps task
+// events: kernels update it only once a tick.
+const clockTick = 20 * time.Millisecond
 
 // arrival reads the new allocation's listing by its times. Nomad unpacks the
 // whole disk beside the new directory and moves it in only if all of it came,
@@ -54,21 +49,38 @@ func (a arrival) neverCame(name string) bool {
 	return false
 }
 
-// swapped reports whether alloc/data was moved in after alloc was built, which
-// shows a copy even if the task has since replaced every file.
-func (a arrival) swapped() bool {
-	if !a.untouched("alloc") || !a.untouched("alloc/tmp") {
-		return false
-	}
-	gap := a.Files["alloc"].ModTime.Sub(a.Files["alloc/tmp"].ModTime)
-	return gap > clockTick || (gap > 0 && !a.fresh() && a.Files["alloc/data"].FileMode == copiedDirMode)
+// gap is how long after alloc/tmp was made alloc last changed, if no task has
+// changed either. Nomad makes alloc/data straight after alloc/tmp, swaps it for
+// the copy when that is whole, and makes both again if the copy fails. Modes
+// tell nothing: they are the same either way (1.3 to 1.11).
+func (a arrival) gap() (gap time.Duration, known bool) {
+	return a.Files["alloc"].ModTime.Sub(a.Files["alloc/tmp"].ModTime), a.untouched("alloc") && a.untouched("alloc/tmp")
 }
 
-// fresh reports whether alloc/data is still as Nomad first creates it.
-func (a arrival) fresh() bool {
-	data, ok := a.Files["alloc/data"]
-	return ok && data.FileMode == a.Files["alloc/tmp"].FileMode
+// swapped reports whether a copy was moved in, which can show even if the task
+// has since replaced every file.
+func (a arrival) swapped(group *model.TaskGroup) bool {
+	// A new local directory is made after alloc, and a copied one before.
+	for _, task := range group.Tasks {
+		local := task.Name + "/local"
+		if a.untouched("alloc") && a.copied(local) && !mayBeArtifact(group, local) && a.Files[local].ModTime.Before(a.Files["alloc"].ModTime) {
+			return true
+		}
+	}
+	gap, known := a.gap()
+	return known && gap > clockTick && (gap > time.Second || (!a.received.IsZero() && gap > a.lead()))
 }
+
+// fresh reports whether alloc was built in one go, and nothing moved in later.
+func (a arrival) fresh() bool {
+	gap, known := a.gap()
+	return known && (gap <= clockTick || (!a.received.IsZero() && gap < a.lead()/4))
+}
+
+// lead is how long after the allocation was received alloc/tmp was made. The
+// wait for the old allocation falls in the gap if the copy worked, and in the
+// lead if not, which tells a copy from a busy machine's stall.
+func (a arrival) lead() time.Duration { return a.Files["alloc/tmp"].ModTime.Sub(a.received) }
 
 // compareDisk decides whether a disk arrived, and says why.
 func compareDisk(group *model.TaskGroup, e *DiskEvidence) (DiskStatus, string) {
@@ -85,32 +97,31 @@ func compareDisk(group *model.TaskGroup, e *DiskEvidence) (DiskStatus, string) {
 	got := arrival{e.Arrived, e.Receiver.FirstEvent(model.EventReceived), e.Receiver.FirstEvent(model.EventSetup)}
 	expected := DataFiles(group, source)
 
-	var proven, present int
+	var proven int
 	var missing []string
 	for _, name := range expected {
-		file, there := got.Files[name]
-		sameSize := there && file.Size == source.Files[name].Size
+		sameSize := got.Files[name].Size == source.Files[name].Size
 		switch {
 		case got.copied(name) && (sameSize || !exact) && !mayBeArtifact(group, name):
 			proven++
 		case got.neverCame(name) || (exact && got.copied(name) && !sameSize):
 			missing = append(missing, name)
 		}
-		if there {
-			present++
-		}
 	}
 
-	// Without the final listing, the old task may have removed files itself.
-	cameOver := proven > 0 || got.swapped()
+	listed, cameOver := Plural(len(expected), "file"), proven > 0 || got.swapped(group)
 	switch {
 	case len(missing) > 0 && (exact || !cameOver):
-		return DiskLost, fmt.Sprintf("%d of %s listed did not come, such as %q", len(missing), Plural(len(expected), "file"), missing[0])
+		return DiskLost, fmt.Sprintf("%d of %s listed did not come, such as %q", len(missing), listed, missing[0])
+	case len(missing) > 0:
+		// The old task may have removed them, or its client's collector during the copy.
+		return DiskUnverified, fmt.Sprintf("a copy came without %d of %s listed before the drain, such as %q, and the old directory cannot be listed again",
+			len(missing), listed, missing[0])
 	case proven > 0:
-		return DiskVerified, fmt.Sprintf("%d of %s listed came unchanged", proven, Plural(len(expected), "file"))
+		return DiskVerified, fmt.Sprintf("%d of %s listed came unchanged", proven, listed)
 	case cameOver:
 		return DiskVerified, "the copy was moved into place"
-	case got.fresh() && !got.setup.IsZero(), got.fresh() && len(expected) > 0 && present == 0:
+	case got.fresh():
 		return DiskLost, "the replacement started with a new, empty directory"
 	case !source.Usable():
 		return DiskUnverified, "the old directory could not be listed"

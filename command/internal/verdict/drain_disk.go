@@ -54,8 +54,16 @@ func (d *drainJudge) disk(job *jobView, s *slot) (DiskStatus, []Part) {
 		evidence = &DiskEvidence{}
 	}
 	next := job.byID[old.NextAllocation]
+	if d.Vanished[old.ID] && old.NextAllocation == "" {
+		// It was collected before its link was seen. The listings tell whether
+		// the allocation that took its place has its data.
+		next = s.tip
+	}
+	// Some allocations are never seen to stop, and must not hold the wait for ever.
+	over := (old.Ended() && !anyTaskRuns(old)) || d.Vanished[old.ID] || old.ClientStatus == model.ClientLost
 	copied := next != nil && next.CopyOver() && next.NodeID != d.NodeID
-	if old.Stopped() && (evidence.Stopped == nil || (copied && evidence.Arrived == nil)) {
+	awaited := next != nil && next.Live()
+	if ((old.Stopped() || (over && !awaited)) && evidence.Stopped == nil) || (copied && evidence.Arrived == nil) {
 		want := DiskCopy{Old: old}
 		if copied {
 			want.New = next
@@ -75,11 +83,11 @@ func (d *drainJudge) disk(job *jobView, s *slot) (DiskStatus, []Part) {
 		return d.diskResult(old, status, why)
 	case copied:
 		return wait(fmt.Sprintf("%s has ended its disk copy", d.Allocation(next)))
-	case next != nil && next.Live() && d.Node.Unreachable():
+	case awaited && d.Node.Unreachable():
 		return d.diskResult(old, DiskLost, "the node went away before the copy was over")
-	case next != nil && next.Live() && !old.Ended():
+	case awaited && !old.Ended() && !over:
 		return wait(fmt.Sprintf("%s will copy its disk from this node", d.Allocation(next)))
-	case next != nil && next.Live():
+	case awaited:
 		status, parts := wait(fmt.Sprintf("%s is copying its disk from this node", d.Allocation(next)))
 		// With -until=stopped no other part watches the replacement.
 		if d.Until == UntilStopped {
@@ -90,7 +98,7 @@ func (d *drainJudge) disk(job *jobView, s *slot) (DiskStatus, []Part) {
 		return DiskNone, nil
 	case s.tip == old:
 		return d.awaitedDisk(job, s)
-	case !old.Stopped():
+	case !over:
 		return wait(d.Allocation(old) + " has no replacement to take its disk")
 	case evidence.Stopped == nil:
 		return wait(d.Allocation(old) + " is having its disk listed")
