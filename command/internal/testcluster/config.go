@@ -48,6 +48,10 @@ type Client struct {
 // commonHCL keeps an agent on the loopback interface: by default it would
 // contact an update service and Consul.
 func (c *Cluster) commonHCL(a *Agent, datacenter string) string {
+	var shortTokens string
+	if c.AtLeast("1.4") {
+		shortTokens = `token_min_expiration_ttl = "1s"`
+	}
 	hcl := fmt.Sprintf(`name                 = %q
 region               = %q
 datacenter           = %q
@@ -74,8 +78,9 @@ telemetry {
 }
 acl {
   enabled = %t
+  %s
 }
-`, a.Name, c.config.Region, datacenter, a.DataDir, a.ports.http(), a.ports.rpc(), a.ports.serf(), c.config.ACL)
+`, a.Name, c.config.Region, datacenter, a.DataDir, a.ports.http(), a.ports.rpc(), a.ports.serf(), c.config.ACL, shortTokens)
 	if c.config.TLS {
 		cert, key := c.certPaths("agent")
 		hcl += fmt.Sprintf(`tls {
