@@ -3,6 +3,7 @@ package e2e
 import (
 	"errors"
 	"maps"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -139,6 +140,36 @@ func TestAFailedCopyIsLostWhateverTheTaskDoes(t *testing.T) {
 	if advice := strings.Join(lost.Details, " "); !strings.Contains(advice, "alloc/"+lost.AllocID) || !strings.Contains(advice, "Do not wipe") {
 		drain.fail("it does not say where the data lies")
 	}
+}
+
+func TestDisksAreJudgedThoughTheirAllocationsWereCollectedUnseen(t *testing.T) {
+	w := newWorld(t, 2)
+	n1 := w.Clients[0]
+	sound, broken := migrating(testcluster.ServiceJob("sound", 1)), migrating(testcluster.ServiceJob("broken", 1))
+	w.fillDisk(n1, w.place(sound, n1)[0].ID)
+	w.must(n1.BreakDiskCopy(w.place(broken, n1)[0].ID))
+	behind, proxy := w.behindProxy(w.Servers[0])
+	proxy.SetRewrite(func(answer *http.Response) error {
+		if strings.HasSuffix(answer.Request.URL.Path, "/drain") {
+			proxy.SetFault(testcluster.Status502)
+		}
+		return nil
+	})
+
+	drain := behind.start("node-drain-wait", "-json", "n1").says(outageBegins)
+	for _, job := range []*api.Job{sound, broken} {
+		w.await("the move", func() bool {
+			live := w.live(job)
+			return len(live) == 1 && live[0].NodeID != n1.NodeID && live[0].ClientStatus == "running"
+		})
+	}
+	w.await("the collection", func() bool {
+		w.must(w.API.System().GarbageCollect())
+		return len(w.allocations(sound))+len(w.allocations(broken)) == 2
+	})
+	proxy.SetRewrite(nil)
+	proxy.SetFault(testcluster.None)
+	wantDisks(drain.exits(1), map[string]string{"sound": "verified", "broken": "lost"})
 }
 
 func TestTheWaysInWhichNomadLosesADisk(t *testing.T) {

@@ -32,6 +32,12 @@ type DiskEvidence struct {
 	Receiver *model.Allocation
 }
 
+// ArrivalDue reports whether a replacement's directory should be listed: it has
+// not been, or its client was away then and has reported since.
+func (e *DiskEvidence) ArrivalDue(next *model.Allocation) bool {
+	return e.Arrived == nil || (e.Arrived.Fault == model.ListingUnreachable && next.ModifyIndex > e.Receiver.ModifyIndex)
+}
+
 // StillCopying reports whether a stopped allocation's successor has yet to
 // fetch its disk, which a drain must wait for whoever stopped it.
 func StillCopying(old *model.Allocation, job *JobState) bool {
@@ -63,7 +69,10 @@ func (d *drainJudge) disk(job *jobView, s *slot) (DiskStatus, []Part) {
 	over := (old.Ended() && !anyTaskRuns(old)) || d.Vanished[old.ID] || old.ClientStatus == model.ClientLost
 	copied := next != nil && next.CopyOver() && next.NodeID != d.NodeID
 	awaited := next != nil && next.Live()
-	if ((old.Stopped() || (over && !awaited)) && evidence.Stopped == nil) || (copied && evidence.Arrived == nil) {
+	// A restarted client starts a replacement without waiting for the old
+	// allocation, whose disk must not be listed while it may still be written.
+	final := old.Stopped() || (over && (copied || !awaited))
+	if final && (evidence.Stopped == nil || (copied && evidence.Arrived == nil)) {
 		want := DiskCopy{Old: old}
 		if copied {
 			want.New = next

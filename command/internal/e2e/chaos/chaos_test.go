@@ -8,10 +8,12 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -57,7 +59,14 @@ func TestChaos(t *testing.T) {
 		}
 	}()
 	classes, codes := map[class]int{}, map[int]int{}
+	// Tasks outlive their agents, so Ctrl-C ends the test only between seeds.
+	interrupt, stop := signal.NotifyContext(t.Context(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
 	for _, seed := range seeds {
+		if interrupt.Err() != nil {
+			t.Error("interrupted")
+			break
+		}
 		passed := t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			if cluster == nil {
 				cluster = startCluster(t)
