@@ -41,6 +41,12 @@ func (d *drainer) preflight(ctx context.Context, allocations []*model.Allocation
 	return d.Preflight.Admit(ctx, d.Session, v, fits, err)
 }
 
+// Risks are the warnings of a plan that are worth giving before a real drain,
+// which reports each migrating disk by itself.
+func Risks(v verdict.Verdict) []verdict.Reason {
+	return slices.DeleteFunc(slices.Clone(v.Warnings), func(w verdict.Reason) bool { return w.Code == verdict.CodeDiskMigrates })
+}
+
 // Admit decides from a plan, or the failure to make one, whether a drain may
 // start. What does not stop it becomes a warning.
 func (p Preflight) Admit(ctx context.Context, s wait.Session, v verdict.Verdict, fits []verdict.Fit, err error) verdict.Verdict {
@@ -59,7 +65,7 @@ func (p Preflight) Admit(ctx context.Context, s wait.Session, v verdict.Verdict,
 		return proceed()
 	}
 
-	s.Monitor.Warn(slices.DeleteFunc(v.Warnings, func(w verdict.Reason) bool { return w.Code == verdict.CodeDiskMigrates })...)
+	s.Monitor.Warn(Risks(v)...)
 	v.Warnings = nil
 	stranded := slices.ContainsFunc(fits, func(f verdict.Fit) bool { return f.MigratingDisk && f.Status == verdict.DoesNotFit })
 	switch {

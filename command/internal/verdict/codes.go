@@ -123,6 +123,7 @@ const (
 	CodeHookFailed     Code = "hook-failed"
 	CodeRestartPending Code = "restart-pending"
 	CodeNodeStillUp    Code = "node-still-up"
+	CodeNodePending    Code = "node-pending"
 	CodeNodeSkipped    Code = "node-skipped"
 	CodeSteeringOff    Code = "steering-off"
 	CodeTidyFailed     Code = "tidy-failed"

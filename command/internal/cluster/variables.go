@@ -1,0 +1,81 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"strconv"
+
+	"github.com/hashicorp/nomad/api"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+)
+
+// Variable is a Nomad variable in the default namespace.
+type Variable struct {
+	Path        string
+	Items       map[string]string
+	ModifyIndex uint64
+}
+
+func variableCall(verb, path string) call {
+	return call{what: fmt.Sprintf("%s variable %q", verb, path), needs: fmt.Sprintf(`%s on that variable in namespace %q`, verb, model.DefaultNamespace)}
+}
+
+func variablePath(path string, pairs ...string) string {
+	return withParams("/v1/var/"+path, append(pairs, "namespace", model.DefaultNamespace)...)
+}
+
+func variableQuery(path string) query[*Variable] {
+	return query[*Variable]{
+		call: variableCall("read", path), path: variablePath(path), optional: true,
+		check:   object(func(v *Variable) string { return v.Path }),
+		version: versionOf(func(v *Variable) uint64 { return v.ModifyIndex }),
+	}
+}
+
+// Variable reads a variable, or nil if there is none.
+func (c *Client) Variable(ctx context.Context, path string) (*Variable, error) {
+	return variableQuery(path).get(ctx, c)
+}
+
+// WatchedVariable gives a variable, or nil if there is none.
+func (v *View) WatchedVariable(ctx context.Context, path string) (*Variable, error) {
+	e := entryFor(v, variableQuery(path), topic{}, rankNode, 0)
+	err := refresh(ctx, v, e)
+	return e.value, err
+}
+
+// PutVariable writes a variable if it is still at its ModifyIndex, of which 0
+// means that it must not exist, and gives the new index. It fails with Conflict
+// otherwise.
+func (c *Client) PutVariable(ctx context.Context, variable Variable) (uint64, error) {
+	var written Variable
+	err := c.write(ctx, variableCall("write", variable.Path), func(options *api.WriteOptions) error {
+		_, err := c.api.Raw().Write(variablePath(variable.Path, "cas", strconv.FormatUint(variable.ModifyIndex, 10)), variable, &written, options)
+		return err
+	}, func(ctx context.Context) (bool, error) {
+		now, err := variableQuery(variable.Path).once(ctx, c, api.QueryOptions{})
+		if err != nil || now.value == nil || !maps.Equal(now.value.Items, variable.Items) {
+			return false, err
+		}
+		written = *now.value
+		return true, nil
+	})
+	return written.ModifyIndex, err
+}
+
+// DeleteVariable removes a variable if it is still at the index.
+func (c *Client) DeleteVariable(ctx context.Context, path string, index uint64) error {
+	return c.write(ctx, variableCall("destroy", path), func(options *api.WriteOptions) error {
+		_, err := c.api.Variables().CheckedDelete(path, index, options)
+		if _, conflict := errors.AsType[api.ErrCASConflict](err); conflict {
+			return &Error{Kind: Conflict, Message: "somebody else has changed it"}
+		}
+		return err
+	}, func(ctx context.Context) (bool, error) {
+		now, err := variableQuery(path).once(ctx, c, api.QueryOptions{})
+		return err == nil && now.value == nil, err
+	})
+}
