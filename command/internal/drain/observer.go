@@ -190,7 +190,7 @@ func (o *observer) listCopies(ctx context.Context, client *cluster.Client, copie
 	}
 	return cluster.Each(ctx, copies, func(ctx context.Context, _ int, disk verdict.DiskCopy) (err error) {
 		evidence, group := o.disks[disk.Old.ID], disk.Old.Group()
-		if disk.New != nil && evidence.Arrived == nil {
+		if disk.New != nil && evidence.ArrivalDue(disk.New) {
 			evidence.Receiver = disk.New
 			if evidence.Arrived, err = client.ListDisk(ctx, disk.New, group, true); err != nil {
 				return err

@@ -72,7 +72,7 @@ func (d *drainJudge) disk(job *jobView, s *slot) (DiskStatus, []Part) {
 	// A restarted client starts a replacement without waiting for the old
 	// allocation, whose disk must not be listed while it may still be written.
 	final := old.Stopped() || (over && (copied || !awaited))
-	if final && (evidence.Stopped == nil || (copied && evidence.Arrived == nil)) {
+	if final && (evidence.Stopped == nil || (copied && evidence.ArrivalDue(next))) {
 		want := DiskCopy{Old: old}
 		if copied {
 			want.New = next
