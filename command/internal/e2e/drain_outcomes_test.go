@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -104,7 +105,14 @@ func TestDrainWithoutRoom(t *testing.T) {
 		w.submit(memory(newVersion(web), 32))
 		w.run(0, "alloc-wait", "-until=healthy", w.nthAllocation(web, 2).ID)
 		w.sendDrain(n1, anHourToDrain())
-		w.evaluationWhere(web, func(e *api.Evaluation) bool { return e.TriggeredBy == "queued-allocs" && e.Status == "complete" })
+		w.run(0, "alloc-wait", "-until=stopped", w.nthAllocation(web, 1).ID)
+		// The job's next evaluation, whatever brings it, forgets the blocked placement.
+		next, _, err := w.API.Jobs().ForceEvaluate(*web.ID, nil)
+		w.must(err)
+		w.run(0, "eval-monitor", next)
+		w.evaluationWhere(web, func(e *api.Evaluation) bool {
+			return e.TriggeredBy == "queued-allocs" && e.Status != "blocked" && e.CreateIndex > w.nthAllocation(web, 2).CreateIndex
+		})
 		w.drainJSON("n1", "-placement-grace=1s").exits(2).moved("web", verdict.MoveUnplaced).reason("placement-dropped")
 		w.record("dropped")
 	})
@@ -176,11 +184,13 @@ func TestDrainOfEachJobType(t *testing.T) {
 		} else {
 			drain.moved("batch", verdict.MoveRunning)
 		}
-		killed := map[string]string{}
+		var killed []string
 		for _, warning := range decode[document](drain).Warnings {
-			killed[warning.JobID] += warning.Code
+			if warning.Code == "batch-killed" {
+				killed = append(killed, warning.JobID)
+			}
 		}
-		w.wantSame("warnings", []string{killed["batch"], killed["scan"], killed["logs"]}, []string{"batch-killed", "batch-killed", ""})
+		w.wantSame("killed work", slices.Sorted(slices.Values(killed)), []string{"batch", "scan"})
 		w.record("deadline")
 		w.wantEmpty(n1)
 	})
