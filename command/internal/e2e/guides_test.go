@@ -100,6 +100,7 @@ func TestGuides(t *testing.T) {
 
 		w.shellScript(branch, "n2", "echo", "maintained").exits(2).says("no room").omits("maintained")
 		w.wantInService(n2, true)
+		w.await("the service to be on n2", func() bool { return len(w.live(web)) == 1 })
 
 		w.setEligible(n1, true)
 		w.shellScript(branch, "n2", "sh", "-c", "nomad node status -json "+n2.NodeID).exits(0).says(`"ineligible"`)
