@@ -4,6 +4,8 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
+	"time"
 
 	"github.com/hashicorp/nomad/api"
 
@@ -94,4 +96,47 @@ func (c *Client) SurgeRecords(ctx context.Context, key model.JobKey) (map[string
 		}
 	}
 	return records, err
+}
+
+// AllowReschedule registers a version of a job, if it is still as it was read,
+// in which the given groups may be rescheduled once. The rest is passed through
+// as text, so that no field which this release does not know is lost.
+func (c *Client) AllowReschedule(ctx context.Context, job *model.Job, groups []string) error {
+	type object = map[string]json.RawMessage
+	whole, err := query[object]{call: readJob("", job.Key()), path: jobPath(job.Key(), "")}.get(ctx, c)
+	if err != nil {
+		return err
+	}
+	var specs []object
+	if err := json.Unmarshal(whole["TaskGroups"], &specs); err != nil || len(specs) != len(job.TaskGroups) {
+		return &Error{Kind: Conflict, Message: fmt.Sprintf("Job %q was changed by somebody else", job.Key())}
+	}
+	for i, group := range job.TaskGroups {
+		if slices.Contains(groups, group.Name) {
+			specs[i]["ReschedulePolicy"], _ = json.Marshal(api.ReschedulePolicy{
+				Attempts: new(1), Unlimited: new(false), Interval: new(24 * time.Hour), Delay: new(time.Hour), DelayFunction: new("constant"),
+			})
+		}
+	}
+	whole["TaskGroups"], _ = json.Marshal(specs)
+	request := struct {
+		Job            object
+		EnforceIndex   bool
+		JobModifyIndex uint64
+	}{whole, true, job.JobModifyIndex}
+	return c.writeJob(ctx, "update job %q", job, func(options *api.WriteOptions) error {
+		_, err := c.api.Raw().Write(jobPath(job.Key(), ""), request, &struct{}{}, options)
+		return err
+	})
+}
+
+// Evaluate has the scheduler look at a job, and with reschedule set replace its
+// failed allocations at once. Repeating it does no harm.
+func (c *Client) Evaluate(ctx context.Context, key model.JobKey, reschedule bool) error {
+	request := call{what: fmt.Sprintf("evaluate job %q", key), needs: fmt.Sprintf("submit-job in namespace %q", key.Namespace)}
+	return c.do(ctx, request, func(ctx context.Context) error {
+		body := api.JobEvaluateRequest{JobID: key.ID, EvalOptions: api.EvalOptions{ForceReschedule: reschedule}}
+		_, err := c.api.Raw().Write(jobPath(key, "/evaluate"), body, &struct{}{}, new(api.WriteOptions).WithContext(ctx))
+		return err
+	})
 }

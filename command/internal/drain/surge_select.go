@@ -15,8 +15,9 @@ import (
 )
 
 // maxSurgedGroups is how many of a job's groups can be raised. Each makes a job
-// version, and Nomad keeps six, of which one must be the original.
-const maxSurgedGroups = 5
+// version, undoing them may make one more, and of the six that Nomad keeps one
+// must be the original.
+const maxSurgedGroups = 4
 
 func isGlob(pattern string) bool { return strings.ContainsAny(pattern, "*?") }
 

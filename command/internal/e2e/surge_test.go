@@ -168,19 +168,23 @@ func TestSurgeIsUndone(t *testing.T) {
 		w.t.Helper()
 		w.wantCount(job, 1)
 		w.wantInService(n1, true)
+		w.run(0, "job-wait", *job.ID)
+		w.wantHealthy(job, 1)
 		if first := w.allocations(job)[0]; first.DesiredStatus != "run" || w.node(n1).LastDrain != nil {
 			w.t.Fatalf("the first instance is told to %s, or the node was drained", first.DesiredStatus)
 		}
 		w.reset([]*api.Job{job})
 	}
 	const waiting = `is starting on "n2"`
-	w.sub("extra instances fail", func(w *world) {
-		job := prestart(testcluster.ServiceJob("bad", 1), except("n1", "exit 1"))
-		job.TaskGroups[0].ReschedulePolicy = &api.ReschedulePolicy{Attempts: new(0), Unlimited: new(false)}
-		w.place(job, n1)
-		w.run(1, "node-drain-wait", "-json", "-surge=bad", "n1").reason("alloc-failed")
-		untouched(w, job)
-	})
+	for code, policy := range map[string]*api.ReschedulePolicy{"alloc-failed": {Attempts: new(0), Unlimited: new(false)}, "reschedule-limit": nil} {
+		w.sub("extra instances fail: "+code, func(w *world) {
+			job := prestart(testcluster.ServiceJob(code, 1), except("n1", "exit 1"))
+			job.TaskGroups[0].ReschedulePolicy = policy
+			w.place(job, n1)
+			w.run(1, "node-drain-wait", "-json", "-max-reschedules=0", "-surge", code, "n1").reason(code)
+			untouched(w, job)
+		})
+	}
 	w.sub("timeout", func(w *world) {
 		job, _, p := held(w, "late", "-timeout=3s")
 		p.exits(1).reason("timeout")

@@ -2,6 +2,8 @@ package plan
 
 import (
 	"cmp"
+	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/hashicorp/nomad/api"
@@ -11,12 +13,13 @@ import (
 )
 
 // cachedVerdict is what the scheduler reports for a node that is like one which
-// a constraint has already ruled out.
+// a constraint has already ruled out. With preemption on it looks at every node
+// twice, and that is all that remains of the reason.
 const cachedVerdict = "computed class ineligible"
 
 // explain words a failed placement in the job's own terms, without the
 // constraints and ports that we added.
-func explain(metric *model.Metric, meanings map[string]string, exclusions map[string]bool) []string {
+func explain(metric *model.Metric, group *api.TaskGroup, meanings map[string]string, exclusions map[string]bool) []string {
 	if metric == nil {
 		metric = &model.Metric{}
 	}
@@ -41,10 +44,27 @@ func explain(metric *model.Metric, meanings map[string]string, exclusions map[st
 	}
 	lines := verdict.Explain(&own)
 	if nodes := metric.ConstraintFiltered[cachedVerdict]; nodes > 0 {
-		lines = append(lines, "Its constraints rule out "+verdict.Plural(nodes, "more node"))
+		lines = append(lines, fmt.Sprintf("Its requirements (%s) rule out %s", strings.Join(requirements(group, meanings), "; "), verdict.Plural(nodes, "node")))
 	}
 	if len(lines) == 0 {
 		return []string{"No other node can take it"}
 	}
 	return lines
+}
+
+// requirements lists what the scheduler judges once for all nodes that are alike.
+func requirements(group *api.TaskGroup, meanings map[string]string) []string {
+	constraints := group.Constraints
+	var drivers []string
+	for _, task := range group.Tasks {
+		constraints, drivers = slices.Concat(constraints, task.Constraints), append(drivers, "driver "+task.Driver)
+	}
+	var list []string
+	for _, c := range constraints {
+		if !strings.Contains(c.LTarget, "unique.") && !strings.HasPrefix(c.Operand, "distinct_") {
+			list = append(list, cmp.Or(meanings[text(c)], text(c)))
+		}
+	}
+	slices.Sort(drivers)
+	return append(list, slices.Compact(drivers)...)
 }

@@ -89,7 +89,7 @@ func (p *planner) try(ctx context.Context, stand *standIn, namespace string, pri
 	trial := verdict.Trial{Failed: map[verdict.Subject][]string{}, Preempted: result.Annotations.PreemptedAllocs}
 	for name, metric := range result.FailedTGAllocs {
 		if origin := stand.origins[name]; origin != nil {
-			trial.Failed[origin.Subject] = explain(metric, origin.meanings, stand.exclusions)
+			trial.Failed[origin.Subject] = explain(metric, stand.job.LookupTaskGroup(name), origin.meanings, stand.exclusions)
 		}
 	}
 	return trial, nil
@@ -122,7 +122,7 @@ func (p *planner) tryAlone(ctx context.Context) error {
 		}
 		key, trial := jobs[i].Outline.Key(), verdict.Trial{Failed: map[verdict.Subject][]string{}}
 		for name, metric := range result.FailedTGAllocs {
-			trial.Failed[verdict.AboutGroup(key, name)] = explain(metric, nil, exclusions)
+			trial.Failed[verdict.AboutGroup(key, name)] = explain(metric, jobs[i].Whole.LookupTaskGroup(name), nil, exclusions)
 		}
 		p.snapshot.Checks[key] = trial
 	}

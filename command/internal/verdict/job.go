@@ -173,3 +173,11 @@ func (t *jobJudge) stopped(vanished []*model.Allocation) {
 		t.add(t.unseen(a, group, "was purged"))
 	}
 }
+
+// Scheduled judges whether the scheduler has caught up with a job.
+func Scheduled(job model.JobKey, evaluations []*model.Evaluation) Verdict {
+	if (&JobDetail{Evaluations: evaluations}).imminent() == nil {
+		return Of(Done, Reason{})
+	}
+	return Of(Waiting, Because(CodeEvalPending, AboutGroup(job, ""), fmt.Sprintf("Job %q is waiting for the scheduler", job)))
+}
