@@ -87,20 +87,20 @@ func (c *NodeRestoreCommand) run(ctx context.Context, s wait.Session, args []str
 	return v, nil
 }
 
-// awaitTarget doubts the rejection of a token, because a server that has just
-// started knows none until it has a leader and has replayed its log. A read of a
-// node returns only after that, though the first may still carry the old answer.
+// awaitTarget believes the rejection of a token only from the leader. A client
+// asks any server, one that has just started knows no token until it has replayed
+// its log, and a 1.3 client remembers that answer for 30 s.
 func awaitTarget(ctx context.Context, s wait.Session, name string) (string, error) {
-	const noNode, doubts, pause = "00000000-0000-0000-0000-000000000000", 3, 300 * time.Millisecond
-	for rejected := 0; ; rejected++ {
+	const noNode, doubts = "00000000-0000-0000-0000-000000000000", 45
+	for doubted := 0; ; doubted++ {
 		id, err := restoreTarget(ctx, s, name)
-		if !cluster.Is(err, cluster.TokenRejected) || rejected == doubts {
+		if !cluster.Is(err, cluster.TokenRejected) || doubted == doubts {
 			return id, err
 		}
-		if _, err := s.Client.Node(ctx, noNode); cluster.Is(err, cluster.Unreachable) {
+		if _, err := s.Client.Node(ctx, noNode); err != nil {
 			return "", err
 		}
-		if err := cluster.Sleep(ctx, pause); err != nil {
+		if err := cluster.Sleep(ctx, time.Second); err != nil {
 			return "", err
 		}
 	}
