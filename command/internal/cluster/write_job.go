@@ -23,7 +23,7 @@ func (c *Client) writeJob(ctx context.Context, what string, job *model.Job, send
 }
 
 // Scale sets a group's count, and records meta with the change. Servers before
-// 1.8 do not check that the job is still as it was read.
+// 1.8.4 may not check that the job is still as it was read.
 func (c *Client) Scale(ctx context.Context, job *model.Job, group string, count uint64, message string, meta map[string]string) error {
 	request := struct {
 		Count          uint64
@@ -130,12 +130,12 @@ func (c *Client) AllowReschedule(ctx context.Context, job *model.Job, groups []s
 	})
 }
 
-// Evaluate has the scheduler look at a job, and with reschedule set replace its
-// failed allocations at once. Repeating it does no harm.
-func (c *Client) Evaluate(ctx context.Context, key model.JobKey, reschedule bool) error {
+// Reschedule has a job's failed allocations replaced at once. Repeating it does
+// no harm.
+func (c *Client) Reschedule(ctx context.Context, key model.JobKey) error {
 	request := call{what: fmt.Sprintf("evaluate job %q", key), needs: fmt.Sprintf("submit-job in namespace %q", key.Namespace)}
 	return c.do(ctx, request, func(ctx context.Context) error {
-		body := api.JobEvaluateRequest{JobID: key.ID, EvalOptions: api.EvalOptions{ForceReschedule: reschedule}}
+		body := api.JobEvaluateRequest{JobID: key.ID, EvalOptions: api.EvalOptions{ForceReschedule: true}}
 		_, err := c.api.Raw().Write(jobPath(key, "/evaluate"), body, &struct{}{}, new(api.WriteOptions).WithContext(ctx))
 		return err
 	})

@@ -9,53 +9,37 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
+// replaceFailed has the raised groups' failed allocations replaced, if there are
+// any, and gives the job's version afterwards.
+//
 // When a count goes down, Nomad (1.3 to 1.11) counts a failed allocation that has
 // no replacement, but picks what to stop among the live ones. Putting a count
-// back over a failed extra instance would therefore stop a healthy one. So failed
-// ones are marked for rescheduling first, and their replacements are stopped as
-// surplus a moment later, before they can fail in turn.
-
-// markFailed marks the raised groups' failed allocations, if there are any. It
-// gives the job's version afterwards.
-func (s *surge) markFailed(ctx context.Context, job *model.Job, groups []string) (_ *model.Job, marked bool, err error) {
-	allocations, err := s.Client.JobAllocations(ctx, job.Key())
-	if err != nil {
-		return job, false, err
+// back over a failed extra instance would therefore stop a healthy one. Its
+// replacement is stopped as surplus instead, before it can fail in turn.
+func (s *surge) replaceFailed(ctx context.Context, job *model.Job, groups []string) (*model.Job, error) {
+	key := job.Key()
+	allocations, err := s.Client.JobAllocations(ctx, key)
+	if err != nil || !slices.ContainsFunc(allocations, func(a *model.Allocation) bool {
+		return a.ClientStatus == model.ClientFailed && a.DesiredStatus == model.DesiredRun && a.NextAllocation == "" && slices.Contains(groups, a.TaskGroup)
+	}) {
+		return job, err
 	}
-	var forbidding []string
-	for _, a := range allocations {
-		if a.ClientStatus == model.ClientFailed && a.DesiredStatus == model.DesiredRun && a.NextAllocation == "" && slices.Contains(groups, a.TaskGroup) {
-			marked = true
-			if policy := job.Group(a.TaskGroup).ReschedulePolicy; !policy.Unlimited && policy.Attempts == 0 {
-				forbidding = append(forbidding, a.TaskGroup)
-			}
-		}
+	// A forced reschedule needs a policy that allows one, and is held back by the
+	// allocation's own deployment. A version that lasts until the revert cures both.
+	if err := s.Client.AllowReschedule(ctx, job, groups); err != nil {
+		return job, err
 	}
-	if !marked {
-		return job, false, nil
+	next := *job
+	next.Version++
+	if err := s.Client.Reschedule(ctx, key); err != nil {
+		return &next, err
 	}
-	// Nomad marks nothing in a group that forbids rescheduling. The version that
-	// allows it lasts only until the revert.
-	if len(forbidding) > 0 {
-		if err := s.Client.AllowReschedule(ctx, job, forbidding); err != nil {
-			return job, false, err
-		}
-		next := *job
-		next.Version++
-		job = &next
-	}
-	return job, true, s.Client.Evaluate(ctx, job.Key(), true)
-}
-
-// trim has the replacements of the marked allocations stopped, which takes an
-// evaluation after the one that places them.
-func (s *surge) trim(ctx context.Context, key model.JobKey) error {
 	v := s.Until(ctx, func(ctx context.Context, view *cluster.View) (verdict.Verdict, error) {
 		evaluations, err := view.Evaluations(ctx, []model.JobKey{key})
 		return verdict.Scheduled(key, evaluations[key]), err
 	})
 	if v.Outcome() != verdict.Done {
-		return v.Reasons()[0]
+		return &next, v.Reasons()[0]
 	}
-	return s.Client.Evaluate(ctx, key, false)
+	return &next, nil
 }

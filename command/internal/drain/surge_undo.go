@@ -96,15 +96,11 @@ func (s *surge) putBackJob(ctx context.Context, r *raised) (*model.Job, error) {
 	}
 	first := r.records[groups[0]]
 	s.Monitor.Heading(fmt.Sprintf("Putting back the count of job %q", key))
-	current, marked, err := s.markFailed(ctx, current, groups)
-	if err == nil {
+	if current, err = s.replaceFailed(ctx, current, groups); err == nil {
 		err = s.Client.Revert(ctx, current, first.BaseVersion)
 		if cluster.Is(err, cluster.Refused) && len(groups) == 1 {
 			err = s.Client.Scale(ctx, current, groups[0], first.Original, "nomad-ext: put back after the drain of node "+s.node.Name, nil)
 		}
-	}
-	if err == nil && marked {
-		err = s.trim(ctx, key)
 	}
 	if err != nil && !cluster.Is(err, cluster.Conflict) {
 		return nil, err

@@ -157,6 +157,12 @@ func TestJobWaitAndSystemJobs(t *testing.T) {
 			}
 		}
 	})
+	w.sub("an ineligible node does not hold an update up", func(w *world) {
+		w.setEligible(w.Clients[1], false)
+		defer w.setEligible(w.Clients[1], true)
+		w.submit(revise(system("logs"), "2"))
+		w.run(0, "job-wait", "logs")
+	})
 	w.sub("excluded nodes are no failure, unless all are", func(w *world) {
 		w.submit(system("one").Constrain(api.NewConstraint("${node.unique.name}", "=", "n1")))
 		w.run(0, "job-wait", "one")

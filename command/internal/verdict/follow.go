@@ -155,6 +155,8 @@ func (j *judge) failure(job *jobView, a *model.Allocation, group *model.TaskGrou
 	eval := detail.due()
 	if own := detail.evaluation(a.FollowupEvalID); own != nil && own.Due() {
 		eval = own
+	} else if delayed := detail.newestEvaluation(func(e *model.Evaluation) bool { return e.Due() && !e.WaitUntil.IsZero() }); delayed != nil {
+		eval = delayed
 	}
 	blocked, metric := detail.blocked(a.TaskGroup)
 	// Inside a deployment, Nomad reschedules only once its watcher says so.
@@ -170,7 +172,7 @@ func (j *judge) failure(job *jobView, a *model.Allocation, group *model.TaskGrou
 	case eval != nil && !eval.WaitUntil.IsZero():
 		return waiting(CodeReschedulePending, subject, name+" failed; its reschedule waits"+delay(eval), lastEvents(a)...)
 	default:
-		return waiting(CodeReschedulePending, subject, name+" failed", lastEvents(a)...)
+		return waiting(CodeReschedulePending, subject, name+" failed")
 	}
 }
 

@@ -42,13 +42,20 @@ func (t *jobJudge) rollout() {
 	}
 	t.scheduled()
 	outdated := t.own("", func(a *model.Allocation) bool { return a.Live() && a.JobVersion != t.pinned.Version })
+	if t.pinned.Type == model.System && !deployment.Active() {
+		// The scheduler leaves a node that is out of service as it is. If the node
+		// cannot be read, that is assumed once the version runs anywhere else.
+		outdated = filter(outdated, func(a *model.Allocation) bool {
+			host := t.host(a)
+			return inService(host) || (host == nil && len(parts) == 0)
+		})
+	}
 	switch {
 	case deployment.Active() && (t.until != UntilRunning || len(outdated) > 0 || deployment.AwaitsPromotion()):
 		t.add(t.deploying(deployment, parts))
 	case len(outdated) == 0:
-	case t.pinned.Type == model.System:
-		// The scheduler is done, or there would be a part for it.
-		t.tell(fmt.Sprintf("Job %q has %s of another version", t.job.Key, Plural(len(outdated), "allocation")))
+	case t.pinned.Type == model.System && t.imminent() == nil:
+		t.add(t.dropped(t.job.Key, outdated[0].TaskGroup, []string{t.Allocation(outdated[0]) + " still runs another version"}))
 	default:
 		t.add(waiting(CodePlacementPending, t.subject,
 			fmt.Sprintf("Job %q still has %s of another version", t.job.Key, Plural(len(outdated), "allocation"))).held(true))
@@ -146,15 +153,19 @@ func (t *jobJudge) groupRollout(group *model.TaskGroup, canaries int, deploying 
 // stillWanted leaves out a system allocation that failed on a node which has
 // since left service: Nomad never tidies those.
 func (t *jobJudge) stillWanted(a *model.Allocation) bool {
-	if a.Live() {
-		return true
-	}
+	return a.Live() || t.host(a) == nil || inService(t.host(a))
+}
+
+// host gives an allocation's node, or asks for it.
+func (t *jobJudge) host(a *model.Allocation) *model.Node {
 	host := t.hosts[a.NodeID]
 	if host == nil {
 		t.Wants.Hosts = append(t.Wants.Hosts, a.NodeID)
 	}
-	return host == nil || (host.Eligible() && !host.Unreachable())
+	return host
 }
+
+func inService(node *model.Node) bool { return node != nil && node.Eligible() && !node.Unreachable() }
 
 // deploying is the part for an active deployment. A failed allocation does not
 // end the wait for it, since only its end tells whether the job is reverted.

@@ -86,7 +86,7 @@ func (r TaskResult) Ending() string {
 	case r.ExitCode == nil:
 		return r.Error
 	case r.OOMKilled:
-		return fmt.Sprintf("killed for lack of memory (exit code %d)", *r.ExitCode)
+		return fmt.Sprintf("an OOM kill (exit code %d)", *r.ExitCode)
 	case r.Signal != 0:
 		return fmt.Sprintf("signal %d (exit code %d)", r.Signal, *r.ExitCode)
 	default:
