@@ -6,6 +6,7 @@ import (
 	"net/url"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"unicode/utf8"
@@ -48,7 +49,9 @@ func FuzzRuleNamespaces(f *testing.F) {
 		if !valid.MatchString(name) {
 			return
 		}
-		comment := "# " + strings.ReplaceAll(noise, "\n", "\n# ") + "\n"
+		// Nomad would refuse a policy with a null or with broken UTF-8.
+		noise = strings.Trim(strconv.QuoteToASCII(noise), `"`)
+		comment := "# " + noise + "\n"
 		document, _ := json.Marshal(map[string]any{"comment": noise, "namespace": map[string]any{name: struct{}{}}})
 		for _, rules := range []string{fmt.Sprintf("%[1]snamespace %[1]s%[2]q %[1]s{ policy = \"deny\" }", comment, name), string(document)} {
 			if got := ruleNamespaces(rules); !slices.Contains(got, name) {
