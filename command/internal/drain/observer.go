@@ -163,18 +163,18 @@ func (o *observer) readUnlisted(ctx context.Context, view *cluster.View, jobs ve
 	return err
 }
 
-func (o *observer) evidence(id string) *verdict.DiskEvidence {
+// openEvidence makes a disk's record, so that concurrent listings only read the map.
+func (o *observer) openEvidence(id string) {
 	if o.disks[id] == nil {
 		o.disks[id] = &verdict.DiskEvidence{}
 	}
-	return o.disks[id]
 }
 
 // listBefore lists disks that are still in use, in case their client deletes
 // them the moment that they stop.
 func (o *observer) listBefore(ctx context.Context, client *cluster.Client, allocations []*model.Allocation) error {
 	for _, a := range allocations {
-		o.evidence(a.ID)
+		o.openEvidence(a.ID)
 	}
 	return cluster.Each(ctx, allocations, func(ctx context.Context, _ int, a *model.Allocation) (err error) {
 		o.disks[a.ID].Before, err = client.ListDisk(ctx, a, a.Group(), false)
@@ -186,7 +186,7 @@ func (o *observer) listBefore(ctx context.Context, client *cluster.Client, alloc
 // first, because its task is about to change it.
 func (o *observer) listCopies(ctx context.Context, client *cluster.Client, copies []verdict.DiskCopy) error {
 	for _, disk := range copies {
-		o.evidence(disk.Old.ID)
+		o.openEvidence(disk.Old.ID)
 	}
 	return cluster.Each(ctx, copies, func(ctx context.Context, _ int, disk verdict.DiskCopy) (err error) {
 		evidence, group := o.disks[disk.Old.ID], disk.Old.Group()

@@ -55,7 +55,7 @@ func (j *judge) follow(job *jobView, a *model.Allocation, how following) Part {
 		return waiting(CodeAllocStopping, subject, name+" has a failed task and is stopping")
 	case how.until == UntilHealthy && a.Unhealthy():
 		return j.unhealthy(a, how)
-	case !tasksUp(a, group) && !(a.JobType.Finite() && mainStarted(a, group)):
+	case !tasksUp(a, group) && (!a.JobType.Finite() || !mainStarted(a, group)):
 		return j.pending(a)
 	case how.until == UntilComplete || !tasksUp(a, group):
 		return waiting(CodeAllocRunning, subject, name+" is running")
