@@ -287,6 +287,8 @@ func (d *drainer) resend(ctx context.Context) error {
 	}
 	if mark := node.Mark(); mark != nil {
 		mark.Resent++
+		// Should Nomad end the drain first, this request starts a new one.
+		mark.Since = verdict.DrainedSince(node)
 		maps.Copy(request.Meta, mark.Meta())
 	}
 	d.Monitor.Detail("Sending the drain again, with its remaining deadline and its metadata")

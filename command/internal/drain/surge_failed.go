@@ -18,10 +18,8 @@ import (
 // replacement is stopped as surplus instead, before it can fail in turn.
 func (s *surge) replaceFailed(ctx context.Context, job *model.Job, groups []string) (*model.Job, error) {
 	key := job.Key()
-	allocations, err := s.Client.JobAllocations(ctx, key)
-	if err != nil || !slices.ContainsFunc(allocations, func(a *model.Allocation) bool {
-		return a.ClientStatus == model.ClientFailed && a.DesiredStatus == model.DesiredRun && a.NextAllocation == "" && slices.Contains(groups, a.TaskGroup)
-	}) {
+	failed, err := s.hasFailed(ctx, key, groups)
+	if err != nil || !failed {
 		return job, err
 	}
 	// A forced reschedule needs a policy that allows one, and is held back by the
@@ -31,15 +29,30 @@ func (s *surge) replaceFailed(ctx context.Context, job *model.Job, groups []stri
 	}
 	next := *job
 	next.Version++
-	if err := s.Client.Reschedule(ctx, key); err != nil {
-		return &next, err
+	// An evaluation that is under way can overwrite the mark that forces it.
+	for range forceAttempts {
+		if err := s.Client.Reschedule(ctx, key); err != nil {
+			return &next, err
+		}
+		v := s.Until(ctx, func(ctx context.Context, view *cluster.View) (verdict.Verdict, error) {
+			evaluations, err := view.Evaluations(ctx, []model.JobKey{key})
+			return verdict.Scheduled(key, evaluations[key]), err
+		})
+		if v.Outcome() != verdict.Done {
+			return &next, v.Reasons()[0]
+		}
+		if failed, err = s.hasFailed(ctx, key, groups); err != nil || !failed {
+			break
+		}
 	}
-	v := s.Until(ctx, func(ctx context.Context, view *cluster.View) (verdict.Verdict, error) {
-		evaluations, err := view.Evaluations(ctx, []model.JobKey{key})
-		return verdict.Scheduled(key, evaluations[key]), err
-	})
-	if v.Outcome() != verdict.Done {
-		return &next, v.Reasons()[0]
-	}
-	return &next, nil
+	return &next, err
+}
+
+const forceAttempts = 5
+
+func (s *surge) hasFailed(ctx context.Context, key model.JobKey, groups []string) (bool, error) {
+	allocations, err := s.Client.JobAllocations(ctx, key)
+	return slices.ContainsFunc(allocations, func(a *model.Allocation) bool {
+		return a.ClientStatus == model.ClientFailed && a.DesiredStatus == model.DesiredRun && a.NextAllocation == "" && slices.Contains(groups, a.TaskGroup)
+	}), err
 }

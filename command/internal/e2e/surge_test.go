@@ -178,7 +178,7 @@ func TestSurgeIsUndone(t *testing.T) {
 	const waiting = `is starting on "n2"`
 	for code, policy := range map[string]*api.ReschedulePolicy{"alloc-failed": {Attempts: new(0), Unlimited: new(false)}, "reschedule-limit": nil} {
 		w.sub("extra instances fail: "+code, func(w *world) {
-			job := prestart(testcluster.ServiceJob(code, 1), except("n1", "exit 1"))
+			job := prestart(testcluster.ServiceJob(code, 1), except("n1", "mkdir "+w.latch(code).path+" && exit 1; sleep 3600"))
 			job.TaskGroups[0].ReschedulePolicy = policy
 			w.place(job, n1)
 			w.run(1, "node-drain-wait", "-json", "-max-reschedules=0", "-surge", code, "n1").reason(code)
