@@ -290,7 +290,7 @@ func TestDrainIgnoresTheLocalClock(t *testing.T) {
 	w.fillDisk(from, w.place(db, from)[0].ID)
 	for _, shift := range []time.Duration{26 * time.Hour, -26 * time.Hour} {
 		behind, proxy := w.behindProxy(w.Servers[0])
-		proxy.SetRewrite(testcluster.ShiftClock(shift))
+		proxy.SetRewrite(testcluster.ShiftClock(shift)) //nolint:bodyclose // the proxy closes it
 		w.setEligible(to, true)
 		// The second run knows what was owed only by comparing the servers' times.
 		for range 2 {

@@ -103,7 +103,7 @@ func (d *drainJudge) disk(job *jobView, s *slot) (DiskStatus, []Part) {
 			parts[0].Lapse = d.pending(next).Lapse
 		}
 		return status, parts
-	case !s.owed && !(old.DeploymentStatus.Canary && s.status == MoveStopped):
+	case !s.owed && (!old.DeploymentStatus.Canary || s.status != MoveStopped):
 		return DiskNone, nil
 	case s.tip == old:
 		return d.awaitedDisk(job, s)
