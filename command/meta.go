@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"runtime/debug"
 	"strings"
 	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
+	"github.com/nomad-ext/nomad-ext/command/internal/crash"
 	"github.com/nomad-ext/nomad-ext/command/internal/host"
 	"github.com/nomad-ext/nomad-ext/command/internal/report"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
@@ -103,15 +103,9 @@ func (m *Meta) execute(c definition, args []string, results report.Results, run 
 	return monitor.Close(interrupt, c.Name(), v, results)
 }
 
-// connected runs the body with a client. Go's exit code for a panic is 2, which
-// here means "cannot be scheduled".
+// connected runs the body with a client.
 func (m *Meta) connected(ctx context.Context, monitor *report.Monitor, args []string, run body) (v verdict.Verdict, err error) {
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = verdict.Because(verdict.CodeInternal, verdict.Subject{}, fmt.Sprintf("Internal error: %v; please report it", cause),
-				strings.Split(string(debug.Stack()), "\n")...)
-		}
-	}()
+	defer crash.Into(&err)
 	m.config.OnOutage = func(cause error) {
 		if cause == nil {
 			monitor.Detail("Nomad answers again")

@@ -11,6 +11,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/nomad-ext/nomad-ext/command/internal/crash"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 )
 
@@ -81,7 +82,10 @@ func Each[T any](ctx context.Context, items []T, f func(ctx context.Context, i i
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.SetLimit(maxReads)
 	for i, item := range items {
-		group.Go(func() error { return f(groupCtx, i, item) })
+		group.Go(func() (err error) {
+			defer crash.Into(&err)
+			return f(groupCtx, i, item)
+		})
 	}
 	return cmp.Or(group.Wait(), ctx.Err())
 }

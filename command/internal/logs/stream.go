@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
+	"github.com/nomad-ext/nomad-ext/command/internal/crash"
 	"github.com/nomad-ext/nomad-ext/command/internal/host"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
@@ -159,6 +160,7 @@ func (st *streamer) round(ctx context.Context, final bool) (news bool) {
 // deletes one. Each read therefore starts one byte early, and if that byte is not
 // in the expected file, reading starts over and skips what was shown.
 func (c *cursor) advance(ctx context.Context, client *cluster.Client) (read int, err error) {
+	defer crash.Into(&err)
 	overlap := min(c.offset, 1)
 	frames, err := client.Logs(ctx, c.alloc, c.task, c.stream, c.offset-overlap, batchBytes)
 	if err != nil {
