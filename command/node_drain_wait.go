@@ -103,7 +103,7 @@ func (c *NodeDrainWaitCommand) run(ctx context.Context, s wait.Session, args []s
 		return v, err
 	}
 	if c.results.Skipped = c.skipOnRestart && restarting(ctx, s); c.results.Skipped {
-		return verdict.Of(verdict.Done, verdict.Reason{}), nil
+		return verdict.Passed(), nil
 	}
 	node, err := resolveNode(ctx, s, name)
 	if err != nil {

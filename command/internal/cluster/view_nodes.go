@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
@@ -13,6 +14,17 @@ func (v *View) WatchedNode(ctx context.Context, id string) (*model.Node, error) 
 	e := entryFor(v, nodeQuery(id), topic{node: id}, rankNode, 0)
 	err := refresh(ctx, v, e)
 	return e.value, err
+}
+
+// WatchedMachine gives a node as WatchedNode does, and its agent's statistics if
+// it is ready and answers.
+func (v *View) WatchedMachine(ctx context.Context, id string) (*model.Node, *model.HostStats, error) {
+	node, err := v.WatchedNode(ctx, id)
+	if err != nil || node == nil || node.Status != model.NodeReady {
+		return node, nil, err
+	}
+	stats, err := v.HostStats(ctx, id)
+	return node, stats, err
 }
 
 // AllocationsOn gives a node's full allocations, as of the given state of the
@@ -41,15 +53,19 @@ func (v *View) WatchedAllocations(ctx context.Context, ids []string) (map[string
 	return allocations, nil
 }
 
-// Hosts gives the stubs of the nodes with the given IDs.
-func (v *View) Hosts(ctx context.Context, ids []string) (map[string]*model.Node, error) {
-	patterns := make([]string, len(ids))
-	for i, id := range ids {
-		patterns[i] = model.Short(id)
+// WantHosts adds nodes to those that Hosts gives, and reports whether any is new.
+func (v *View) WantHosts(ids []string) bool {
+	before := len(v.hosts)
+	for _, id := range ids {
+		v.hosts[model.Short(id)] = true
 	}
-	slices.Sort(patterns)
+	return len(v.hosts) > before
+}
+
+// Hosts gives the stubs of the nodes that have been wanted, by ID.
+func (v *View) Hosts(ctx context.Context) (map[string]*model.Node, error) {
 	var entries []*entry[[]*model.Node]
-	for _, filter := range matchFilters("ID", slices.Compact(patterns), "") {
+	for _, filter := range matchFilters("ID", slices.Sorted(maps.Keys(v.hosts)), "") {
 		entries = append(entries, entryFor(v, nodesQuery("filter", filter), topic{}, unwatched, 0))
 	}
 	if err := refresh(ctx, v, entries...); err != nil {

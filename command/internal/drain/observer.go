@@ -23,7 +23,6 @@ type observer struct {
 	// successors may still be fetching their disks. Each is looked at once.
 	earlier map[string]*model.Allocation
 	checked map[string]bool
-	hosts   map[string]bool
 	disks   map[string]*verdict.DiskEvidence
 	moves   []verdict.Move
 }
@@ -31,7 +30,7 @@ type observer struct {
 func newObserver(nodeID string, goal verdict.DrainGoal) *observer {
 	return &observer{
 		nodeID: nodeID, goal: goal, owed: map[string]*model.Allocation{}, vanished: map[string]bool{},
-		earlier: map[string]*model.Allocation{}, checked: map[string]bool{}, hosts: map[string]bool{},
+		earlier: map[string]*model.Allocation{}, checked: map[string]bool{},
 		disks: map[string]*verdict.DiskEvidence{}, moves: []verdict.Move{},
 	}
 }
@@ -76,11 +75,8 @@ func (o *observer) step(ctx context.Context, view *cluster.View) (verdict.Verdic
 		}
 		return v
 	}, func(wants verdict.Wants) (supplied bool, err error) {
-		for _, id := range wants.Hosts {
-			supplied, o.hosts[id] = supplied || !o.hosts[id], true
-		}
-		if supplied {
-			snapshot.Hosts, err = view.Hosts(ctx, slices.Collect(maps.Keys(o.hosts)))
+		if view.WantHosts(wants.Hosts) {
+			snapshot.Hosts, err = view.Hosts(ctx)
 			return true, err
 		}
 		return len(wants.Disks) > 0, o.listCopies(ctx, view.Client, wants.Disks)
@@ -105,7 +101,7 @@ func (o *observer) read(ctx context.Context, view *cluster.View) (verdict.DrainS
 		return snapshot, err
 	}
 	snapshot.Since, snapshot.Owed = o.since, slices.Collect(maps.Values(o.owed))
-	snapshot.Hosts, err = view.Hosts(ctx, slices.Collect(maps.Keys(o.hosts)))
+	snapshot.Hosts, err = view.Hosts(ctx)
 	return snapshot, err
 }
 

@@ -22,9 +22,6 @@ const (
 	PreflightOff    Preflight = "off"
 )
 
-// proceed is the verdict of a step that found nothing in the way.
-func proceed() verdict.Verdict { return verdict.Of(verdict.Done, verdict.Reason{}) }
-
 // Preview is the request that plans this very drain for some nodes.
 func (o Options) Preview(nodes []*model.Node, allocations []*model.Allocation) plan.Request {
 	return plan.Request{
@@ -35,7 +32,7 @@ func (o Options) Preview(nodes []*model.Node, allocations []*model.Allocation) p
 
 func (d *drainer) preflight(ctx context.Context, allocations []*model.Allocation) verdict.Verdict {
 	if d.Preflight == PreflightOff {
-		return proceed()
+		return verdict.Passed()
 	}
 	v, fits, err := plan.Run(ctx, d.Client, d.Preview([]*model.Node{d.node}, allocations))
 	return d.Preflight.Admit(ctx, d.Session, v, fits, err)
@@ -55,14 +52,14 @@ func (p Preflight) Admit(ctx context.Context, s wait.Session, v verdict.Verdict,
 	}
 	switch {
 	case p == PreflightOff:
-		return proceed()
+		return verdict.Passed()
 	case ctx.Err() != nil:
 		return wait.Failed(ctx, ctx.Err())
 	case err != nil && p == PreflightStrict:
 		return wait.Failed(ctx, err).Abort(refusal("-preflight=strict needs a plan; pass -preflight=auto or -preflight=off to drain without one"))
 	case err != nil:
 		s.Monitor.Warn(verdict.Because(verdict.CodePreflightSkipped, verdict.Subject{}, fmt.Sprintf("Draining without a plan. %s", err)))
-		return proceed()
+		return verdict.Passed()
 	}
 
 	s.Monitor.Warn(Risks(v)...)
@@ -75,7 +72,7 @@ func (p Preflight) Admit(ctx context.Context, s wait.Session, v verdict.Verdict,
 		return v.Abort(refusal("-preflight=strict needs everything to fit; add capacity, or pass -preflight=auto or -preflight=off"))
 	}
 	s.Monitor.Warn(v.Reasons()...)
-	return proceed()
+	return verdict.Passed()
 }
 
 // AllocationsOn reads the full allocations of several nodes.

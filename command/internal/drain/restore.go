@@ -40,17 +40,14 @@ func Restore(ctx context.Context, s wait.Session, id string, options RestoreOpti
 		return wait.Failed(ctx, err), result
 	}
 	v := s.Until(ctx, func(ctx context.Context, view *cluster.View) (v verdict.Verdict, err error) {
-		if result.Node, err = view.WatchedNode(ctx, id); err != nil {
+		var stats *model.HostStats
+		if result.Node, stats, err = view.WatchedMachine(ctx, id); err != nil {
 			return v, err
 		}
 		if refusal := options.refusal(result.Node); refusal != nil {
 			return *refusal, nil
 		}
-		var stats *model.HostStats
-		if result.Node != nil && result.Node.Status == model.NodeReady {
-			stats, err = s.Client.HostStats(ctx, id)
-		}
-		return verdict.Ready(id, result.Node, stats, options.Goal), err
+		return verdict.Ready(id, result.Node, stats, options.Goal), nil
 	})
 	if result.LeftAlone = options.refusal(result.Node) != nil; result.LeftAlone || v.Outcome() != verdict.Done {
 		return v, result
@@ -85,7 +82,7 @@ func (o RestoreOptions) refusal(node *model.Node) *verdict.Verdict {
 		fmt.Sprintf("Node %s stays out of service: %s; -force overrides that", o.NodeName(node), why))
 	v := verdict.Of(verdict.Failed, reason)
 	if o.IfOurs {
-		v = verdict.Of(verdict.Done, verdict.Reason{})
+		v = verdict.Passed()
 		v.Warnings = []verdict.Reason{reason}
 	}
 	return &v

@@ -49,7 +49,7 @@ func (s *surge) has(key model.JobKey) bool { return slices.Contains(s.keys(), ke
 func (d *drainer) raise(ctx context.Context, allocations []*model.Allocation, start bool) verdict.Verdict {
 	s := d.surge
 	if d.AttachOnly {
-		return proceed()
+		return verdict.Passed()
 	}
 	// A surge begins by making its node ineligible.
 	if err := s.adopt(ctx, allocations, func(key model.JobKey) bool { return !d.node.Eligible() || d.Surges(key) }); err != nil {
@@ -60,7 +60,7 @@ func (d *drainer) raise(ctx context.Context, allocations []*model.Allocation, st
 		if len(d.Surge) > 0 && len(s.jobs) == 0 && d.node.Draining() {
 			d.Monitor.Warn(verdict.Because(verdict.CodeSurgeSkipped, verdict.Subject{NodeID: d.node.ID}, "It is too late for -surge: the drain is under way"))
 		}
-		return proceed()
+		return verdict.Passed()
 	}
 	chosen, v, err := d.candidates(ctx, allocations)
 	if err != nil {
@@ -156,7 +156,7 @@ func (s *surge) await(ctx context.Context) verdict.Verdict {
 
 func (s *surge) healthy(ctx context.Context, versions []*model.Job) verdict.Verdict {
 	if len(versions) == 0 {
-		return proceed()
+		return verdict.Passed()
 	}
 	targets := make([]verdict.JobTarget, len(versions))
 	for i, version := range versions {

@@ -117,7 +117,7 @@ func (d *drainer) candidates(ctx context.Context, allocations []*model.Allocatio
 			displaced[key][a.TaskGroup]++
 		}
 	}
-	v := proceed()
+	v := verdict.Passed()
 	if len(displaced) == 0 {
 		return nil, v, nil
 	}
@@ -177,7 +177,7 @@ func (d *drainer) withRoom(ctx context.Context, chosen []candidate, allocations 
 		}
 		chosen = slices.Delete(chosen, j, j+1)
 	}
-	return chosen, proceed(), nil
+	return chosen, verdict.Passed(), nil
 }
 
 // decline refuses a group that was named outright, and skips one that a glob matched.

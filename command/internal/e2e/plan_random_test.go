@@ -37,7 +37,7 @@ func randomJob(r *rand.Rand, id string) *api.Job {
 	case 1:
 		apart(job, distinctRack())
 	case 2:
-		withPort(job, 9100)
+		withPort(job)
 	case 3:
 		withVolume(job, "data", false)
 	case 4:

@@ -145,12 +145,12 @@ func TestPlanAgreesOnConstraints(t *testing.T) {
 func TestPlanAgreesOnPortsAndVolumes(t *testing.T) {
 	w := newWorldWith(t, testcluster.Config{Clients: planClients()[:3]})
 	w.play([]scenario{
-		{name: "static port taken", jobs: []staged{on(withPort(sized("a", 1, 32), 9100), 1), on(withPort(sized("b", 1, 32), 9100), 2)}, closed: []int{3}, plan: willNotFit, says: "port"},
-		{name: "two jobs, one port, 1 node left", jobs: []staged{on(withPort(sized("a", 1, 32), 9100), 1), on(withPort(sized("b", 1, 32), 9100), 2)}, drain: []int{1, 2}, plan: willNotFit},
+		{name: "static port taken", jobs: []staged{on(withPort(sized("a", 1, 32)), 1), on(withPort(sized("b", 1, 32)), 2)}, closed: []int{3}, plan: willNotFit, says: "port"},
+		{name: "two jobs, one port, 1 node left", jobs: []staged{on(withPort(sized("a", 1, 32)), 1), on(withPort(sized("b", 1, 32)), 2)}, drain: []int{1, 2}, plan: willNotFit},
 		{name: "host volume only on the drained node", jobs: []staged{on(withVolume(sized("a", 1, 32), "only", false))}, plan: willNotFit, says: "volumes"},
 		{name: "host volume elsewhere too", jobs: []staged{on(withVolume(sized("a", 1, 32), "both", false), 1)}, plan: willFit},
 		{name: "per_alloc volume", since: "1.5", jobs: []staged{on(withVolume(sized("a", 2, 32), "disk", true))}, drain: []int{2}, plan: willNotFit},
-		{name: "system job with a port", jobs: []staged{on(withPort(testcluster.SystemJob("a"), 9100)), on(sized("b", 1, 32), 1)}, plan: willFit},
+		{name: "system job with a port", jobs: []staged{on(withPort(testcluster.SystemJob("a"))), on(sized("b", 1, 32), 1)}, plan: willFit},
 		{name: "system job only on the drained node", jobs: []staged{on(testcluster.SystemJob("a").Constrain(api.NewConstraint("${meta.ssd}", "=", "yes")))}, plan: willFit},
 	})
 }

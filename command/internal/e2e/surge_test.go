@@ -122,7 +122,7 @@ func TestSurgeRefusesBeforeChangingAnything(t *testing.T) {
 	}
 	canary := tuned(sized("canary", 1, 32), func(_ *api.Job, g *api.TaskGroup) { g.Update.Canary = new(1) })
 	refusals[canary] = "active deployment"
-	huge, plain := sized("huge", 1, 1500), secondGroup(withPort(sized("plain", 1, 32), 9100))
+	huge, plain := sized("huge", 1, 1500), secondGroup(withPort(sized("plain", 1, 32)))
 	w.setEligible(w.Clients[1], false)
 	for job := range refusals {
 		w.submit(job)

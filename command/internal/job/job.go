@@ -20,12 +20,11 @@ type watcher struct {
 	// unstopped remembers allocations, because a purge deletes them while their
 	// tasks still run.
 	unstopped map[string]*model.Allocation
-	hosts     map[string]bool
 }
 
 // Step watches the targets, of which no two are the same job.
 func Step(targets []verdict.JobTarget, goal verdict.Goal) wait.Step {
-	w := &watcher{targets: targets, goal: goal, unstopped: map[string]*model.Allocation{}, hosts: map[string]bool{}}
+	w := &watcher{targets: targets, goal: goal, unstopped: map[string]*model.Allocation{}}
 	for _, target := range targets {
 		w.keys = append(w.keys, target.Job.Key())
 	}
@@ -44,15 +43,12 @@ func (w *watcher) step(ctx context.Context, view *cluster.View) (v verdict.Verdi
 		return v, err
 	}
 	snapshot.Vanished = w.vanished(snapshot.Jobs)
-	if snapshot.Hosts, err = w.readHosts(ctx, view); err != nil {
+	if snapshot.Hosts, err = readHosts(ctx, view); err != nil {
 		return v, err
 	}
 	return view.Judge(ctx, func() verdict.Verdict { return verdict.JobOutcomes(snapshot, w.goal) }, func(wants verdict.Wants) (supplied bool, err error) {
-		for _, id := range wants.Hosts {
-			supplied, w.hosts[id] = supplied || !w.hosts[id], true
-		}
-		if supplied {
-			snapshot.Hosts, err = w.readHosts(ctx, view)
+		if supplied = view.WantHosts(wants.Hosts); supplied {
+			snapshot.Hosts, err = readHosts(ctx, view)
 		}
 		return supplied, err
 	})
@@ -60,8 +56,8 @@ func (w *watcher) step(ctx context.Context, view *cluster.View) (v verdict.Verdi
 
 // readHosts reads the nodes that judgements asked for. A token that is good for
 // one namespace does without them.
-func (w *watcher) readHosts(ctx context.Context, view *cluster.View) (map[string]*model.Node, error) {
-	hosts, err := view.Hosts(ctx, slices.Collect(maps.Keys(w.hosts)))
+func readHosts(ctx context.Context, view *cluster.View) (map[string]*model.Node, error) {
+	hosts, err := view.Hosts(ctx)
 	if cluster.Is(err, cluster.Denied) {
 		return nil, nil
 	}

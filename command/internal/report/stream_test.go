@@ -67,7 +67,7 @@ func TestASlowReaderGetsEverything(t *testing.T) {
 		for range 1000 {
 			m.Detail("progress")
 		}
-		m.Close(context.Background(), "test", verdict.Of(verdict.Done, verdict.Reason{}), headlineOnly{})
+		m.Close(context.Background(), "test", verdict.Passed(), headlineOnly{})
 		if text := got.String(); strings.Count(text, "progress") != 1000 || !strings.HasSuffix(text, "the end\n") {
 			t.Errorf("%d lines, ending %q", strings.Count(text, "\n"), text[max(0, len(text)-80):])
 		}

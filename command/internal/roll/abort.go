@@ -29,7 +29,7 @@ func (r *Roll) Abort(ctx context.Context) verdict.Verdict {
 		if err := r.undo(ctx); err != nil {
 			return wait.Failed(ctx, err)
 		}
-		return passed()
+		return verdict.Passed()
 	})
 }
 

@@ -95,7 +95,7 @@ func awaitLapse(ctx context.Context, s wait.Session, runID string) (uint64, erro
 			return verdict.Verdict{}, err
 		case now == nil:
 			index = 0
-			return verdict.Of(verdict.Done, verdict.Reason{}), nil
+			return verdict.Passed(), nil
 		case now.ModifyIndex != first.ModifyIndex:
 			return verdict.Verdict{}, held(now)
 		}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
+	"github.com/nomad-ext/nomad-ext/command/internal/crash"
 	"github.com/nomad-ext/nomad-ext/command/internal/drain"
 	"github.com/nomad-ext/nomad-ext/command/internal/host"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
@@ -26,11 +27,10 @@ type turn struct {
 	hookRan bool
 }
 
-func passed() verdict.Verdict { return verdict.Of(verdict.Done, verdict.Reason{}) }
-
 // node takes a node from its recorded phase to the end. Each phase is recorded
-// before it begins, and all but the hook can be repeated.
-func (r *Roll) node(run context.Context, id string) {
+// before it begins, and all but the hook can be repeated. Its only error is a panic.
+func (r *Roll) node(run context.Context, id string) (crashed error) {
+	defer crash.Into(&crashed)
 	record, ctx := r.progress.record(id), run
 	t := &turn{Session: r.Session, roll: r, id: id}
 	t.Monitor = r.Monitor.Within(record.Name + ": ")
@@ -47,7 +47,7 @@ func (r *Roll) node(run context.Context, id string) {
 		ok := v.Outcome() == verdict.Done
 		// A phase that the run's end cut short has not failed, and is left open.
 		if !ok && run.Err() != nil {
-			return
+			return nil
 		}
 		// The end of a hook is recorded even if a signal comes just then.
 		saving, cancel := wait.Tidy(run, tidyLimit)
@@ -69,10 +69,11 @@ func (r *Roll) node(run context.Context, id string) {
 		if cancel(); v.Outcome() != verdict.Done {
 			t.Monitor.Fail(v)
 			r.fail(id, v)
-			return
+			return nil
 		}
 	}
 	t.Monitor.Heading("Done")
+	return nil
 }
 
 // phase does one phase, and names the next. again is set if an earlier process
@@ -84,7 +85,7 @@ func (t *turn) phase(ctx context.Context, record Record, again bool) (verdict.Ve
 	}
 	switch record.Phase {
 	case Pending:
-		return passed(), Draining
+		return verdict.Passed(), Draining
 	case Draining:
 		if t.roll.Exec == "" && t.roll.Restart == verdict.RestartNone {
 			return t.drain(ctx, t.roll.Drain), afterHook
@@ -145,7 +146,7 @@ func (t *turn) execute(ctx context.Context, again bool) verdict.Verdict {
 		return wait.Failed(ctx, err)
 	}
 	if t.roll.Exec == "" {
-		return passed()
+		return verdict.Passed()
 	}
 	subject := verdict.Subject{NodeID: t.id}
 	running := verdict.Of(verdict.Waiting, verdict.Because(verdict.CodeNodePending, subject, "The -exec command is running"))
@@ -162,7 +163,7 @@ func (t *turn) execute(ctx context.Context, again bool) verdict.Verdict {
 		return verdict.Of(verdict.Failed, verdict.Because(verdict.CodeHookFailed, subject,
 			fmt.Sprintf("The -exec command exited with code %d for node %q, which stays out of service", code, node.Name)))
 	}
-	return passed()
+	return verdict.Passed()
 }
 
 func (t *turn) takeBaseline(ctx context.Context, node *model.Node) error {
@@ -189,7 +190,7 @@ func (t *turn) mended(ctx context.Context, record Record) verdict.Verdict {
 		return wait.Failed(ctx, err)
 	}
 	if node == nil || (node.Eligible() && !t.roll.Retire) {
-		return passed()
+		return verdict.Passed()
 	}
 	return verdict.Of(verdict.Failed, verdict.Because(verdict.CodeHookFailed, verdict.Subject{NodeID: t.id},
 		fmt.Sprintf("The -exec command failed for node %q earlier, and is not run again", record.Name),
@@ -198,11 +199,7 @@ func (t *turn) mended(ctx context.Context, record Record) verdict.Verdict {
 
 func (t *turn) awaitReturn(ctx context.Context, before verdict.Baseline) verdict.Verdict {
 	return t.Until(ctx, func(ctx context.Context, view *cluster.View) (verdict.Verdict, error) {
-		node, err := view.WatchedNode(ctx, t.id)
-		var stats *model.HostStats
-		if err == nil && node != nil && node.Status == model.NodeReady {
-			stats, err = t.Client.HostStats(ctx, t.id)
-		}
+		node, stats, err := view.WatchedMachine(ctx, t.id)
 		return verdict.Returned(t.id, node, stats, before, t.roll.Restart, t.roll.Drain.Goal), err
 	})
 }
@@ -210,7 +207,7 @@ func (t *turn) awaitReturn(ctx context.Context, before verdict.Baseline) verdict
 func (t *turn) restore(ctx context.Context, record Record) verdict.Verdict {
 	if !record.Held {
 		t.Monitor.Detail("It was ineligible before the roll, and stays so")
-		return passed()
+		return verdict.Passed()
 	}
 	v, _ := drain.Restore(ctx, t.Session, t.id, drain.RestoreOptions{Goal: t.roll.Drain.Goal, AllowPartialView: t.roll.Drain.AllowPartialView})
 	return v

@@ -3,7 +3,6 @@
 package verdict
 
 import (
-	"fmt"
 	"slices"
 	"time"
 
@@ -40,47 +39,6 @@ func (s State) ExitCode() int {
 	}
 }
 
-// Subject identifies what a reason is about.
-type Subject struct {
-	Namespace    string `json:",omitempty"`
-	JobID        string `json:",omitempty"`
-	TaskGroup    string `json:",omitempty"`
-	AllocID      string `json:",omitempty"`
-	Task         string `json:",omitempty"`
-	EvalID       string `json:",omitempty"`
-	DeploymentID string `json:",omitempty"`
-	NodeID       string `json:",omitempty"`
-}
-
-// JobKey names the subject's job, if it has one.
-func (s Subject) JobKey() model.JobKey { return model.JobKey{Namespace: s.Namespace, ID: s.JobID} }
-
-// AboutGroup is the subject for a job's task group, or the job if group is empty.
-func AboutGroup(job model.JobKey, group string) Subject {
-	return Subject{Namespace: job.Namespace, JobID: job.ID, TaskGroup: group}
-}
-
-// AboutAllocation is the subject for an allocation.
-func AboutAllocation(a *model.Allocation) Subject {
-	return Subject{Namespace: a.Namespace, JobID: a.JobID, TaskGroup: a.TaskGroup, AllocID: a.ID, NodeID: a.NodeID}
-}
-
-// Reason is a finding with a stable code.
-type Reason struct {
-	Code Code
-	Subject
-	Message string
-	Details []string `json:",omitempty"`
-}
-
-// Because builds a reason.
-func Because(code Code, subject Subject, message string, details ...string) Reason {
-	return Reason{Code: code, Subject: subject, Message: message, Details: details}
-}
-
-// Error lets a reason travel as an error from code that refuses to go on.
-func (r Reason) Error() string { return r.Message }
-
 // Part is one condition of a goal.
 type Part struct {
 	Reason
@@ -106,15 +64,6 @@ type Lapse struct {
 	Code    Code
 	Message string
 }
-
-// Key identifies a finding from one judgement to the next.
-type Key struct {
-	Code Code
-	Subject
-}
-
-// Key identifies the reason.
-func (r Reason) Key() Key { return Key{r.Code, r.Subject} }
 
 // IsFailure reports whether the part can no longer succeed.
 func (p Part) IsFailure() bool { return p.State == Failed || p.State == Unplaced }
@@ -151,6 +100,9 @@ type Wants struct {
 func Of(state State, reason Reason) Verdict {
 	return Verdict{Parts: []Part{{Reason: reason, State: state}}}
 }
+
+// Passed is the verdict of a step that found nothing in the way.
+func Passed() Verdict { return Of(Done, Reason{}) }
 
 // State sums up the parts. A failure does not end a wait while other parts
 // still make progress, unless failFast is set.
@@ -243,8 +195,8 @@ func (v Verdict) Join(later Verdict) Verdict {
 
 func (v *Verdict) add(parts ...Part) { v.Parts = append(v.Parts, parts...) }
 
-func (v *Verdict) warn(code Code, subject Subject, message string, details ...string) {
-	v.Warnings = append(v.Warnings, Because(code, subject, message, details...))
+func (v *Verdict) warn(code Code, subject Subject, message string) {
+	v.Warnings = append(v.Warnings, Because(code, subject, message))
 }
 
 func (v *Verdict) tell(fact string) { v.Facts = append(v.Facts, fact) }
@@ -292,12 +244,4 @@ func (p Part) polled() Part {
 func (p Part) lapses(after time.Duration, state State, code Code, message string) Part {
 	p.Lapse = &Lapse{After: after, State: state, Code: code, Message: message}
 	return p
-}
-
-// Plural counts things in a message: "1 node", "2 nodes".
-func Plural(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
 }

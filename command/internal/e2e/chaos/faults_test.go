@@ -138,7 +138,7 @@ func (r *run) begin(kind testcluster.Fault) (heal func() error, err error) {
 func (r *run) turn(running context.Context) error {
 	if err := persist("the drain to begin", func() error {
 		node, _, err := r.API.Nodes().Info(r.victim().NodeID, nil)
-		if running.Err() != nil || (err == nil && node.SchedulingEligibility == "ineligible") {
+		if exited := running.Err() != nil; exited || (err == nil && node.SchedulingEligibility == "ineligible") {
 			return nil
 		}
 		return errors.Join(err, errors.New("the node is eligible"))
