@@ -56,11 +56,9 @@ type Record struct {
 
 func (r Record) over() bool { return r.Phase == Finished || r.Phase == Skipped }
 
-var runID = regexp.MustCompile(`^[A-Za-z0-9_-]{1,64}$`)
-
 // CheckRunID accepts the names that can be part of a variable's path.
 func CheckRunID(id string) error {
-	if !runID.MatchString(id) {
+	if len(id) > 64 || !regexp.MustCompile(`^[A-Za-z0-9_-]+$`).MatchString(id) {
 		return errors.New("use up to 64 letters, digits, dashes and underscores")
 	}
 	return nil

@@ -62,3 +62,13 @@ func TestAPageFitsInAVariable(t *testing.T) {
 		t.Fatalf("read %d records back", len(read.records))
 	}
 }
+
+func TestRunIDs(t *testing.T) {
+	for id, valid := range map[string]bool{
+		"may_patches-2": true, strings.Repeat("a", 64): true, strings.Repeat("a", 65): false, "": false, "a/b": false, "a\n": false,
+	} {
+		if err := CheckRunID(id); (err == nil) != valid {
+			t.Errorf("%q: got %v, want valid: %v", id, err, valid)
+		}
+	}
+}
