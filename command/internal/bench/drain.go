@@ -80,12 +80,15 @@ func (b *bench) scale() {
 		fmt.Printf("%d jobs in a cluster of %d allocations\n", size.jobs, size.cluster)
 		node := b.Clients[0].NodeID
 
-		var plans []float64
+		var plans, own, server []float64
 		for range 3 {
+			before := b.serverCPU()
 			r := b.start(nil, b.ours, "node-drain-plan", node).succeeds()
-			plans = append(plans, r.ended.Sub(r.started).Seconds())
+			plans, own, server = append(plans, ms(r.ended.Sub(r.started))), append(own, r.cpuSeconds()*1000), append(server, ms(b.serverCPU()-before))
 		}
-		figure("  node-drain-plan", median(plans), "s")
+		figure("  node-drain-plan", median(plans), "ms")
+		figure("  its processor time", median(own), "ms")
+		figure("  the server's processor time", median(server), "ms")
 
 		proxy, env := b.metered()
 		ours := b.start(env, b.ours, "node-drain-wait", node).watched()

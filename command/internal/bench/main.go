@@ -96,7 +96,11 @@ func ms(d time.Duration) float64 { return d.Seconds() * 1000 }
 // compare prints the medians of both sides, and ours as a share of theirs.
 func compare(what, unit, other string, ours, theirs []float64) {
 	a, b := median(ours), median(theirs)
-	fmt.Printf("%-52s %8.1f %-2s  %s %8.1f %-2s  ratio %.3f (1/%.1f)  n=%d\n", what, a, unit, other, b, unit, a/b, b/a, len(ours))
+	ratio := fmt.Sprintf("%.1f times", a/b)
+	if a < b {
+		ratio = fmt.Sprintf("1/%.1f", b/a)
+	}
+	fmt.Printf("%-52s %8.1f %-2s  %s %8.1f %-2s  ratio %s  n=%d\n", what, a, unit, other, b, unit, ratio, len(ours))
 }
 
 func figure(what string, value float64, unit string) {
