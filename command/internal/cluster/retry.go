@@ -29,6 +29,8 @@ type call struct {
 	// brief limits the retries of a request whose failure is not an outage,
 	// such as one that is forwarded to a client.
 	brief time.Duration
+	// work is how much longer than usual an answer may take.
+	work time.Duration
 }
 
 // outage accounts for the time spent cut off from Nomad.
@@ -102,7 +104,7 @@ func (c *Client) do(ctx context.Context, request call, attempt func(context.Cont
 	}()
 
 	for refusedOnce := false; ; {
-		allowed := deadline
+		allowed := deadline + request.work
 		if limit > 0 {
 			allowed = min(allowed, max(limit-time.Since(start), time.Second))
 		}

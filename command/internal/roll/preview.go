@@ -2,6 +2,7 @@ package roll
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -29,6 +30,11 @@ func (f forecast) roomy() bool {
 	})
 }
 
+func (f forecast) tooLarge() bool {
+	reason, _ := errors.AsType[verdict.Reason](f.err)
+	return reason.Code == verdict.CodePlanTooLarge
+}
+
 func (r *Roll) plan(ctx context.Context, batch []Load, avoid []*model.Node) (f forecast) {
 	nodes := nodesOf(batch)
 	var allocations []*model.Allocation
@@ -52,22 +58,25 @@ func (r *Roll) preview(ctx context.Context, loads []Load) (verdict.Verdict, erro
 	if r.Retire {
 		avoid = loads
 	}
-	for number, rest := 1, loads; len(rest) > 0; number++ {
+	for number, rest, previewed := 1, loads, maxPreviewed; len(rest) > 0; number++ {
 		var batch []Load
 		batch, rest = NextBatch(rest, size)
 		summary := "not planned yet"
-		if number <= maxPreviewed {
+		if number <= previewed {
 			// A retired node's work stays where it lands, so it adds up.
 			if retired = append(retired, batch...); !r.Retire {
 				retired = batch
 			}
 			f := r.plan(ctx, retired, nodesOf(avoid))
-			if ctx.Err() != nil || (f.err != nil && r.Drain.Preflight == drain.PreflightStrict) {
+			switch {
+			case f.tooLarge() && len(retired) > len(batch):
+				previewed = 0
+			case ctx.Err() != nil || (f.err != nil && r.Drain.Preflight == drain.PreflightStrict):
 				return v, f.err
-			}
-			if summary = f.summary(); r.DryRun {
-				v = v.Join(r.Drain.Preflight.Admit(ctx, r.Session, f.Verdict, f.fits, f.err))
-			} else {
+			case r.DryRun:
+				summary, v = f.summary(), v.Join(r.Drain.Preflight.Admit(ctx, r.Session, f.Verdict, f.fits, f.err))
+			default:
+				summary = f.summary()
 				r.Monitor.Warn(drain.Risks(f.Verdict)...)
 			}
 		}

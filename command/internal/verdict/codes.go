@@ -100,6 +100,7 @@ const (
 const (
 	CodeDoesNotFit       Code = "does-not-fit"
 	CodeFitUnsure        Code = "fit-unsure"
+	CodePlanTooLarge     Code = "plan-too-large"
 	CodePreflightRefused Code = "preflight-refused"
 	CodePreflightSkipped Code = "preflight-skipped"
 	CodeDowntime         Code = "downtime"
