@@ -3,6 +3,7 @@ package command
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -134,10 +135,17 @@ type planResults struct {
 }
 
 func (r *planResults) Headline() string {
-	if len(r.Groups) == 0 {
+	has := func(status verdict.FitStatus) bool {
+		return slices.ContainsFunc(r.Groups, func(fit verdict.Fit) bool { return fit.Status == status })
+	}
+	switch {
+	case has(verdict.FitUnsure):
+		return "Everything may fit, but that is unsure"
+	case has(verdict.Fits):
+		return "Everything that would move fits"
+	default:
 		return "Nothing would need a new place"
 	}
-	return "Nothing was found that does not fit"
 }
 
 func (r *planResults) Summary(verdict.Goal) [][]string {

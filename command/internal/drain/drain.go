@@ -57,6 +57,7 @@ func Run(ctx context.Context, s wait.Session, node *model.Node, options Options)
 		Session: s, Options: options, node: node, wasEligible: options.Cordoned || verdict.WasEligible(node),
 		observer: newObserver(node.ID, options.DrainGoal), surge: &surge{Session: s, goal: options.Goal, node: node},
 	}
+	d.surge.Monitor = s.Monitor.Aside()
 	v := d.run(ctx)
 	return v, d.observer.moves
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -91,7 +92,9 @@ func TestSurgeLosesNoRequest(t *testing.T) {
 	if requests, lost := stop(); requests < 20 || len(lost) > 0 {
 		p.fail(fmt.Sprintf("%d requests, lost: %v", requests, lost))
 	}
-	p.exits(0).omits("Warning")
+	if p.exits(0).omits("Warning"); strings.Count(p.text(), "replaced by") != 1 {
+		p.fail("the move should be told once")
+	}
 	w.wantEmpty(w.Clients[0])
 	w.wantCount(job, 1)
 	kept := w.wantHealthy(job, 1)[0]

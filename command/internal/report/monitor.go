@@ -63,7 +63,11 @@ func (m *Monitor) Within(prefix string) *Monitor {
 }
 
 // Aside gives a monitor for a second wait that runs between this one's rounds.
-func (m *Monitor) Aside() *Monitor { return m.Within(m.prefix) }
+func (m *Monitor) Aside() *Monitor {
+	aside := m.Within(m.prefix)
+	aside.failures = m.failures
+	return aside
+}
 
 // CopyTo sends every line to one more place.
 func (m *Monitor) CopyTo(send func(Level, string)) {

@@ -76,7 +76,7 @@ func (j *judge) allocationRisks(a *model.Allocation, s PlanSnapshot, deadline ti
 	case Migrates(a):
 		size := fmt.Sprintf("%d MB reserved", disk.SizeMB)
 		if bytes, listed := s.DiskBytes[a.ID]; listed {
-			size += fmt.Sprintf(", at least %.1f MB used", float64(bytes)/(1<<20))
+			size += ", at least " + byteSize(bytes) + " used"
 		}
 		j.warn(CodeDiskMigrates, subject, fmt.Sprintf("%s has a disk that migrates (%s)", name, size))
 	case disk.Sticky && !a.JobType.PerNode():
@@ -96,4 +96,11 @@ func (j *judge) allocationRisks(a *model.Allocation, s PlanSnapshot, deadline ti
 
 func (s PlanSnapshot) hasSurvivor(a *model.Allocation) bool {
 	return slices.ContainsFunc(s.Elsewhere[a.JobKey()], func(b *model.Allocation) bool { return b.TaskGroup == a.TaskGroup })
+}
+
+func byteSize(bytes int64) string {
+	if bytes < 1<<20 {
+		return Plural(int(bytes), "byte")
+	}
+	return fmt.Sprintf("%.1f MB", float64(bytes)/(1<<20))
 }
