@@ -1,6 +1,7 @@
 package command
 
 import (
+	"cmp"
 	"errors"
 	"flag"
 	"fmt"
@@ -21,6 +22,8 @@ type flagSet struct {
 	flags []flagInfo
 	// section heads the flags declared next.
 	section string
+	// advice says what to do instead of a flag that only the nomad CLI has.
+	advice map[string]string
 }
 
 type flagInfo struct {
@@ -165,9 +168,11 @@ func (f *flagSet) parse(args []string) (rest []string, first error) {
 		if f.takesValue(args[0]) && len(args) > 1 {
 			n = 2
 		}
-		if err := f.set.Parse(args[:n]); first == nil {
-			first = err
+		err := f.set.Parse(args[:n])
+		if advice := f.advice[strings.TrimLeft(args[0], "-")]; advice != "" {
+			err = fmt.Errorf("%w; %s", err, advice)
 		}
+		first = cmp.Or(first, err)
 		args = args[n:]
 	}
 	return rest, first

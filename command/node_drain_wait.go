@@ -81,6 +81,11 @@ func (c *NodeDrainWaitCommand) declare(f *flagSet) {
 		})
 	f.toggle(&c.skipOnRestart, "skip-on-restart", "Do nothing when the systemd unit that runs this is being restarted.")
 	c.declareGeneral(f)
+	const restore = `to end a drain, use "nomad-ext node-restore"`
+	f.advice = map[string]string{
+		"disable": restore, "keep-ineligible": restore,
+		"detach": `to start a drain without waiting, use "nomad node drain", and attach to it later with -monitor`,
+	}
 }
 
 // Run runs the command.

@@ -104,7 +104,7 @@ func TestMistakesChangeNothing(t *testing.T) {
 
 	w.sub("usage", func(w *world) {
 		for _, line := range []string{
-			"node-drain-wait", "node-drain-wait n1 n2", "node-drain-wait -self n1", "node-drain-wait n1 -bogus", "node-drain-wait n1 -disable",
+			"node-drain-wait", "node-drain-wait n1 n2", "node-drain-wait -self n1", "node-drain-wait n1 -bogus",
 			"node-drain-wait n1 -force -deadline=1m", "node-drain-wait n1 -force -no-deadline", "node-drain-wait n1 -deadline=0",
 			"node-drain-wait n1 -deadline=10", "node-drain-wait n1 -deadline", "node-drain-wait n1 -timeout=-1s", "node-drain-wait n1 -until=complete",
 			"node-drain-wait n1 -meta novalue", "node-drain-wait n1 -meta nomad-ext.version=9", "node-drain-wait n1 -monitor -force",
@@ -117,6 +117,7 @@ func TestMistakesChangeNothing(t *testing.T) {
 			w.run(1, args...).reason("usage")
 		}
 		w.drainJSON("").exits(1).reason("usage")
+		w.drainJSON("n1", "-disable").exits(1).says("node-restore").reason("usage")
 	})
 
 	w.sub("dispatch", func(w *world) {
