@@ -65,31 +65,6 @@ func (o Options) CheckSurge(ctx context.Context, client *cluster.Client, allocat
 	return nil
 }
 
-// obstacle says why a group cannot have extra instances, or is empty.
-func obstacle(job *model.Job, group *model.TaskGroup, extra int, deploying bool) string {
-	switch {
-	case job.Type != model.Service:
-		return fmt.Sprintf("it is a %s job, and only services surge", job.Type)
-	case group.EphemeralDisk.Migrate:
-		return "it has a migrating disk, which an extra instance would not have"
-	case group.Scaling != nil && group.Scaling.Enabled:
-		return "its autoscaling policy is enabled, and would undo the change"
-	case group.Scaling != nil && group.Count+extra > group.Scaling.Max:
-		return fmt.Sprintf("it needs a count of %d, and its scaling maximum is %d", group.Count+extra, group.Scaling.Max)
-	case deploying:
-		return "it has an active deployment"
-	}
-	for _, name := range slices.Sorted(maps.Keys(group.Volumes)) {
-		switch volume := group.Volumes[name]; {
-		case volume.PerAlloc:
-			return fmt.Sprintf("its volume %q is per allocation", name)
-		case !volume.ReadOnly && (volume.AccessMode == "single-node-writer" || strings.HasSuffix(volume.AccessMode, "single-writer")):
-			return fmt.Sprintf("its volume %q takes a single writer", name)
-		}
-	}
-	return ""
-}
-
 // candidate is a group that is to get extra instances.
 type candidate struct {
 	job   *model.Job
@@ -136,7 +111,7 @@ func (d *drainer) candidates(ctx context.Context, allocations []*model.Allocatio
 				continue
 			}
 			c := candidate{job, job.Group(name), displaced[key][name]}
-			why := obstacle(job, c.group, c.extra, deployments[key] != nil)
+			why := verdict.SurgeObstacle(job.Type, c.group, c.extra, deployments[key] != nil)
 			if i >= maxSurgedGroups {
 				why = fmt.Sprintf("at most %d groups of one job can surge at once", maxSurgedGroups)
 			}

@@ -11,11 +11,13 @@ import (
 // risks warns of the harm that a drain can do even if everything fits.
 func (j *judge) risks(s PlanSnapshot, goal PlanGoal) {
 	for _, group := range s.Groups {
-		first, surged := group.Allocations[0], goal.Surged != nil && goal.Surged(group.JobKey())
+		first, deployment := group.Allocations[0], s.Deployments[group.JobKey()]
+		canSurge := SurgeObstacle(first.JobType, group.Spec, len(group.Allocations), deployment != nil) == ""
+		surged := canSurge && goal.Surged != nil && goal.Surged(group.JobKey())
 		if first.JobType == model.Service && !surged && !s.hasSurvivor(first) {
-			j.downtime(group, goal.Deadline)
+			j.downtime(group, goal.Deadline, canSurge)
 		}
-		j.deploymentRisk(group, s.Deployments[group.JobKey()])
+		j.deploymentRisk(group, deployment)
 	}
 	for _, a := range slices.SortedFunc(slices.Values(s.Allocations), byAge) {
 		if a.Live() && !goal.Ignores(a) {
@@ -36,11 +38,14 @@ func (j *judge) risks(s PlanSnapshot, goal PlanGoal) {
 
 // downtime warns of a service that would have nothing running. Nomad stops an
 // allocation before it starts the replacement, and all that remain at the deadline.
-func (j *judge) downtime(group Displaced, deadline time.Duration) {
-	name, pace := groupName(group.JobKey(), group.TaskGroup), group.Spec.Migrate
+func (j *judge) downtime(group Displaced, deadline time.Duration, canSurge bool) {
+	name, pace, advice := groupName(group.JobKey(), group.TaskGroup), group.Spec.Migrate, ""
+	if canSurge {
+		advice = "; -surge avoids that"
+	}
 	switch {
 	case deadline < 0 || pace.MaxParallel == 0 || len(group.Allocations) <= pace.MaxParallel:
-		j.warn(CodeDowntime, group.Subject, name+" will have no instance running while it moves; -surge avoids that")
+		j.warn(CodeDowntime, group.Subject, name+" will have no instance running while it moves"+advice)
 	case deadline > 0 && deadline < pace.HealthyDeadline:
 		j.warn(CodeDowntime, group.Subject, fmt.Sprintf("%s will have no instance running unless one is healthy elsewhere within the %s deadline", name, deadline))
 	}

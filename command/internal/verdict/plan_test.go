@@ -2,6 +2,7 @@ package verdict
 
 import (
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -61,13 +62,14 @@ func TestAPlanSaysFitsOnlyWhenEveryTrialDoes(t *testing.T) {
 
 func TestRisksOfDowntimeAndOfLosingAController(t *testing.T) {
 	for name, c := range map[string]struct {
-		count                        int
-		deadline                     time.Duration
-		survivor, surged, controller bool
-		want                         []Code
+		count                              int
+		deadline                           time.Duration
+		survivor, surged, controller, disk bool
+		want                               []Code
 	}{
 		"a single instance":          {count: 1, want: []Code{CodeDowntime}},
 		"that surges":                {count: 1, surged: true},
+		"whose disk bars a surge":    {count: 1, surged: true, disk: true, want: []Code{CodeDowntime, CodeDiskMigrates}},
 		"with a sibling elsewhere":   {count: 1, survivor: true, controller: true},
 		"two that move in turn":      {count: 2, deadline: time.Hour},
 		"two under a short deadline": {count: 2, deadline: time.Minute, want: []Code{CodeDowntime}},
@@ -75,6 +77,7 @@ func TestRisksOfDowntimeAndOfLosingAController(t *testing.T) {
 		"the only controller":        {count: 1, controller: true, want: []Code{CodeDowntime, CodeOnlyController}},
 	} {
 		group := displacedGroup("a", c.count)
+		group.Spec.EphemeralDisk.Migrate = c.disk
 		if c.controller {
 			group.Spec.Tasks[0].CSIPluginConfig = &struct{ ID, Type string }{"ebs", "controller"}
 		}
@@ -85,7 +88,9 @@ func TestRisksOfDowntimeAndOfLosingAController(t *testing.T) {
 		v, _ := Plan(s, PlanGoal{Deadline: c.deadline, Surged: func(model.JobKey) bool { return c.surged }})
 		var got []Code
 		for _, warning := range v.Warnings {
-			got = append(got, warning.Code)
+			if got = append(got, warning.Code); c.disk && strings.Contains(warning.Message, "-surge") {
+				t.Errorf("%s: advice that would be refused: %s", name, warning.Message)
+			}
 		}
 		if !slices.Equal(got, c.want) {
 			t.Errorf("%s: %v, want %v", name, got, c.want)
