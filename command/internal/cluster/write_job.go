@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/hashicorp/nomad/api"
@@ -99,31 +100,53 @@ func (c *Client) SurgeRecords(ctx context.Context, key model.JobKey) (map[string
 }
 
 // AllowReschedule registers a version of a job, if it is still as it was read,
-// in which the given groups may be rescheduled once. The rest is passed through
-// as text, so that no field which this release does not know is lost.
+// in which the given groups may be rescheduled once.
 func (c *Client) AllowReschedule(ctx context.Context, job *model.Job, groups []string) error {
+	policy, _ := json.Marshal(api.ReschedulePolicy{
+		Attempts: new(1), Unlimited: new(false), Interval: new(24 * time.Hour), Delay: new(time.Hour), DelayFunction: new("constant"),
+	})
+	policies := map[string]json.RawMessage{}
+	for _, group := range groups {
+		policies[group] = policy
+	}
+	return c.amend(ctx, job, job.Version, "ReschedulePolicy", policies)
+}
+
+// RevertWithCounts is like Revert, and sets the counts of some groups as well.
+func (c *Client) RevertWithCounts(ctx context.Context, job *model.Job, version uint64, counts map[string]uint64) error {
+	values := map[string]json.RawMessage{}
+	for group, count := range counts {
+		values[group] = strconv.AppendUint(nil, count, 10)
+	}
+	return c.amend(ctx, job, version, "Count", values)
+}
+
+// amend registers a version of a job anew, if the job is still as it was read,
+// with one field of some groups replaced. The rest is passed through as text, so
+// that no field which this release does not know is lost.
+func (c *Client) amend(ctx context.Context, job *model.Job, version uint64, field string, byGroup map[string]json.RawMessage) error {
 	type object = map[string]json.RawMessage
-	whole, err := query[object]{call: readJob("", job.Key()), path: jobPath(job.Key(), "")}.get(ctx, c)
+	history, err := query[struct{ Versions []object }]{call: readJob("the versions of ", job.Key()), path: jobPath(job.Key(), "/versions")}.get(ctx, c)
 	if err != nil {
 		return err
 	}
-	var specs []object
-	if err := json.Unmarshal(whole["TaskGroups"], &specs); err != nil || len(specs) != len(job.TaskGroups) {
+	var groups []object
+	i := slices.IndexFunc(history.Versions, func(v object) bool { return string(v["Version"]) == strconv.FormatUint(version, 10) })
+	if i < 0 || json.Unmarshal(history.Versions[i]["TaskGroups"], &groups) != nil {
 		return &Error{Kind: Conflict, Message: fmt.Sprintf("Job %q was changed by somebody else", job.Key())}
 	}
-	for i, group := range job.TaskGroups {
-		if slices.Contains(groups, group.Name) {
-			specs[i]["ReschedulePolicy"], _ = json.Marshal(api.ReschedulePolicy{
-				Attempts: new(1), Unlimited: new(false), Interval: new(24 * time.Hour), Delay: new(time.Hour), DelayFunction: new("constant"),
-			})
+	for _, group := range groups {
+		var name string
+		if json.Unmarshal(group["Name"], &name) == nil && byGroup[name] != nil {
+			group[field] = byGroup[name]
 		}
 	}
-	whole["TaskGroups"], _ = json.Marshal(specs)
+	history.Versions[i]["TaskGroups"], _ = json.Marshal(groups)
 	request := struct {
 		Job            object
 		EnforceIndex   bool
 		JobModifyIndex uint64
-	}{whole, true, job.JobModifyIndex}
+	}{history.Versions[i], true, job.JobModifyIndex}
 	return c.writeJob(ctx, "update job %q", job, func(options *api.WriteOptions) error {
 		_, err := c.api.Raw().Write(jobPath(job.Key(), ""), request, &struct{}{}, options)
 		return err

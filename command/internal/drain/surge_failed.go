@@ -2,6 +2,7 @@ package drain
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
@@ -27,25 +28,30 @@ func (s *surge) replaceFailed(ctx context.Context, job *model.Job, groups []stri
 	if err := s.Client.AllowReschedule(ctx, job, groups); err != nil {
 		return job, err
 	}
-	next := *job
-	next.Version++
+	next, err := s.Client.Job(ctx, key)
+	if err != nil {
+		return job, err
+	}
+	if next == nil || next.CreateIndex != job.CreateIndex || next.Version != job.Version+1 {
+		return job, &cluster.Error{Kind: cluster.Conflict, Message: fmt.Sprintf("Job %q was changed by somebody else", key)}
+	}
 	// An evaluation that is under way can overwrite the mark that forces it.
 	for range forceAttempts {
 		if err := s.Client.Reschedule(ctx, key); err != nil {
-			return &next, err
+			return next, err
 		}
 		v := s.Until(ctx, func(ctx context.Context, view *cluster.View) (verdict.Verdict, error) {
 			evaluations, err := view.Evaluations(ctx, []model.JobKey{key})
 			return verdict.Scheduled(key, evaluations[key]), err
 		})
 		if v.Outcome() != verdict.Done {
-			return &next, v.Reasons()[0]
+			return next, v.Reasons()[0]
 		}
 		if failed, err = s.hasFailed(ctx, key, groups); err != nil || !failed {
 			break
 		}
 	}
-	return &next, err
+	return next, err
 }
 
 const forceAttempts = 5

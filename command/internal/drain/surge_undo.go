@@ -97,7 +97,7 @@ func (s *surge) putBackJob(ctx context.Context, r *raised) (*model.Job, error) {
 	first := r.records[groups[0]]
 	s.Monitor.Heading(fmt.Sprintf("Putting back the count of job %q", key))
 	if current, err = s.replaceFailed(ctx, current, groups); err == nil {
-		err = s.Client.Revert(ctx, current, first.BaseVersion)
+		err = s.revert(ctx, current, first.BaseVersion, r.records)
 		if cluster.Is(err, cluster.Refused) && len(groups) == 1 {
 			err = s.Client.Scale(ctx, current, groups[0], first.Original, "nomad-ext: put back after the drain of node "+s.node.Name, nil)
 		}
@@ -110,6 +110,27 @@ func (s *surge) putBackJob(ctx context.Context, r *raised) (*model.Job, error) {
 		return nil, err
 	}
 	return current, nil
+}
+
+// revert goes back to the version before the surge. Scaling on Nomad 1.3 also
+// changes the count in the version that it starts from, so that is checked first.
+func (s *surge) revert(ctx context.Context, current *model.Job, base uint64, records map[string]model.SurgeRecord) error {
+	versions, err := s.Client.JobVersions(ctx, current.Key())
+	if err != nil {
+		return err
+	}
+	altered := map[string]uint64{}
+	if i := slices.IndexFunc(versions, func(job *model.Job) bool { return job.Version == base }); i >= 0 {
+		for name, record := range records {
+			if uint64(versions[i].Wants(name)) != record.Original {
+				altered[name] = record.Original
+			}
+		}
+	}
+	if len(altered) > 0 {
+		return s.Client.RevertWithCounts(ctx, current, base, altered)
+	}
+	return s.Client.Revert(ctx, current, base)
 }
 
 // lowerLeftovers undoes what a killed surge left on a node.

@@ -97,10 +97,15 @@ func TestJobWaitSeesThroughARevert(t *testing.T) {
 	w := newWorld(t, 1)
 	deploy := func(id string, revert bool) *api.Job {
 		job := testcluster.ServiceJob(id, 1)
-		job.TaskGroups[0].Update.AutoRevert = &revert
-		job.TaskGroups[0].Update.ProgressDeadline = new(time.Duration(0))
 		w.place(job)
-		job.TaskGroups[0].Update.MinHealthyTime = new(time.Minute)
+		// Only a version whose deployment has ended is stable enough to revert to.
+		w.run(0, "job-wait", id)
+		update := job.TaskGroups[0].Update
+		update.AutoRevert, update.MinHealthyTime, update.ProgressDeadline = &revert, new(time.Minute), new(time.Duration(0))
+		if !w.AtLeast("1.4") {
+			// Nomad 1.3 refuses a progress deadline below the kill timeout, even one of 0.
+			update.MinHealthyTime, update.HealthyDeadline, update.ProgressDeadline = new(10*time.Second), new(11*time.Second), new(12*time.Second)
+		}
 		return script(job, "echo broken >&2; exit 5")
 	}
 	reverted, stuck := deploy("reverted", true), deploy("stuck", false)

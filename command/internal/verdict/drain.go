@@ -201,7 +201,7 @@ func (d *drainJudge) departure(a *model.Allocation, stalled bool) Part {
 		return waiting(CodeAllocRunning, subject, name+" moves only at the deadline: its migrate block has max_parallel = 0").
 			held(d.canceled()).notable()
 	default:
-		return waiting(CodeAllocRunning, subject, name+" awaits its turn to move").held(stalled || d.canceled())
+		return waiting(CodeAllocRunning, subject, name+" awaits its turn, which comes once enough of its group has a health verdict").held(stalled || d.canceled())
 	}
 }
 
