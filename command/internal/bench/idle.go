@@ -52,6 +52,7 @@ func (b *bench) idle() {
 
 	b.crowd(node, window)
 	figure("Memory once the wait has settled", early, "MB")
+	b.sleep(b.soak)
 	figure(fmt.Sprintf("Memory after %s", time.Since(r.started).Round(time.Second)), r.status("VmRSS:"), "MB")
 }
 

@@ -20,8 +20,14 @@ import (
 // cannot go on, which keeps the measurements readable.
 type bench struct {
 	*testcluster.Cluster
-	ctx  context.Context
+	options
+	ctx context.Context
+}
+
+type options struct {
+	// ours is the nomad-ext to measure.
 	ours string
+	soak time.Duration
 }
 
 type failure struct{ error }
@@ -43,7 +49,9 @@ type section struct {
 }
 
 func main() {
-	ours := flag.String("binary", "bin/nomad-ext", "the nomad-ext to measure")
+	var o options
+	flag.StringVar(&o.ours, "binary", "bin/nomad-ext", "the nomad-ext to measure")
+	flag.DurationVar(&o.soak, "soak", 0, "how much longer to keep the idle wait open before its memory is read")
 	only := flag.String("only", "small,drain,scale,idle", "the sections to run")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -52,7 +60,7 @@ func main() {
 		if !slices.Contains(strings.Split(*only, ","), s.name) || ctx.Err() != nil {
 			continue
 		}
-		if err := s.measure(ctx, *ours); err != nil {
+		if err := s.measure(ctx, o); err != nil {
 			fmt.Fprintf(os.Stderr, "%s: %v\n", s.name, err)
 			code = 1
 		}
@@ -61,12 +69,12 @@ func main() {
 	os.Exit(code)
 }
 
-func (s section) measure(ctx context.Context, ours string) (err error) {
-	ctx, cancel := context.WithTimeout(ctx, 20*time.Minute)
+func (s section) measure(ctx context.Context, o options) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, 20*time.Minute+o.soak)
 	defer cancel()
 	big := testcluster.Client{MemoryMB: 1 << 20, CPU: 1 << 20}
 	// Killed clients must stay ready, to hold allocations that cost nothing.
-	cluster, err := testcluster.Start(ctx, testcluster.Config{Clients: []testcluster.Client{big, big}, HeartbeatGrace: time.Hour})
+	cluster, err := testcluster.Start(ctx, testcluster.Config{Clients: []testcluster.Client{big, big}, HeartbeatGrace: time.Hour + o.soak})
 	if err != nil {
 		return err
 	}
@@ -82,7 +90,7 @@ func (s section) measure(ctx context.Context, ours string) (err error) {
 		}
 	}()
 	fmt.Printf("\n== %s (Nomad %s)\n", s.name, cluster.Version())
-	s.run(&bench{Cluster: cluster, ctx: ctx, ours: ours})
+	s.run(&bench{Cluster: cluster, options: o, ctx: ctx})
 	return nil
 }
 
