@@ -41,13 +41,12 @@ func (p *planner) tryTogether(ctx context.Context) error {
 	}
 
 	trials := make([]verdict.Trial, count)
-	namespace, err := p.firstTrial(ctx, stand, lowest, &trials[0])
-	if err == nil && count > 1 {
-		err = cluster.Each(ctx, trials[1:], func(ctx context.Context, i int, _ verdict.Trial) (err error) {
-			trials[i+1], err = p.try(ctx, stand, namespace, lowest)
+	namespace, err := p.inAnyNamespace(ctx, func(namespace string) error {
+		return cluster.Each(ctx, trials, func(ctx context.Context, i int, _ verdict.Trial) (err error) {
+			trials[i], err = p.try(ctx, stand, namespace, lowest)
 			return err
 		})
-	}
+	})
 	p.snapshot.Trials = trials
 	if err != nil || highest == lowest || slices.ContainsFunc(trials, func(t verdict.Trial) bool { return len(t.Failed) == 0 }) {
 		return err
@@ -57,12 +56,12 @@ func (p *planner) tryTogether(ctx context.Context) error {
 	return err
 }
 
-// firstTrial finds a namespace in which the token may plan. Any will do, even an
+// inAnyNamespace finds a namespace in which the token may plan. Any will do, even an
 // empty one kept for the purpose.
-func (p *planner) firstTrial(ctx context.Context, stand *standIn, priority int, trial *verdict.Trial) (string, error) {
+func (p *planner) inAnyNamespace(ctx context.Context, plan func(namespace string) error) (string, error) {
 	first := p.groups[0].Namespace
-	var denied error
-	if *trial, denied = p.try(ctx, stand, first, priority); !cluster.Is(denied, cluster.Denied) {
+	denied := plan(first)
+	if !cluster.Is(denied, cluster.Denied) {
 		return first, denied
 	}
 	namespaces, err := p.client.Namespaces(ctx)
@@ -70,7 +69,7 @@ func (p *planner) firstTrial(ctx context.Context, stand *standIn, priority int, 
 		return "", denied
 	}
 	for _, namespace := range slices.DeleteFunc(namespaces, func(name string) bool { return name == first }) {
-		if *trial, err = p.try(ctx, stand, namespace, priority); !cluster.Is(err, cluster.Denied) {
+		if err := plan(namespace); !cluster.Is(err, cluster.Denied) {
 			return namespace, err
 		}
 	}
