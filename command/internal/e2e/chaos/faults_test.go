@@ -137,11 +137,16 @@ func (r *run) begin(kind testcluster.Fault) (heal func() error, err error) {
 // turn plays the twist, once the drain has begun, and lets batch jobs finish.
 func (r *run) turn(running context.Context) error {
 	if err := persist("the drain to begin", func() error {
-		node, _, err := r.API.Nodes().Info(r.victim().NodeID, nil)
-		if exited := running.Err() != nil; exited || (err == nil && node.SchedulingEligibility == "ineligible") {
+		select {
+		case <-running.Done():
 			return nil
+		default:
 		}
-		return errors.Join(err, errors.New("the node is eligible"))
+		node, _, err := r.API.Nodes().Info(r.victim().NodeID, nil)
+		if err == nil && node.SchedulingEligibility != "ineligible" {
+			return errors.New("the node is eligible")
+		}
+		return err
 	}); err != nil {
 		r.note(err.Error())
 	}
