@@ -25,6 +25,10 @@ func inPrivateNetwork(t *testing.T) bool {
 		return true
 	}
 	t.Parallel()
+	// The licence notices need the modules of other platforms too.
+	if out, err := exec.Command("go", "mod", "download").CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, out)
+	}
 	// Sockets are made below it, and their paths must be short.
 	work, err := os.MkdirTemp("/tmp", "systemd")
 	if err != nil {
