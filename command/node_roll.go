@@ -178,7 +178,7 @@ type rollResults struct {
 func (r *rollResults) Headline() string {
 	switch {
 	case r.DryRun:
-		return "Dry run: nothing stands in the way, and nothing was changed"
+		return "Dry run: nothing stands in the way of what was planned, and nothing was changed"
 	case r.Aborted:
 		return fmt.Sprintf("Run %q is undone", r.RunID)
 	default:

@@ -54,7 +54,7 @@ func (r *Roll) preview(ctx context.Context, loads []Load) (verdict.Verdict, erro
 	}
 	v, size := verdict.Passed(), r.BatchSize.Of(len(r.progress.records))
 	rows := [][]string{{"Batch", "Node", "ID", "Allocations", "Afterwards", "Plan"}}
-	var retired, avoid []Load
+	var retired, avoid, unplanned []Load
 	if r.Retire {
 		avoid = loads
 	}
@@ -80,11 +80,19 @@ func (r *Roll) preview(ctx context.Context, loads []Load) (verdict.Verdict, erro
 				r.Monitor.Warn(drain.Risks(f.Verdict)...)
 			}
 		}
+		if number > previewed {
+			unplanned = append(unplanned, batch...)
+		}
 		for _, load := range batch {
 			rows = append(rows, []string{strconv.Itoa(number), load.Node.Name, r.Drain.ID(load.Node.ID), strconv.Itoa(load.allocations()), r.afterwards(load.Node), summary})
 		}
 	}
 	r.Monitor.Table(rows)
+	if len(unplanned) > 0 {
+		first := unplanned[0].Node
+		r.Monitor.Warn(verdict.Because(verdict.CodePreflightSkipped, verdict.Subject{NodeID: first.ID}, fmt.Sprintf(
+			"This plan leaves out the last %s, from %q on; each is planned at its turn", verdict.Plural(len(unplanned), "node"), first.Name)))
+	}
 	return v, nil
 }
 
