@@ -2,7 +2,7 @@ PREFIX  ?= /usr/local
 VERSION ?= $(shell scripts/version.sh)
 LDFLAGS  = -s -w -X main.version=$(VERSION)
 
-E2E  = command/internal/e2e
+E2E  = command/internal/dev/e2e
 UNIT = $(shell go list -e ./... | grep -vE '/$(E2E)(/|$$)')
 
 # The race detector needs a C compiler.
@@ -74,7 +74,7 @@ fuzz: ## Run each fuzz target for a while (FUZZTIME=10s)
 
 .PHONY: bench
 bench: binary ## Measure the binary against real Nomad agents
-	$(WITH_NOMAD) go run ./command/internal/bench $(ARGS)
+	$(WITH_NOMAD) go run ./command/internal/dev/bench $(ARGS)
 
 .PHONY: lint
 lint: ## Run go vet, golangci-lint and shellcheck

@@ -12,7 +12,7 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/crash"
 	"github.com/nomad-ext/nomad-ext/command/internal/host"
-	"github.com/nomad-ext/nomad-ext/command/internal/report"
+	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
 )
@@ -27,7 +27,7 @@ type Meta struct {
 
 	config    cluster.Config
 	namespace string
-	output    report.Options
+	output    monitor.Options
 	syslog    bool
 	timeout   time.Duration
 	failFast  bool
@@ -62,7 +62,7 @@ func usageError(message string) error {
 
 // execute is the frame of every Run: it parses, connects, runs the body, and
 // reports results, which the body fills in as far as it gets.
-func (m *Meta) execute(c definition, args []string, results report.Results, run body) int {
+func (m *Meta) execute(c definition, args []string, results monitor.Results, run body) int {
 	m.flags = flagsOf(c)
 	args, err := m.flags.parse(args)
 	if isHelp(err) {
@@ -76,8 +76,8 @@ func (m *Meta) execute(c definition, args []string, results report.Results, run 
 	}
 	m.config.Token = strings.TrimSpace(m.config.Token)
 	m.goal.FullIDs, m.output.Secrets = m.output.Verbose, []string{m.config.Token, os.Getenv("NOMAD_TOKEN")}
-	monitor := report.New(m.Stdout, m.Stderr, m.output)
-	defer m.openSyslog(monitor)()
+	mon := monitor.New(m.Stdout, m.Stderr, m.output)
+	defer m.openSyslog(mon)()
 
 	interrupt, stop := m.watchSignals()
 	defer stop()
@@ -91,7 +91,7 @@ func (m *Meta) execute(c definition, args []string, results report.Results, run 
 
 	var v verdict.Verdict
 	if err == nil {
-		v, err = m.connected(ctx, monitor, args, run)
+		v, err = m.connected(ctx, mon, args, run)
 	}
 	if err != nil {
 		reason := wait.Cause(ctx, err)
@@ -100,17 +100,17 @@ func (m *Meta) execute(c definition, args []string, results report.Results, run 
 		}
 		v = v.Abort(reason)
 	}
-	return monitor.Close(interrupt, c.Name(), v, results)
+	return mon.Close(interrupt, c.Name(), v, results)
 }
 
 // connected runs the body with a client.
-func (m *Meta) connected(ctx context.Context, monitor *report.Monitor, args []string, run body) (v verdict.Verdict, err error) {
+func (m *Meta) connected(ctx context.Context, mon *monitor.Monitor, args []string, run body) (v verdict.Verdict, err error) {
 	defer crash.Into(&err)
 	m.config.OnOutage = func(cause error) {
 		if cause == nil {
-			monitor.Detail("Nomad answers again")
+			mon.Detail("Nomad answers again")
 		} else {
-			monitor.Notice(fmt.Sprintf("Nomad is not answering properly (%s); retrying", cause))
+			mon.Notice(fmt.Sprintf("Nomad is not answering properly (%s); retrying", cause))
 		}
 	}
 	client, err := m.client()
@@ -118,8 +118,8 @@ func (m *Meta) connected(ctx context.Context, monitor *report.Monitor, args []st
 		return v, usageError("Cannot connect: " + err.Error())
 	}
 	defer client.Close()
-	defer host.NotifySystemd(ctx, monitor.Status)()
-	return run(ctx, wait.Session{Client: client, Monitor: monitor, FailFast: m.failFast}, args)
+	defer host.NotifySystemd(ctx, mon.Status)()
+	return run(ctx, wait.Session{Client: client, Monitor: mon, FailFast: m.failFast}, args)
 }
 
 func (m *Meta) client() (*cluster.Client, error) {
@@ -127,16 +127,16 @@ func (m *Meta) client() (*cluster.Client, error) {
 	return cluster.New(m.config)
 }
 
-func (m *Meta) openSyslog(monitor *report.Monitor) (flush func()) {
+func (m *Meta) openSyslog(mon *monitor.Monitor) (flush func()) {
 	if !m.syslog {
 		return func() {}
 	}
 	send, flush, err := host.OpenSyslog()
 	if err != nil {
-		monitor.Warn(verdict.Because(verdict.CodeSyslog, verdict.Subject{}, "Nothing goes to syslog: "+err.Error()))
+		mon.Warn(verdict.Because(verdict.CodeSyslog, verdict.Subject{}, "Nothing goes to syslog: "+err.Error()))
 		return func() {}
 	}
-	monitor.CopyTo(send)
+	mon.CopyTo(send)
 	return flush
 }
 

@@ -11,9 +11,9 @@ import (
 	"github.com/posener/complete"
 	"golang.org/x/term"
 
-	"github.com/nomad-ext/nomad-ext/command/internal/drain"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
-	"github.com/nomad-ext/nomad-ext/command/internal/roll"
+	"github.com/nomad-ext/nomad-ext/command/internal/op/drain"
+	"github.com/nomad-ext/nomad-ext/command/internal/op/roll"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
 )

@@ -10,7 +10,7 @@ export NOMAD_BIN
 make --no-print-directory binary
 
 # "go run" would not pass SIGTERM on, and the cluster would miss its clean-up.
-CGO_ENABLED=0 go build -trimpath -o bin/devcluster ./command/internal/devcluster
+CGO_ENABLED=0 go build -trimpath -o bin/devcluster ./command/internal/dev/devcluster
 if [ "${1:-}" = cluster ]; then
 	exec bin/devcluster
 fi

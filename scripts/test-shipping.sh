@@ -20,4 +20,4 @@ fi
 
 trap 'printf %b "$left_out" >&2' EXIT
 [ -z "${CI:-}" ] || [ -z "$left_out" ] || exit 1
-[ -z "$tests" ] || go test -tags shipping -count=1 -timeout 20m -run "^TestShipped(${tests#|})\$" ./command/internal/e2e
+[ -z "$tests" ] || go test -tags shipping -count=1 -timeout 20m -run "^TestShipped(${tests#|})\$" ./command/internal/dev/e2e

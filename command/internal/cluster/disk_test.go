@@ -9,8 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nomad-ext/nomad-ext/command/internal/dev/scripted"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
-	"github.com/nomad-ext/nomad-ext/command/internal/scripted"
 )
 
 // files answers listings from a tree, in which directories end in a slash.

@@ -7,13 +7,13 @@ import (
 	"os"
 	"time"
 
-	"github.com/nomad-ext/nomad-ext/command/internal/report"
+	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 )
 
 // OpenSyslog connects to the local syslog, or to the socket that
 // NOMAD_EXT_SYSLOG_SOCKET names. Lines are sent in the background, because a
 // daemon that has stopped reading, as at shutdown, would block the sender.
-func OpenSyslog() (send func(report.Level, string), flush func(), err error) {
+func OpenSyslog() (send func(monitor.Level, string), flush func(), err error) {
 	var network string
 	socket := os.Getenv("NOMAD_EXT_SYSLOG_SOCKET")
 	if socket != "" {
@@ -23,8 +23,8 @@ func OpenSyslog() (send func(report.Level, string), flush func(), err error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	priorities := map[report.Level]func(string) error{
-		report.Detail: writer.Info, report.Heading: writer.Notice, report.Warning: writer.Warning, report.Failure: writer.Err,
+	priorities := map[monitor.Level]func(string) error{
+		monitor.Detail: writer.Info, monitor.Heading: writer.Notice, monitor.Warning: writer.Warning, monitor.Failure: writer.Err,
 	}
 	queue := make(chan func(), 4096)
 	go func() {
@@ -38,7 +38,7 @@ func OpenSyslog() (send func(report.Level, string), flush func(), err error) {
 		default:
 		}
 	}
-	send = func(level report.Level, line string) { enqueue(func() { _ = priorities[level](line) }) }
+	send = func(level monitor.Level, line string) { enqueue(func() { _ = priorities[level](line) }) }
 	flush = func() {
 		sent := make(chan struct{})
 		enqueue(func() { close(sent) })

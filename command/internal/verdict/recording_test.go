@@ -16,7 +16,7 @@ import (
 
 // recording is a real cluster at one moment. To take them again:
 //
-//	NOMAD_BIN=... go test ./command/internal/e2e -record
+//	NOMAD_BIN=... go test ./command/internal/dev/e2e -record
 type recording struct {
 	nodes       map[string]*model.Node
 	jobs        Jobs

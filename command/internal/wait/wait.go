@@ -9,14 +9,14 @@ import (
 	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
-	"github.com/nomad-ext/nomad-ext/command/internal/report"
+	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
 // Session is what a command waits with.
 type Session struct {
 	Client   *cluster.Client
-	Monitor  *report.Monitor
+	Monitor  *monitor.Monitor
 	FailFast bool
 }
 
@@ -153,7 +153,7 @@ func Cause(ctx context.Context, err error) verdict.Reason {
 		return verdict.Because(failure.Code(), verdict.Subject{}, failure.Message)
 	}
 	if ambiguous, ok := errors.AsType[*cluster.Ambiguous](err); ok {
-		return verdict.Because(verdict.CodeAmbiguous, verdict.Subject{}, ambiguous.Message, report.Columns(ambiguous.Matches)...)
+		return verdict.Because(verdict.CodeAmbiguous, verdict.Subject{}, ambiguous.Message, monitor.Columns(ambiguous.Matches)...)
 	}
 	return verdict.Because(verdict.CodeInternal, verdict.Subject{}, err.Error())
 }

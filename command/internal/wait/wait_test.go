@@ -12,9 +12,9 @@ import (
 	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
+	"github.com/nomad-ext/nomad-ext/command/internal/dev/scripted"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
-	"github.com/nomad-ext/nomad-ext/command/internal/report"
-	"github.com/nomad-ext/nomad-ext/command/internal/scripted"
+	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
 )
@@ -84,10 +84,10 @@ func (s *scene) want(t *testing.T, state verdict.State, earliest, latest time.Du
 	defer client.Close()
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Hour)
 	defer cancel()
-	monitor, start := report.New(io.Discard, io.Discard, report.Options{}), time.Now()
-	v := wait.Session{Client: client, Monitor: monitor}.Until(ctx, s.step)
+	mon, start := monitor.New(io.Discard, io.Discard, monitor.Options{}), time.Now()
+	v := wait.Session{Client: client, Monitor: mon}.Until(ctx, s.step)
 	took := time.Since(start)
-	monitor.Close(context.Background(), "test", v, noResults{})
+	mon.Close(context.Background(), "test", v, noResults{})
 	if v.Outcome() != state || took < earliest || took > latest {
 		t.Errorf("%s after %s (%v); want %s between %s and %s", v.Outcome(), took, v.Reasons(), state, earliest, latest)
 	}

@@ -1,0 +1,78 @@
+package main
+
+import (
+	"errors"
+	"os"
+	"time"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/dev/testcluster"
+)
+
+// small measures what does not depend on the size of the cluster.
+func (b *bench) small() {
+	megabytes := func(path string) []float64 { return []float64{float64(must(os.Stat(path)).Size()) / 1e6} }
+	compare("Binary", "MB", "nomad", megabytes(b.ours), megabytes(b.Binary))
+
+	b.alternate("Start-up", func() *run { return b.start(nil, b.ours, "version") }, func() *run { return b.start(nil, b.Binary, "version") })
+
+	job := testcluster.ServiceJob("web", 1)
+	check(b.RunOn(b.ctx, job))
+	id := b.allocations()[0].ID
+	complete := func(program, line string) func() *run {
+		return func() *run {
+			r := b.start([]string{"COMP_LINE=" + line + id[:2]}, program).succeeds()
+			if !r.said(id[:8]) {
+				check(errors.New(line + "was not completed"))
+			}
+			return r
+		}
+	}
+	b.alternate("Tab completion of a live ID", complete(b.ours, "nomad-ext alloc-wait "), complete(b.Binary, "nomad alloc status "))
+
+	b.evaluations()
+}
+
+// alternate times two commands in turn, so that both meet the same noise.
+func (b *bench) alternate(what string, ours, theirs func() *run) {
+	var times [2][]float64
+	for range 30 {
+		for side, start := range []func() *run{ours, theirs} {
+			r := start().succeeds()
+			times[side] = append(times[side], ms(r.ended.Sub(r.started)))
+		}
+	}
+	compare(what, "ms", "nomad", times[0], times[1])
+}
+
+// evaluations holds an evaluation in a paused broker, and lets it go at moments
+// spread over the second between two of the nomad CLI's polls.
+func (b *bench) evaluations() {
+	const rounds = 20
+	job := testcluster.BatchJob("empty", "true")
+	job.TaskGroups[0].Count = new(0)
+	must(b.Run(job))
+	pause := func(paused bool) {
+		current, _, err := b.API.Operator().SchedulerGetConfiguration(nil)
+		check(err)
+		current.SchedulerConfig.PauseEvalBroker = paused
+		_, _, err = b.API.Operator().SchedulerSetConfiguration(current.SchedulerConfig, nil)
+		check(err)
+	}
+	var lags, peaks [2][]float64
+	for round := range rounds {
+		for side, command := range [][]string{{b.ours, "eval-monitor"}, {b.Binary, "eval", "status", "-monitor"}} {
+			pause(true)
+			id, _, err := b.API.Jobs().ForceEvaluate("empty", nil)
+			check(err)
+			r := b.start(nil, command[0], append(command[1:], id)...).watched()
+			b.sleep(500*time.Millisecond + time.Duration(round)*time.Second/rounds)
+			pause(false)
+			r.succeeds()
+			eval, _, err := b.API.Evaluations().Info(id, nil)
+			check(err)
+			lags[side], peaks[side] = append(lags[side], ms(r.ended.Sub(time.Unix(0, eval.ModifyTime)))), append(peaks[side], r.peakMB())
+		}
+	}
+	compare("An evaluation ends -> the process exits", "ms", "nomad", lags[0], lags[1])
+	compare("Peak memory, following an evaluation", "MB", "nomad", peaks[0], peaks[1])
+}

@@ -1,0 +1,207 @@
+package monitor
+
+import (
+	"fmt"
+	"io"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
+)
+
+// Monitor prints what changes from one verdict to the next.
+type Monitor struct {
+	*console
+	*board
+	// prefix starts each line of a monitor that shares the console with others.
+	prefix string
+	// Tasks prints each task's state changes, restarts and exit codes.
+	Tasks bool
+
+	told   map[string]bool
+	traced map[string]*model.Allocation
+	// failures holds the ones already printed in full.
+	failures map[verdict.Key]bool
+}
+
+// board is what all monitors of a command know together.
+type board struct {
+	start time.Time
+	stop  chan struct{}
+	ended sync.WaitGroup
+
+	lock     sync.Mutex
+	warned   map[verdict.Key]bool
+	warnings []verdict.Reason
+	waits    map[*Monitor]standing
+	// changed is when a monitor last had something new to tell.
+	changed time.Time
+	// panel, if set, replaces the progress line.
+	panel func() []string
+}
+
+// New starts a monitor. It must be closed.
+func New(stdout, stderr io.Writer, options Options) *Monitor {
+	now := time.Now()
+	root := &Monitor{
+		console: newConsole(stdout, stderr, options),
+		board:   &board{start: now, changed: now, stop: make(chan struct{}), warned: map[verdict.Key]bool{}, waits: map[*Monitor]standing{}},
+	}
+	m := root.Within("")
+	m.ended.Go(m.tick)
+	return m
+}
+
+// Within gives a monitor for one of several waits that run together.
+func (m *Monitor) Within(prefix string) *Monitor {
+	return &Monitor{
+		console: m.console, board: m.board, prefix: prefix,
+		traced: map[string]*model.Allocation{}, failures: map[verdict.Key]bool{},
+	}
+}
+
+// Aside gives a monitor for a second wait that runs between this one's rounds.
+func (m *Monitor) Aside() *Monitor {
+	aside := m.Within(m.prefix)
+	aside.failures = m.failures
+	return aside
+}
+
+// CopyTo sends every line to one more place.
+func (m *Monitor) CopyTo(send func(Level, string)) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.copies = append(m.copies, send)
+}
+
+// Heading announces a step.
+func (m *Monitor) Heading(text string) { m.print(Heading, maxLine, m.prefix+text) }
+
+// Detail tells of a change.
+func (m *Monitor) Detail(text string, details ...string) {
+	m.print(Detail, maxLine, m.prefix+text, details...)
+}
+
+// Log passes on one line of somebody else's output. It waits for a reader that
+// is merely slow, so that no line is dropped.
+func (m *Monitor) Log(source, line string) {
+	m.progress.pace()
+	m.print(Detail, maxLogLine, m.prefix+source+" | "+line)
+}
+
+// Excerpt prints lines that explain a failure, if there are any.
+func (m *Monitor) Excerpt(title string, lines []string) {
+	if len(lines) > 0 {
+		m.print(Failure, maxLogLine, m.prefix+title, lines...)
+	}
+}
+
+// Notice prints a warning that is no part of the result.
+func (m *Monitor) Notice(text string, details ...string) {
+	m.print(Warning, maxLine, m.prefix+text, details...)
+}
+
+// Warn prints warnings and keeps them for the result, each once.
+func (m *Monitor) Warn(reasons ...verdict.Reason) {
+	for _, reason := range reasons {
+		m.lock.Lock()
+		isNew := !m.warned[reason.Key()]
+		if isNew {
+			m.warned[reason.Key()], m.warnings = true, append(m.warnings, reason)
+		}
+		m.lock.Unlock()
+		if isNew {
+			m.Notice("Warning: "+reason.Message, reason.Details...)
+		}
+	}
+}
+
+// Table prints a table in the course of a run.
+func (m *Monitor) Table(rows [][]string) {
+	var out *stream
+	if !m.Quiet {
+		out = m.progress
+	}
+	if len(rows) > 1 {
+		m.table(out, Columns(rows))
+	}
+}
+
+// Show prints what is new in a verdict. slowest is the open part that has
+// lasted longest.
+func (m *Monitor) Show(v verdict.Verdict, slowest string) {
+	told, changed := make(map[string]bool, len(m.told)), false
+	isNew := func(line string) bool {
+		fresh := line != "" && !m.told[line] && !told[line]
+		told[line], changed = true, changed || fresh
+		return fresh
+	}
+	for _, fact := range v.Facts {
+		if isNew(fact) {
+			m.Detail(fact)
+		}
+	}
+	if m.Tasks || m.Verbose {
+		for _, a := range v.Traced {
+			m.trace(a)
+		}
+	}
+	for _, part := range v.Parts {
+		isWarning := slices.ContainsFunc(v.Warnings, func(w verdict.Reason) bool { return w.Message == part.Message })
+		switch {
+		case !isNew(part.Message) || isWarning || part.IsFailure():
+		case part.Notable:
+			m.Notice(part.Message, part.Details...)
+		default:
+			m.Detail(part.Message, part.Details...)
+		}
+	}
+	m.Warn(v.Warnings...)
+	m.Fail(v)
+	m.told = told
+	m.post(v, slowest, changed)
+}
+
+// Fail prints a verdict's failures, each once.
+func (m *Monitor) Fail(v verdict.Verdict) {
+	for _, part := range v.Parts {
+		if part.IsFailure() && !m.failures[part.Key()] {
+			m.failures[part.Key()] = true
+			m.print(Failure, maxLine, m.prefix+"Error: "+part.Message, part.Details...)
+		}
+	}
+}
+
+// trace prints what an allocation's tasks have done since it was last seen.
+func (m *Monitor) trace(a *model.Allocation) {
+	before := m.traced[a.ID]
+	if before == nil {
+		before = &model.Allocation{}
+	} else if before.ModifyIndex >= a.ModifyIndex {
+		return
+	}
+	m.traced[a.ID] = a
+	ids := verdict.Goal{FullIDs: m.Verbose}
+	for _, task := range a.TaskNames() {
+		now, was := a.TaskStates[task], before.TaskStates[task]
+		name := fmt.Sprintf("Task %q of %q", task, ids.ID(a.ID))
+		for _, event := range now.Events {
+			seen := len(was.Events) > 0 && event.Time <= was.Events[len(was.Events)-1].Time
+			switch {
+			case seen:
+			case m.Verbose:
+				m.Detail(fmt.Sprintf("%s: %s", name, event))
+			case event.Type == model.EventTerminated:
+				m.Detail(fmt.Sprintf("%s exited with code %d", name, event.ExitCode))
+			}
+		}
+		if now.Restarts > was.Restarts {
+			m.Detail(fmt.Sprintf("%s restarts (restart %d)", name, now.Restarts))
+		}
+		if now.State != was.State {
+			m.Detail(fmt.Sprintf("%s is %s", name, now.State))
+		}
+	}
+}

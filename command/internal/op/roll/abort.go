@@ -1,0 +1,62 @@
+package roll
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/op/drain"
+	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
+	"github.com/nomad-ext/nomad-ext/command/internal/wait"
+)
+
+// Abort undoes what an abandoned run left, and forgets the run. Without a run ID
+// it takes the one that holds the claim.
+func (r *Roll) Abort(ctx context.Context) verdict.Verdict {
+	stored, err := r.hasVariables(ctx)
+	if r.progress.id = r.RunID; err == nil && stored && r.RunID == "" {
+		variable, readErr := r.Client.Variable(ctx, claimPath)
+		if err = readErr; variable != nil && CheckRunID(variable.Items["run"]) == nil {
+			r.progress.id = variable.Items["run"]
+		}
+	}
+	if err == nil && r.progress.id == "" {
+		err = verdict.Because(verdict.CodeNotFound, verdict.Subject{}, "No run holds the cluster; name the one to undo with -run-id")
+	}
+	if err != nil {
+		return wait.Failed(ctx, err)
+	}
+	return r.claimed(ctx, func(ctx context.Context) verdict.Verdict {
+		if err := r.undo(ctx); err != nil {
+			return wait.Failed(ctx, err)
+		}
+		return verdict.Passed()
+	})
+}
+
+func (r *Roll) undo(ctx context.Context) error {
+	found, err := r.progress.load(ctx)
+	if err != nil {
+		return err
+	}
+	if !found && !r.progress.claim.inherited {
+		return verdict.Because(verdict.CodeNotFound, verdict.Subject{}, fmt.Sprintf("There is no run %q", r.progress.id))
+	}
+	r.Monitor.Heading(fmt.Sprintf("Undoing run %q", r.progress.id))
+	if err := r.release(ctx, r.pending()); err != nil {
+		return err
+	}
+	for _, record := range r.progress.where(func(record Record) bool { return record.Held }) {
+		why := "its -exec command failed"
+		if !record.HookFailed {
+			if why, err = drain.Undo(ctx, r.Session, record.ID, r.Drain.Goal); err != nil {
+				return err
+			}
+		}
+		if why != "" {
+			r.Monitor.Warn(verdict.Because(verdict.CodeNotOurs, verdict.Subject{NodeID: record.ID}, fmt.Sprintf("Node %q stays out of service: %s", record.Name, why)))
+		} else {
+			r.Monitor.Detail(fmt.Sprintf("Node %q is back in service; it was %s", record.Name, record.Phase))
+		}
+	}
+	return r.progress.remove(ctx)
+}
