@@ -43,11 +43,14 @@ type Client struct {
 	GCDiskThreshold int      // percent, default 99
 	GCMaxAllocs     int      // default 5000
 	HCL             string   // extra lines inside client{}; Nomad rejects a repeated key
+	AgentHCL        string   // extra blocks beside client{}
+	Drivers         []string // task drivers beside raw_exec
+	ConsulAddr      string   // of a Consul agent that the caller started
 }
 
 // commonHCL keeps an agent on the loopback interface: by default it would
 // contact an update service and Consul.
-func (c *Cluster) commonHCL(a *Agent, datacenter string) string {
+func (c *Cluster) commonHCL(a *Agent, datacenter, consulAddr string) string {
 	var shortTokens string
 	if c.AtLeast("1.4") {
 		shortTokens = `token_min_expiration_ttl = "1s"`
@@ -69,6 +72,7 @@ advertise {
   serf = "127.0.0.1:%[7]d"
 }
 consul {
+  address          = %[10]q
   auto_advertise   = false
   server_auto_join = false
   client_auto_join = false
@@ -77,10 +81,10 @@ telemetry {
   collection_interval = "10s"
 }
 acl {
-  enabled = %t
-  %s
+  enabled = %[8]t
+  %[9]s
 }
-`, a.Name, c.config.Region, datacenter, a.DataDir, a.ports.http(), a.ports.rpc(), a.ports.serf(), c.config.ACL, shortTokens)
+`, a.Name, c.config.Region, datacenter, a.DataDir, a.ports.http(), a.ports.rpc(), a.ports.serf(), c.config.ACL, shortTokens, consulAddr)
 	if c.config.TLS {
 		cert, key := c.certPaths("agent")
 		hcl += fmt.Sprintf(`tls {
@@ -106,7 +110,7 @@ func (c *Cluster) serverHCL(a *Agent) string {
 	if len(c.Servers) > 0 {
 		fmt.Fprintf(&extra, "  server_join {\n    retry_join = [%s]\n    retry_interval = \"1s\"\n  }\n", c.serverAddrs((*ports).serf))
 	}
-	return c.commonHCL(a, "dc1") + fmt.Sprintf(`server {
+	return c.commonHCL(a, "dc1", "") + fmt.Sprintf(`server {
   enabled          = true
   bootstrap_expect = %d
   raft_multiplier  = 1
@@ -141,12 +145,18 @@ func (c *Cluster) clientHCL(a *Agent, spec Client) (string, error) {
 	}
 	low, high := a.ports.dynamic()
 
-	// The fingerprinters on the denylist would contact cloud metadata addresses.
-	//
+	// These fingerprinters would contact cloud metadata addresses, or services
+	// of the machine's own.
+	denied := "env_aws,env_gce,env_azure,env_digitalocean,vault"
+	if spec.ConsulAddr == "" {
+		denied += ",consul"
+	}
+	drivers := strings.Join(append([]string{"raw_exec"}, spec.Drivers...), ",")
+
 	// With ::1 in the default network, a static port would fit twice on a node.
 	// On 1.3, another network that claims the address takes it out. By 1.6 it
 	// stays in both, so all of its ports are reserved as well.
-	return c.commonHCL(a, cmp.Or(spec.Datacenter, "dc1")) + fmt.Sprintf(`client {
+	return c.commonHCL(a, cmp.Or(spec.Datacenter, "dc1"), spec.ConsulAddr) + fmt.Sprintf(`client {
   enabled                  = true
   servers                  = [%s]
   node_class               = %q
@@ -159,8 +169,8 @@ func (c *Cluster) clientHCL(a *Agent, spec Client) (string, error) {
   gc_inode_usage_threshold = 99
   gc_max_allocs            = %d
   options {
-    "fingerprint.denylist"   = "env_aws,env_gce,env_azure,env_digitalocean,consul,vault"
-    "driver.allowlist"       = "raw_exec"
+    "fingerprint.denylist"   = %q
+    "driver.allowlist"       = %q
     "driver.raw_exec.enable" = "1"
   }
   host_network "ipv6" {
@@ -169,8 +179,9 @@ func (c *Cluster) clientHCL(a *Agent, spec Client) (string, error) {
   }
 %s%s
 }
+%s
 `, c.serverAddrs((*ports).rpc), spec.Class, loopback, cmp.Or(spec.CPU, 40000), cmp.Or(spec.MemoryMB, 4096),
-		low, high, cmp.Or(spec.GCDiskThreshold, 99), cmp.Or(spec.GCMaxAllocs, 5000), &extra, spec.HCL), nil
+		low, high, cmp.Or(spec.GCDiskThreshold, 99), cmp.Or(spec.GCMaxAllocs, 5000), denied, drivers, &extra, spec.HCL, spec.AgentHCL), nil
 }
 
 func (c *Cluster) serverAddrs(port func(*ports) int) string {
