@@ -8,28 +8,48 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
+	"github.com/nomad-ext/nomad-ext/command/internal/dev/standin"
 	"github.com/nomad-ext/nomad-ext/command/internal/dev/testcluster"
 )
 
-// idle measures a drain of 300 jobs that cannot end, because both clients are
-// dead: every one of its parts stays open.
-func (b *bench) idle() {
-	const jobs, window = 300, 40 * time.Second
-	check(b.Clients[0].Kill())
-	check(b.Clients[1].Kill())
-	b.submit(b.Clients[0], b.Clients[1], jobs)
-	b.fill(5000)
-	node := b.Clients[0].NodeID
+const (
+	stuckJobs = 300
+	window    = 40 * time.Second
+)
 
-	proxy, env := b.metered()
-	defer proxy.Close()
-	r := b.start(env, b.ours, "node-drain-wait", "-force", node)
-	defer r.kill()
+// stuckDrain starts a drain of 300 jobs, in a cluster of 5,000 allocations, that
+// cannot end: nothing on its nodes ever starts or stops, so every part stays open.
+func (b *bench) stuckDrain(fleet *standin.Fleet, env []string) (waiter *run, node string) {
+	addNodes(fleet, "bulk", 0, 47)
+	for i := range 47 {
+		job := lightJob(fmt.Sprint("bulk-", i), 100)
+		job.Constrain(api.NewConstraint("${node.class}", "=", "bulk"))
+		must(b.Run(job))
+	}
+	node = must(fleet.Add("a", "service"))
+	for i := range stuckJobs {
+		job := lightJob(fmt.Sprintf("service-%03d", i), 1)
+		job.Constrain(api.NewConstraint("${node.class}", "=", "service"))
+		must(b.Run(job))
+	}
+	check(fleet.Quiet(b.ctx))
+	must(fleet.Add("b", "service"))
+
+	waiter = b.start(env, b.ours, "node-drain-wait", "-force", "-preflight=off", node)
 	b.await("the replacements", func() bool {
 		b.sleep(time.Second)
 		return !slices.ContainsFunc(b.allocations(), func(a *api.AllocationListStub) bool { return a.NodeID == node })
 	})
-	b.sleep(15 * time.Second)
+	return waiter, node
+}
+
+// idle measures one long wait.
+func (b *bench) idle() {
+	proxy, env := b.metered()
+	defer proxy.Close()
+	r, _ := b.stuckDrain(b.standIns(), env)
+	defer r.kill()
+	b.sleep(30 * time.Second)
 	early := r.status("VmRSS:")
 	proxy.ResetStats()
 	b.sleep(window)
@@ -39,33 +59,29 @@ func (b *bench) idle() {
 	// These are the last jobs in order, which no blocking query covers.
 	var slowest time.Duration
 	for i := range 8 {
-		job := fmt.Sprintf("service-%03d", jobs-1-i)
+		job := fmt.Sprintf("service-%03d", stuckJobs-1-i)
 		live := b.allocations()
 		old := live[slices.IndexFunc(live, func(a *api.AllocationListStub) bool { return a.JobID == job })]
 		b.sleep(time.Duration(i) * 300 * time.Millisecond)
 		must(b.API.Allocations().Stop(&api.Allocation{ID: old.ID}, nil))
 		changed := time.Now()
-		b.await("the change to show", func() bool { return r.said(fmt.Sprintf("%q (%s) replaced by", old.ID[:8], old.Name)) })
+		b.await("the change to show", func() bool { return r.said(old.ID[:8], "replaced by") })
 		slowest = max(slowest, time.Since(changed))
 	}
 	figure("The slowest of 8 changes to be shown", slowest.Seconds(), "s")
 
-	b.crowd(node, window)
 	figure("Memory once the wait has settled", early, "MB")
 	b.sleep(b.soak)
 	figure(fmt.Sprintf("Memory after %s", time.Since(r.started).Round(time.Second)), r.status("VmRSS:"), "MB")
 }
 
-// crowd measures what 50 more waiters on that drain cost the server. Each has its
+// waiters measures what 50 waiters on that drain cost the server. Each has its
 // own address, because an agent limits the connections from one.
-func (b *bench) crowd(node string, window time.Duration) {
+func (b *bench) waiters() {
 	const waiters = 50
-	load := func() float64 {
-		before := b.serverCPU()
-		b.sleep(window)
-		return 100 * (b.serverCPU() - before).Seconds() / window.Seconds()
-	}
-	figure("Server processor use with 1 waiter", load(), "% of a core")
+	fleet := b.standIns()
+	first, node := b.stuckDrain(fleet, nil)
+	first.kill()
 	var proxies []*testcluster.Proxy
 	for i := range waiters {
 		proxy, env := b.metered()
@@ -73,17 +89,43 @@ func (b *bench) crowd(node string, window time.Duration) {
 		proxy.SetSource(netip.AddrFrom4([4]byte{127, 0, 0, byte(2 + i)}))
 		r := b.start(env, b.ours, "node-drain-wait", "-monitor", node)
 		defer r.kill()
-		b.await("a waiter", func() bool { return r.said("is starting") })
+		b.await("a waiter", func() bool { return r.said("service-299") })
 		proxies = append(proxies, proxy)
 	}
-	for _, proxy := range proxies {
-		proxy.ResetStats()
+	load := func(meanwhile func()) (percent float64) {
+		b.during(window, meanwhile)
+		for _, proxy := range proxies {
+			proxy.ResetStats()
+		}
+		before := b.serverCPU()
+		b.during(window, meanwhile)
+		percent = 100 * (b.serverCPU() - before).Seconds() / window.Seconds()
+		var requests, bytes float64
+		for _, proxy := range proxies {
+			requests += float64(proxy.Stats().Requests)
+			bytes += float64(proxy.Stats().BytesToClient)
+		}
+		figure("  their requests together", requests/window.Seconds(), "a second")
+		figure("  their traffic together", bytes/1000/window.Seconds(), "kB a second")
+		return percent
 	}
-	figure("Server processor use with 50 more", load(), "% of a core")
-	var requests, bytes float64
-	for _, proxy := range proxies {
-		requests, bytes = requests+float64(proxy.Stats().Requests), bytes+float64(proxy.Stats().BytesToClient)
+	fmt.Println("50 waiters, while nothing changes")
+	b.target("  the server's processor use", load(func() {}), 15, "% of a core")
+
+	fmt.Println("50 waiters, while another job changes every 2 s")
+	count := 0
+	figure("  the server's processor use", load(func() {
+		count++
+		job := lightJob("bulk-busy", 1+count%2)
+		job.Constrain(api.NewConstraint("${node.class}", "=", "bulk"))
+		must(b.Run(job))
+	}), "% of a core")
+}
+
+// during calls step every two seconds, for a time.
+func (b *bench) during(d time.Duration, step func()) {
+	for end := time.Now().Add(d); time.Now().Before(end); {
+		step()
+		b.sleep(min(2*time.Second, time.Until(end)))
 	}
-	figure("Their requests together", requests/window.Seconds(), "a second")
-	figure("Their traffic together", bytes/1000/window.Seconds(), "kB a second")
 }

@@ -4,6 +4,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -22,12 +23,17 @@ type bench struct {
 	*testcluster.Cluster
 	options
 	ctx context.Context
+	// missed is set once a target is missed or a measured run fails.
+	missed   bool
+	cleanups []func() error
 }
 
 type options struct {
 	// ours is the nomad-ext to measure.
-	ours string
-	soak time.Duration
+	ours    string
+	soak    time.Duration
+	scaleBy float64
+	pause   bool
 }
 
 type failure struct{ error }
@@ -46,18 +52,47 @@ func must[T any](value T, err error) T {
 type section struct {
 	name string
 	run  func(*bench)
+	// clients is how many real clients the section starts with.
+	clients int
 }
+
+var sections = []section{
+	{"small", (*bench).small, 2},
+	{"drain", (*bench).drain, 2},
+	{"scale", (*bench).scale, 2},
+	{"idle", (*bench).idle, 0},
+	{"waiters", (*bench).waiters, 0},
+	{"history", (*bench).history, 0},
+	{"plan", (*bench).plan, 0},
+	{"retire", (*bench).retire, 0},
+	{"nodes", (*bench).nodes, 0},
+}
+
+var errMissed = errors.New("a target was missed, or a run failed")
 
 func main() {
 	var o options
+	var names []string
+	for _, s := range sections {
+		names = append(names, s.name)
+	}
 	flag.StringVar(&o.ours, "binary", "bin/nomad-ext", "the nomad-ext to measure")
 	flag.DurationVar(&o.soak, "soak", 0, "how much longer to keep the idle wait open before its memory is read")
-	only := flag.String("only", "small,drain,scale,idle", "the sections to run")
+	flag.Float64Var(&o.scaleBy, "scale", 1, "a factor for the sizes in history, plan, retire and nodes")
+	flag.BoolVar(&o.pause, "pause", false, "keep each section's cluster until Ctrl-C, for profiling")
+	only := flag.String("only", strings.Join(names, ","), "the sections to run")
 	flag.Parse()
+	chosen := strings.Split(*only, ",")
+	for _, name := range chosen {
+		if !slices.Contains(names, name) {
+			fmt.Fprintf(os.Stderr, "There is no section %q; choose from %s\n", name, strings.Join(names, ", "))
+			os.Exit(1)
+		}
+	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	code := 0
-	for _, s := range []section{{"small", (*bench).small}, {"drain", (*bench).drain}, {"scale", (*bench).scale}, {"idle", (*bench).idle}} {
-		if !slices.Contains(strings.Split(*only, ","), s.name) || ctx.Err() != nil {
+	for _, s := range sections {
+		if !slices.Contains(chosen, s.name) || ctx.Err() != nil {
 			continue
 		}
 		if err := s.measure(ctx, o); err != nil {
@@ -69,17 +104,21 @@ func main() {
 	os.Exit(code)
 }
 
-func (s section) measure(ctx context.Context, o options) (err error) {
-	ctx, cancel := context.WithTimeout(ctx, 20*time.Minute+o.soak)
+func (s section) measure(interrupted context.Context, o options) (err error) {
+	ctx, cancel := context.WithTimeout(interrupted, 20*time.Minute+o.soak)
 	defer cancel()
-	big := testcluster.Client{MemoryMB: 1 << 20, CPU: 1 << 20}
-	// Killed clients must stay ready, to hold allocations that cost nothing.
-	cluster, err := testcluster.Start(ctx, testcluster.Config{Clients: []testcluster.Client{big, big}, HeartbeatGrace: time.Hour + o.soak})
+	clients := slices.Repeat([]testcluster.Client{{MemoryMB: 1 << 20, CPU: 1 << 20}}, s.clients)
+	// Killed and stand-in clients must stay ready, to hold allocations that cost nothing.
+	cluster, err := testcluster.Start(ctx, testcluster.Config{Clients: clients, HeartbeatGrace: 3*time.Hour + o.soak})
 	if err != nil {
 		return err
 	}
+	b := &bench{Cluster: cluster, options: o, ctx: ctx}
 	defer func() {
 		cancel()
+		for _, cleanup := range b.cleanups {
+			_ = cleanup()
+		}
 		_ = cluster.Close()
 		if cause := recover(); cause != nil {
 			stopped, ok := cause.(failure)
@@ -90,8 +129,23 @@ func (s section) measure(ctx context.Context, o options) (err error) {
 		}
 	}()
 	fmt.Printf("\n== %s (Nomad %s)\n", s.name, cluster.Version())
-	s.run(&bench{Cluster: cluster, options: o, ctx: ctx})
+	s.run(b)
+	if o.pause {
+		fmt.Printf("The server is process %d; %s\n", cluster.Servers[0].PID(), strings.Join(cluster.Env(), " "))
+		<-interrupted.Done()
+	}
+	if b.missed {
+		return errMissed
+	}
 	return nil
+}
+
+// sizes applies -scale.
+func (b *bench) sizes(sizes ...int) []int {
+	for i, size := range sizes {
+		sizes[i] = max(1, int(float64(size)*b.scaleBy))
+	}
+	return sizes
 }
 
 func median(values []float64) float64 {

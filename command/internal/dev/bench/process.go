@@ -71,8 +71,12 @@ func (r *run) watched() *run {
 }
 
 // status reads one of the process's memory figures, in MB.
-func (r *run) status(field string) float64 {
-	data, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", r.cmd.Process.Pid))
+func (r *run) status(field string) float64 { return memoryMB(r.cmd.Process.Pid, field) }
+
+func (b *bench) serverMB(field string) float64 { return memoryMB(b.Servers[0].PID(), field) }
+
+func memoryMB(pid int, field string) float64 {
+	data, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
 	fields := strings.Fields(string(data))
 	if i := slices.Index(fields, field); i >= 0 {
 		kb, _ := strconv.ParseFloat(fields[i+1], 64)
@@ -87,19 +91,26 @@ func (r *run) peakMB() float64 {
 	return r.peak
 }
 
-func (r *run) said(phrase string) bool {
+// said reports whether one line of the output has all the phrases.
+func (r *run) said(phrases ...string) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return slices.ContainsFunc(r.lines, func(line string) bool { return strings.Contains(line, phrase) })
+	return slices.ContainsFunc(r.lines, func(line string) bool {
+		return !slices.ContainsFunc(phrases, func(phrase string) bool { return !strings.Contains(line, phrase) })
+	})
 }
 
 // succeeds waits for the end. A run that failed measures nothing.
 func (r *run) succeeds() *run {
-	if <-r.done; !r.cmd.ProcessState.Success() {
-		check(fmt.Errorf("%v: %v\n%s", r.cmd.Args, r.cmd.ProcessState, strings.Join(r.lines[max(0, len(r.lines)-20):], "\n")))
+	<-r.done
+	if !r.cmd.ProcessState.Success() {
+		check(fmt.Errorf("%v: %v\n%s", r.cmd.Args, r.cmd.ProcessState, r.tail()))
 	}
 	return r
 }
+
+// tail is the end of the output of a process that has ended.
+func (r *run) tail() string { return strings.Join(r.lines[max(0, len(r.lines)-8):], "\n") }
 
 func (r *run) kill() {
 	check(r.cmd.Process.Kill())

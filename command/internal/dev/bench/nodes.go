@@ -1,0 +1,93 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/dev/standin"
+)
+
+const oldClass = "old"
+
+func (b *bench) standIns() *standin.Fleet {
+	fleet := must(standin.New(b.ctx, b.Cluster))
+	b.cleanups = append(b.cleanups, fleet.Close)
+	return fleet
+}
+
+// addNodes registers the nodes with the numbers from first up to end.
+func addNodes(fleet *standin.Fleet, class string, first, end int) {
+	for i := first; i < end; i++ {
+		must(fleet.Add(fmt.Sprintf("%s-%04d", class, i), class))
+	}
+}
+
+// populate runs two allocations a node: one wide job, and jobs of ten.
+func (b *bench) populate(fleet *standin.Fleet, nodes int) {
+	must(b.Run(lightJob("wide", nodes)))
+	for i := range nodes / 10 {
+		must(b.Run(lightJob(fmt.Sprint("job-", i), 10)))
+	}
+	check(fleet.Quiet(b.ctx))
+}
+
+// plan measures the plan of a whole large cluster, and then that of half of one,
+// in which the scheduler has everything to place.
+func (b *bench) plan() {
+	nodes := b.sizes(1000)[0]
+	fleet := b.standIns()
+	addNodes(fleet, oldClass, 0, nodes)
+	b.populate(fleet, nodes)
+	fmt.Printf("%d nodes, with %d allocations in %d groups\n", nodes, 2*nodes, 1+nodes/10)
+	all := b.cost(2, "node-drain-plan", "-all", "-timeout=90s")
+	b.target("  the leader's processor time", all.serverCPU, 5, "s")
+
+	addNodes(fleet, "new", 0, nodes)
+	fmt.Printf("The same beside %d empty nodes\n", nodes)
+	b.cost(0, "node-drain-plan", "-class="+oldClass, "-timeout=180s")
+}
+
+// retire measures the preview of replacing half a cluster.
+func (b *bench) retire() {
+	nodes := b.sizes(500)[0]
+	fleet := b.standIns()
+	addNodes(fleet, oldClass, 0, nodes)
+	b.populate(fleet, nodes)
+	addNodes(fleet, "new", 0, nodes)
+	fmt.Printf("%d of %d nodes, with %d allocations\n", nodes, 2*nodes, 2*nodes)
+	for _, size := range []string{"1", "10%"} {
+		c := b.cost(0, "node-roll", "-retire", "-dry-run", "-exec=true", "-class="+oldClass, "-batch-size="+size)
+		b.target("  requests", float64(c.requests)/float64(nodes), 3, "a node")
+	}
+}
+
+// nodes measures the commands that read a whole cluster, as it grows tenfold.
+func (b *bench) nodes() {
+	commands := [][]string{
+		{"node-roll", "-dry-run", "-exec=true", "-all"},
+		{"status"},
+		{"node-wait", "-all", "-timeout=120s"},
+	}
+	fleet := b.standIns()
+	var small []cost
+	have := 0
+	for round, nodes := range b.sizes(500, 5000) {
+		addNodes(fleet, oldClass, have, nodes)
+		for i := have / 50; i < nodes/50; i++ {
+			must(b.Run(lightJob(fmt.Sprint("job-", i), 50)))
+		}
+		have = nodes
+		check(fleet.Quiet(b.ctx))
+		fmt.Printf("%d nodes, with as many allocations\n", nodes)
+		for i, command := range commands {
+			c := b.cost(0, command...)
+			if round == 0 {
+				small = append(small, c)
+				continue
+			}
+			b.target("    growth of its requests", float64(c.requests)/float64(small[i].requests), 12, "times")
+			b.target("    of its time", c.seconds/small[i].seconds, 12, "times")
+			b.target("    of its processor time", c.cpu/small[i].cpu, 12, "times")
+			b.target("    of its memory", c.memoryMB/small[i].memoryMB, 12, "times")
+		}
+	}
+}
