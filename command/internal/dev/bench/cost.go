@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/dev/standin"
+	"github.com/nomad-ext/nomad-ext/command/internal/dev/testcluster"
 )
 
 // cost is what one run of nomad-ext took. All but seconds stay meaningful on a
@@ -22,8 +23,6 @@ type cost struct {
 	receivedMB  float64
 	requests    int
 	connections int
-	// kinds counts the requests by path, less the IDs.
-	kinds map[string]int
 }
 
 var objectID = regexp.MustCompile(`^/v1/(node|job|allocation|evaluation|var|client/allocation|client/fs/[a-z]+)/[^/]+`)
@@ -48,12 +47,8 @@ func (b *bench) cost(expected int, args ...string) cost {
 		receivedMB:  float64(stats.BytesToClient) / 1e6,
 		requests:    stats.Requests,
 		connections: stats.MaxConnections,
-		kinds:       map[string]int{},
 	}
-	for path, count := range stats.Paths {
-		c.kinds[objectID.ReplaceAllString(path, "/v1/$1/*")] += count
-	}
-	fmt.Printf("  %s\n    %s\n    %s\n", strings.Join(args, " "), c, c.commonest())
+	fmt.Printf("  %s\n    %s\n    %s\n", strings.Join(args, " "), c, commonest(stats))
 	if c.exit != expected {
 		b.missed = true
 		fmt.Printf("    FAILED with exit %d:\n%s\n", c.exit, r.tail())
@@ -66,13 +61,20 @@ func (c cost) String() string {
 		c.seconds, c.cpu, c.serverCPU, c.memoryMB, c.requests, c.connections, c.receivedMB)
 }
 
-func (c cost) commonest() string {
-	paths := slices.SortedFunc(maps.Keys(c.kinds), func(a, b string) int {
-		return cmp.Or(c.kinds[b]-c.kinds[a], cmp.Compare(a, b))
+// commonest names the kinds of request that were made most often.
+func commonest(all ...testcluster.Stats) string {
+	kinds := map[string]int{}
+	for _, stats := range all {
+		for path, count := range stats.Paths {
+			kinds[objectID.ReplaceAllString(path, "/v1/$1/*")] += count
+		}
+	}
+	paths := slices.SortedFunc(maps.Keys(kinds), func(a, b string) int {
+		return cmp.Or(kinds[b]-kinds[a], cmp.Compare(a, b))
 	})
 	var list []string
 	for _, path := range paths[:min(len(paths), 5)] {
-		list = append(list, fmt.Sprintf("%d %s", c.kinds[path], strings.TrimPrefix(path, "/v1/")))
+		list = append(list, fmt.Sprintf("%d %s", kinds[path], strings.TrimPrefix(path, "/v1/")))
 	}
 	return strings.Join(list, ", ")
 }

@@ -14,7 +14,7 @@ import (
 
 const (
 	stuckJobs = 300
-	window    = 40 * time.Second
+	window    = 30 * time.Second
 )
 
 // stuckDrain starts a drain of 300 jobs, in a cluster of 5,000 allocations, that
@@ -78,7 +78,7 @@ func (b *bench) idle() {
 // waiters measures what 50 waiters on that drain cost the server. Each has its
 // own address, because an agent limits the connections from one.
 func (b *bench) waiters() {
-	const waiters = 50
+	waiters := b.sizes(50)[0]
 	fleet := b.standIns()
 	first, node := b.stuckDrain(fleet, nil)
 	first.kill()
@@ -101,18 +101,22 @@ func (b *bench) waiters() {
 		b.during(window, meanwhile)
 		percent = 100 * (b.serverCPU() - before).Seconds() / window.Seconds()
 		var requests, bytes float64
+		var all []testcluster.Stats
 		for _, proxy := range proxies {
-			requests += float64(proxy.Stats().Requests)
-			bytes += float64(proxy.Stats().BytesToClient)
+			stats := proxy.Stats()
+			requests += float64(stats.Requests)
+			bytes += float64(stats.BytesToClient)
+			all = append(all, stats)
 		}
+		fmt.Printf("  %s\n", commonest(all...))
 		figure("  their requests together", requests/window.Seconds(), "a second")
 		figure("  their traffic together", bytes/1000/window.Seconds(), "kB a second")
 		return percent
 	}
-	fmt.Println("50 waiters, while nothing changes")
+	fmt.Printf("%d waiters, while nothing changes\n", waiters)
 	b.target("  the server's processor use", load(func() {}), 15, "% of a core")
 
-	fmt.Println("50 waiters, while another job changes every 2 s")
+	fmt.Printf("%d waiters, while another job changes every 2 s\n", waiters)
 	count := 0
 	figure("  the server's processor use", load(func() {
 		count++

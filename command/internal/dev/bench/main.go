@@ -78,7 +78,7 @@ func main() {
 	}
 	flag.StringVar(&o.ours, "binary", "bin/nomad-ext", "the nomad-ext to measure")
 	flag.DurationVar(&o.soak, "soak", 0, "how much longer to keep the idle wait open before its memory is read")
-	flag.Float64Var(&o.scaleBy, "scale", 1, "a factor for the sizes in history, plan, retire and nodes")
+	flag.Float64Var(&o.scaleBy, "scale", 1, "a factor for the sizes in waiters, history, plan, retire and nodes")
 	flag.BoolVar(&o.pause, "pause", false, "keep each section's cluster until Ctrl-C, for profiling")
 	only := flag.String("only", strings.Join(names, ","), "the sections to run")
 	flag.Parse()
