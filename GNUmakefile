@@ -48,7 +48,7 @@ dist: share ## Build archives, deb and rpm packages and checksums in dist/, with
 	VERSION=$(VERSION) goreleaser release --config scripts/goreleaser.yaml --snapshot --clean
 
 .PHONY: test
-test: test-unit test-e2e test-shipping ## Run every test that this machine and user can
+test: test-unit test-e2e test-shipping test-stack ## Run every test that this machine and user can
 
 .PHONY: test-unit
 test-unit: ## Run all but the end-to-end tests, with -race if there is a C compiler
@@ -61,6 +61,10 @@ test-e2e: ## Run the binary against real Nomad agents (NOMAD_VERSION=1.6.3, RUN=
 .PHONY: test-shipping
 test-shipping: ## Test the packages (needs GoReleaser and dpkg) and the systemd files (needs root)
 	@$(WITH_NOMAD) scripts/test-shipping.sh
+
+.PHONY: test-stack
+test-stack: ## Test against real Docker, Consul and a CSI plugin (needs root and Debian 12; RUN=regexp)
+	@$(WITH_NOMAD) scripts/test-stack.sh $(if $(value RUN),-run '$(value RUN)')
 
 .PHONY: chaos
 chaos: ## Run random drains under random faults against an oracle (RUNS=100, SEED=1)
@@ -78,8 +82,9 @@ bench: binary ## Measure the binary against real Nomad agents
 
 .PHONY: lint
 lint: ## Run go vet, golangci-lint and shellcheck
-	go vet -tags shipping ./...
-	golangci-lint run --build-tags shipping ./...
+	go vet -tags shipping,stack ./...
+	go vet -C command/internal/dev/stack/csiplugin .
+	golangci-lint run --build-tags shipping,stack ./...
 	grep -rlE '^#!.*[/ ](ba)?sh$$' scripts .ci | xargs shellcheck
 
 .PHONY: demo

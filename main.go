@@ -25,7 +25,10 @@ func main() {
 	// A closed pipe must not kill the wait. Ignoring the signal instead would
 	// pass that on to hooks.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-	os.Exit(run(os.Args[1:], command.Meta{Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Signals: signals, Version: version}))
+	meta := command.NewMeta(os.Stdin, os.Stdout, os.Stderr)
+	meta.Signals = signals
+	meta.Version = version
+	os.Exit(run(os.Args[1:], meta))
 }
 
 // run dispatches the arguments. Left to itself, cli.CLI exits 0 without running
@@ -48,7 +51,7 @@ func run(args []string, meta command.Meta) int {
 
 	app := &cli.CLI{
 		Name: name, Args: args, Commands: factories, Autocomplete: true,
-		HelpFunc: generalHelp, HelpWriter: meta.Stdout, ErrorWriter: meta.Stderr,
+		HelpFunc: generalHelp, HelpWriter: meta.Streams.Stdout, ErrorWriter: meta.Streams.Stderr,
 	}
 	// Bash calls a completer with the program's name, and two words of the line.
 	line := strings.Fields(os.Getenv("COMP_LINE"))
@@ -59,13 +62,13 @@ func run(args []string, meta command.Meta) int {
 			app.Args = append(slices.Clone(args[1:]), "-h")
 		case len(args) == 1 && slices.Contains([]string{"autocomplete-install", "autocomplete-uninstall"}, strings.TrimLeft(first, "-")) && first[0] == '-':
 		default:
-			fmt.Fprint(meta.Stderr, complaint(args), generalHelp(factories), "\n")
+			fmt.Fprint(meta.Streams.Stderr, complaint(args), generalHelp(factories), "\n")
 			return 1
 		}
 	}
 	code, err := app.Run()
 	if err != nil {
-		fmt.Fprintln(meta.Stderr, "Error:", err)
+		fmt.Fprintln(meta.Streams.Stderr, "Error:", err)
 	}
 	return min(code, 1)
 }

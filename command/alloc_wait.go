@@ -8,7 +8,9 @@ import (
 	"github.com/posener/complete"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/logs"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
@@ -60,8 +62,8 @@ nomad-ext alloc-wait -until=complete -task=migrate -logs e2fc0b3b`,
 }
 
 func (c *AllocWaitCommand) declare(f *flagSet) {
-	choice(f, &c.goal.Until, "until", verdict.UntilRunning, "The state to wait for.",
-		verdict.UntilRunning, verdict.UntilHealthy, verdict.UntilComplete, verdict.UntilStopped)
+	choice(f, &c.goal.Until, "until", judge.UntilRunning, "The state to wait for.",
+		judge.UntilRunning, judge.UntilHealthy, judge.UntilComplete, judge.UntilStopped)
 	f.required("task", "name", "Wait for this task only.", nil, func(text string) { c.task = strings.TrimSpace(text) })
 	f.toggle(&c.follow, "follow", "Go on with the replacement when an allocation is rescheduled or migrated.")
 	declareLogs(f, &c.logs)
@@ -77,7 +79,7 @@ func declareLogs(f *flagSet, options *logs.Options) {
 
 // Run runs the command.
 func (c *AllocWaitCommand) Run(args []string) int {
-	c.results = allocResults{Allocations: []verdict.AllocationResult{}, Logs: []logs.Tail{}}
+	c.results = allocResults{Allocations: []judge.AllocationResult{}, Logs: []logs.Tail{}}
 	return c.execute(c, args, &c.results, c.run)
 }
 
@@ -86,23 +88,13 @@ func (c *AllocWaitCommand) run(ctx context.Context, s wait.Session, args []strin
 	if err != nil {
 		return v, err
 	}
-	s.Monitor.Tasks, c.logs.Task = true, c.task
+	s.Monitor.Tasks = true
+	c.logs.Task = c.task
 	s.Monitor.Heading(fmt.Sprintf("Waiting for %s to be %s", verdict.Plural(len(targets), "allocation"), c.goal.Until))
-	goal := verdict.AllocationGoal{Goal: c.goal, Task: c.task, Follow: c.follow}
-	keys := keysOf(targets, (*model.Allocation).JobKey)
-	stopped := verdict.Stopped{}
-	v, c.results.Logs = logs.Wait(ctx, s, c.logs, func(ctx context.Context, view *cluster.View) (verdict.Verdict, error) {
-		for _, a := range targets {
-			view.Learn(a.Job)
-		}
-		jobs, err := view.Jobs(ctx, keys)
-		if err != nil {
-			return verdict.Verdict{}, err
-		}
-		stopped.Keep(jobs)
-		return view.Judge(ctx, func() verdict.Verdict { return verdict.Allocations(targets, jobs, goal) }, nil)
-	})
-	c.results.Allocations, c.results.until = v.Results(), c.goal.Until
+	goal := judge.AllocationGoal{Goal: c.goal, Task: c.task, Follow: c.follow}
+	v, c.results.Logs = logs.Wait(ctx, s, c.logs, observe.Allocations(targets, goal))
+	c.results.Allocations = judge.Results(v)
+	c.results.until = c.goal.Until
 	return v, nil
 }
 
@@ -115,20 +107,20 @@ func (c *AllocWaitCommand) resolve(ctx context.Context, s wait.Session, args []s
 		a, err := s.Client.ResolveAllocation(ctx, prefix, c.namespace)
 		if err == nil && c.task != "" && a.Group().Task(c.task) == nil {
 			tasks := keysOf(a.Group().Tasks, func(task *model.Task) string { return task.Name })
-			err = usageError(fmt.Sprintf("%s has no task %q; it has %s", c.goal.Allocation(a), c.task, strings.Join(tasks, ", ")))
+			err = usageError(fmt.Sprintf("%s has no task %q; it has %s", c.goal.Names.Allocation(a), c.task, strings.Join(tasks, ", ")))
 		}
 		return a, err
 	}, func(a *model.Allocation) string { return a.ID })
 }
 
 type allocResults struct {
-	Allocations []verdict.AllocationResult
+	Allocations []judge.AllocationResult
 	Logs        []logs.Tail
-	until       verdict.Until
+	until       judge.Until
 }
 
 func (r *allocResults) Headline() string { return fmt.Sprintf("Every allocation is %s", r.until) }
 
-func (r *allocResults) Summary(ids verdict.Goal) [][]string {
+func (r *allocResults) Summary(ids verdict.Names) [][]string {
 	return allocationTable(r.Allocations, ids)
 }

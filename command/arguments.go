@@ -13,6 +13,7 @@ import (
 	"unicode/utf16"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
+	"github.com/nomad-ext/nomad-ext/command/internal/crash"
 )
 
 // The limits on what standard input may hold.
@@ -33,7 +34,8 @@ type arguments struct {
 func (m *Meta) readArguments(ctx context.Context, args []string, separators string) (arguments, error) {
 	var all arguments
 	for _, arg := range args {
-		switch arg = strings.TrimSpace(arg); arg {
+		arg = strings.TrimSpace(arg)
+		switch arg {
 		case "":
 			return all, usageError("An argument is empty")
 		case "-":
@@ -50,7 +52,9 @@ func (m *Meta) readArguments(ctx context.Context, args []string, separators stri
 		if err != nil {
 			return all, err
 		}
-		all.names, all.evaluations, all.dispatched = append(all.names, piped.names...), piped.evaluations, piped.dispatched
+		all.names = append(all.names, piped.names...)
+		all.evaluations = piped.evaluations
+		all.dispatched = piped.dispatched
 	}
 	if count := len(all.names) + len(all.evaluations); count > maxArguments {
 		return all, usageError(fmt.Sprintf("%d IDs were given, and the limit is %d", count, maxArguments))
@@ -62,11 +66,11 @@ func (m *Meta) readArguments(ctx context.Context, args []string, separators stri
 func (m *Meta) readInput(ctx context.Context) ([]byte, error) {
 	var input []byte
 	result := make(chan error, 1)
-	go func() {
+	crash.Go(func() {
 		var err error
 		input, err = io.ReadAll(io.LimitReader(m.Stdin, maxInputBytes+1))
 		result <- err
-	}()
+	})
 	select {
 	case <-ctx.Done():
 		return nil, ctx.Err()
@@ -129,7 +133,8 @@ func words(line, separators string) []string {
 		if word[0] == '#' {
 			break
 		}
-		if word = strings.Trim(word, quotes); word != "" {
+		word = strings.Trim(word, quotes)
+		if word != "" {
 			names = append(names, word)
 		}
 	}
@@ -165,7 +170,8 @@ func resolveAll[T any](ctx context.Context, texts []string, noun string, resolve
 	prefixes := make([]cluster.Prefix, len(texts))
 	for i, text := range texts {
 		var ok bool
-		if prefixes[i], ok = cluster.ParsePrefix(text); !ok {
+		prefixes[i], ok = cluster.ParsePrefix(text)
+		if !ok {
 			return nil, usageError(fmt.Sprintf("%.60q is not an %s ID, which has only hexadecimal digits and dashes", text, noun))
 		}
 	}

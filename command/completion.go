@@ -1,7 +1,7 @@
 package command
 
 import (
-	"fmt"
+	"strings"
 
 	"github.com/posener/complete"
 )
@@ -79,16 +79,17 @@ func (c *CompletionCommand) Run(args []string) int {
 
 // print is the frame of a command that only prints text.
 func (m *Meta) print(help string, args []string, text func(args []string) (string, bool)) int {
+	defer m.Streams.Flush()
 	args, err := newFlagSet().parse(args)
 	if isHelp(err) {
-		fmt.Fprintln(m.Stdout, help)
+		m.Ui.Output(help)
 		return 0
 	}
 	output, ok := text(args)
 	if err != nil || !ok {
-		fmt.Fprintln(m.Stderr, help)
+		m.Ui.Error(help)
 		return 1
 	}
-	fmt.Fprint(m.Stdout, output)
+	m.Ui.Output(strings.TrimSuffix(output, "\n"))
 	return 0
 }

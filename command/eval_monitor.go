@@ -3,13 +3,13 @@ package command
 import (
 	"context"
 	"fmt"
-	"maps"
-	"slices"
 
 	"github.com/posener/complete"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
 )
@@ -56,8 +56,8 @@ nomad job run -detach web.nomad.hcl | nomad-ext eval-monitor -`,
 }
 
 func (c *EvalMonitorCommand) declare(f *flagSet) {
-	choice(f, &c.goal.Until, "until", verdict.UntilPlaced, "How far to follow the allocations.",
-		verdict.UntilPlaced, verdict.UntilRunning, verdict.UntilHealthy)
+	choice(f, &c.goal.Until, "until", judge.UntilPlaced, "How far to follow the allocations.",
+		judge.UntilPlaced, judge.UntilRunning, judge.UntilHealthy)
 	c.declareGrace(f, 0)
 	c.declareFollowing(f)
 	c.declareGeneral(f)
@@ -65,7 +65,7 @@ func (c *EvalMonitorCommand) declare(f *flagSet) {
 
 // Run runs the command.
 func (c *EvalMonitorCommand) Run(args []string) int {
-	c.results = evalResults{Evaluations: []verdict.EvaluationResult{}, Allocations: []verdict.AllocationResult{}}
+	c.results = evalResults{Evaluations: []judge.EvaluationResult{}, Allocations: []judge.AllocationResult{}}
 	return c.execute(c, args, &c.results, c.run)
 }
 
@@ -79,13 +79,13 @@ func (c *EvalMonitorCommand) run(ctx context.Context, s wait.Session, args []str
 		return v, err
 	}
 	for _, eval := range targets {
-		s.Monitor.Heading(fmt.Sprintf("Monitoring evaluation %q", c.goal.ID(eval.ID)))
+		s.Monitor.Heading(fmt.Sprintf("Monitoring evaluation %q", c.goal.Names.ID(eval.ID)))
 	}
-	snapshot := verdict.EvaluationSnapshot{Targets: targets, PlacedBy: map[string][]string{}}
-	v = s.Until(ctx, func(ctx context.Context, view *cluster.View) (verdict.Verdict, error) {
-		return c.step(ctx, view, snapshot)
-	})
-	c.results.until, c.results.Allocations = c.goal.Until, v.Results()
+	watcher := observe.NewEvaluations(targets, c.goal)
+	v = s.Until(ctx, watcher.Step)
+	c.results.Evaluations = watcher.Results
+	c.results.until = c.goal.Until
+	c.results.Allocations = judge.Results(v)
 	return v, nil
 }
 
@@ -95,33 +95,10 @@ func (m *Meta) resolveEvaluations(ctx context.Context, s wait.Session, ids []str
 	}, func(eval *model.Evaluation) string { return eval.ID })
 }
 
-// step reads evaluations before allocations, so that a finished evaluation is
-// never confirmed without what it placed.
-func (c *EvalMonitorCommand) step(ctx context.Context, view *cluster.View, snapshot verdict.EvaluationSnapshot) (v verdict.Verdict, err error) {
-	keys := keysOf(snapshot.Targets, (*model.Evaluation).JobKey)
-	if snapshot.Evaluations, err = view.Evaluations(ctx, keys); err != nil {
-		return v, err
-	}
-	if snapshot.Jobs, err = view.Jobs(ctx, keys); err != nil {
-		return v, err
-	}
-	for job := range maps.Values(snapshot.Jobs) {
-		for _, a := range job.Allocations {
-			if !slices.Contains(snapshot.PlacedBy[a.ID], a.EvalID) {
-				snapshot.PlacedBy[a.ID] = append(snapshot.PlacedBy[a.ID], a.EvalID)
-			}
-		}
-	}
-	return view.Judge(ctx, func() (v verdict.Verdict) {
-		v, c.results.Evaluations = verdict.Evaluations(snapshot, c.goal)
-		return v
-	}, nil)
-}
-
 type evalResults struct {
-	Evaluations []verdict.EvaluationResult
-	Allocations []verdict.AllocationResult
-	until       verdict.Until
+	Evaluations []judge.EvaluationResult
+	Allocations []judge.AllocationResult
+	until       judge.Until
 }
 
 func (r *evalResults) Headline() string {
@@ -131,7 +108,7 @@ func (r *evalResults) Headline() string {
 	return fmt.Sprintf("Every allocation is %s", r.until)
 }
 
-func (r *evalResults) Summary(ids verdict.Goal) [][]string {
+func (r *evalResults) Summary(ids verdict.Names) [][]string {
 	if len(r.Allocations) > 0 {
 		return allocationTable(r.Allocations, ids)
 	}

@@ -118,7 +118,8 @@ func shortDuration(d time.Duration) string {
 func (f *flagSet) number(target *int, name string, fallback, least, most int, usage string) {
 	*target = fallback
 	f.custom(flagInfo{name: name, value: "n", usage: usage, fallback: strconv.Itoa(fallback)}, func(text string) (err error) {
-		if *target, err = strconv.Atoi(strings.TrimSpace(text)); err != nil || *target < least || *target > most {
+		*target, err = strconv.Atoi(strings.TrimSpace(text))
+		if err != nil || *target < least || *target > most {
 			return fmt.Errorf("give a whole number from %d to %d", least, most)
 		}
 		return nil
@@ -129,7 +130,8 @@ func (f *flagSet) pairs(target *map[string]string, name, usage string) {
 	*target = map[string]string{}
 	f.custom(flagInfo{name: name, value: "key=value", usage: usage + " May be repeated."}, func(text string) error {
 		key, value, ok := strings.Cut(text, "=")
-		if key = strings.TrimSpace(key); !ok || key == "" {
+		key = strings.TrimSpace(key)
+		if !ok || key == "" {
 			return errors.New("write it as key=value")
 		}
 		(*target)[key] = value
@@ -146,7 +148,8 @@ func choice[T ~string](f *flagSet, target *T, name string, fallback T, usage str
 	}
 	info := flagInfo{name: name, value: strings.Join(words, "|"), usage: usage, fallback: string(fallback), predictor: complete.PredictSet(words...)}
 	f.custom(info, func(text string) error {
-		if *target = T(strings.ToLower(strings.TrimSpace(text))); !slices.Contains(options, *target) {
+		*target = T(strings.ToLower(strings.TrimSpace(text)))
+		if !slices.Contains(options, *target) {
 			return fmt.Errorf("use one of %s", strings.Join(words, ", "))
 		}
 		return nil
@@ -161,7 +164,8 @@ func (f *flagSet) parse(args []string) (rest []string, first error) {
 			return append(rest, args[1:]...), first
 		}
 		if len(args[0]) < 2 || args[0][0] != '-' {
-			rest, args = append(rest, args[0]), args[1:]
+			rest = append(rest, args[0])
+			args = args[1:]
 			continue
 		}
 		n := 1
@@ -213,7 +217,8 @@ func (f *flagSet) completions() complete.Flags {
 		// The spelling with two dashes is offered only to those who began it,
 		// or every flag would be listed twice.
 		for _, word := range line {
-			if word, _, _ = strings.Cut(word, "="); strings.HasPrefix(word, "--") && strings.HasPrefix("--"+info.name, word) {
+			word, _, _ = strings.Cut(word, "=")
+			if strings.HasPrefix(word, "--") && strings.HasPrefix("--"+info.name, word) {
 				flags["--"+info.name] = info.predictor
 			}
 		}

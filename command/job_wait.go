@@ -11,8 +11,9 @@ import (
 	"github.com/posener/complete"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
-	"github.com/nomad-ext/nomad-ext/command/internal/job"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/logs"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
@@ -66,11 +67,12 @@ nomad-ext job-wait -until=canaries web && nomad job promote web`,
 
 func (c *JobWaitCommand) declare(f *flagSet) {
 	choice(f, &c.goal.Until, "until", "", "What to wait for. Default: complete for batch and sysbatch jobs, healthy for others.",
-		verdict.UntilComplete, verdict.UntilHealthy, verdict.UntilCanaries, verdict.UntilRunning, verdict.UntilStopped)
+		judge.UntilComplete, judge.UntilHealthy, judge.UntilCanaries, judge.UntilRunning, judge.UntilStopped)
 	f.list(&c.evaluations, "eval", "id", "Wait for the job and version that this evaluation was made for.", c.predict(c, c.findEvaluations))
 	f.custom(flagInfo{name: "job-version", value: "n", usage: "Wait for this version, rather than the one that is current at the start."}, func(text string) error {
 		version, err := strconv.ParseUint(strings.TrimSpace(text), 10, 64)
-		if c.version = &version; err != nil {
+		c.version = &version
+		if err != nil {
 			return errors.New("give a version number")
 		}
 		return nil
@@ -83,7 +85,7 @@ func (c *JobWaitCommand) declare(f *flagSet) {
 
 // Run runs the command.
 func (c *JobWaitCommand) Run(args []string) int {
-	c.results = jobResults{Jobs: []jobResult{}, Allocations: []verdict.AllocationResult{}, Logs: []logs.Tail{}}
+	c.results = jobResults{Jobs: []jobResult{}, Allocations: []judge.AllocationResult{}, Logs: []logs.Tail{}}
 	return c.execute(c, args, &c.results, c.run)
 }
 
@@ -92,17 +94,18 @@ func (c *JobWaitCommand) run(ctx context.Context, s wait.Session, args []string)
 	if err != nil {
 		return v, err
 	}
-	targets := make([]verdict.JobTarget, len(jobs))
+	targets := make([]judge.JobTarget, len(jobs))
 	for i, j := range jobs {
-		if targets[i], err = job.Target(ctx, s.Client, j, c.goal.Until); err != nil {
+		targets[i], err = observe.JobTarget(ctx, s.Client, j, c.goal.Until)
+		if err != nil {
 			return v, err
 		}
 	}
 	for _, target := range targets {
 		s.Monitor.Heading(fmt.Sprintf("Waiting for version %d of job %q: %s", target.Job.Version, target.Job.Key(), target.Until))
 	}
-	v, c.results.Logs = logs.Wait(ctx, s, c.logs, job.Step(targets, c.goal))
-	c.results.Allocations = v.Results()
+	v, c.results.Logs = logs.Wait(ctx, s, c.logs, observe.Jobs(targets, c.goal))
+	c.results.Allocations = judge.Results(v)
 	for _, target := range targets {
 		j := target.Job
 		c.results.Jobs = append(c.results.Jobs, jobResult{j.Namespace, j.ID, j.Type, j.Version, target.Until, v.About(j.Key()).State(true)})
@@ -133,8 +136,9 @@ func (c *JobWaitCommand) resolve(ctx context.Context, s wait.Session, args []str
 	}
 	named := make([]*model.Job, len(given.names))
 	err = cluster.Each(ctx, given.names, func(ctx context.Context, i int, id string) (err error) {
-		if named[i], err = s.Client.ResolveJob(ctx, id, c.namespace); err == nil && c.version != nil {
-			named[i], err = job.Version(ctx, s.Client, named[i], *c.version)
+		named[i], err = s.Client.ResolveJob(ctx, id, c.namespace)
+		if err == nil && c.version != nil {
+			named[i], err = observe.JobVersion(ctx, s.Client, named[i], *c.version)
 		}
 		return err
 	})
@@ -162,7 +166,7 @@ func (c *JobWaitCommand) jobsOfEvaluations(ctx context.Context, s wait.Session, 
 	}
 	jobs := make([]*model.Job, len(evals))
 	return jobs, cluster.Each(ctx, evals, func(ctx context.Context, i int, eval *model.Evaluation) (err error) {
-		jobs[i], err = job.OfEvaluation(ctx, s.Client, eval)
+		jobs[i], err = observe.JobOfEvaluation(ctx, s.Client, eval)
 		return err
 	})
 }
@@ -172,13 +176,13 @@ type jobResult struct {
 	ID        string
 	Type      model.JobType
 	Version   uint64
-	Until     verdict.Until
+	Until     judge.Until
 	Outcome   verdict.State
 }
 
 type jobResults struct {
 	Jobs        []jobResult
-	Allocations []verdict.AllocationResult
+	Allocations []judge.AllocationResult
 	Logs        []logs.Tail
 }
 
@@ -188,10 +192,12 @@ func (r *jobResults) Headline() string {
 	}
 	j := r.Jobs[0]
 	key := model.JobKey{Namespace: j.Namespace, ID: j.ID}
-	if j.Until == verdict.UntilCanaries {
+	if j.Until == judge.UntilCanaries {
 		return fmt.Sprintf("Job %q has no canary left to wait for", key)
 	}
 	return fmt.Sprintf("Job %q is %s", key, j.Until)
 }
 
-func (r *jobResults) Summary(ids verdict.Goal) [][]string { return allocationTable(r.Allocations, ids) }
+func (r *jobResults) Summary(ids verdict.Names) [][]string {
+	return allocationTable(r.Allocations, ids)
+}

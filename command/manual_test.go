@@ -28,7 +28,8 @@ var optionTable = regexp.MustCompile(`(?s)<!-- options -->\n.*<!-- end -->`)
 // checkOptions compares a page's table with a command's general or own flags.
 func checkOptions(t *testing.T, page string, c definition, general bool) {
 	t.Helper()
-	table, section := "<!-- options -->\n| Option | Meaning |\n|---|---|\n", "Options"
+	table := "<!-- options -->\n| Option | Meaning |\n|---|---|\n"
+	section := "Options"
 	for _, info := range flagsOf(c).flags {
 		if (info.section == generalSection) != general {
 			continue
@@ -61,6 +62,18 @@ func TestTheManualListsEveryOption(t *testing.T) {
 	checkOptions(t, "options.md", &AllocWaitCommand{}, true)
 }
 
+// reasonCodes reads the codes from their declarations.
+func reasonCodes(t *testing.T) (codes []string) {
+	t.Helper()
+	files, _ := filepath.Glob("internal/verdict/codes*.go")
+	for _, file := range files {
+		for _, match := range regexp.MustCompile(`Code = "(.*)"`).FindAllStringSubmatch(readPage(t, file), -1) {
+			codes = append(codes, match[1])
+		}
+	}
+	return codes
+}
+
 func TestTheManualListsEveryReasonCode(t *testing.T) {
 	listed := map[string]bool{}
 	for _, row := range regexp.MustCompile("(?m)^\\| (`[^|]*) \\|").FindAllStringSubmatch(readPage(t, filepath.Join(manualDir, "troubleshooting.md")), -1) {
@@ -68,11 +81,11 @@ func TestTheManualListsEveryReasonCode(t *testing.T) {
 			listed[strings.Trim(code, "`")] = true
 		}
 	}
-	for _, code := range regexp.MustCompile(`Code = "(.*)"`).FindAllStringSubmatch(readPage(t, "internal/verdict/codes.go"), -1) {
-		if !listed[code[1]] {
-			t.Errorf("troubleshooting.md lacks %s", code[1])
+	for _, code := range reasonCodes(t) {
+		if !listed[code] {
+			t.Errorf("troubleshooting.md lacks %s", code)
 		}
-		delete(listed, code[1])
+		delete(listed, code)
 	}
 	for code := range listed {
 		t.Errorf("troubleshooting.md lists %s, which is no code", code)

@@ -9,9 +9,12 @@ import (
 	"strings"
 	"time"
 
+	"github.com/mitchellh/cli"
+
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/crash"
 	"github.com/nomad-ext/nomad-ext/command/internal/host"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
@@ -19,8 +22,10 @@ import (
 
 // Meta is what every command is given, and the flags that all of them take.
 type Meta struct {
-	Stdin          io.Reader
-	Stdout, Stderr io.Writer
+	// Ui takes all messages, and writes them to Streams.
+	Ui      cli.Ui
+	Streams *monitor.Streams
+	Stdin   io.Reader
 	// Signals delivers SIGINT and SIGTERM.
 	Signals <-chan os.Signal
 	Version string
@@ -31,7 +36,7 @@ type Meta struct {
 	syslog    bool
 	timeout   time.Duration
 	failFast  bool
-	goal      verdict.Goal
+	goal      judge.Goal
 
 	flags *flagSet
 	// windDown, if set, is called for a first Ctrl-C, and reports whether it
@@ -66,7 +71,8 @@ func (m *Meta) execute(c definition, args []string, results monitor.Results, run
 	m.flags = flagsOf(c)
 	args, err := m.flags.parse(args)
 	if isHelp(err) {
-		fmt.Fprintln(m.Stdout, help(c))
+		m.Ui.Output(help(c))
+		m.Streams.Flush()
 		return 0
 	}
 	if err != nil {
@@ -75,8 +81,9 @@ func (m *Meta) execute(c definition, args []string, results monitor.Results, run
 		err = m.flags.exclusive("verbose", "quiet")
 	}
 	m.config.Token = strings.TrimSpace(m.config.Token)
-	m.goal.FullIDs, m.output.Secrets = m.output.Verbose, []string{m.config.Token, os.Getenv("NOMAD_TOKEN")}
-	mon := monitor.New(m.Stdout, m.Stderr, m.output)
+	m.goal.Names.FullIDs = m.output.Verbose
+	m.output.Secrets = []string{m.config.Token, os.Getenv("NOMAD_TOKEN")}
+	mon := monitor.New(m.Ui, m.Streams, m.output)
 	defer m.openSyslog(mon)()
 
 	interrupt, stop := m.watchSignals()
@@ -99,6 +106,9 @@ func (m *Meta) execute(c definition, args []string, results monitor.Results, run
 			reason.Details = append(reason.Details, fmt.Sprintf(`For help, run "nomad-ext %s -h"`, c.Name()))
 		}
 		v = v.Abort(reason)
+	}
+	if crash.Context().Err() != nil && !v.Has(verdict.CodeInternal) {
+		v = v.Abort(wait.Cause(crash.Context(), nil))
 	}
 	return mon.Close(interrupt, c.Name(), v, results)
 }
@@ -131,7 +141,7 @@ func (m *Meta) openSyslog(mon *monitor.Monitor) (flush func()) {
 	if !m.syslog {
 		return func() {}
 	}
-	send, flush, err := host.OpenSyslog()
+	send, flush, err := monitor.OpenSyslog()
 	if err != nil {
 		mon.Warn(verdict.Because(verdict.CodeSyslog, verdict.Subject{}, "Nothing goes to syslog: "+err.Error()))
 		return func() {}
@@ -140,10 +150,10 @@ func (m *Meta) openSyslog(mon *monitor.Monitor) (flush func()) {
 	return flush
 }
 
-// watchSignals gives a context that a signal ends.
+// watchSignals gives a context that a signal ends, as does a panic.
 func (m *Meta) watchSignals() (context.Context, func()) {
-	ctx, cancel := context.WithCancelCause(context.Background())
-	go func() {
+	ctx, cancel := context.WithCancelCause(crash.Context())
+	crash.Go(func() {
 		for first := true; ; first = false {
 			select {
 			case <-ctx.Done():
@@ -154,6 +164,12 @@ func (m *Meta) watchSignals() (context.Context, func()) {
 				}
 			}
 		}
-	}()
+	})
 	return ctx, func() { cancel(nil) }
+}
+
+// NewMeta gives the Meta of a process with these streams.
+func NewMeta(stdin io.Reader, stdout, stderr io.Writer) Meta {
+	streams := monitor.NewStreams(stdout, stderr)
+	return Meta{Ui: streams.Ui(), Streams: streams, Stdin: stdin}
 }

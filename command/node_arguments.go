@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/drain"
-	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
 )
 
@@ -35,7 +35,8 @@ func (m *Meta) nodeName(ctx context.Context, args []string, self bool) (string, 
 func resolveNode(ctx context.Context, s wait.Session, name string) (*model.Node, error) {
 	if name == "" {
 		var err error
-		if name, err = s.Client.SelfID(ctx); err != nil {
+		name, err = s.Client.SelfID(ctx)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -45,22 +46,22 @@ func resolveNode(ctx context.Context, s wait.Session, name string) (*model.Node,
 // drainFlags are the flags that describe a drain, for the commands that start
 // or preview one.
 type drainFlags struct {
-	drain.Options
+	values            drain.Options
 	force, noDeadline bool
 	message           string
 }
 
 // declareDrain declares the flags of "nomad node drain".
 func (d *drainFlags) declareDrain(f *flagSet) {
-	f.duration(&d.Deadline, "deadline", defaultDeadline, "When Nomad stops whatever is still on the node.")
+	f.duration(&d.values.Deadline, "deadline", defaultDeadline, "When Nomad stops whatever is still on the node.")
 	f.toggle(&d.noDeadline, "no-deadline", "Give allocations as long as they take to move or finish.")
 	f.toggle(&d.force, "force", "Stop every allocation at once.")
-	f.toggle(&d.IgnoreSystem, "ignore-system", "Leave system jobs running.")
+	f.toggle(&d.values.IgnoreSystem, "ignore-system", "Leave system jobs running.")
 	f.text(&d.message, "m", "message", "A message to store with the drain.", nil)
-	f.pairs(&d.Meta, "meta", "Metadata to store with the drain.")
+	f.pairs(&d.values.Meta, "meta", "Metadata to store with the drain.")
 	f.toggle(new(bool), "enable", "Accepted for compatibility with \"nomad node drain\".")
-	f.toggle(&d.AllowUnsure, "allow-unsure", "Treat a plan that is unsure as one that fits.")
-	declarePartialView(f, &d.AllowPartialView)
+	f.toggle(&d.values.AllowUnsure, "allow-unsure", "Treat a plan that is unsure as one that fits.")
+	declarePartialView(f, &d.values.AllowPartialView)
 }
 
 func declarePartialView(f *flagSet, target *bool) {
@@ -68,27 +69,27 @@ func declarePartialView(f *flagSet, target *bool) {
 }
 
 func (d *drainFlags) declareSurge(f *flagSet, m *Meta, c definition) {
-	f.list(&d.Surge, "surge", "job", "Start extra instances of this job elsewhere before draining. Takes * and ?, and job@namespace.",
+	f.list((*[]string)(&d.values.Surge), "surge", "job", "Start extra instances of this job elsewhere before draining. Takes * and ?, and job@namespace.",
 		m.predict(c, m.findJobs(cluster.AllNamespaces)))
 }
 
 // declareWait declares the flags that say what a drain waits for.
-func (d *drainFlags) declareWait(f *flagSet, m *Meta, preflight drain.Preflight) {
-	choice(f, &m.goal.Until, "until", verdict.UntilHealthy, "How far to follow replacements. Disks are always waited for.",
-		verdict.UntilHealthy, verdict.UntilRunning, verdict.UntilStopped)
-	choice(f, &d.Preflight, "preflight", preflight,
+func (d *drainFlags) declareWait(f *flagSet, m *Meta, preflight judge.Preflight) {
+	choice(f, &m.goal.Until, "until", judge.UntilHealthy, "How far to follow replacements. Disks are always waited for.",
+		judge.UntilHealthy, judge.UntilRunning, judge.UntilStopped)
+	choice(f, &d.values.Preflight, "preflight", preflight,
 		"Plan before draining. auto refuses if a migrating disk has nowhere to go; strict refuses unless everything fits.",
-		drain.PreflightAuto, drain.PreflightStrict, drain.PreflightOff)
-	f.list(&d.Gates, "gate", "command", "A shell command that must exit 0, once Nomad's conditions hold, before the node counts as safe.", nil)
-	f.toggle(&d.RequireVerifiedDisks, "require-verified-disks", "Fail if a disk's arrival cannot be verified.")
-	f.toggle(&d.Rollback, "rollback", "On failure, cancel our drain and restore the node's earlier eligibility.")
+		judge.PreflightAuto, judge.PreflightStrict, judge.PreflightOff)
+	f.list(&d.values.Gates, "gate", "command", "A shell command that must exit 0, once Nomad's conditions hold, before the node counts as safe.", nil)
+	f.toggle(&d.values.RequireVerifiedDisks, "require-verified-disks", "Fail if a disk's arrival cannot be verified.")
+	f.toggle(&d.values.Rollback, "rollback", "On failure, cancel our drain and restore the node's earlier eligibility.")
 	m.declareGrace(f, defaultGrace)
 	m.declareFollowing(f)
 }
 
 // options checks the flags, and gives the drain that they describe.
 func (d *drainFlags) options(m *Meta) (drain.Options, error) {
-	options := d.Options
+	options := d.values
 	options.Goal = m.goal
 	if err := m.flags.exclusive("deadline", "no-deadline", "force"); err != nil {
 		return options, err
@@ -98,7 +99,7 @@ func (d *drainFlags) options(m *Meta) (drain.Options, error) {
 		options.Deadline = -time.Second
 	case d.noDeadline:
 		options.Deadline = 0
-	case d.Deadline == 0:
+	case d.values.Deadline == 0:
 		return options, usageError("-deadline must be above zero; use -force or -no-deadline instead")
 	}
 	for key := range options.Meta {

@@ -9,9 +9,11 @@ import (
 
 	"github.com/posener/complete"
 
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
-	"github.com/nomad-ext/nomad-ext/command/internal/op/drain"
+	"github.com/nomad-ext/nomad-ext/command/internal/op/access"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/plan"
+	"github.com/nomad-ext/nomad-ext/command/internal/op/surge"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
 )
@@ -66,13 +68,13 @@ func (c *NodeDrainPlanCommand) declare(f *flagSet) {
 	c.drain.declareSurge(f, &c.Meta, c)
 	f.section = "Options that are accepted, and change no plan"
 	f.toggle(new(bool), "yes", "This command never prompts.")
-	c.drain.declareWait(f, &c.Meta, drain.PreflightAuto)
+	c.drain.declareWait(f, &c.Meta, judge.PreflightAuto)
 	c.declareGeneral(f)
 }
 
 // Run runs the command.
 func (c *NodeDrainPlanCommand) Run(args []string) int {
-	c.results = planResults{Nodes: []*nodeResult{}, Groups: []verdict.Fit{}}
+	c.results = planResults{Nodes: []*nodeResult{}, Groups: []judge.Fit{}}
 	return c.execute(c, args, &c.results, c.run)
 }
 
@@ -88,23 +90,24 @@ func (c *NodeDrainPlanCommand) run(ctx context.Context, s wait.Session, args []s
 	for _, node := range nodes {
 		c.results.Nodes = append(c.results.Nodes, resultOf(node))
 	}
-	if err := drain.CheckView(ctx, s, options.AllowPartialView); err != nil {
+	if err := access.CheckView(ctx, s, options.AllowPartialView); err != nil {
 		return v, err
 	}
-	allocations, err := options.AllocationsOn(ctx, s, nodes)
+	allocations, err := access.AllocationsOn(ctx, s, nodes, options.AllowPartialView)
 	if err != nil {
 		return v, err
 	}
-	if err := options.CheckSurge(ctx, s.Client, allocations); err != nil {
+	if err := options.Surge.Check(ctx, s.Client, allocations); err != nil {
 		return v, err
 	}
 	s.Monitor.Heading("Planning the drain of " + nodeNames(nodes))
 	request := options.Preview(nodes, allocations)
 	request.InspectDisks = true
-	if v, c.results.Groups, err = plan.Run(ctx, s.Client, request); err != nil {
+	v, c.results.Groups, err = plan.Run(ctx, s.Client, request)
+	if err != nil {
 		return v, err
 	}
-	refusals, err := options.PreviewSurge(ctx, s, nodes, allocations)
+	refusals, err := surge.Preview(ctx, s, nodes, allocations, options.Surge, options.PlanGoal())
 	return v.Join(refusals), err
 }
 
@@ -131,24 +134,24 @@ func nodeNames(nodes []*model.Node) string {
 
 type planResults struct {
 	Nodes  []*nodeResult
-	Groups []verdict.Fit
+	Groups []judge.Fit
 }
 
 func (r *planResults) Headline() string {
-	has := func(status verdict.FitStatus) bool {
-		return slices.ContainsFunc(r.Groups, func(fit verdict.Fit) bool { return fit.Status == status })
+	has := func(status judge.FitStatus) bool {
+		return slices.ContainsFunc(r.Groups, func(fit judge.Fit) bool { return fit.Status == status })
 	}
 	switch {
-	case has(verdict.FitUnsure):
+	case has(judge.FitUnsure):
 		return "Everything may fit, but that is unsure"
-	case has(verdict.Fits):
+	case has(judge.Fits):
 		return "Everything that would move fits"
 	default:
 		return "Nothing would need a new place"
 	}
 }
 
-func (r *planResults) Summary(verdict.Goal) [][]string {
+func (r *planResults) Summary(verdict.Names) [][]string {
 	rows := [][]string{{"Job", "Group", "Count", "Status", "Reason"}}
 	for _, fit := range r.Groups {
 		rows = append(rows, []string{fit.Subject().JobKey().String(), fit.TaskGroup, strconv.Itoa(fit.Count), string(fit.Status), strings.Join(fit.Reasons, "; ")})

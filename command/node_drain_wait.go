@@ -9,6 +9,7 @@ import (
 	"github.com/posener/complete"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/host"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/drain"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
@@ -65,9 +66,9 @@ func (c *NodeDrainWaitCommand) declare(f *flagSet) {
 	f.toggle(&c.self, "self", "Drain the node of the agent at -address.")
 	c.drain.declareDrain(f)
 	f.toggle(new(bool), "yes", "Accepted for compatibility; this command never prompts.")
-	f.toggle(&c.drain.AttachOnly, "monitor", "Only attach to an existing drain, and write nothing.")
+	f.toggle(&c.drain.values.AttachOnly, "monitor", "Only attach to an existing drain, and write nothing.")
 	c.drain.declareSurge(f, &c.Meta, c)
-	c.drain.declareWait(f, &c.Meta, drain.PreflightAuto)
+	c.drain.declareWait(f, &c.Meta, judge.PreflightAuto)
 	f.custom(flagInfo{name: "pid", value: "pid", usage: "On success, signal this process and wait until it is gone. May be empty."},
 		func(text string) (err error) {
 			c.pid, err = host.ParsePID(text)
@@ -90,7 +91,7 @@ func (c *NodeDrainWaitCommand) declare(f *flagSet) {
 
 // Run runs the command.
 func (c *NodeDrainWaitCommand) Run(args []string) int {
-	c.results = drainResults{Allocations: []verdict.Move{}}
+	c.results = drainResults{Allocations: []judge.Move{}}
 	return c.execute(c, args, &c.results, c.run)
 }
 
@@ -103,11 +104,12 @@ func (c *NodeDrainWaitCommand) run(ctx context.Context, s wait.Session, args []s
 	if err != nil {
 		return v, err
 	}
-	agent, err := c.holdAgent(s)
+	agent, err := c.openAgent(s)
 	if err != nil {
 		return v, err
 	}
-	if c.results.Skipped = c.skipOnRestart && restarting(ctx, s); c.results.Skipped {
+	c.results.Skipped = c.skipOnRestart && restarting(ctx, s)
+	if c.results.Skipped {
 		return verdict.Passed(), nil
 	}
 	node, err := resolveNode(ctx, s, name)
@@ -115,7 +117,8 @@ func (c *NodeDrainWaitCommand) run(ctx context.Context, s wait.Session, args []s
 		return v, err
 	}
 	c.results.Node = resultOf(node)
-	if v, c.results.Allocations = drain.Run(ctx, s, node, options); v.Outcome() != verdict.Done || agent == nil {
+	v, c.results.Allocations = drain.Run(ctx, s, node, options)
+	if v.Outcome() != verdict.Done || agent == nil {
 		return v, nil
 	}
 	return v.Join(c.stopAgent(ctx, s, node, agent)), nil
@@ -130,9 +133,9 @@ func (c *NodeDrainWaitCommand) options() (drain.Options, error) {
 	return c.drain.options(&c.Meta)
 }
 
-// holdAgent takes hold of -pid's process before the drain, so that its ID cannot
+// openAgent opens -pid's process before the drain, so that its ID cannot
 // come to mean another. It gives nil if there is none.
-func (c *NodeDrainWaitCommand) holdAgent(s wait.Session) (*host.Process, error) {
+func (c *NodeDrainWaitCommand) openAgent(s wait.Session) (*host.Process, error) {
 	if c.pid == 0 {
 		return nil, nil
 	}
@@ -160,7 +163,7 @@ func (c *NodeDrainWaitCommand) stopAgent(ctx context.Context, s wait.Session, no
 	}
 	s.Monitor.Detail(fmt.Sprintf("Process %d has exited", c.pid))
 	c.results.AgentStopped = true
-	return verdict.Verdict{}
+	return verdict.Passed()
 }
 
 // restarting errs on the side of draining.
@@ -174,7 +177,7 @@ func restarting(ctx context.Context, s wait.Session) bool {
 
 type drainResults struct {
 	Node         *nodeResult
-	Allocations  []verdict.Move
+	Allocations  []judge.Move
 	Skipped      bool
 	AgentStopped bool
 }
@@ -186,7 +189,7 @@ func (r *drainResults) Headline() string {
 	return fmt.Sprintf("Node %q is safe to stop", r.Node.Name)
 }
 
-func (r *drainResults) Summary(ids verdict.Goal) [][]string {
+func (r *drainResults) Summary(ids verdict.Names) [][]string {
 	rows := [][]string{{"Job", "Group", "Old", "New", "Node", "Disk", "Status"}}
 	for _, m := range r.Allocations {
 		job := model.JobKey{Namespace: m.Namespace, ID: m.JobID}

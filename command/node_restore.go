@@ -8,7 +8,8 @@ import (
 	"github.com/posener/complete"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
-	"github.com/nomad-ext/nomad-ext/command/internal/op/drain"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/op/restore"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
 )
@@ -17,7 +18,7 @@ import (
 type NodeRestoreCommand struct {
 	Meta
 	self    bool
-	options drain.RestoreOptions
+	options restore.Options
 	results restoreResults
 }
 
@@ -65,7 +66,7 @@ func (c *NodeRestoreCommand) declare(f *flagSet) {
 
 // Run runs the command.
 func (c *NodeRestoreCommand) Run(args []string) int {
-	c.results = restoreResults{Allocations: []verdict.AllocationResult{}}
+	c.results = restoreResults{Allocations: []judge.AllocationResult{}}
 	return c.execute(c, args, &c.results, c.run)
 }
 
@@ -82,8 +83,8 @@ func (c *NodeRestoreCommand) run(ctx context.Context, s wait.Session, args []str
 		return v, err
 	}
 	c.options.Goal = c.goal
-	v, restored := drain.Restore(ctx, s, id, c.options)
-	c.results = restoreResults{Node: resultOf(restored.Node), Restored: restored.Changed, LeftAlone: restored.LeftAlone, Allocations: v.Results()}
+	v, restored := restore.Run(ctx, s, id, c.options)
+	c.results = restoreResults{Node: resultOf(restored.Node), Restored: restored.Changed, LeftAlone: restored.LeftAlone, Allocations: judge.Results(v)}
 	return v, nil
 }
 
@@ -123,7 +124,7 @@ type restoreResults struct {
 	Node        *nodeResult
 	Restored    bool
 	LeftAlone   bool
-	Allocations []verdict.AllocationResult
+	Allocations []judge.AllocationResult
 }
 
 func (r *restoreResults) Headline() string {
@@ -133,6 +134,6 @@ func (r *restoreResults) Headline() string {
 	return fmt.Sprintf("Node %q is in service", r.Node.Name)
 }
 
-func (r *restoreResults) Summary(ids verdict.Goal) [][]string {
+func (r *restoreResults) Summary(ids verdict.Names) [][]string {
 	return allocationTable(r.Allocations, ids)
 }

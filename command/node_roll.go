@@ -11,8 +11,9 @@ import (
 	"github.com/posener/complete"
 	"golang.org/x/term"
 
+	"github.com/nomad-ext/nomad-ext/command/internal/crash"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
-	"github.com/nomad-ext/nomad-ext/command/internal/op/drain"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/roll"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
@@ -71,8 +72,8 @@ func (c *NodeRollCommand) declare(f *flagSet) {
 	o := &c.options
 	c.selection.declare(f, &c.Meta, c)
 	f.required("exec", "command", "A shell command to run for each drained node, with the variables of -gate.", nil, func(text string) { o.Exec = text })
-	choice(f, &o.Restart, "wait-restart", verdict.RestartNone, "What must be seen to have restarted before a node returns to service.",
-		verdict.RestartNone, verdict.RestartAgent, verdict.RestartHost)
+	choice(f, &o.Restart, "wait-restart", judge.RestartNone, "What must be seen to have restarted before a node returns to service.",
+		judge.RestartNone, judge.RestartAgent, judge.RestartHost)
 	f.duration(&o.NodeTimeout, "node-timeout", 0, "Fail a node that takes longer than this. 0, the default, is no limit.")
 	f.custom(flagInfo{name: "batch-size", value: "n|n%", usage: "How many nodes to work on together.", fallback: "1"}, func(text string) (err error) {
 		o.BatchSize, err = roll.ParseBatchSize(text)
@@ -90,7 +91,7 @@ func (c *NodeRollCommand) declare(f *flagSet) {
 	f.section = "Drain options"
 	c.drain.declareDrain(f)
 	c.drain.declareSurge(f, &c.Meta, c)
-	c.drain.declareWait(f, &c.Meta, drain.PreflightStrict)
+	c.drain.declareWait(f, &c.Meta, judge.PreflightStrict)
 	c.declareGeneral(f)
 	c.config.Waits = rollWaits
 }
@@ -123,7 +124,8 @@ func (c *NodeRollCommand) run(ctx context.Context, s wait.Session, args []string
 
 // check completes the options from the flags and arguments.
 func (c *NodeRollCommand) check(ctx context.Context, args []string) (err error) {
-	if c.options.Drain, err = c.drain.options(&c.Meta); err != nil {
+	c.options.Drain, err = c.drain.options(&c.Meta)
+	if err != nil {
 		return err
 	}
 	if err := c.flags.exclusive("abort", "dry-run"); err != nil {
@@ -138,7 +140,7 @@ func (c *NodeRollCommand) check(ctx context.Context, args []string) (err error) 
 	case !c.abort && c.options.RunID == "":
 		return usageError("Name nodes, or select them with flags such as -class or -all")
 	}
-	if c.options.Retire && c.options.Restart != verdict.RestartNone {
+	if c.options.Retire && c.options.Restart != judge.RestartNone {
 		return usageError("-retire and -wait-restart cannot be used together: a retired node does not come back")
 	}
 	return nil
@@ -150,12 +152,12 @@ func (c *NodeRollCommand) confirm(ctx context.Context, s wait.Session) error {
 		return refusal
 	}
 	s.Monitor.Flush()
-	fmt.Fprint(c.Stderr, "\nGo ahead? [y/N] ")
+	fmt.Fprint(c.Streams.Stderr, "\nGo ahead? [y/N] ")
 	answer := make(chan string, 1)
-	go func() {
+	crash.Go(func() {
 		line, _ := bufio.NewReader(c.Stdin).ReadString('\n')
 		answer <- strings.ToLower(strings.TrimSpace(line))
-	}()
+	})
 	select {
 	case <-ctx.Done():
 		return ctx.Err()
@@ -186,7 +188,7 @@ func (r *rollResults) Headline() string {
 	}
 }
 
-func (r *rollResults) Summary(ids verdict.Goal) [][]string {
+func (r *rollResults) Summary(ids verdict.Names) [][]string {
 	if r.DryRun || r.Aborted {
 		return nil
 	}

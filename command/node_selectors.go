@@ -37,7 +37,8 @@ func (sel *selection) empty() bool { return len(sel.names) == 0 && !sel.hasSelec
 // read takes the names from the arguments. It makes no request.
 func (sel *selection) read(ctx context.Context, m *Meta, args []string) error {
 	given, err := m.readArguments(ctx, args, listSeparators)
-	if sel.names = given.names; err == nil && len(args) > 0 && (sel.hasSelector() || len(sel.names) == 0) {
+	sel.names = given.names
+	if err == nil && len(args) > 0 && (sel.hasSelector() || len(sel.names) == 0) {
 		return usageError("Either name nodes or select them with flags")
 	}
 	return err
@@ -79,7 +80,8 @@ func (sel *selection) resolve(ctx context.Context, s wait.Session) ([]*model.Nod
 	if err != nil {
 		return nil, err
 	}
-	if nodes = slices.DeleteFunc(nodes, sel.rejects); len(nodes) == 0 {
+	nodes = slices.DeleteFunc(nodes, sel.rejects)
+	if len(nodes) == 0 {
 		return nil, verdict.Because(verdict.CodeNotFound, verdict.Subject{}, `No node matches the selection; "nomad node status -verbose" lists them`)
 	}
 	slices.SortFunc(nodes, func(a, b *model.Node) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID)) })

@@ -4,12 +4,13 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
 // allocationTable sums up allocations, with how each of their tasks ended.
-func allocationTable(results []verdict.AllocationResult, ids verdict.Goal) [][]string {
+func allocationTable(results []judge.AllocationResult, ids verdict.Names) [][]string {
 	rows := [][]string{{"Job", "Group", "Allocation", "Node", "Status", "Tasks"}}
 	for _, a := range results {
 		status := string(a.ClientStatus)

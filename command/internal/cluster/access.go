@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -9,8 +10,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/hashicorp/hcl"
-	"github.com/hashicorp/hcl/hcl/ast"
 	"github.com/hashicorp/nomad/api"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
@@ -46,8 +45,8 @@ func (c *Client) awaitTokens(ctx context.Context) *Error {
 
 // tokenFault says what is wrong with the token itself, if anything.
 func (c *Client) tokenFault(ctx context.Context) string {
-	// A workload identity is a JWT, which this endpoint does not know.
-	if c.config.Token == "" || strings.Count(c.config.Token, ".") == 2 {
+	// This endpoint does not know workload identities.
+	if c.config.Token == "" || c.isWorkloadIdentity() {
 		return ""
 	}
 	if !c.hasSecretID() {
@@ -63,7 +62,8 @@ func (c *Client) tokenFault(ctx context.Context) string {
 		}
 		return ""
 	}
-	switch failure := c.classify(err); {
+	failure := c.classify(err)
+	switch {
 	case Says(failure, "expired"):
 		return "it has expired"
 	case failure.Kind == TokenRejected, failure.Status == http.StatusNotFound, failure.Status == http.StatusForbidden:
@@ -110,39 +110,65 @@ func (c *Client) canReadJobs(ctx context.Context, namespace string) (bool, error
 }
 
 // namespacesWithRules lists the namespace patterns in the token's own policies,
-// as far as it may read them.
+// as far as it may read them, and as Nomad itself parses them.
 func (c *Client) namespacesWithRules(ctx context.Context) ([]string, error) {
-	self := token{Policies: []string{"anonymous"}}
-	if c.config.Token != "" {
-		var err error
-		if self, err = mayFail(ctx, c, selfTokenQuery); err != nil {
-			return nil, err
-		}
+	type parsedPolicy struct {
+		RulesJSON struct{ Namespaces []struct{ Name string } }
 	}
-	for _, role := range self.Roles {
-		linked, err := mayFail(ctx, c, query[struct{ Policies []struct{ Name string } }]{
-			call: call{what: "read the token's role"}, path: "/v1/acl/role/" + url.PathEscape(role.ID),
-		})
-		if err != nil {
-			return nil, err
-		}
-		for _, policy := range linked.Policies {
-			self.Policies = append(self.Policies, policy.Name)
-		}
+	names, err := c.policyNames(ctx)
+	if err != nil {
+		return nil, err
 	}
 	var namespaces []string
-	for _, name := range self.Policies {
-		policy, err := mayFail(ctx, c, query[struct{ Rules string }]{
-			call: call{what: "read the token's policy"}, path: "/v1/acl/policy/" + url.PathEscape(name),
-		})
+	for _, name := range names {
+		policy, err := mayFail(ctx, c, query[parsedPolicy]{call: call{what: "read the token's policy"}, path: "/v1/acl/policy/" + url.PathEscape(name)})
 		if err != nil {
 			return nil, err
 		}
-		namespaces = append(namespaces, ruleNamespaces(policy.Rules)...)
+		for _, rule := range policy.RulesJSON.Namespaces {
+			if rule.Name != AllNamespaces {
+				namespaces = append(namespaces, cmp.Or(rule.Name, model.DefaultNamespace))
+			}
+		}
 	}
 	slices.Sort(namespaces)
-	return slices.DeleteFunc(slices.Compact(namespaces), func(pattern string) bool { return pattern == AllNamespaces }), nil
+	return slices.Compact(namespaces), nil
 }
+
+// policyNames lists the token's policies, its roles' included.
+func (c *Client) policyNames(ctx context.Context) ([]string, error) {
+	type links []struct{ Name string }
+	if c.config.Token == "" {
+		return []string{"anonymous"}, nil
+	}
+	var self token
+	var linked links
+	var err error
+	if c.isWorkloadIdentity() {
+		// Older servers take "self" for a policy's name, and refuse.
+		linked, err = mayFail(ctx, c, query[links]{call: call{what: "list the workload identity's policies"}, path: "/v1/acl/policy/self"})
+	} else {
+		self, err = mayFail(ctx, c, selfTokenQuery)
+	}
+	if err != nil {
+		return nil, err
+	}
+	for _, role := range self.Roles {
+		found, err := mayFail(ctx, c, query[struct{ Policies links }]{call: call{what: "read the token's role"}, path: "/v1/acl/role/" + url.PathEscape(role.ID)})
+		if err != nil {
+			return nil, err
+		}
+		linked = append(linked, found.Policies...)
+	}
+	names := self.Policies
+	for _, policy := range linked {
+		names = append(names, policy.Name)
+	}
+	return names, nil
+}
+
+// isWorkloadIdentity reports whether the token is a JWT.
+func (c *Client) isWorkloadIdentity() bool { return strings.Count(c.config.Token, ".") == 2 }
 
 // mayFail reads something that Nomad may refuse, which gives the zero value.
 func mayFail[T any](ctx context.Context, c *Client, q query[T]) (T, error) {
@@ -151,32 +177,4 @@ func mayFail[T any](ctx context.Context, c *Client, q query[T]) (T, error) {
 		err = nil
 	}
 	return value, err
-}
-
-// ruleNamespaces finds the namespace patterns in a policy, which is HCL or JSON.
-// Too many do no harm, since Nomad is asked about each.
-func ruleNamespaces(rules string) (namespaces []string) {
-	// The parser panics on some bad input, which Nomad would not have stored.
-	defer func() { _ = recover() }()
-	file, err := hcl.Parse(rules)
-	if err != nil {
-		return nil
-	}
-	label := func(item *ast.ObjectItem) string { return fmt.Sprint(item.Keys[0].Token.Value()) }
-	for _, rule := range file.Node.(*ast.ObjectList).Filter("namespace").Items {
-		if len(rule.Keys) > 0 {
-			namespaces = append(namespaces, label(rule))
-			continue
-		}
-		// Without a label it is the default namespace's rule, or holds the labelled ones.
-		namespaces = append(namespaces, model.DefaultNamespace)
-		ast.Walk(rule.Val, func(node ast.Node) (ast.Node, bool) {
-			item, isItem := node.(*ast.ObjectItem)
-			if isItem {
-				namespaces = append(namespaces, label(item))
-			}
-			return node, !isItem
-		})
-	}
-	return namespaces
 }

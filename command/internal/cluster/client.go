@@ -170,9 +170,11 @@ func (r roundTripper) RoundTrip(request *http.Request) (*http.Response, error) {
 	}
 	body := &boundedBody{ReadCloser: response.Body, limit: r.client.maxAnswer, overflow: errTooLarge, read: new(int64)}
 	if response.StatusCode != http.StatusOK && response.StatusCode != http.StatusConflict {
-		body.limit, body.overflow = maxErrorBytes, io.EOF
+		body.limit = maxErrorBytes
+		body.overflow = io.EOF
 	} else if total, ok := request.Context().Value(sizeKey{}).(*int64); ok {
-		*total, body.read = 0, total
+		*total = 0
+		body.read = total
 	}
 	if response.ContentLength > r.client.maxAnswer {
 		body.limit = 0

@@ -5,10 +5,8 @@ import (
 	"fmt"
 	"net/url"
 	"path"
-	"slices"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
-	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
 const (
@@ -102,20 +100,10 @@ func (c *Client) listDirectory(ctx context.Context, a *model.Allocation, dir str
 	listing.Partial = listing.Partial || !listing.Listed[dir]
 	for _, file := range files[:min(len(files), maxListedFiles)] {
 		name := path.Join(dir, file.Name)
-		if listing.Files[name] = file; file.IsDir {
+		listing.Files[name] = file
+		if file.IsDir {
 			dirs = append(dirs, name)
 		}
 	}
 	return dirs, nil
-}
-
-// CollectorRisk warns if a node's client may delete disks before they are copied.
-func (c *Client) CollectorRisk(ctx context.Context, node *model.Node, allocations []*model.Allocation) ([]verdict.Reason, error) {
-	stats, err := c.HostStats(ctx, node.ID)
-	if err != nil {
-		return nil, err
-	}
-	// The collector removes allocations that stopped earlier first.
-	present := slices.DeleteFunc(slices.Clone(allocations), (*model.Allocation).Stopped)
-	return verdict.CollectorRisk(node, len(present), stats, c.GCLimits(ctx, node.ID)), nil
 }

@@ -21,9 +21,11 @@ func files(tree ...string) scripted.Fault {
 			return
 		}
 		dir := r.FormValue("path")
-		entries, exists := []model.File{}, dir == "."
+		entries := []model.File{}
+		exists := dir == "."
 		for _, name := range tree {
-			if exists = exists || name == dir+"/"; path.Dir(path.Clean(name)) == dir {
+			exists = exists || name == dir+"/"
+			if path.Dir(path.Clean(name)) == dir {
 				entries = append(entries, model.File{Name: path.Base(name), IsDir: strings.HasSuffix(name, "/")})
 			}
 		}
@@ -73,7 +75,8 @@ func TestListDisk(t *testing.T) {
 		"our connection is swallowed": {fault: scripted.Silence, lasts: time.Second},
 	} {
 		bubble(t, name, Config{}, func(t *testing.T, r *rig) {
-			if r.SetFault(c.fault); c.lasts > 0 {
+			r.SetFault(c.fault)
+			if c.lasts > 0 {
 				time.AfterFunc(c.lasts, func() { r.SetFault(files(whole...)) })
 			}
 			listing, err := r.client.ListDisk(t.Context(), alloc, group, false)

@@ -115,7 +115,8 @@ func (c *Client) classify(err error) *Error {
 			return failure
 		}
 	}
-	switch status := failure.Status; {
+	status := failure.Status
+	switch {
 	case status == http.StatusNotFound && noRoute.MatchString(body):
 		// That is a proxy with no route, and says nothing about the object.
 		failure.Kind = Passing

@@ -35,7 +35,8 @@ type LogFrame struct {
 func (c *Client) Logs(ctx context.Context, a *model.Allocation, task string, stream LogStream, offset int64, limit int) (frames []LogFrame, err error) {
 	origin := "start"
 	if offset < 0 {
-		origin, offset = "end", -offset
+		origin = "end"
+		offset = -offset
 	}
 	path := withParams("/v1/client/fs/logs/"+url.PathEscape(a.ID), "namespace", a.Namespace, "task", task, "type", string(stream),
 		"origin", origin, "offset", strconv.FormatInt(offset, 10), "follow", "false")
@@ -47,7 +48,8 @@ func (c *Client) Logs(ctx context.Context, a *model.Allocation, task string, str
 		}
 		defer body.Close()
 		frames = nil
-		for decoder, size := json.NewDecoder(body), 0; size < limit; {
+		decoder := json.NewDecoder(body)
+		for size := 0; size < limit; {
 			var frame LogFrame
 			if err := decoder.Decode(&frame); errors.Is(err, io.EOF) {
 				break
@@ -55,7 +57,8 @@ func (c *Client) Logs(ctx context.Context, a *model.Allocation, task string, str
 				return err
 			}
 			if len(frame.Data) > 0 {
-				frames, size = append(frames, frame), size+len(frame.Data)
+				frames = append(frames, frame)
+				size = size + len(frame.Data)
 			}
 		}
 		return nil

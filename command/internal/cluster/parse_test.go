@@ -1,65 +1,15 @@
 package cluster
 
 import (
-	"encoding/json"
 	"fmt"
 	"net/url"
 	"regexp"
-	"slices"
-	"strconv"
 	"strings"
 	"testing"
 	"unicode/utf8"
 
 	"github.com/hashicorp/nomad/api"
 )
-
-func TestRuleNamespaces(t *testing.T) {
-	for rules, want := range map[string][]string{
-		`namespace "a" {} namespace "b*" { policy = "deny" }`: {"a", "b*"},
-		"namespace\n\"a\"\n{\n}":                              {"a"},
-		`namespace bare { policy = "deny" }`:                  {"bare"},
-		`namespace { policy = "deny" }`:                       {"default"},
-		`"namespace" "a" {}`:                                  {"a"},
-		`namespace /* why */ "a" /* so */ {}`:                 {"a"},
-		"namespace \"a\" # why\n{}":                           {"a"},
-		`namespace { a { policy = "deny" } "b" = {} }`:        {"a", "b"},
-		`{"namespace": {"a": {"policy": "deny"}}}`:            {"a"},
-		`{"namespace": [{"a": {}}, {"b": {}}]}`:               {"a", "b"},
-		`{"namespace": {"a": {}}, "namespace": {"b": {}}}`:    {"a", "b"},
-		`{"namespace": {"policy": "deny"}}`:                   {"default"},
-	} {
-		got := ruleNamespaces(rules)
-		if slices.ContainsFunc(want, func(name string) bool { return !slices.Contains(got, name) }) {
-			t.Errorf("%s: got %q, want %q among them", rules, got, want)
-		}
-	}
-	if got := ruleNamespaces(`node { policy = "write" } namespace "*" { policy = "read" }`); !slices.Equal(got, []string{"*"}) {
-		t.Errorf("the usual policy costs probes of %q", got)
-	}
-}
-
-// A missed rule is a blind spot that goes unreported, whatever surrounds it.
-func FuzzRuleNamespaces(f *testing.F) {
-	f.Add("secret", `namespace "x" {`)
-	f.Add("team-*", `" /* \`)
-	valid := regexp.MustCompile(`^[a-zA-Z0-9*-]{1,128}$`)
-	f.Fuzz(func(t *testing.T, name, noise string) {
-		ruleNamespaces(noise)
-		if !valid.MatchString(name) {
-			return
-		}
-		// Nomad would refuse a policy with a null or with broken UTF-8.
-		noise = strings.Trim(strconv.QuoteToASCII(noise), `"`)
-		comment := "# " + noise + "\n"
-		document, _ := json.Marshal(map[string]any{"comment": noise, "namespace": map[string]any{name: struct{}{}}})
-		for _, rules := range []string{fmt.Sprintf("%[1]snamespace %[1]s%[2]q %[1]s{ policy = \"deny\" }", comment, name), string(document)} {
-			if got := ruleNamespaces(rules); !slices.Contains(got, name) {
-				t.Errorf("%s: got %q", rules, got)
-			}
-		}
-	})
-}
 
 func FuzzMatchFilters(f *testing.F) {
 	f.Add("web", "web2")
@@ -86,7 +36,8 @@ func TestFiltersFitInAURL(t *testing.T) {
 	}
 	count := 0
 	for _, filter := range matchFilters("JobID", ids, "$") {
-		if count += strings.Count(filter, "job"); len(url.QueryEscape(filter)) > 7500 {
+		count += strings.Count(filter, "job")
+		if len(url.QueryEscape(filter)) > 7500 {
 			t.Errorf("a filter of %d bytes", len(url.QueryEscape(filter)))
 		}
 	}

@@ -28,7 +28,7 @@ func (s *Specification) UnmarshalJSON(data []byte) error {
 func (c *Client) Specification(ctx context.Context, key model.JobKey) (*Specification, error) {
 	return query[*Specification]{
 		call: readJob("", key), path: jobPath(key, ""), optional: true,
-		check: object(func(s *Specification) string { return s.Outline.ID }),
+		check: object(func(s *Specification) string { return jobID(s.Outline) }),
 	}.get(ctx, c)
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/url"
+	"slices"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 )
@@ -13,7 +14,19 @@ func nodeIndex(n *model.Node) uint64             { return n.ModifyIndex }
 func evaluationID(e *model.Evaluation) string    { return e.ID }
 func evaluationIndex(e *model.Evaluation) uint64 { return e.ModifyIndex }
 func allocationIndex(a *model.Allocation) uint64 { return a.ModifyIndex }
-func jobID(j *model.Job) string                  { return j.ID }
+
+// jobID is empty for a job that has holes, so that it counts as malformed.
+func jobID(j *model.Job) string {
+	if j == nil || slices.Contains(j.TaskGroups, nil) {
+		return ""
+	}
+	for _, group := range j.TaskGroups {
+		if slices.Contains(group.Tasks, nil) {
+			return ""
+		}
+	}
+	return j.ID
+}
 
 func nodeQuery(id string) query[*model.Node] {
 	return query[*model.Node]{
@@ -33,10 +46,11 @@ func nodesQuery(params ...string) query[[]*model.Node] {
 // checkFull gives a full allocation the job fields that only stubs have.
 func checkFull(value **model.Allocation) error {
 	a := *value
-	if a == nil || a.ID == "" || a.Group() == nil {
+	if a == nil || a.ID == "" || jobID(a.Job) == "" || a.Group() == nil {
 		return errMalformed
 	}
-	a.JobType, a.JobVersion = a.Job.Type, a.Job.Version
+	a.JobType = a.Job.Type
+	a.JobVersion = a.Job.Version
 	return nil
 }
 

@@ -23,7 +23,7 @@ var errMalformed = errors.New("the answer is not the object that was asked for")
 // query is one readable thing in Nomad. Reads go to the leader: a stale one can
 // go back in time, as far as an empty list for a busy node.
 type query[T any] struct {
-	call
+	call call
 	path string
 	// check completes a decoded value, or rejects it.
 	check func(*T) error
@@ -50,7 +50,8 @@ func (q query[T]) once(ctx context.Context, c *Client, options api.QueryOptions)
 				return answer[T]{}, nil
 			}
 			// A job that is taken for purged would no longer be waited for.
-			failure.Kind, err = Passing, failure
+			failure.Kind = Passing
+			err = failure
 		}
 		return a, err
 	}
@@ -82,10 +83,7 @@ func Each[T any](ctx context.Context, items []T, f func(ctx context.Context, i i
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.SetLimit(maxReads)
 	for i, item := range items {
-		group.Go(func() (err error) {
-			defer crash.Into(&err)
-			return f(groupCtx, i, item)
-		})
+		group.Go(crash.GuardError(func() error { return f(groupCtx, i, item) }))
 	}
 	return cmp.Or(group.Wait(), ctx.Err())
 }

@@ -82,7 +82,8 @@ func only[T any](matches []*T, noun, text string, header []string, row func(*T) 
 	slices.SortFunc(rows, slices.Compare)
 	message := fmt.Sprintf("%q matches %d %ss; give more of the ID", text, len(matches), noun)
 	if len(rows) > maxMatches {
-		rows, message = rows[:maxMatches], fmt.Sprintf("%q matches more than %d %ss; give more of the ID", text, maxMatches, noun)
+		rows = rows[:maxMatches]
+		message = fmt.Sprintf("%q matches more than %d %ss; give more of the ID", text, maxMatches, noun)
 	}
 	return nil, &Ambiguous{Message: message, Matches: append([][]string{header}, rows...)}
 }

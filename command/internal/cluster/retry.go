@@ -9,6 +9,8 @@ import (
 
 	"github.com/cenkalti/backoff/v5"
 	"github.com/hashicorp/nomad/api"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/crash"
 )
 
 const (
@@ -70,7 +72,8 @@ func (c *Client) CutOff() time.Duration {
 
 func newBackOff() *backoff.ExponentialBackOff {
 	policy := backoff.NewExponentialBackOff()
-	policy.InitialInterval, policy.MaxInterval = 100*time.Millisecond, 3*time.Second
+	policy.InitialInterval = 100 * time.Millisecond
+	policy.MaxInterval = 3 * time.Second
 	return policy
 }
 
@@ -88,8 +91,11 @@ func Sleep(ctx context.Context, d time.Duration) error {
 
 // do runs attempt until it succeeds, fails for good, or has failed for too long.
 func (c *Client) do(ctx context.Context, request call, attempt func(context.Context) error) (err error) {
-	start, policy, deadline := time.Now(), newBackOff(), firstDeadline
-	limit, inOutage := c.config.RetryFor, false
+	start := time.Now()
+	policy := newBackOff()
+	deadline := firstDeadline
+	limit := c.config.RetryFor
+	inOutage := false
 	if request.brief > 0 {
 		limit = request.brief
 	}
@@ -117,7 +123,9 @@ func (c *Client) do(ctx context.Context, request call, attempt func(context.Cont
 		}
 		failure := c.classify(err)
 		if Is(failure, Denied, TokenRejected) && c.hasSecretID() && !refusedOnce {
-			if failure, refusedOnce = c.awaitTokens(ctx), true; failure == nil {
+			failure = c.awaitTokens(ctx)
+			refusedOnce = true
+			if failure == nil {
 				continue
 			}
 		}
@@ -130,7 +138,8 @@ func (c *Client) do(ctx context.Context, request call, attempt func(context.Cont
 			c.transport.CloseIdleConnections()
 			deadline = min(deadline+firstDeadline/2, lastDeadline)
 		}
-		pause, stranger := policy.NextBackOff(), !c.answered.Load() && !c.config.Patient
+		pause := policy.NextBackOff()
+		stranger := !c.answered.Load() && !c.config.Patient
 		switch {
 		case stranger && time.Since(start)+pause >= firstContact-time.Second:
 			return &Error{Kind: Unreachable, Message: fmt.Sprintf(
@@ -162,17 +171,17 @@ func (c *Client) attempt(ctx context.Context, start time.Time, allowed time.Dura
 	if c.answered.Load() || c.config.Patient {
 		return try(ctx)
 	}
-	knock := time.AfterFunc(firstContact/5, func() {
+	knock := time.AfterFunc(firstContact/5, crash.Guard(func() {
 		if body, err := c.api.Raw().Response("/v1/", new(api.QueryOptions).WithContext(ctx)); err == nil {
 			_ = body.Close()
 		}
-	})
+	}))
 	defer knock.Stop()
-	giveUp := time.AfterFunc(firstContact-time.Since(start), func() {
+	giveUp := time.AfterFunc(firstContact-time.Since(start), crash.Guard(func() {
 		if !c.answered.Load() {
 			cancel()
 		}
-	})
+	}))
 	defer giveUp.Stop()
 	err := try(ctx)
 	if err != nil && ctx.Err() != nil && !c.answered.Load() {
@@ -187,7 +196,8 @@ func (c *Client) explain(ctx context.Context, request call, failure *Error) *Err
 	explained := *failure
 	if failure.Kind == Denied && c.config.Token != "" {
 		if cause := c.tokenFault(ctx); cause != "" {
-			explained.Kind, failure = TokenRejected, &Error{Body: cause}
+			explained.Kind = TokenRejected
+			failure = &Error{Body: cause}
 		}
 	}
 	switch {

@@ -35,7 +35,8 @@ func bubble(t *testing.T, name string, config Config, test func(*testing.T, *rig
 	t.Run(name, func(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			r := &rig{Server: scripted.New(t)}
-			config.Address, config.Dial = "http://nomad.invalid", r.Dial
+			config.Address = "http://nomad.invalid"
+			config.Dial = r.Dial
 			config.OnOutage = func(cause error) {
 				r.mu.Lock()
 				defer r.mu.Unlock()
@@ -237,7 +238,7 @@ func TestAWriteIsRepeatedOnlyIfItWasNotApplied(t *testing.T) {
 				r.failFor(20*time.Second, scripted.Status(502, ""))
 				panic(http.ErrAbortHandler)
 			})
-			err := r.client.Drain(t.Context(), &model.Node{ID: "n", SchedulingEligibility: "eligible"}, DrainRequest{Deadline: time.Hour})
+			err := r.client.Write().Drain(t.Context(), &model.Node{ID: "n", SchedulingEligibility: "eligible"}, DrainRequest{Deadline: time.Hour})
 			writes := slices.DeleteFunc(r.Requests(), func(request string) bool { return strings.HasPrefix(request, "GET") })
 			if err != nil || len(writes) != c.writes {
 				t.Errorf("%v after %q", err, r.Requests())

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
@@ -77,29 +78,43 @@ func (c *Client) selfFromMetrics(ctx context.Context) (string, error) {
 
 // GCLimits gives a node's garbage collection thresholds if the client talks to
 // that node's agent and may ask, and Nomad's defaults otherwise.
-func (c *Client) GCLimits(ctx context.Context, nodeID string) verdict.GCLimits {
+func (c *Client) GCLimits(ctx context.Context, nodeID string) model.GCLimits {
 	self, err := c.agentSelf(ctx)
 	if err != nil || self.Stats.Client.NodeID != nodeID {
-		return verdict.DefaultGCLimits
+		return model.DefaultGCLimits
 	}
 	client := self.Config.Client
-	return verdict.GCLimits{DiskPercent: client.GCDiskUsageThreshold, InodePercent: client.GCInodeUsageThreshold, Allocations: client.GCMaxAllocs}
+	return model.GCLimits{DiskPercent: client.GCDiskUsageThreshold, InodePercent: client.GCInodeUsageThreshold, Allocations: client.GCMaxAllocs}
 }
 
-// ServersAtLeast reports whether any server of the region runs the given release
-// or a later one.
+// ServersAtLeast reports whether every server of the region runs the given release
+// or a later one. During an upgrade, any of them may be the one that answers.
 func (c *Client) ServersAtLeast(ctx context.Context, major, minor int) (bool, error) {
 	type member struct {
-		Tags struct{ Build, Region string }
+		Status string
+		Tags   struct{ Build, Region string }
 	}
 	type members struct {
 		ServerRegion string
 		Members      []member
 	}
 	reply, err := query[members]{call: call{what: "list the servers", needs: "node:read"}, path: "/v1/agent/members"}.get(ctx, c)
-	return slices.ContainsFunc(reply.Members, func(m member) bool {
+	if err != nil {
+		return false, err
+	}
+	found := false
+	for _, m := range reply.Members {
+		// A server that was replaced stays listed for three days, as failed or left.
+		if m.Tags.Region != reply.ServerRegion || m.Status != "alive" {
+			continue
+		}
 		var version [2]int
-		_, err := fmt.Sscanf(m.Tags.Build, "%d.%d", &version[0], &version[1])
-		return err == nil && m.Tags.Region == reply.ServerRegion && slices.Compare(version[:], []int{major, minor}) >= 0
-	}), err
+		_, scanErr := fmt.Sscanf(m.Tags.Build, "%d.%d", &version[0], &version[1])
+		recent := scanErr == nil && slices.Compare(version[:], []int{major, minor}) >= 0
+		if !recent {
+			return false, nil
+		}
+		found = true
+	}
+	return found, nil
 }

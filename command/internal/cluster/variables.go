@@ -40,8 +40,8 @@ func (c *Client) Variable(ctx context.Context, path string) (*Variable, error) {
 	return variableQuery(path).get(ctx, c)
 }
 
-// WatchedVariable gives a variable, or nil if there is none.
-func (v *View) WatchedVariable(ctx context.Context, path string) (*Variable, error) {
+// WatchVariable gives a variable, or nil if there is none.
+func (v *View) WatchVariable(ctx context.Context, path string) (*Variable, error) {
 	e := entryFor(v, variableQuery(path), topic{}, rankNode, 0)
 	err := refresh(ctx, v, e)
 	return e.value, err
@@ -50,13 +50,13 @@ func (v *View) WatchedVariable(ctx context.Context, path string) (*Variable, err
 // PutVariable writes a variable if it is still at its ModifyIndex, of which 0
 // means that it must not exist, and gives the new index. It fails with Conflict
 // otherwise.
-func (c *Client) PutVariable(ctx context.Context, variable Variable) (uint64, error) {
+func (w Writer) PutVariable(ctx context.Context, variable Variable) (uint64, error) {
 	var written Variable
-	err := c.write(ctx, variableCall("write", variable.Path), func(options *api.WriteOptions) error {
-		_, err := c.api.Raw().Write(variablePath(variable.Path, "cas", strconv.FormatUint(variable.ModifyIndex, 10)), variable, &written, options)
+	err := w.write(ctx, variableCall("write", variable.Path), func(options *api.WriteOptions) error {
+		_, err := w.client.api.Raw().Write(variablePath(variable.Path, "cas", strconv.FormatUint(variable.ModifyIndex, 10)), variable, &written, options)
 		return err
 	}, func(ctx context.Context) (bool, error) {
-		now, err := variableQuery(variable.Path).once(ctx, c, api.QueryOptions{})
+		now, err := variableQuery(variable.Path).once(ctx, w.client, api.QueryOptions{})
 		if err != nil || now.value == nil || !maps.Equal(now.value.Items, variable.Items) {
 			return false, err
 		}
@@ -67,15 +67,15 @@ func (c *Client) PutVariable(ctx context.Context, variable Variable) (uint64, er
 }
 
 // DeleteVariable removes a variable if it is still at the index.
-func (c *Client) DeleteVariable(ctx context.Context, path string, index uint64) error {
-	return c.write(ctx, variableCall("destroy", path), func(options *api.WriteOptions) error {
-		_, err := c.api.Variables().CheckedDelete(path, index, options)
+func (w Writer) DeleteVariable(ctx context.Context, path string, index uint64) error {
+	return w.write(ctx, variableCall("destroy", path), func(options *api.WriteOptions) error {
+		_, err := w.client.api.Variables().CheckedDelete(path, index, options)
 		if _, conflict := errors.AsType[api.ErrCASConflict](err); conflict {
 			return &Error{Kind: Conflict, Message: "somebody else has changed it"}
 		}
 		return err
 	}, func(ctx context.Context) (bool, error) {
-		now, err := variableQuery(path).once(ctx, c, api.QueryOptions{})
+		now, err := variableQuery(path).once(ctx, w.client, api.QueryOptions{})
 		return err == nil && now.value == nil, err
 	})
 }

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nomad-ext/nomad-ext/command/internal/crash"
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
@@ -22,17 +24,18 @@ const (
 	// A watch rests after a large answer, to keep to this many bytes a second.
 	paceBytes = 100_000
 	smallSize = 32_000
-	// maxRest bounds the rest of a watch that fails or returns nothing new.
-	maxRest = 2 * time.Second
+	// These bound the rest of a watch that fails or returns nothing new.
+	firstRest = 25 * time.Millisecond
+	maxRest   = 2 * time.Second
 )
 
 // View is a cache of reads that keeps itself current: a few blocking queries
 // cover what the wait turns on, and a sweep covers the rest. "Done" needs every
 // part done, so the last open one is always watched.
 //
-// A View is for one goroutine.
+// Its reads all begin with Watch. A View is for one goroutine.
 type View struct {
-	*Client
+	client   *Client
 	entries  map[string]cached
 	round    int
 	watches  int
@@ -42,17 +45,15 @@ type View struct {
 	starved bool
 	// links remembers NextAllocation for servers whose lists lack it.
 	links map[string]link
-	// jobs keeps what never changes about each job from round to round.
-	jobs verdict.Jobs
-	// hosts holds the ID prefixes of the nodes that judgements asked for.
-	hosts map[string]bool
+	// jobs holds every job that has been read.
+	jobs map[model.JobKey]bool
 }
 
 // NewView starts an empty view.
 func (c *Client) NewView() *View {
 	return &View{
-		Client: c, entries: map[string]cached{}, arrivals: make(chan func() bool, maxWatches),
-		sweepAt: time.Now().Add(sweepEvery), links: map[string]link{}, jobs: verdict.Jobs{}, hosts: map[string]bool{},
+		client: c, entries: map[string]cached{}, arrivals: make(chan func() bool, maxWatches),
+		sweepAt: time.Now().Add(sweepEvery), links: map[string]link{}, jobs: map[model.JobKey]bool{},
 	}
 }
 
@@ -81,12 +82,22 @@ func topics(s verdict.Subject) []topic {
 	return []topic{{job: s.JobKey()}, {alloc: s.AllocID}}
 }
 
-// Wait blocks until something that the last round read may have changed, or
-// until the given time if that is not zero. The waiting parts say what matters.
-func (v *View) Wait(ctx context.Context, parts []verdict.Part, until time.Time) error {
-	wanted := v.watchList(parts)
+// Interest says what a wait turns on.
+type Interest struct {
+	// Subjects are watched as far as connections allow, the first ones first.
+	Subjects []verdict.Subject
+	// Poll is set for a change that no blocking query reports.
+	Poll bool
+	// Until ends the wait, unless it is zero.
+	Until time.Time
+}
+
+// Wait blocks until something that the last round read may have changed.
+func (v *View) Wait(ctx context.Context, interest Interest) error {
+	wanted := v.watchList(interest.Subjects)
 	v.round++
-	if slices.ContainsFunc(parts, func(p verdict.Part) bool { return p.Poll }) {
+	until := interest.Until
+	if interest.Poll {
 		until = earlier(until, time.Now().Add(pollEvery))
 	}
 	for {
@@ -138,17 +149,19 @@ func (v *View) startWatches(ctx context.Context, wanted []*state) (due time.Time
 		case s.watching || v.watches == maxWatches:
 		case time.Now().Before(s.rest):
 			due = earlier(due, s.rest)
-		case v.slots.TryAcquire(1):
+		case v.client.slots.TryAcquire(1):
 			s.watching = true
 			v.watches++
-			go func(index uint64) {
+			index := s.index
+			crash.Go(func() {
 				store := s.watch(ctx, index)
-				v.slots.Release(1)
+				v.client.slots.Release(1)
 				v.arrivals <- store
-			}(s.index)
+			})
 		default:
 			// Other views, or ones that have ended, hold the client's slots.
-			s.fresh, due = false, earlier(due, time.Now().Add(pollEvery))
+			s.fresh = false
+			due = earlier(due, time.Now().Add(pollEvery))
 			v.starved = true
 		}
 	}
@@ -156,17 +169,12 @@ func (v *View) startWatches(ctx context.Context, wanted []*state) (due time.Time
 }
 
 // watchList picks the entries to watch, and forgets those that fell out of use.
-func (v *View) watchList(parts []verdict.Part) []*state {
+func (v *View) watchList(subjects []verdict.Subject) []*state {
 	order := map[topic]int{}
-	for _, held := range []bool{false, true} {
-		for _, part := range parts {
-			if part.State != verdict.Waiting || part.Held != held {
-				continue
-			}
-			for _, about := range topics(part.Subject) {
-				if _, seen := order[about]; !seen {
-					order[about] = len(order)
-				}
+	for _, subject := range subjects {
+		for _, about := range topics(subject) {
+			if _, seen := order[about]; !seen {
+				order[about] = len(order)
 			}
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"github.com/hashicorp/nomad/api"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
@@ -45,58 +46,64 @@ type state struct {
 	readAt   time.Time
 	round    int
 	watching bool
-	// rest is when the next watch may start, and misses counts the watches in
-	// a row that came back early with nothing new.
-	rest   time.Time
-	misses int
+	// rest is when the next watch may start.
+	rest time.Time
+	// misses gives the rests after watches that come back early with nothing new.
+	// It is nil after one that did not.
+	misses *backoff.ExponentialBackOff
 	// watch runs one blocking query, and gives the function that stores its answer.
 	watch func(ctx context.Context, index uint64) func() (changed bool)
 }
 
 type entry[T any] struct {
-	state
+	state state
 	query query[T]
 	value T
 }
 
 type cached interface{ bookkeeping() *state }
 
-func (s *state) bookkeeping() *state { return s }
+func (e *entry[T]) bookkeeping() *state { return &e.state }
 
 // entryFor finds or makes a query's entry, and notes that it is in use.
 func entryFor[T any](v *View, q query[T], about topic, rank rank, tag uint64) *entry[T] {
 	e, ok := v.entries[q.path].(*entry[T])
 	if !ok {
 		e = &entry[T]{query: q, state: state{topic: about, rank: rank}}
-		e.watch = func(ctx context.Context, index uint64) func() bool { return e.block(ctx, v.Client, index) }
+		e.state.watch = func(ctx context.Context, index uint64) func() bool { return e.block(ctx, v.client, index) }
 		v.entries[q.path] = e
 	}
 	// A watch reports a change by itself, but a settled entry must not rely on one.
-	if e.tag != tag && (!e.watching || rank == rankNode) {
-		e.fresh = false
+	if e.state.tag != tag && (!e.state.watching || rank == rankNode) {
+		e.state.fresh = false
 	}
-	e.tag, e.round = tag, v.round
+	e.state.tag = tag
+	e.state.round = v.round
 	return e
 }
 
 func (e *entry[T]) store(a answer[T]) (changed bool) {
 	version := e.query.version(a.value)
-	changed = version != e.version
-	e.value, e.version, e.index, e.fresh, e.readAt = a.value, version, a.index, true, time.Now()
+	changed = version != e.state.version
+	e.value = a.value
+	e.state.version = version
+	e.state.index = a.index
+	e.state.fresh = true
+	e.state.readAt = time.Now()
 	if a.bytes > smallSize {
-		e.rest = e.readAt.Add(min(time.Duration(a.bytes)*time.Second/paceBytes, watchWait))
+		e.state.rest = e.state.readAt.Add(min(time.Duration(a.bytes)*time.Second/paceBytes, watchWait))
 	}
 	return changed
 }
 
 // refresh reads the entries that are not fresh.
 func refresh[T any](ctx context.Context, v *View, entries ...*entry[T]) error {
-	stale := slices.DeleteFunc(slices.Clone(entries), func(e *entry[T]) bool { return e.fresh })
+	stale := slices.DeleteFunc(slices.Clone(entries), func(e *entry[T]) bool { return e.state.fresh })
 	if len(stale) == 0 {
 		return nil
 	}
 	return Each(ctx, stale, func(ctx context.Context, _ int, e *entry[T]) error {
-		a, err := e.query.read(ctx, v.Client)
+		a, err := e.query.read(ctx, v.client)
 		if err == nil {
 			e.store(a)
 		}
@@ -119,24 +126,33 @@ func (e *entry[T]) block(ctx context.Context, c *Client, index uint64) func() bo
 		c.transport.CloseIdleConnections()
 	}
 	return func() bool {
-		e.watching = false
-		overtaken := e.readAt.After(start) && a.index <= e.index
+		e.state.watching = false
+		overtaken := e.state.readAt.After(start) && a.index <= e.state.index
 		switch {
 		case err == nil && overtaken:
 			return false
 		case err == nil && e.store(a):
-			e.misses = 0
+			e.state.misses = nil
 			return true
 		case err == nil && took >= watchWait:
-			e.misses = 0
+			e.state.misses = nil
 			return false
 		}
-		if rest := time.Now().Add(min(25*time.Millisecond<<min(e.misses, 8)-25*time.Millisecond, maxRest)); rest.After(e.rest) {
-			e.rest = rest
-		}
-		e.misses++
+		e.state.miss()
 		// A query that a purge wakes returns the deleted object once more.
-		e.fresh = err == nil && (a.index == index || took < pollEvery/5)
-		return !e.fresh
+		e.state.fresh = err == nil && (a.index == index || took < pollEvery/5)
+		return !e.state.fresh
+	}
+}
+
+// miss makes a watch rest, for longer each time, so that a proxy which defeats
+// blocking queries cannot make it spin. The first miss in a row costs nothing.
+func (s *state) miss() {
+	if s.misses == nil {
+		s.misses = &backoff.ExponentialBackOff{InitialInterval: firstRest, Multiplier: 2, MaxInterval: maxRest}
+		return
+	}
+	if rest := time.Now().Add(s.misses.NextBackOff()); rest.After(s.rest) {
+		s.rest = rest
 	}
 }

@@ -31,7 +31,9 @@ func RunHook(ctx context.Context, command string, node *model.Node, onLine func(
 	cmd := shell(ctx, command)
 	cmd.Env = append(os.Environ(), "NOMAD_EXT_NODE_ID="+node.ID, "NOMAD_EXT_NODE_NAME="+node.Name, "NOMAD_EXT_NODE_ADDR="+address)
 	output := &LineWriter{OnLine: onLine, Limit: maxHookLine}
-	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = output, output, hookLinger
+	cmd.Stdout = output
+	cmd.Stderr = output
+	cmd.WaitDelay = hookLinger
 	err = cmd.Run()
 	output.Flush()
 	if ctx.Err() != nil {

@@ -36,7 +36,8 @@ func ParseSignal(text string) (syscall.Signal, error) {
 // ParsePID accepts the ID of a process that may be signalled. It gives 0 for
 // empty text, which is what systemd passes once the main process has exited.
 func ParsePID(text string) (int, error) {
-	if text = strings.TrimSpace(text); text == "" {
+	text = strings.TrimSpace(text)
+	if text == "" {
 		return 0, nil
 	}
 	// kill(2) takes 0 and negative numbers for whole groups, and 1 is init.

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/coreos/go-systemd/v22/daemon"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/crash"
 )
 
 const (
@@ -32,7 +34,7 @@ func NotifySystemd(ctx context.Context, status func() (line string, idle time.Du
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	ended := make(chan struct{})
-	go func() {
+	crash.Go(func() {
 		defer close(ended)
 		ticker := time.NewTicker(notifyEvery)
 		defer ticker.Stop()
@@ -46,7 +48,7 @@ func NotifySystemd(ctx context.Context, status func() (line string, idle time.Du
 				return
 			}
 		}
-	}()
+	})
 	return func() {
 		cancel()
 		select {

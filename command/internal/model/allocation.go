@@ -38,23 +38,26 @@ const (
 // Allocation is either a list stub or a full allocation. Only a full one has
 // Job and DeploymentID.
 type Allocation struct {
-	ID                 string
-	Name               string
-	Namespace          string
-	JobID              string
-	JobType            JobType
-	JobVersion         uint64
-	TaskGroup          string
-	NodeID             string
-	NodeName           string
-	EvalID             string
-	DeploymentID       string `json:",omitempty"`
-	NextAllocation     string
+	ID             string
+	Name           string
+	Namespace      string
+	JobID          string
+	JobType        JobType
+	JobVersion     uint64
+	TaskGroup      string
+	NodeID         string
+	NodeName       string
+	EvalID         string
+	DeploymentID   string `json:",omitempty"`
+	NextAllocation string
+	// PreviousAllocation is missing from stubs.
+	PreviousAllocation string `json:",omitempty"`
 	FollowupEvalID     string
 	DesiredStatus      DesiredStatus
 	DesiredDescription string
 	DesiredTransition  Transition
 	ClientStatus       ClientStatus
+	ClientDescription  string `json:",omitempty"`
 	TaskStates         map[string]TaskState
 	DeploymentStatus   Health
 	CreateIndex        uint64
@@ -72,7 +75,7 @@ type Transition struct {
 	MigrateDisablePlacement bool
 }
 
-// Health is an allocation's health verdict, which Nomad gives once and never
+// Health is an allocation's health status, which Nomad gives once and never
 // revises.
 type Health struct {
 	Healthy *bool
@@ -107,12 +110,12 @@ func (a *Allocation) Live() bool {
 	return a.DesiredStatus == DesiredRun && !a.Ended() && a.ClientStatus != ClientLost
 }
 
-// Healthy reports whether the health verdict is in and good.
+// Healthy reports whether the health status is in and good.
 func (a *Allocation) Healthy() bool {
 	return a.DeploymentStatus.Healthy != nil && *a.DeploymentStatus.Healthy
 }
 
-// Unhealthy reports whether the health verdict is in and bad.
+// Unhealthy reports whether the health status is in and bad.
 func (a *Allocation) Unhealthy() bool {
 	return a.DeploymentStatus.Healthy != nil && !*a.DeploymentStatus.Healthy
 }

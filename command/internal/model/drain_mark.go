@@ -30,7 +30,7 @@ type DrainMark struct {
 	WasEligible bool
 	// IgnoreSystem is recorded because Nomad forgets it when the drain ends.
 	IgnoreSystem bool
-	// Since is the start of an earlier drain whose debts this one inherits,
+	// Since is the start of an earlier drain whose allocations are still moving,
 	// because a new drain resets LastDrain.StartedAt.
 	Since time.Time
 	// Resent counts our own updates to the drain, to tell them from others'.
@@ -75,20 +75,24 @@ func ParseDrainMark(meta map[string]string) (*DrainMark, error) {
 	var mark DrainMark
 	var err error
 	damaged := func(key string) error { return fmt.Errorf("drain metadata has a bad %s: %q", key, meta[key]) }
-	if mark.WasEligible, err = strconv.ParseBool(meta[keyWasEligible]); err != nil {
+	mark.WasEligible, err = strconv.ParseBool(meta[keyWasEligible])
+	if err != nil {
 		return nil, damaged(keyWasEligible)
 	}
-	if mark.IgnoreSystem, err = strconv.ParseBool(meta[keyIgnoreSystem]); err != nil {
+	mark.IgnoreSystem, err = strconv.ParseBool(meta[keyIgnoreSystem])
+	if err != nil {
 		return nil, damaged(keyIgnoreSystem)
 	}
 	if text, ok := meta[keySince]; ok {
-		if mark.Since, err = time.Parse(time.RFC3339, text); err != nil || !strings.HasSuffix(text, "Z") {
+		mark.Since, err = time.Parse(time.RFC3339, text)
+		if err != nil || !strings.HasSuffix(text, "Z") {
 			return nil, damaged(keySince)
 		}
 		mark.Since = mark.Since.Truncate(time.Second)
 	}
 	if text, ok := meta[keyResent]; ok {
-		if mark.Resent, err = strconv.Atoi(text); err != nil || mark.Resent < 0 {
+		mark.Resent, err = strconv.Atoi(text)
+		if err != nil || mark.Resent < 0 {
 			return nil, damaged(keyResent)
 		}
 	}

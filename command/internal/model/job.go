@@ -52,6 +52,9 @@ type Job struct {
 	Type             JobType
 	Version          uint64
 	Stop             bool
+	Stable           bool
+	Multiregion      *struct{ Regions []struct{} }
+	VersionTag       *struct{ Name string }
 	ParentID         string
 	Dispatched       bool
 	Periodic         *struct{}
@@ -113,13 +116,17 @@ type TaskGroup struct {
 
 // UpdateStrategy says how a deployment judges a group's health.
 type UpdateStrategy struct {
-	HealthCheck    string
-	MinHealthyTime time.Duration
+	MaxParallel     int
+	HealthCheck     string
+	HealthyDeadline time.Duration
+	MinHealthyTime  time.Duration
 }
 
 // MigrateStrategy says how fast a drain may move a group.
 type MigrateStrategy struct {
 	MaxParallel     int
+	HealthCheck     string
+	MinHealthyTime  time.Duration
 	HealthyDeadline time.Duration
 }
 
@@ -151,7 +158,7 @@ type ScalingPolicy struct {
 	Max     int
 }
 
-// ManualHealth reports whether an operator, not Nomad, gives the health verdict
+// ManualHealth reports whether an operator, not Nomad, gives the health status
 // inside a deployment.
 func (g *TaskGroup) ManualHealth() bool { return g.Update.HealthCheck == "manual" }
 

@@ -48,6 +48,8 @@ type Node struct {
 	Attributes            map[string]string
 	Meta                  map[string]string
 	HostVolumes           map[string]struct{ ID string }
+	CSINodePlugins        map[string]CSIPlugin
+	CSIControllerPlugins  map[string]CSIPlugin
 	Events                []NodeEvent
 	ModifyIndex           uint64
 }
@@ -74,6 +76,14 @@ type Driver struct {
 	Healthy           bool
 	HealthDescription string
 	UpdateTime        time.Time
+}
+
+// CSIPlugin is a plugin's last report from a node. It outlives its allocation by
+// some seconds.
+type CSIPlugin struct {
+	AllocID           string
+	Healthy           bool
+	HealthDescription string
 }
 
 // NodeEvent is one of a node's last ten events.

@@ -60,7 +60,8 @@ func ParseSurgeRecord(meta map[string]string) (*SurgeRecord, error) {
 	record := &SurgeRecord{NodeID: meta[keyNode], WasEligible: meta[keyWasEligible] == "true"}
 	for key, number := range record.numbers() {
 		var err error
-		if *number, err = strconv.ParseUint(meta[key], 10, 63); err != nil {
+		*number, err = strconv.ParseUint(meta[key], 10, 63)
+		if err != nil {
 			return nil, fmt.Errorf("its surge record has a bad %s: %q", key, meta[key])
 		}
 	}

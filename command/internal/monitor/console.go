@@ -1,4 +1,5 @@
-// Package monitor is everything that a command prints.
+// Package monitor turns events into everything that a command prints: text, JSON
+// and syslog.
 package monitor
 
 import (
@@ -29,15 +30,20 @@ const (
 type Options struct {
 	JSON, Verbose, Quiet bool
 	NoColor, ForceColor  bool
+	// DataOnStdout moves progress to standard error, as JSON does.
+	DataOnStdout bool
 	// Secrets are kept out of all output.
 	Secrets []string
 }
 
 // console is the terminal, or the pipes, that all monitors of a command share.
 type console struct {
-	Options
-	stdout, stderr *stream
-	// progress is stdout, unless that is reserved for JSON.
+	options Options
+	streams *Streams
+	// bare is the command's Ui, and plain the same with progress moved to standard
+	// error if standard output carries data. prefixed wraps plain.
+	bare, plain, prefixed cli.Ui
+	// progress is the stream behind plain's Output.
 	progress *stream
 	// terminal is the file behind progress if it can show live lines.
 	terminal  *os.File
@@ -52,20 +58,20 @@ type console struct {
 	live int
 }
 
-func newConsole(stdout, stderr io.Writer, options Options) *console {
-	c := &console{Options: options, stdout: newStream(stdout), stderr: newStream(stderr)}
-	if sameFile(stdout, stderr) {
-		// Two queues would reorder the lines.
-		c.stderr = c.stdout
+func newConsole(ui cli.Ui, streams *Streams, options Options) *console {
+	c := &console{options: options, streams: streams, bare: ui, plain: ui, progress: streams.out}
+	stdout := streams.Stdout
+	if options.JSON || options.DataOnStdout {
+		c.plain = errorStreamUi{ui}
+		c.progress = streams.err
+		stdout = streams.Stderr
 	}
-	c.progress = c.stdout
-	if options.JSON {
-		c.progress, stdout = c.stderr, stderr
-	}
+	c.prefixed = &cli.PrefixedUi{OutputPrefix: "    ", InfoPrefix: "==> ", WarnPrefix: "==> ", ErrorPrefix: "==> ", Ui: c.plain}
 	colored := func(w io.Writer) bool {
 		return !options.NoColor && (options.ForceColor || (terminalOf(w) != nil && os.Getenv("NO_COLOR") == ""))
 	}
-	c.colorOut, c.colorErr = colored(stdout), colored(stderr)
+	c.colorOut = colored(stdout)
+	c.colorErr = colored(streams.Stderr)
 	if !options.Quiet {
 		c.terminal = terminalOf(stdout)
 	}
@@ -78,18 +84,6 @@ func newConsole(stdout, stderr io.Writer, options Options) *console {
 	}
 	c.redaction = strings.NewReplacer(pairs...)
 	return c
-}
-
-func sameFile(a, b io.Writer) bool {
-	stat := func(w io.Writer) os.FileInfo {
-		if file, ok := w.(*os.File); ok {
-			info, _ := file.Stat()
-			return info
-		}
-		return nil
-	}
-	first, second := stat(a), stat(b)
-	return first != nil && second != nil && os.SameFile(first, second)
 }
 
 func terminalOf(w io.Writer) *os.File {
@@ -108,51 +102,71 @@ func (c *console) clean(text string, limit int) string {
 func (c *console) print(level Level, limit int, text string, details ...string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	var block strings.Builder
-	out, colored := c.progress, c.colorOut
-	if level >= Warning {
-		out, colored = c.stderr, c.colorErr
+	lines := []string{c.clean(text, limit)}
+	for _, detail := range details {
+		lines = append(lines, "  "+c.clean(detail, limit))
 	}
-	// PrefixedUi prefixes only the first line of a message, so each goes alone.
-	ui := &cli.PrefixedUi{
-		OutputPrefix: "    ", InfoPrefix: "==> ", WarnPrefix: "==> ", ErrorPrefix: "==> ",
-		Ui: &cli.BasicUi{Writer: &block},
+	c.copy(level, lines)
+	if level < Warning && c.options.Quiet {
+		return
 	}
+	c.eraseLive()
 	stamp := time.Now().Format(time.RFC3339) + ": "
-	for i, line := range append([]string{text}, details...) {
-		line, write := c.clean(line, limit), [...]func(string){ui.Output, ui.Info, ui.Warn, ui.Error}[level]
-		if i > 0 {
-			line, write = "  "+line, ui.Output
-		}
-		for _, send := range c.copies {
+	// PrefixedUi prefixes only the first line of a message, so each goes alone.
+	for i, line := range lines {
+		c.writer(level, i == 0)(stamp + c.paint(level, line))
+	}
+}
+
+// writer picks the Ui's method for a line of a message.
+func (c *console) writer(level Level, first bool) func(string) {
+	switch {
+	case level >= Warning && !first:
+		// PrefixedUi's only indented level goes to standard output.
+		return func(line string) { c.plain.Error("    " + line) }
+	case level == Failure:
+		return c.prefixed.Error
+	case level == Warning:
+		return c.prefixed.Warn
+	case level == Heading && first:
+		return c.prefixed.Info
+	default:
+		return c.prefixed.Output
+	}
+}
+
+var levelColors = map[Level]color.Attribute{Heading: color.Bold, Warning: color.FgYellow, Failure: color.FgRed}
+
+func (c *console) paint(level Level, line string) string {
+	colored := c.colorOut
+	if level >= Warning {
+		colored = c.colorErr
+	}
+	if !colored || level == Detail {
+		return line
+	}
+	paint := color.New(levelColors[level])
+	paint.EnableColor()
+	return paint.Sprint(line)
+}
+
+func (c *console) copy(level Level, lines []string) {
+	for _, send := range c.copies {
+		for _, line := range lines {
 			send(level, line)
 		}
-		if colored && level != Detail {
-			paint := color.New([...]color.Attribute{color.Reset, color.Bold, color.FgYellow, color.FgRed}[level])
-			paint.EnableColor()
-			line = paint.Sprint(line)
-		}
-		write(stamp + line)
-	}
-	if level >= Warning || !c.Quiet {
-		c.eraseLive()
-		_, _ = io.WriteString(out, block.String())
 	}
 }
 
 // table writes lines that have no prefix, after a blank one.
-func (c *console) table(out *stream, lines []string) {
+func (c *console) table(lines []string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	text := c.redaction.Replace(strings.Join(lines, "\n"))
-	for _, send := range c.copies {
-		for line := range strings.SplitSeq(text, "\n") {
-			send(Detail, line)
-		}
-	}
-	if out != nil {
+	c.copy(Detail, strings.Split(text, "\n"))
+	if !c.options.Quiet {
 		c.eraseLive()
-		_, _ = fmt.Fprintf(out, "\n%s\n", text)
+		c.plain.Output("\n" + text)
 	}
 }
 
@@ -171,7 +185,8 @@ func (c *console) drawLive(lines []string) {
 	}
 	width, height, err := term.GetSize(int(c.terminal.Fd()))
 	if err != nil || width < 2 || height < 2 {
-		width, height = 80, 24
+		width = 80
+		height = 24
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()

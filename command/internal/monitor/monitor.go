@@ -2,25 +2,28 @@ package monitor
 
 import (
 	"fmt"
-	"io"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/mitchellh/cli"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/crash"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
 // Monitor prints what changes from one verdict to the next.
 type Monitor struct {
-	*console
-	*board
+	console *console
+	board   *board
 	// prefix starts each line of a monitor that shares the console with others.
 	prefix string
 	// Tasks prints each task's state changes, restarts and exit codes.
 	Tasks bool
 
-	told   map[string]bool
+	// told holds the events of the last verdict.
+	told   map[verdict.Event]bool
 	traced map[string]*model.Allocation
 	// failures holds the ones already printed in full.
 	failures map[verdict.Key]bool
@@ -43,14 +46,14 @@ type board struct {
 }
 
 // New starts a monitor. It must be closed.
-func New(stdout, stderr io.Writer, options Options) *Monitor {
+func New(ui cli.Ui, streams *Streams, options Options) *Monitor {
 	now := time.Now()
 	root := &Monitor{
-		console: newConsole(stdout, stderr, options),
+		console: newConsole(ui, streams, options),
 		board:   &board{start: now, changed: now, stop: make(chan struct{}), warned: map[verdict.Key]bool{}, waits: map[*Monitor]standing{}},
 	}
 	m := root.Within("")
-	m.ended.Go(m.tick)
+	m.board.ended.Go(crash.Guard(m.tick))
 	return m
 }
 
@@ -71,47 +74,48 @@ func (m *Monitor) Aside() *Monitor {
 
 // CopyTo sends every line to one more place.
 func (m *Monitor) CopyTo(send func(Level, string)) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.copies = append(m.copies, send)
+	m.console.mu.Lock()
+	defer m.console.mu.Unlock()
+	m.console.copies = append(m.console.copies, send)
 }
 
 // Heading announces a step.
-func (m *Monitor) Heading(text string) { m.print(Heading, maxLine, m.prefix+text) }
+func (m *Monitor) Heading(text string) { m.console.print(Heading, maxLine, m.prefix+text) }
 
 // Detail tells of a change.
 func (m *Monitor) Detail(text string, details ...string) {
-	m.print(Detail, maxLine, m.prefix+text, details...)
+	m.console.print(Detail, maxLine, m.prefix+text, details...)
 }
 
 // Log passes on one line of somebody else's output. It waits for a reader that
 // is merely slow, so that no line is dropped.
 func (m *Monitor) Log(source, line string) {
-	m.progress.pace()
-	m.print(Detail, maxLogLine, m.prefix+source+" | "+line)
+	m.console.progress.pace()
+	m.console.print(Detail, maxLogLine, m.prefix+source+" | "+line)
 }
 
 // Excerpt prints lines that explain a failure, if there are any.
 func (m *Monitor) Excerpt(title string, lines []string) {
 	if len(lines) > 0 {
-		m.print(Failure, maxLogLine, m.prefix+title, lines...)
+		m.console.print(Failure, maxLogLine, m.prefix+title, lines...)
 	}
 }
 
 // Notice prints a warning that is no part of the result.
 func (m *Monitor) Notice(text string, details ...string) {
-	m.print(Warning, maxLine, m.prefix+text, details...)
+	m.console.print(Warning, maxLine, m.prefix+text, details...)
 }
 
 // Warn prints warnings and keeps them for the result, each once.
 func (m *Monitor) Warn(reasons ...verdict.Reason) {
 	for _, reason := range reasons {
-		m.lock.Lock()
-		isNew := !m.warned[reason.Key()]
+		m.board.lock.Lock()
+		isNew := !m.board.warned[reason.Key()]
 		if isNew {
-			m.warned[reason.Key()], m.warnings = true, append(m.warnings, reason)
+			m.board.warned[reason.Key()] = true
+			m.board.warnings = append(m.board.warnings, reason)
 		}
-		m.lock.Unlock()
+		m.board.lock.Unlock()
 		if isNew {
 			m.Notice("Warning: "+reason.Message, reason.Details...)
 		}
@@ -120,38 +124,39 @@ func (m *Monitor) Warn(reasons ...verdict.Reason) {
 
 // Table prints a table in the course of a run.
 func (m *Monitor) Table(rows [][]string) {
-	var out *stream
-	if !m.Quiet {
-		out = m.progress
-	}
 	if len(rows) > 1 {
-		m.table(out, Columns(rows))
+		m.console.table(Columns(rows))
 	}
 }
+
+// Names words IDs as -verbose asks.
+func (m *Monitor) Names() verdict.Names { return verdict.Names{FullIDs: m.console.options.Verbose} }
 
 // Show prints what is new in a verdict. slowest is the open part that has
 // lasted longest.
 func (m *Monitor) Show(v verdict.Verdict, slowest string) {
-	told, changed := make(map[string]bool, len(m.told)), false
-	isNew := func(line string) bool {
-		fresh := line != "" && !m.told[line] && !told[line]
-		told[line], changed = true, changed || fresh
+	told := make(map[verdict.Event]bool, len(m.told))
+	changed := false
+	isNew := func(event verdict.Event) bool {
+		fresh := event.Message != "" && !m.told[event] && !told[event]
+		told[event] = true
+		changed = changed || fresh
 		return fresh
 	}
-	for _, fact := range v.Facts {
-		if isNew(fact) {
-			m.Detail(fact)
+	for _, event := range v.Events {
+		if isNew(event) {
+			m.Detail(event.Message)
 		}
 	}
-	if m.Tasks || m.Verbose {
+	if m.Tasks || m.console.options.Verbose {
 		for _, a := range v.Traced {
 			m.trace(a)
 		}
 	}
 	for _, part := range v.Parts {
-		isWarning := slices.ContainsFunc(v.Warnings, func(w verdict.Reason) bool { return w.Message == part.Message })
+		isWarning := slices.ContainsFunc(v.Warnings, func(w verdict.Reason) bool { return w.Event() == part.Event() })
 		switch {
-		case !isNew(part.Message) || isWarning || part.IsFailure():
+		case !isNew(part.Event()) || isWarning || part.IsFailure():
 		case part.Notable:
 			m.Notice(part.Message, part.Details...)
 		default:
@@ -169,7 +174,7 @@ func (m *Monitor) Fail(v verdict.Verdict) {
 	for _, part := range v.Parts {
 		if part.IsFailure() && !m.failures[part.Key()] {
 			m.failures[part.Key()] = true
-			m.print(Failure, maxLine, m.prefix+"Error: "+part.Message, part.Details...)
+			m.console.print(Failure, maxLine, m.prefix+"Error: "+part.Message, part.Details...)
 		}
 	}
 }
@@ -183,15 +188,16 @@ func (m *Monitor) trace(a *model.Allocation) {
 		return
 	}
 	m.traced[a.ID] = a
-	ids := verdict.Goal{FullIDs: m.Verbose}
+	ids := m.Names()
 	for _, task := range a.TaskNames() {
-		now, was := a.TaskStates[task], before.TaskStates[task]
+		now := a.TaskStates[task]
+		was := before.TaskStates[task]
 		name := fmt.Sprintf("Task %q of %q", task, ids.ID(a.ID))
 		for _, event := range now.Events {
 			seen := len(was.Events) > 0 && event.Time <= was.Events[len(was.Events)-1].Time
 			switch {
 			case seen:
-			case m.Verbose:
+			case m.console.options.Verbose:
 				m.Detail(fmt.Sprintf("%s: %s", name, event))
 			case event.Type == model.EventTerminated:
 				m.Detail(fmt.Sprintf("%s exited with code %d", name, event.ExitCode))

@@ -18,7 +18,7 @@ type noteResults struct{ Note string }
 
 func (noteResults) Headline() string { return "All is well" }
 
-func (r noteResults) Summary(verdict.Goal) [][]string {
+func (r noteResults) Summary(verdict.Names) [][]string {
 	if r.Note == "" {
 		return nil
 	}
@@ -37,11 +37,13 @@ func monitored(t *testing.T, options Options, note string, run func(*Monitor) ve
 	synctest.Test(t, func(*testing.T) {
 		var stdout, stderr strings.Builder
 		start := time.Now()
-		m := New(&stdout, &stderr, options)
+		streams := NewStreams(&stdout, &stderr)
+		m := New(streams.Ui(), streams, options)
 		p.code = m.Close(context.Background(), "test", run(m), noteResults{note})
 		synctest.Wait()
 		stamps := strings.NewReplacer(start.Format(time.RFC3339), "T", start.Add(time.Minute).Format(time.RFC3339), "T+1m")
-		p.stdout, p.stderr = stamps.Replace(stdout.String()), stamps.Replace(stderr.String())
+		p.stdout = stamps.Replace(stdout.String())
+		p.stderr = stamps.Replace(stderr.String())
 	})
 	return p
 }
@@ -64,7 +66,8 @@ func TestOnlyChangesArePrinted(t *testing.T) {
 		m.Heading("Waiting")
 		for _, a := range []string{"a starts", "a starts", "a runs", "a starts"} {
 			v = verdictOf(partIn(verdict.Waiting, a), partIn(verdict.Done, "b is done"))
-			v.Facts = []string{"a fact", "a fact"}
+			fact := verdict.Event{Code: verdict.EventReplaced, Message: "a fact"}
+			v.Events = []verdict.Event{fact, fact}
 			m.Show(v, "")
 		}
 		return verdictOf(v.Parts[1])

@@ -36,23 +36,25 @@ func (m *Monitor) post(v verdict.Verdict, slowest string, changed bool) {
 		}
 	}
 	if v.Items == 0 {
-		s.finished, s.items = len(v.Parts)-len(s.open), len(v.Parts)
+		s.finished = len(v.Parts) - len(s.open)
+		s.items = len(v.Parts)
 	}
-	m.lock.Lock()
-	defer m.lock.Unlock()
-	if m.waits[m] = s; len(s.open) == 0 {
-		delete(m.waits, m)
+	m.board.lock.Lock()
+	defer m.board.lock.Unlock()
+	m.board.waits[m] = s
+	if len(s.open) == 0 {
+		delete(m.board.waits, m)
 	}
 	if changed {
-		m.changed = time.Now()
+		m.board.changed = time.Now()
 	}
 }
 
 // Progressed notes progress that no verdict shows.
 func (m *Monitor) Progressed() {
-	m.lock.Lock()
-	defer m.lock.Unlock()
-	m.changed = time.Now()
+	m.board.lock.Lock()
+	defer m.board.lock.Unlock()
+	m.board.changed = time.Now()
 }
 
 // Rest says that this monitor no longer waits for anything.
@@ -64,8 +66,11 @@ func (b *board) overall() standing {
 	defer b.lock.Unlock()
 	var all standing
 	for _, s := range slices.SortedFunc(maps.Values(b.waits), func(a, b standing) int { return slices.Compare(a.open, b.open) }) {
-		all.finished, all.items, all.open = all.finished+s.finished, all.items+s.items, append(all.open, s.open...)
-		all.slowest, all.copying = s.slowest, all.copying || s.copying
+		all.finished = all.finished + s.finished
+		all.items = all.items + s.items
+		all.open = append(all.open, s.open...)
+		all.slowest = s.slowest
+		all.copying = all.copying || s.copying
 	}
 	return all
 }
@@ -73,23 +78,23 @@ func (b *board) overall() standing {
 // Status is one line on what is being waited for, and how long nothing has
 // moved. A disk that is being copied counts as moving.
 func (m *Monitor) Status() (line string, idle time.Duration) {
-	all := m.overall()
+	all := m.board.overall()
 	if len(all.open) > 0 {
-		line = m.clean(fmt.Sprintf("%d of %d done; waiting: %s", all.finished, all.items, all.slowest), maxLine)
+		line = m.console.clean(fmt.Sprintf("%d of %d done; waiting: %s", all.finished, all.items, all.slowest), maxLine)
 	}
-	m.lock.Lock()
-	defer m.lock.Unlock()
+	m.board.lock.Lock()
+	defer m.board.lock.Unlock()
 	if !all.copying {
-		idle = time.Since(m.changed)
+		idle = time.Since(m.board.changed)
 	}
 	return line, idle
 }
 
 // SetPanel replaces a terminal's progress line with the given lines.
 func (m *Monitor) SetPanel(panel func() []string) {
-	m.lock.Lock()
-	defer m.lock.Unlock()
-	m.panel = panel
+	m.board.lock.Lock()
+	defer m.board.lock.Unlock()
+	m.board.panel = panel
 }
 
 // Bar is a progress bar with its count and the time since the command began.
@@ -99,37 +104,38 @@ func (m *Monitor) Bar(finished, items int) string {
 }
 
 // Elapsed is the time since the command began, to the second.
-func (m *Monitor) Elapsed() time.Duration { return time.Since(m.start).Round(time.Second) }
+func (m *Monitor) Elapsed() time.Duration { return time.Since(m.board.start).Round(time.Second) }
 
 func (m *Monitor) tick() {
 	remind := time.NewTicker(remindEvery)
 	defer remind.Stop()
 	var redraw <-chan time.Time
-	if m.terminal != nil {
+	if m.console.terminal != nil {
 		ticker := time.NewTicker(redrawEvery)
 		defer ticker.Stop()
 		redraw = ticker.C
 	}
 	for {
 		select {
-		case <-m.stop:
-			m.drawLive(nil)
+		case <-m.board.stop:
+			m.console.drawLive(nil)
 			return
 		case <-remind.C:
-			if all := m.overall(); len(all.open) > 0 {
-				m.print(Heading, maxLine, fmt.Sprintf("Still waiting after %s, with %d of %d done:", m.Elapsed(), all.finished, all.items), bounded(all.open)...)
+			if all := m.board.overall(); len(all.open) > 0 {
+				m.console.print(Heading, maxLine, fmt.Sprintf("Still waiting after %s, with %d of %d done:", m.Elapsed(), all.finished, all.items), bounded(all.open)...)
 			}
 		case <-redraw:
-			m.lock.Lock()
-			panel := m.panel
-			m.lock.Unlock()
-			switch all := m.overall(); {
+			m.board.lock.Lock()
+			panel := m.board.panel
+			m.board.lock.Unlock()
+			all := m.board.overall()
+			switch {
 			case panel != nil:
-				m.drawLive(panel())
+				m.console.drawLive(panel())
 			case len(all.open) > 0:
-				m.drawLive([]string{m.Bar(all.finished, all.items) + "  " + all.slowest})
+				m.console.drawLive([]string{m.Bar(all.finished, all.items) + "  " + all.slowest})
 			default:
-				m.drawLive(nil)
+				m.console.drawLive(nil)
 			}
 		}
 	}

@@ -5,6 +5,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/crash"
 )
 
 const (
@@ -35,11 +37,12 @@ func (s *stream) Write(p []byte) (int, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.queued < maxQueued {
-		s.queue, s.queued = append(s.queue, p...), s.queued+len(p)
+		s.queue = append(s.queue, p...)
+		s.queued = s.queued + len(p)
 	}
 	if !s.running {
 		s.running = true
-		go s.drain()
+		crash.Go(s.drain)
 	}
 	return len(p), nil
 }
@@ -50,7 +53,8 @@ func (s *stream) drain() {
 		s.queued -= sent
 		sent = min(len(s.queue), chunk)
 		data := s.queue[:sent]
-		s.queue, s.running = s.queue[sent:], sent > 0
+		s.queue = s.queue[sent:]
+		s.running = sent > 0
 		s.mu.Unlock()
 		select {
 		case s.moved <- struct{}{}:

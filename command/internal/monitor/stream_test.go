@@ -19,8 +19,8 @@ func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
 
 type headlineOnly struct{}
 
-func (headlineOnly) Headline() string                { return "the end" }
-func (headlineOnly) Summary(verdict.Goal) [][]string { return nil }
+func (headlineOnly) Headline() string                 { return "the end" }
+func (headlineOnly) Summary(verdict.Names) [][]string { return nil }
 
 func TestNoReaderHoldsUpTheExit(t *testing.T) {
 	for name, c := range map[string]struct {
@@ -44,7 +44,8 @@ func TestNoReaderHoldsUpTheExit(t *testing.T) {
 				if c.interrupted {
 					signal()
 				}
-				m, start := New(out, out, Options{JSON: true}), time.Now()
+				m := newOn(out, out, Options{JSON: true})
+				start := time.Now()
 				for range 1000 {
 					m.Detail("progress")
 				}
@@ -60,7 +61,7 @@ func TestNoReaderHoldsUpTheExit(t *testing.T) {
 func TestASlowReaderGetsEverything(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var got bytes.Buffer
-		m := New(writerFunc(func(p []byte) (int, error) {
+		m := newOn(writerFunc(func(p []byte) (int, error) {
 			time.Sleep(time.Second)
 			return got.Write(p)
 		}), io.Discard, Options{})
@@ -72,4 +73,9 @@ func TestASlowReaderGetsEverything(t *testing.T) {
 			t.Errorf("%d lines, ending %q", strings.Count(text, "\n"), text[max(0, len(text)-80):])
 		}
 	})
+}
+
+func newOn(stdout, stderr io.Writer, options Options) *Monitor {
+	streams := NewStreams(stdout, stderr)
+	return New(streams.Ui(), streams, options)
 }

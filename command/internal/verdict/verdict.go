@@ -1,5 +1,5 @@
-// Package verdict decides whether a goal has been reached, and if not, why.
-// It does no I/O, reads no clock and prints nothing.
+// Package verdict is the vocabulary in which every layer says how a goal stands:
+// states, parts, reasons, codes and events. It holds no rule about Nomad.
 package verdict
 
 import (
@@ -39,61 +39,26 @@ func (s State) ExitCode() int {
 	}
 }
 
-// Part is one condition of a goal.
-type Part struct {
-	Reason
-	State State
-	// Lapse is what a waiting part turns into if it lasts.
-	Lapse *Lapse
-	// Held marks a waiting part that only another part's success would move,
-	// so that it does not keep a failed wait open.
-	Held bool
-	// Fatal marks a failure after which nothing else is worth waiting for.
-	Fatal bool
-	// Notable marks a waiting part that an operator may have to act on.
-	Notable bool
-	// Poll marks a waiting part whose change no blocking query reports.
-	Poll bool
-}
-
-// Lapse is the end of a grace period. One that ends in Done or Waiting leaves
-// a warning, unless it has no code.
-type Lapse struct {
-	After   time.Duration
-	State   State
-	Code    Code
-	Message string
-}
-
-// IsFailure reports whether the part can no longer succeed.
-func (p Part) IsFailure() bool { return p.State == Failed || p.State == Unplaced }
-
-// Verdict answers both "done?" and "why not?".
+// Verdict answers both "done?" and "why not?". One without parts has seen
+// nothing, and is never done: Passed is the one that says that nothing is wrong.
 type Verdict struct {
 	Parts    []Part
 	Warnings []Reason
-	// Facts are lines worth telling that decide nothing.
-	Facts []string
+	// Events are worth telling, and decide nothing.
+	Events []Event
 	// Traced are the allocations whose tasks are worth following.
 	Traced []*model.Allocation
 	// Finished of Items is the progress to show. If Items is 0, parts count.
 	Finished, Items int
-	Wants           Wants
+	Wants           []Want
 }
 
-// Wants is evidence that a judgement lacked. It is costly to read and the usual
+// Want is evidence that a judgement lacked. It is costly to read and the usual
 // course of events needs none, so it is fetched on demand. The parts that
 // depend on it are Waiting.
-type Wants struct {
-	// Details are the jobs whose Detail is missing.
-	Details []model.JobKey
-	// Specs are allocations whose job version is missing from Specs.
-	Specs []*model.Allocation
-	// Deployments are allocations that are missing from DeploymentOf.
-	Deployments []*model.Allocation
-	// Hosts are the IDs of nodes that are missing from a snapshot's Hosts.
-	Hosts []string
-	Disks []DiskCopy
+type Want interface {
+	// Key is the same for two wants of one type that ask for the same thing.
+	Key() string
 }
 
 // Of is a verdict of one part.
@@ -110,12 +75,13 @@ func (v Verdict) State(failFast bool) State {
 	var waiting, moving, failed, unplaced, fatal bool
 	for _, part := range v.Parts {
 		waiting = waiting || part.State == Waiting
-		moving = moving || (part.State == Waiting && !part.Held)
+		moving = moving || (part.State == Waiting && !part.Dependent)
 		failed = failed || part.State == Failed
 		unplaced = unplaced || part.State == Unplaced
 		fatal = fatal || part.Fatal
 	}
-	switch over := failFast || fatal || !moving; {
+	over := failFast || fatal || !moving
+	switch {
 	case v.Has(CodeInterrupted):
 		return Failed
 	case unplaced && over:
@@ -158,14 +124,18 @@ func (v Verdict) Reasons() []Reason {
 // Ripen ends the grace periods that have run out, given how long each waiting
 // part has lasted.
 func (v Verdict) Ripen(age func(Key) time.Duration) Verdict {
-	v.Parts, v.Warnings = slices.Clone(v.Parts), slices.Clone(v.Warnings)
+	v.Parts = slices.Clone(v.Parts)
+	v.Warnings = slices.Clone(v.Warnings)
 	for i := range v.Parts {
 		part := &v.Parts[i]
 		if part.Lapse == nil || age(part.Key()) < part.Lapse.After {
 			continue
 		}
-		part.State, part.Code, part.Message = part.Lapse.State, part.Lapse.Code, part.Lapse.Message
-		part.Lapse, part.Notable = nil, false
+		part.State = part.Lapse.State
+		part.Code = part.Lapse.Code
+		part.Message = part.Lapse.Message
+		part.Lapse = nil
+		part.Notable = false
 		if !part.IsFailure() && part.Code != "" {
 			v.Warnings = append(v.Warnings, part.Reason)
 		}
@@ -179,7 +149,9 @@ func (v Verdict) Abort(cause Reason) Verdict {
 	v.Parts = slices.Clone(v.Parts)
 	for i, part := range v.Parts {
 		if cause.Code == CodeTimeout && part.Lapse != nil && part.Lapse.State == Unplaced {
-			v.Parts[i].State, v.Parts[i].Message, v.Parts[i].Lapse = Unplaced, part.Lapse.Message, nil
+			v.Parts[i].State = Unplaced
+			v.Parts[i].Message = part.Lapse.Message
+			v.Parts[i].Lapse = nil
 		}
 	}
 	v.Parts = append(v.Parts, Part{Reason: cause, State: Failed, Fatal: true})
@@ -193,55 +165,11 @@ func (v Verdict) Join(later Verdict) Verdict {
 	return v
 }
 
-func (v *Verdict) add(parts ...Part) { v.Parts = append(v.Parts, parts...) }
+// Add adds conditions to the verdict.
+func (v *Verdict) Add(parts ...Part) { v.Parts = append(v.Parts, parts...) }
 
-func (v *Verdict) warn(code Code, subject Subject, message string) {
-	v.Warnings = append(v.Warnings, Because(code, subject, message))
-}
-
-func (v *Verdict) tell(fact string) { v.Facts = append(v.Facts, fact) }
-
-// count records one item of the progress display, made of the given parts.
-func (v *Verdict) count(parts []Part) {
-	v.Items++
-	if !slices.ContainsFunc(parts, func(p Part) bool { return p.State == Waiting }) {
-		v.Finished++
-	}
-}
-
-func waiting(code Code, subject Subject, message string, details ...string) Part {
-	return Part{Reason: Because(code, subject, message, details...)}
-}
-
-func done(subject Subject, message string) Part {
-	return Part{Reason: Reason{Subject: subject, Message: message}, State: Done}
-}
-
-func failed(code Code, subject Subject, message string, details ...string) Part {
-	return Part{Reason: Because(code, subject, message, details...), State: Failed}
-}
-
-func (p Part) held(held bool) Part {
-	p.Held = held
-	return p
-}
-
-func (p Part) fatal() Part {
-	p.Fatal = true
-	return p
-}
-
-func (p Part) notable() Part {
-	p.Notable = true
-	return p
-}
-
-func (p Part) polled() Part {
-	p.Poll = true
-	return p
-}
-
-func (p Part) lapses(after time.Duration, state State, code Code, message string) Part {
-	p.Lapse = &Lapse{After: after, State: state, Code: code, Message: message}
-	return p
+// About narrows a verdict to one job.
+func (v Verdict) About(job model.JobKey) Verdict {
+	others := func(p Part) bool { return p.JobKey() != job }
+	return Verdict{Parts: slices.DeleteFunc(slices.Clone(v.Parts), others)}
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
+	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
@@ -20,19 +21,16 @@ type Session struct {
 	FailFast bool
 }
 
-// Step reads a snapshot through the view and judges it.
-type Step func(context.Context, *cluster.View) (verdict.Verdict, error)
-
 // Loop is one wait. Its grace periods carry over from one Run to the next.
 type Loop struct {
-	Session
-	Step Step
+	Session Session
+	Step    observe.Step
 	// Act, if set, may change the cluster in answer to an open verdict, and
 	// reports whether it did.
 	Act func(context.Context, verdict.Verdict) (bool, error)
 
-	view  *cluster.View
-	since map[verdict.Key]moment
+	observer *observe.Observer
+	since    map[verdict.Key]moment
 }
 
 // moment is a point in time, with how long Nomad had been out of reach by then.
@@ -42,8 +40,14 @@ type moment struct {
 }
 
 // Until waits until step's verdict is over.
-func (s Session) Until(ctx context.Context, step Step) verdict.Verdict {
+func (s Session) Until(ctx context.Context, step observe.Step) verdict.Verdict {
 	return (&Loop{Session: s, Step: step}).Run(ctx)
+}
+
+// Once judges the present state without waiting, and prints nothing. No grace
+// period has run out in its verdict.
+func (s Session) Once(ctx context.Context, step observe.Step) (verdict.Verdict, error) {
+	return step(ctx, observe.New(s.Client))
 }
 
 // Run waits until the verdict is over, and has been confirmed. The view is a
@@ -51,42 +55,45 @@ func (s Session) Until(ctx context.Context, step Step) verdict.Verdict {
 // second judgement, made wholly of new reads, agrees; and a failure is shown
 // only once what it is about has been read again.
 func (l *Loop) Run(ctx context.Context) verdict.Verdict {
-	if l.view == nil {
-		l.view = l.Client.NewView()
+	if l.observer == nil {
+		l.observer = observe.New(l.Session.Client)
 	}
-	defer l.Monitor.Rest()
+	defer l.Session.Monitor.Rest()
 	var shown verdict.Verdict
 	var doubted map[verdict.Key]bool
 	confirming := verdict.Waiting
 	for {
-		v, err := l.Step(ctx, l.view)
+		v, err := l.Step(ctx, l.observer)
 		if err != nil {
 			return shown.Abort(Cause(ctx, err))
 		}
 		v, slowest, due := l.ripen(v)
 
-		failures, settled := map[verdict.Key]bool{}, true
+		failures := map[verdict.Key]bool{}
+		settled := true
 		for _, part := range v.Parts {
 			if part.IsFailure() {
-				if failures[part.Key()] = true; !doubted[part.Key()] {
-					l.view.ExpireAbout(part.Subject)
+				failures[part.Key()] = true
+				if !doubted[part.Key()] {
+					l.observer.View.ExpireAbout(part.Subject)
 					settled = false
 				}
 			}
 		}
 		doubted = failures
-		state := v.State(l.FailFast)
+		state := v.State(l.Session.FailFast)
 		if state != verdict.Waiting && (state != confirming || !settled) {
-			l.view.Expire()
+			l.observer.View.Expire()
 			confirming = state
 			continue
 		}
-		if confirming = verdict.Waiting; !settled {
+		confirming = verdict.Waiting
+		if !settled {
 			continue
 		}
 
 		shown = v
-		l.Monitor.Show(v, slowest)
+		l.Session.Monitor.Show(v, slowest)
 		if state != verdict.Waiting {
 			return v
 		}
@@ -101,34 +108,57 @@ func (l *Loop) next(ctx context.Context, v verdict.Verdict, due time.Time) error
 	if l.Act != nil {
 		acted, err := l.Act(ctx, v)
 		if err != nil || acted {
-			l.view.Expire()
+			l.observer.View.Expire()
 			maps.DeleteFunc(l.since, func(key verdict.Key, _ moment) bool { return key.JobID == "" })
 			return err
 		}
 	}
-	return l.view.Wait(ctx, v.Parts, due)
+	return l.observer.View.Wait(ctx, interest(v, due))
+}
+
+// interest lists what a verdict waits for, with the parts that can move by
+// themselves first.
+func interest(v verdict.Verdict, due time.Time) cluster.Interest {
+	var moving, dependent []verdict.Subject
+	poll := false
+	for _, part := range v.Parts {
+		switch {
+		case part.State != verdict.Waiting:
+			continue
+		case part.Dependent:
+			dependent = append(dependent, part.Subject)
+		default:
+			moving = append(moving, part.Subject)
+		}
+		poll = poll || part.Poll
+	}
+	return cluster.Interest{Subjects: append(moving, dependent...), Poll: poll, Until: due}
 }
 
 // ripen times the waiting parts, leaving out the time spent cut off from Nomad.
 // It also gives the one that has lasted longest, and when the next grace period
 // ends.
 func (l *Loop) ripen(v verdict.Verdict) (ripe verdict.Verdict, slowest string, due time.Time) {
-	now := moment{time.Now(), l.Client.CutOff()}
+	now := moment{time.Now(), l.Session.Client.CutOff()}
 	since := make(map[verdict.Key]moment, len(l.since))
 	age := func(key verdict.Key) time.Duration {
 		return max(0, now.at.Sub(since[key].at)-(now.cutOff-since[key].cutOff))
 	}
-	longest, held := time.Duration(-1), true
+	longest := time.Duration(-1)
+	dependent := true
 	for _, part := range v.Parts {
 		if part.State != verdict.Waiting {
 			continue
 		}
 		key := part.Key()
-		if since[key] = l.since[key]; since[key].at.IsZero() {
+		since[key] = l.since[key]
+		if since[key].at.IsZero() {
 			since[key] = now
 		}
-		if (held && !part.Held) || (held == part.Held && age(key) > longest) {
-			longest, held, slowest = age(key), part.Held, part.Message
+		if (dependent && !part.Dependent) || (dependent == part.Dependent && age(key) > longest) {
+			longest = age(key)
+			dependent = part.Dependent
+			slowest = part.Message
 		}
 		if part.Lapse != nil && age(key) < part.Lapse.After {
 			if end := now.at.Add(part.Lapse.After - age(key)); due.IsZero() || end.Before(due) {
@@ -168,3 +198,6 @@ func Tidy(ctx context.Context, limit time.Duration) (context.Context, context.Ca
 	return context.WithTimeoutCause(context.WithoutCancel(ctx), limit,
 		verdict.Because(verdict.CodeUnreachable, verdict.Subject{}, "Nomad did not answer within "+limit.String()))
 }
+
+// TidyLimit bounds the undoing of our own changes after a failure.
+const TidyLimit = 30 * time.Second

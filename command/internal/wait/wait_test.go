@@ -15,6 +15,7 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/dev/scripted"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
+	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
 )
@@ -53,8 +54,8 @@ func (s *scene) faultBetween(from, to time.Duration, fault scripted.Fault) {
 	time.AfterFunc(to, func() { s.SetFault(nil) })
 }
 
-func (s *scene) step(ctx context.Context, view *cluster.View) (v verdict.Verdict, err error) {
-	allocations, err := view.WatchedAllocations(ctx, s.ids)
+func (s *scene) step(ctx context.Context, o *observe.Observer) (v verdict.Verdict, err error) {
+	allocations, err := o.View.WatchAllocations(ctx, s.ids)
 	for id, a := range allocations {
 		part := verdict.Part{Reason: verdict.Because(verdict.CodeAllocRunning, verdict.Subject{JobID: "j", AllocID: id}, id)}
 		switch {
@@ -84,7 +85,9 @@ func (s *scene) want(t *testing.T, state verdict.State, earliest, latest time.Du
 	defer client.Close()
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Hour)
 	defer cancel()
-	mon, start := monitor.New(io.Discard, io.Discard, monitor.Options{}), time.Now()
+	streams := monitor.NewStreams(io.Discard, io.Discard)
+	mon := monitor.New(streams.Ui(), streams, monitor.Options{})
+	start := time.Now()
 	v := wait.Session{Client: client, Monitor: mon}.Until(ctx, s.step)
 	took := time.Since(start)
 	mon.Close(context.Background(), "test", v, noResults{})
@@ -103,8 +106,8 @@ func (s *scene) wantQuiet(t *testing.T, mostRequests int) {
 
 type noResults struct{}
 
-func (noResults) Headline() string                { return "" }
-func (noResults) Summary(verdict.Goal) [][]string { return nil }
+func (noResults) Headline() string                 { return "" }
+func (noResults) Summary(verdict.Names) [][]string { return nil }
 
 const tenMinutes = 10*time.Minute + 3*time.Second
 
@@ -124,7 +127,8 @@ func TestAnIdleLimitIsNoOutage(t *testing.T) {
 			s.SetFault(func(w http.ResponseWriter, r *http.Request, serve http.HandlerFunc) {
 				ctx, cancel := context.WithTimeout(r.Context(), limit)
 				defer cancel()
-				if serve(w, r.WithContext(ctx)); ctx.Err() != nil {
+				serve(w, r.WithContext(ctx))
+				if ctx.Err() != nil {
 					w.WriteHeader(http.StatusGatewayTimeout)
 				}
 			})

@@ -27,7 +27,8 @@ const (
 func demo(ctx context.Context, c *testcluster.Cluster, nomadExt string) error {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
 	defer cancel()
-	from, to := c.Clients[0], c.Clients[1]
+	from := c.Clients[0]
+	to := c.Clients[1]
 
 	step("Running a service on %s, with %d MB of random data on a migrating disk", from.Name, payloadMB)
 	job := testcluster.ServiceJob(demoJob, 1)
@@ -66,7 +67,8 @@ func demo(ctx context.Context, c *testcluster.Cluster, nomadExt string) error {
 
 func drain(ctx context.Context, nomadExt string, node *testcluster.Agent) error {
 	cmd := exec.CommandContext(ctx, nomadExt, "node-drain-wait", "-self")
-	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
+	cmd.Stdout = os.Stdout
+	cmd.Stderr = os.Stderr
 	// The user's own variables may describe a real cluster.
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "NOMAD_") })
 	cmd.Env = append(cmd.Env, "NOMAD_ADDR="+node.Addr)

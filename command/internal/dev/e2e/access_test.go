@@ -93,7 +93,8 @@ func TestAPartialViewIsRefusedBeforeAnyWrite(t *testing.T) {
 
 func TestTheManualsPoliciesAreEnough(t *testing.T) {
 	w := newGuardedWorld(t, 2)
-	n1, n2 := w.Clients[0], w.Clients[1]
+	n1 := w.Clients[0]
+	n2 := w.Clients[1]
 	db := inSecret(migrating(testcluster.ServiceJob("db", 1)))
 	secret := w.place(db, n1)[0]
 	w.fillDisk(n1, secret.ID)
@@ -103,7 +104,8 @@ func TestTheManualsPoliciesAreEnough(t *testing.T) {
 	minimal := w.as(w.policy("node-drain-wait"))
 
 	w.sub("one namespace for its evaluations and allocations", func(w *world) {
-		evals, allocs := w.as(w.policy("eval-monitor")), w.as(w.policy("alloc-wait"))
+		evals := w.as(w.policy("eval-monitor"))
+		allocs := w.as(w.policy("alloc-wait"))
 		for _, length := range []int{7, 8, 36} {
 			evals.run(0, "eval-monitor", "-until=running", done.EvalID[:length])
 			allocs.run(0, "alloc-wait", "-until=complete", done.ID[:length])
@@ -206,7 +208,8 @@ func TestMutualTLS(t *testing.T) {
 	n1 := w.Clients[0]
 	logs := w.place(testcluster.SystemJob("logs"))[0]
 	bare := w.with("NOMAD_CACERT=", "NOMAD_CLIENT_CERT=", "NOMAD_CLIENT_KEY=")
-	ca, identity := "-ca-cert="+w.CACert, []string{"-client-cert=" + w.ClientCert, "-client-key=" + w.ClientKey}
+	ca := "-ca-cert=" + w.CACert
+	identity := []string{"-client-cert=" + w.ClientCert, "-client-key=" + w.ClientKey}
 	wait := func(w *world, code int, flags ...string) *process {
 		w.t.Helper()
 		return w.run(code, append([]string{"alloc-wait", logs.ID}, flags...)...)

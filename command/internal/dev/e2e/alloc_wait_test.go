@@ -7,7 +7,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/dev/testcluster"
-	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 )
 
 // launch submits a job, and gives its first allocation's ID.
@@ -26,7 +26,8 @@ func TestAllocWaitStates(t *testing.T) {
 	w := newWorld(t, 1)
 
 	w.sub("a service from start to end", func(w *world) {
-		start, tidy := w.latch("start"), w.latch("tidy")
+		start := w.latch("start")
+		tidy := w.latch("tidy")
 		web := prestart(testcluster.ServiceJob("web", 1), start.wait())
 		after := testcluster.ShellTask("after", tidy.wait())
 		after.Lifecycle = &api.TaskLifecycle{Hook: api.TaskLifecycleHookPoststop}
@@ -71,7 +72,8 @@ func TestAllocWaitStates(t *testing.T) {
 		finish := w.latch("finish")
 		work := testcluster.BatchJob("work", failsOnce(w.latch("once"))+"; "+finish.wait())
 		work.TaskGroups[0].RestartPolicy = &api.RestartPolicy{Attempts: new(1), Delay: new(100 * time.Millisecond), Mode: new("fail")}
-		id, quick := w.launch(work), w.launch(testcluster.BatchJob("quick", "true"))
+		id := w.launch(work)
+		quick := w.launch(testcluster.BatchJob("quick", "true"))
 		w.allocWait("-until=healthy", id).exits(1).reason("state-unreachable")
 		both := w.allocWait("-until=complete", id, quick).says("exited with code 7", "restart 1", "(quick.g[0]) is complete").keepsWaiting(time.Second)
 		w.allocWait(quick).exits(1).reason("state-unreachable")
@@ -82,7 +84,7 @@ func TestAllocWaitStates(t *testing.T) {
 			return err != nil
 		})
 		finish.open()
-		task := decode[struct{ Allocations []verdict.AllocationResult }](both.exits(0)).Allocations[0].Tasks[0]
+		task := decode[struct{ Allocations []judge.AllocationResult }](both.exits(0)).Allocations[0].Tasks[0]
 		w.wantSame("restarts and exit code", []int{task.Restarts, *task.ExitCode}, []int{1, 0})
 	})
 
@@ -100,7 +102,8 @@ func TestAllocWaitStates(t *testing.T) {
 
 	w.sub("failed, beside one that goes on", func(w *world) {
 		finish := w.latch("slow")
-		bad, slow := w.launch(rescheduling(testcluster.BatchJob("bad", "exit 2"), 0)), w.launch(testcluster.BatchJob("slow", finish.wait()))
+		bad := w.launch(rescheduling(testcluster.BatchJob("bad", "exit 2"), 0))
+		slow := w.launch(testcluster.BatchJob("slow", finish.wait()))
 		patient := w.allocWait("-until=complete", bad, slow).says("ended with exit code 2")
 		w.allocWait("-until=complete", "-fail-fast", bad, slow).exits(1).reason("alloc-failed")
 		w.allocWait("-until=stopped", bad).exits(0)
@@ -122,7 +125,8 @@ func TestAllocWaitStates(t *testing.T) {
 		wait := w.allocWait("-until=complete", id).says("(purged.g[0]) is running")
 		w.clearStage()
 		// Before 1.8 it is seen to stop before it is collected.
-		if wait.exits(1); w.AtLeast("1.8") {
+		wait.exits(1)
+		if w.AtLeast("1.8") {
 			wait.reason("alloc-gone")
 		}
 		w.allocWait(id).exits(1).says("garbage-collected").reason("not-found")
@@ -131,7 +135,8 @@ func TestAllocWaitStates(t *testing.T) {
 
 func TestAllocWaitFollows(t *testing.T) {
 	w := newWorld(t, 2)
-	n1, n2 := w.Clients[0], w.Clients[1]
+	n1 := w.Clients[0]
+	n2 := w.Clients[1]
 
 	w.scene("a reschedule", func(w *world) {
 		work := rescheduling(testcluster.BatchJob("work", failsOnce(w.latch("once"))), 1)

@@ -14,7 +14,8 @@ import (
 func sharedDigit(ids []string) (digit string, matches []string) {
 	groups := map[string][]string{}
 	for _, id := range ids {
-		if groups[id[:1]] = append(groups[id[:1]], id); len(groups[id[:1]]) > len(groups[digit]) {
+		groups[id[:1]] = append(groups[id[:1]], id)
+		if len(groups[id[:1]]) > len(groups[digit]) {
 			digit = id[:1]
 		}
 	}
@@ -86,7 +87,8 @@ func TestIDsAndNames(t *testing.T) {
 		for _, a := range w.allocations(many) {
 			eval, _, err := w.API.Jobs().ForceEvaluate(*many.ID, nil)
 			w.must(err)
-			ids["alloc-wait"], ids["eval-monitor"] = append(ids["alloc-wait"], a.ID), append(ids["eval-monitor"], eval)
+			ids["alloc-wait"] = append(ids["alloc-wait"], a.ID)
+			ids["eval-monitor"] = append(ids["eval-monitor"], eval)
 		}
 		for command, ids := range ids {
 			digit, matches := sharedDigit(ids)

@@ -37,7 +37,8 @@ func (w *world) completes(line string, want ...string) {
 
 func TestCompletion(t *testing.T) {
 	w := newWorldWith(t, testcluster.Config{Clients: []testcluster.Client{{Name: "worker-1"}}})
-	node, work := w.Clients[0].NodeID, testcluster.BatchJob("work", "true")
+	node := w.Clients[0].NodeID
+	work := testcluster.BatchJob("work", "true")
 	eval := w.submit(work)
 	alloc := w.nthAllocation(work, 1).ID
 	stalled, proxy := w.behindProxy(w.Servers[0])

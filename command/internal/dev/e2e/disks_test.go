@@ -72,18 +72,23 @@ type diskCase struct {
 // drainDisks judges the cases' disks twice: as they move, and after their tasks
 // have certainly changed them.
 func drainDisks(w *world, code int, cases ...diskCase) *process {
-	n1, n2, stop := w.Clients[0], w.Clients[1], w.latch("stop")
-	want, jobs := map[string]string{}, map[string]*api.Job{}
+	n1 := w.Clients[0]
+	n2 := w.Clients[1]
+	stop := w.latch("stop")
+	want := map[string]string{}
+	jobs := map[string]*api.Job{}
 	w.setEligible(n2, false)
 	for _, c := range cases {
 		job := migrating(script(testcluster.ServiceJob(c.id, 1),
 			except("n1", c.onArrival+"; touch arrived")+"; trap '"+stop.wait()+"; exit' INT TERM; while sleep 0.3; do :; done"))
 		task := job.TaskGroups[0].Tasks[0]
-		if task.KillTimeout = new(30 * time.Second); c.template {
+		task.KillTimeout = new(30 * time.Second)
+		if c.template {
 			task.Templates = []*api.Template{{DestPath: new("local/config"), EmbeddedTmpl: new(`{{ env "NOMAD_ALLOC_ID" }}`)}}
 		}
 		w.submit(job)
-		want[c.id], jobs[c.id] = c.want, job
+		want[c.id] = c.want
+		jobs[c.id] = job
 	}
 	for _, c := range cases {
 		old := w.place(jobs[c.id])[0]
@@ -145,7 +150,8 @@ func TestAFailedCopyIsLostWhateverTheTaskDoes(t *testing.T) {
 func TestDisksAreJudgedThoughTheirAllocationsWereCollectedUnseen(t *testing.T) {
 	w := newWorld(t, 2)
 	n1 := w.Clients[0]
-	sound, broken := migrating(testcluster.ServiceJob("sound", 1)), migrating(testcluster.ServiceJob("broken", 1))
+	sound := migrating(testcluster.ServiceJob("sound", 1))
+	broken := migrating(testcluster.ServiceJob("broken", 1))
 	w.fillDisk(n1, w.place(sound, n1)[0].ID)
 	w.must(n1.BreakDiskCopy(w.place(broken, n1)[0].ID))
 	behind, proxy := w.behindProxy(w.Servers[0])
@@ -174,7 +180,8 @@ func TestDisksAreJudgedThoughTheirAllocationsWereCollectedUnseen(t *testing.T) {
 
 func TestTheWaysInWhichNomadLosesADisk(t *testing.T) {
 	w := newWorldWith(t, testcluster.Config{Clients: []testcluster.Client{{GCDiskThreshold: 1}, {}}})
-	collecting, plain := w.Clients[0], w.Clients[1]
+	collecting := w.Clients[0]
+	plain := w.Clients[1]
 	db := migrating(testcluster.ServiceJob("db", 1))
 	w.place(db, collecting)
 	// lose drains the job's node, lets the copy go wrong, and leaves the job on the other.

@@ -12,7 +12,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/dev/testcluster"
-	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 )
 
 func TestDrainFlags(t *testing.T) {
@@ -38,7 +38,7 @@ func TestDrainFlags(t *testing.T) {
 		drain := w.drainJSON("n1").says("may finish its work").keepsWaiting(time.Second)
 		w.wantSame("was-eligible", w.node(n1).LastDrain.Meta["nomad-ext.was-eligible"], "false")
 		work.open()
-		drain.exits(0).moved("work", verdict.MoveComplete).omits("batch-killed")
+		drain.exits(0).moved("work", judge.MoveComplete).omits("batch-killed")
 		w.wantEmpty(n1)
 	})
 
@@ -49,7 +49,7 @@ func TestDrainFlags(t *testing.T) {
 		drain := w.drainJSON("n1", "-force").says("no drain left to do", "is stopping").keepsWaiting(time.Second)
 		w.record("forced-stopping")
 		exit.open()
-		drain.exits(0).moved("web", verdict.MoveHealthy, verdict.MoveHealthy)
+		drain.exits(0).moved("web", judge.MoveHealthy, judge.MoveHealthy)
 		w.wantEmpty(n1)
 		w.wantHealthy(web, 2)
 	})
@@ -61,7 +61,7 @@ func TestDrainFlags(t *testing.T) {
 		w.drainJSON("n1", "-monitor").exits(0).says("leaves system jobs running")
 		w.wantTaskState(id, "main", "running")
 		w.record("system-ignored")
-		w.drainJSON("n1").exits(0).moved("logs", verdict.MoveSystem)
+		w.drainJSON("n1").exits(0).moved("logs", judge.MoveSystem)
 		w.wantEmpty(n1)
 		w.wantSame("was-eligible", w.node(n1).LastDrain.Meta["nomad-ext.was-eligible"], "true")
 	})
@@ -71,19 +71,19 @@ func TestDrainFlags(t *testing.T) {
 		web := heldElsewhere("web", 1, start)
 		web.TaskGroups[0].Migrate.MinHealthyTime = new(4 * time.Minute)
 		w.place(web, n1)
-		w.drainJSON("n1", "-until=stopped").exits(0).moved("web", verdict.MoveStopped)
+		w.drainJSON("n1", "-until=stopped").exits(0).moved("web", judge.MoveStopped)
 		w.wantEmpty(n1)
 
 		running := w.drainJSON("n1", "-until=running").says("is starting").keepsWaiting(time.Second)
 		w.record("starting")
 		start.open()
-		running.exits(0).moved("web", verdict.MoveRunning)
+		running.exits(0).moved("web", judge.MoveRunning)
 		w.wantTaskState(w.live(web)[0].ID, "main", "running")
 
 		healthy := w.drainJSON("n1").says("not yet healthy").keepsWaiting(time.Second)
 		w.record("running")
 		w.deregister(web, false)
-		healthy.exits(0).moved("web", verdict.MoveNotNeeded)
+		healthy.exits(0).moved("web", judge.MoveNotNeeded)
 		w.record("job-stopped")
 	})
 }
@@ -98,7 +98,8 @@ func TestDrainAttaches(t *testing.T) {
 	})
 
 	w.scene("to somebody else's drain, early and late", func(w *world) {
-		work, start := w.latch("work"), w.latch("start")
+		work := w.latch("work")
+		start := w.latch("start")
 		web := heldElsewhere("web", 1, start)
 		w.placeTogether(n1, web, testcluster.BatchJob("work", work.wait()))
 		theirs := anHourToDrain()
@@ -121,7 +122,7 @@ func TestDrainAttaches(t *testing.T) {
 		runs[2].keepsWaiting(time.Second)
 		start.open()
 		for _, run := range runs {
-			run.exits(0).moved("web", verdict.MoveHealthy)
+			run.exits(0).moved("web", judge.MoveHealthy)
 		}
 		w.wantHealthy(web, 1)
 		w.drainJSON("n1").exits(0)
@@ -132,7 +133,8 @@ func TestDrainAttaches(t *testing.T) {
 	w.scene("twice at once", func(w *world) {
 		web := testcluster.ServiceJob("web", 1)
 		w.place(web, n1)
-		first, second := w.drainJSON("n1"), w.drainJSON("n1")
+		first := w.drainJSON("n1")
+		second := w.drainJSON("n1")
 		first.exits(0)
 		w.wantHealthy(web, 1)
 		second.exits(0)
@@ -148,7 +150,7 @@ func TestDrainAttaches(t *testing.T) {
 		w.sendDrain(n1, theirs)
 		drain := w.drainJSON("n1").says("Attaching")
 		work.open()
-		drain.exits(0).moved("logs", verdict.MoveSystem).says("Starting a drain")
+		drain.exits(0).moved("logs", judge.MoveSystem).says("Starting a drain")
 		w.wantEmpty(n1)
 	})
 
@@ -169,7 +171,7 @@ func TestDrainAttaches(t *testing.T) {
 		proxy.SetIntercept(recordDrains(sent))
 		w.drainJSON("n1", "-deadline=5m").exits(0).warning("drain-stuck")
 		w.wantEmpty(n1)
-		monitor.exits(0).moved("scan", verdict.MoveComplete).warning("drain-stuck")
+		monitor.exits(0).moved("scan", judge.MoveComplete).warning("drain-stuck")
 		if deadline := (<-sent).DrainSpec.Deadline; deadline >= time.Hour || deadline < time.Hour-2*patience {
 			w.t.Fatalf("the drain was sent again with the deadline %s", deadline)
 		}

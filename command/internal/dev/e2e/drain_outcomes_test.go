@@ -9,7 +9,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/dev/testcluster"
-	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 )
 
 // roomOnlyOnN1 starts a cluster in which only n1 has room for 1,000 MB.
@@ -19,14 +19,15 @@ func roomOnlyOnN1(t *testing.T) *world {
 
 func TestDrainWithoutRoom(t *testing.T) {
 	w := roomOnlyOnN1(t)
-	n1, n2 := w.Clients[0], w.Clients[1]
+	n1 := w.Clients[0]
+	n2 := w.Clients[1]
 
 	w.scene("stays in force, and is followed once room comes", func(w *world) {
 		start := w.latch("start")
 		web := heldElsewhere("web", 1, start)
 		old := w.place(web, n1)[0]
 		w.setEligible(n2, false)
-		blocked := w.drainJSON("n1", "-placement-grace=1s").exits(2).moved("web", verdict.MoveUnplaced).reason("placement-blocked")
+		blocked := w.drainJSON("n1", "-placement-grace=1s").exits(2).moved("web", judge.MoveUnplaced).reason("placement-blocked")
 		w.wantSame("subject", blocked.JobID+"."+blocked.TaskGroup, "web.g")
 		w.record("blocked")
 		w.wantInService(n1, false)
@@ -36,7 +37,7 @@ func TestDrainWithoutRoom(t *testing.T) {
 		drain.says("is starting").keepsWaiting(time.Second)
 		w.record("unlinked-starting")
 		start.open()
-		drain.exits(0).moved("web", verdict.MoveHealthy)
+		drain.exits(0).moved("web", judge.MoveHealthy)
 		w.wantHealthy(web, 1)
 		w.wantSame("link", w.fullAllocation(old.ID).NextAllocation, "")
 		w.record("unlinked-healthy")
@@ -65,7 +66,7 @@ func TestDrainWithoutRoom(t *testing.T) {
 		w.setEligible(n2, false)
 		drain := w.drainJSON("n1", "-placement-grace=2m").says("has no room yet")
 		w.setEligible(n2, true)
-		drain.exits(0).moved("web", verdict.MoveHealthy, verdict.MoveHealthy)
+		drain.exits(0).moved("web", judge.MoveHealthy, judge.MoveHealthy)
 		w.wantEmpty(n1)
 		w.wantHealthy(web, 2)
 	})
@@ -74,9 +75,9 @@ func TestDrainWithoutRoom(t *testing.T) {
 		w.place(memory(testcluster.BatchJob("work", "exec sleep 3600"), 1000), n1)
 		drain := w.drainJSON("n1", "-force", "-placement-grace=1s")
 		if w.AtLeast("1.11") {
-			drain.exits(0).moved("work", verdict.MoveKilled)
+			drain.exits(0).moved("work", judge.MoveKilled)
 		} else {
-			drain.exits(2).moved("work", verdict.MoveUnplaced)
+			drain.exits(2).moved("work", judge.MoveUnplaced)
 		}
 		drain.warning("batch-killed")
 	})
@@ -113,7 +114,7 @@ func TestDrainWithoutRoom(t *testing.T) {
 		w.evaluationWhere(web, func(e *api.Evaluation) bool {
 			return e.TriggeredBy == "queued-allocs" && e.Status != "blocked" && e.CreateIndex > w.nthAllocation(web, 2).CreateIndex
 		})
-		w.drainJSON("n1", "-placement-grace=1s").exits(2).moved("web", verdict.MoveUnplaced).reason("placement-dropped")
+		w.drainJSON("n1", "-placement-grace=1s").exits(2).moved("web", judge.MoveUnplaced).reason("placement-dropped")
 		w.record("dropped")
 	})
 }
@@ -125,19 +126,20 @@ func TestDrainWithFailingReplacements(t *testing.T) {
 	w.scene("rescheduled", func(w *world) {
 		web := rescheduling(script(testcluster.ServiceJob("web", 1), except("n1", failsOnce(w.latch("once")))+"; exec sleep 3600"), -1)
 		w.place(web, n1)
-		w.drainJSON("n1").exits(0).moved("web", verdict.MoveHealthy)
+		w.drainJSON("n1").exits(0).moved("web", judge.MoveHealthy)
 		w.wantSame("the healthy one", w.wantHealthy(web, 1)[0].ID, w.nthAllocation(web, 3).ID)
 		w.record("rescheduled")
 	})
 
 	w.scene("beyond help", func(w *world) {
-		endless, final := brokenElsewhere("endless", -1), brokenElsewhere("final", 0)
+		endless := brokenElsewhere("endless", -1)
+		final := brokenElsewhere("final", 0)
 		sick := prestart(testcluster.ServiceJob("sick", 1), except("n1", "sleep 3600"))
 		sick.TaskGroups[0].Migrate.HealthyDeadline = new(2 * time.Second)
 		w.placeTogether(n1, endless, final, sick)
 		drain := w.drainJSON("n1", "-max-reschedules=1").exits(1)
 		for job, code := range map[string]string{"endless": "reschedule-limit", "final": "alloc-failed", "sick": "alloc-unhealthy"} {
-			w.wantSame(code, drain.moved(job, verdict.MoveFailed).reason(code).JobID, job)
+			w.wantSame(code, drain.moved(job, judge.MoveFailed).reason(code).JobID, job)
 		}
 		w.wantSame("given up on", drain.reason("reschedule-limit").AllocID, w.nthAllocation(endless, 3).ID)
 		w.wantSame("details", drain.reason("alloc-failed").Details[0], `Task "main" ended with exit code 7`)
@@ -147,7 +149,8 @@ func TestDrainWithFailingReplacements(t *testing.T) {
 
 	w.scene("a failure that holds up the rest of its group", func(w *world) {
 		web := brokenElsewhere("web", 0)
-		web.TaskGroups[0].Count, web.TaskGroups[0].Update.MaxParallel = new(3), new(3)
+		web.TaskGroups[0].Count = new(3)
+		web.TaskGroups[0].Update.MaxParallel = new(3)
 		w.place(web, n1)
 		w.drainJSON("n1").exits(1).reason("alloc-failed")
 		w.wantSame("still draining", w.node(n1).DrainStrategy != nil, true)
@@ -158,13 +161,13 @@ func TestDrainWithFailingReplacements(t *testing.T) {
 		slow := heldElsewhere("slow", 1, start)
 		w.placeTogether(n1, slow, brokenElsewhere("broken", 0))
 		patient := w.drainJSON("n1").says("will not reschedule it", "(slow.g[0]) is starting")
-		w.drainJSON("n1", "-fail-fast").exits(1).moved("slow", verdict.MoveWaiting).reason("alloc-failed")
+		w.drainJSON("n1", "-fail-fast").exits(1).moved("slow", judge.MoveWaiting).reason("alloc-failed")
 		stuck := w.drainJSON("n1", "-stuck-after=1s").exits(1).reason("alloc-stuck")
 		w.wantSame("stuck on", stuck.NodeID, w.Clients[1].NodeID)
 		w.drainJSON("n1", "-timeout=1s").exits(1).reason("timeout")
 		patient.keepsWaiting(time.Millisecond)
 		start.open()
-		patient.exits(1).moved("slow", verdict.MoveHealthy)
+		patient.exits(1).moved("slow", judge.MoveHealthy)
 		w.wantHealthy(slow, 1)
 	})
 }
@@ -174,15 +177,16 @@ func TestDrainOfEachJobType(t *testing.T) {
 	n1 := w.Clients[0]
 
 	w.scene("the deadline kills batch work", func(w *world) {
-		batch, late := testcluster.BatchJob("batch", "exec sleep 3600"), testcluster.ServiceJob("late", 1)
+		batch := testcluster.BatchJob("batch", "exec sleep 3600")
+		late := testcluster.ServiceJob("late", 1)
 		late.TaskGroups[0].Migrate.MaxParallel = new(0)
 		w.placeTogether(n1, batch, late, testcluster.SysbatchJob("scan", "exec sleep 3600"), testcluster.SystemJob("logs"))
 		drain := w.drainJSON("n1", "-deadline=2s").exits(0)
-		drain.moved("scan", verdict.MoveKilled).moved("logs", verdict.MoveSystem).moved("late", verdict.MoveHealthy)
+		drain.moved("scan", judge.MoveKilled).moved("logs", judge.MoveSystem).moved("late", judge.MoveHealthy)
 		if w.AtLeast("1.11") {
-			drain.moved("batch", verdict.MoveKilled)
+			drain.moved("batch", judge.MoveKilled)
 		} else {
-			drain.moved("batch", verdict.MoveRunning)
+			drain.moved("batch", judge.MoveRunning)
 		}
 		var killed []string
 		for _, warning := range decode[document](drain).Warnings {
@@ -197,8 +201,10 @@ func TestDrainOfEachJobType(t *testing.T) {
 
 	w.scene("jobs that change on the way", func(w *world) {
 		never := w.latch("never")
-		stopped, purged := heldElsewhere("stopped", 1, never), heldElsewhere("purged", 1, never)
-		scaled, updated := heldElsewhere("scaled", 2, never), heldElsewhere("updated", 1, never)
+		stopped := heldElsewhere("stopped", 1, never)
+		purged := heldElsewhere("purged", 1, never)
+		scaled := heldElsewhere("scaled", 2, never)
+		updated := heldElsewhere("updated", 1, never)
 		w.placeTogether(n1, stopped, purged, scaled, updated)
 		drain := w.drainJSON("n1").says("(stopped.g[0]) is starting", "(purged.g[0]) is starting", "(updated.g[0]) is starting")
 		w.nthAllocation(scaled, 3)
@@ -207,7 +213,7 @@ func TestDrainOfEachJobType(t *testing.T) {
 		w.submit(newVersion(testcluster.ServiceJob("scaled", 1)))
 		drain.keepsWaiting(time.Second)
 		w.submit(testcluster.ServiceJob("updated", 1))
-		drain.exits(0).moved("stopped", verdict.MoveNotNeeded).moved("purged", verdict.MoveNotNeeded).moved("updated", verdict.MoveHealthy)
+		drain.exits(0).moved("stopped", judge.MoveNotNeeded).moved("purged", judge.MoveNotNeeded).moved("updated", judge.MoveHealthy)
 		w.wantEmpty(n1)
 		w.wantHealthy(updated, 1)
 		w.wantHealthy(scaled, 1)
@@ -221,7 +227,7 @@ func TestDrainOfEachJobType(t *testing.T) {
 		w.await("the order to stop", func() bool { return len(w.live(web)) == 0 })
 		drain := w.drainJSON("n1").says("is stopping").keepsWaiting(time.Second)
 		exit.open()
-		drain.exits(0).moved("web", verdict.MoveNotNeeded)
+		drain.exits(0).moved("web", judge.MoveNotNeeded)
 		w.wantEmpty(n1)
 	})
 
@@ -231,7 +237,8 @@ func TestDrainOfEachJobType(t *testing.T) {
 		w.place(work, n1)
 		drain := w.drainJSON("n1").says("may finish its work")
 		w.deregister(work, true)
-		if drain.exits(0); w.AtLeast("1.8") {
+		drain.exits(0)
+		if w.AtLeast("1.8") {
 			drain.warning("stop-unseen")
 		}
 		w.wantEmpty(n1)
@@ -241,11 +248,14 @@ func TestDrainOfEachJobType(t *testing.T) {
 
 func TestDrainDuringDeployments(t *testing.T) {
 	w := newWorld(t, 2)
-	n1, n2 := w.Clients[0], w.Clients[1]
+	n1 := w.Clients[0]
+	n2 := w.Clients[1]
 
 	w.scene("canaries that await promotion", func(w *world) {
 		// The old version of "base" is drained, the canary of "trial", and both of "both".
-		base, trial, both := testcluster.ServiceJob("base", 1), testcluster.ServiceJob("trial", 1), testcluster.ServiceJob("both", 1)
+		base := testcluster.ServiceJob("base", 1)
+		trial := testcluster.ServiceJob("trial", 1)
+		both := testcluster.ServiceJob("both", 1)
 		for job, nodes := range map[*api.Job][2]*testcluster.Agent{base: {n1, n2}, trial: {n2, n1}, both: {n1, n1}} {
 			job.TaskGroups[0].Update.Canary = new(1)
 			w.place(job, nodes[0])
@@ -255,7 +265,7 @@ func TestDrainDuringDeployments(t *testing.T) {
 			w.run(0, "alloc-wait", "-until=healthy", w.nthAllocation(job, 2).ID)
 			w.setEligible(other, true)
 		}
-		w.drainJSON("n1").exits(0).moved("base", verdict.MoveHealthy).moved("both", verdict.MoveHealthy, verdict.MoveStopped)
+		w.drainJSON("n1").exits(0).moved("base", judge.MoveHealthy).moved("both", judge.MoveHealthy, judge.MoveStopped)
 		w.wantEmpty(n1)
 		w.wantHealthy(base, 2)
 	})
@@ -266,7 +276,7 @@ func TestDrainDuringDeployments(t *testing.T) {
 		w.setEligible(n2, false)
 		w.run(0, "eval-monitor", "-until=running", w.submit(web))
 		w.setEligible(n2, true)
-		w.drainJSON("n1", "-deadline=1s").exits(0).moved("web", verdict.MoveRunning).warning("manual-health")
+		w.drainJSON("n1", "-deadline=1s").exits(0).moved("web", judge.MoveRunning).warning("manual-health")
 		w.record("manual-health")
 		w.wantEmpty(n1)
 		w.wantTaskState(w.live(web)[0].ID, "main", "running")
@@ -275,10 +285,13 @@ func TestDrainDuringDeployments(t *testing.T) {
 
 func TestDrainWhenNodesComeAndGo(t *testing.T) {
 	w := newWorldWith(t, testcluster.Config{Clients: make([]testcluster.Client, 3)})
-	n1, n2, n3 := w.Clients[0], w.Clients[1], w.Clients[2]
+	n1 := w.Clients[0]
+	n2 := w.Clients[1]
+	n3 := w.Clients[2]
 
 	w.scene("the replacement's node is drained too", func(w *world) {
-		onN2, onN3 := w.latch("n2"), w.latch("n3")
+		onN2 := w.latch("n2")
+		onN3 := w.latch("n3")
 		web := prestart(testcluster.ServiceJob("web", 1), except("n1", latch{w, w.latch("").path + "${node.unique.name}"}.wait()))
 		w.place(web, n1)
 		w.setEligible(n3, false)

@@ -11,7 +11,8 @@ import (
 
 func TestDrainReturnsOnlyWhenTheNodeCanBeSwitchedOff(t *testing.T) {
 	w := newWorld(t, 2)
-	n1, n2 := w.Clients[0], w.Clients[1]
+	n1 := w.Clients[0]
+	n2 := w.Clients[1]
 	slow := w.latch("slow")
 	db := migrating(testcluster.ServiceJob("db", 1))
 	web := prestart(testcluster.ServiceJob("web", 1), except("n1", slow.wait()))

@@ -42,7 +42,8 @@ func (w *world) pauseBroker(paused bool) {
 
 func TestEvalMonitorPlacements(t *testing.T) {
 	w := newWorld(t, 2)
-	n1, n2 := w.Clients[0], w.Clients[1]
+	n1 := w.Clients[0]
+	n2 := w.Clients[1]
 
 	w.scene("until", func(w *world) {
 		start := w.latch("start")
@@ -133,8 +134,10 @@ func TestEvalMonitorFailures(t *testing.T) {
 
 	w.scene("explanations", func(w *world) {
 		nowhere := api.NewConstraint("${node.unique.name}", "=", "nowhere")
-		elsewhere, pooled := testcluster.ServiceJob("datacenter", 1), testcluster.ServiceJob("pool", 1)
-		elsewhere.Datacenters, pooled.NodePool = []string{"dc9"}, new("empty")
+		elsewhere := testcluster.ServiceJob("datacenter", 1)
+		pooled := testcluster.ServiceJob("pool", 1)
+		elsewhere.Datacenters = []string{"dc9"}
+		pooled.NodePool = new("empty")
 		cases := map[*api.Job][]string{
 			memory(testcluster.ServiceJob("service", 1), tooMuch):        {`"memory" is exhausted on 1 node`, `Class "small": no room`},
 			memory(testcluster.BatchJob("batch", "true"), tooMuch):       {`"memory" is exhausted`},
@@ -174,7 +177,8 @@ func TestEvalMonitorFailures(t *testing.T) {
 	})
 
 	w.scene("one of several", func(w *world) {
-		good, bad := w.submit(testcluster.BatchJob("good", "true")), w.submit(memory(testcluster.BatchJob("bad", "true"), tooMuch))
+		good := w.submit(testcluster.BatchJob("good", "true"))
+		bad := w.submit(memory(testcluster.BatchJob("bad", "true"), tooMuch))
 		w.wantSame("job", w.run(2, "eval-monitor", "-json", good, bad).reason("placement-blocked").JobID, "bad")
 	})
 

@@ -36,7 +36,8 @@ func holdMove(w *world, via *testcluster.Agent) *heldMove {
 	start := func(args ...string) *process {
 		behind, proxy := w.behindProxy(via)
 		p := behind.start(args...)
-		m.waits, m.proxies = append(m.waits, p), append(m.proxies, proxy)
+		m.waits = append(m.waits, p)
+		m.proxies = append(m.proxies, proxy)
 		return p
 	}
 	start("node-drain-wait", "n1").says("no drain left to do", "replaced by")
@@ -197,7 +198,8 @@ func closedPipe(w *world) *os.File {
 
 func TestOneDrainUnderLocalFaults(t *testing.T) {
 	w := newWorld(t, 1)
-	n1, finish := w.Clients[0], w.latch("finish")
+	n1 := w.Clients[0]
+	finish := w.latch("finish")
 	work := w.place(testcluster.BatchJob("work", finish.wait()))[0]
 	const holding = "may finish its work"
 
@@ -240,7 +242,8 @@ func TestOneDrainUnderLocalFaults(t *testing.T) {
 		for _, pipe := range []*os.File{closedPipe(w), fullPipe(w)} {
 			start := func(args ...string) *process {
 				p := w.command(binary, args...)
-				p.cmd.Stdout, p.cmd.Stderr = pipe, pipe
+				p.cmd.Stdout = pipe
+				p.cmd.Stderr = pipe
 				return p.start()
 			}
 			defer start("node-drain-wait", "-timeout=1s", "n1").exits(1)
@@ -260,7 +263,8 @@ func TestOneDrainUnderLocalFaults(t *testing.T) {
 
 func TestDrainOutlastsAPurgeAndACollection(t *testing.T) {
 	w := newWorld(t, 2)
-	n1, ready := w.Clients[0], w.latch("ready")
+	n1 := w.Clients[0]
+	ready := w.latch("ready")
 	web := prestart(testcluster.ServiceJob("web", 1), except("n1", ready.wait()))
 	old := w.place(web, n1)[0]
 	alive := w.Dir + "/alive"
@@ -285,7 +289,8 @@ func TestDrainOutlastsAPurgeAndACollection(t *testing.T) {
 
 func TestDrainIgnoresTheLocalClock(t *testing.T) {
 	w := newWorld(t, 2)
-	from, to := w.Clients[0], w.Clients[1]
+	from := w.Clients[0]
+	to := w.Clients[1]
 	db := migrating(testcluster.ServiceJob("db", 1))
 	w.fillDisk(from, w.place(db, from)[0].ID)
 	for _, shift := range []time.Duration{26 * time.Hour, -26 * time.Hour} {

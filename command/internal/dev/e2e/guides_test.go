@@ -22,7 +22,8 @@ import (
 func (w *world) guide(page string) func(heading string) string {
 	text, err := os.ReadFile(filepath.Join(root, "website/docs", page))
 	w.must(err)
-	scripts, heading := map[string]string{}, ""
+	scripts := map[string]string{}
+	heading := ""
 	for _, match := range regexp.MustCompile("(?ms)^##+ ([^\n]+)|^```sh\n(.*?)^```").FindAllStringSubmatch(string(text), -1) {
 		if match[1] != "" {
 			heading = match[1]
@@ -57,7 +58,8 @@ func (w *world) shellScript(text string, args ...string) *process {
 
 func TestGuides(t *testing.T) {
 	w := newWorld(t, 2)
-	n1, n2 := w.Clients[0], w.Clients[1]
+	n1 := w.Clients[0]
+	n2 := w.Clients[1]
 	web := testcluster.ServiceJob("web", 1)
 	w.place(web, n1)
 
@@ -93,7 +95,8 @@ func TestGuides(t *testing.T) {
 
 	w.sub("scripting", func(w *world) {
 		guide := w.guide("scripting.md")
-		branch, reasons := guide("Branch on the exit code"), guide("Read the reasons")
+		branch := guide("Branch on the exit code")
+		reasons := guide("Read the reasons")
 		w.setEligible(n1, false)
 		w.shellScript(branch, "absent", "echo", "maintained").exits(1).omits("maintained")
 		w.shellScript(reasons, "absent").exits(1).says("not-found\t")

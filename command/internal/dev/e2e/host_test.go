@@ -104,7 +104,8 @@ func TestDrainOnTheHost(t *testing.T) {
 		sub("another user's process is refused before the drain", func(w *world) {
 			p := w.command(binary, "node-drain-wait", "-self", "-json", pidFlag(standIn(w, w.latch("never"))))
 			const nobody = 65534
-			p.cmd.Dir, p.cmd.SysProcAttr = "/", &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
+			p.cmd.Dir = "/"
+			p.cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
 			p.start().exits(1).reason("signal-failed")
 			w.wantInService(node, true)
 		})
@@ -123,7 +124,8 @@ func TestDrainOnTheHost(t *testing.T) {
 		busy := w.latch("busy")
 		batch := testcluster.BatchJob("busy", busy.wait())
 		w.place(batch)
-		state, runs := filepath.Join(w.Dir, "state"), filepath.Join(w.Dir, "runs")
+		state := filepath.Join(w.Dir, "state")
+		runs := filepath.Join(w.Dir, "runs")
 		set := func(text string) {
 			w.must(os.WriteFile(state+".new", []byte(text), 0o644))
 			w.must(os.Rename(state+".new", state))
@@ -135,12 +137,14 @@ func TestDrainOnTheHost(t *testing.T) {
 		set("7 connections")
 		p := drain(w, fmt.Sprintf(`-gate=echo >>%s; s=$(cat %s); echo "$s" >&2; [ "$s" = idle ]`, runs, state),
 			`-gate=echo "<$NOMAD_EXT_NODE_ID|$NOMAD_EXT_NODE_NAME|$NOMAD_EXT_NODE_ADDR>"`)
-		if p.says("busy.g[0]").keepsWaiting(300 * time.Millisecond); count() > 0 {
+		p.says("busy.g[0]").keepsWaiting(300 * time.Millisecond)
+		if count() > 0 {
 			p.fail("a gate ran before Nomad's conditions held")
 		}
 		busy.open()
 		w.await("three runs", func() bool { return count() >= 3 })
-		if p.omits("Gate 2"); strings.Count(p.text(), "7 connections") != 1 || strings.Count(p.text(), "has not passed") != 1 {
+		p.omits("Gate 2")
+		if strings.Count(p.text(), "7 connections") != 1 || strings.Count(p.text(), "has not passed") != 1 {
 			p.fail("what did not change should be shown once")
 		}
 		set("idle")
@@ -175,7 +179,8 @@ func TestDrainOnTheHost(t *testing.T) {
 	})
 	sub("drains if it cannot tell a restart from a stop", func(w *world) {
 		p := drain(w.with("PATH="+w.Dir), "-skip-on-restart").exits(0)
-		if p.warning("restart-unknown"); decode[hostDocument](p).Skipped {
+		p.warning("restart-unknown")
+		if decode[hostDocument](p).Skipped {
 			p.fail("Skipped is set")
 		}
 		w.wantEmpty(node)

@@ -37,7 +37,8 @@ func TestAutocompleteInstaller(t *testing.T) {
 		{"-autocomplete-uninstall", 0, false},
 	} {
 		p := w.command(binary, strings.Fields(step.line)...)
-		p.cmd.Dir, p.cmd.SysProcAttr = home, &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 54321, Gid: 54321}}
+		p.cmd.Dir = home
+		p.cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 54321, Gid: 54321}}
 		p.start().exits(step.code)
 		text, err := os.ReadFile(rc)
 		w.must(err)

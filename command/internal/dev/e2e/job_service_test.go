@@ -45,7 +45,8 @@ func TestJobWaitFollowsAServicesVersion(t *testing.T) {
 		w.run(1, "job-wait", "-json", "-job-version=9", "web").reason("not-found")
 		w.run(1, "job-wait", "-json", "-until=complete", "web").reason("state-unreachable")
 
-		job.TaskGroups[0].Count, other.Count = new(0), new(0)
+		job.TaskGroups[0].Count = new(0)
+		other.Count = new(0)
 		w.submit(job)
 		w.run(0, "job-wait", "web")
 		w.wantHealthy(job, 0)
@@ -101,14 +102,19 @@ func TestJobWaitSeesThroughARevert(t *testing.T) {
 		// Only a version whose deployment has ended is stable enough to revert to.
 		w.run(0, "job-wait", id)
 		update := job.TaskGroups[0].Update
-		update.AutoRevert, update.MinHealthyTime, update.ProgressDeadline = &revert, new(time.Minute), new(time.Duration(0))
+		update.AutoRevert = &revert
+		update.MinHealthyTime = new(time.Minute)
+		update.ProgressDeadline = new(time.Duration(0))
 		if !w.AtLeast("1.4") {
 			// Nomad 1.3 refuses a progress deadline below the kill timeout, even one of 0.
-			update.MinHealthyTime, update.HealthyDeadline, update.ProgressDeadline = new(10*time.Second), new(11*time.Second), new(12*time.Second)
+			update.MinHealthyTime = new(10 * time.Second)
+			update.HealthyDeadline = new(11 * time.Second)
+			update.ProgressDeadline = new(12 * time.Second)
 		}
 		return script(job, "echo broken >&2; exit 5")
 	}
-	reverted, stuck := deploy("reverted", true), deploy("stuck", false)
+	reverted := deploy("reverted", true)
+	stuck := deploy("stuck", false)
 	eval := w.submit(reverted)
 	w.submit(stuck)
 	w.run(1, "job-wait", "-json", "-eval", eval).says("broken").reason("version-reverted")

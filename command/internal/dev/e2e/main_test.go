@@ -26,7 +26,9 @@ func buildAndRun(m *testing.M) int {
 	if err == nil {
 		binary = filepath.Join(dir, "nomad-ext")
 		build := exec.Command("go", "build", "-trimpath", "-o", binary, ".")
-		build.Dir, build.Env, build.Stderr = root, append(os.Environ(), "CGO_ENABLED=0"), os.Stderr
+		build.Dir = root
+		build.Env = append(os.Environ(), "CGO_ENABLED=0")
+		build.Stderr = os.Stderr
 		err = build.Run()
 	}
 	if err != nil {

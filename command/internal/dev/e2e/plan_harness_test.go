@@ -36,10 +36,12 @@ func (w *world) forecast(nodes []*testcluster.Agent, flags ...string) (forecast,
 	through, proxy := w.behindProxy(w.Servers[0])
 	p := through.start(args...)
 	<-p.ended
-	result, code := willFit, 0
+	result := willFit
+	code := 0
 	for _, group := range decode[planOutput](p).Groups {
 		if status := forecast(group.Status); status == willNotFit || (status == mayFit && result == willFit) {
-			result, code = status, 2
+			result = status
+			code = 2
 		}
 	}
 	if proxy.Stats().Writes > 0 {

@@ -57,7 +57,8 @@ func (w *world) randomDrain(r *rand.Rand, name string) (planned, shown forecast)
 	for i, want := 0, 2+r.IntN(4); len(jobs) < want && i < 20; i++ {
 		job := randomJob(r, fmt.Sprintf("%s-%d", name, i))
 		plan, _, err := w.API.Jobs().Plan(job, false, nil)
-		if w.must(err); len(plan.FailedTGAllocs) > 0 {
+		w.must(err)
+		if len(plan.FailedTGAllocs) > 0 {
 			continue
 		}
 		jobs = append(jobs, job)
@@ -82,7 +83,8 @@ func (w *world) randomDrain(r *rand.Rand, name string) (planned, shown forecast)
 		nodes = append(nodes, second)
 	}
 	planned, p := w.forecast(nodes)
-	if shown = w.reallyDrain(nodes, jobs, time.Minute); planned == willFit && shown != willFit {
+	shown = w.reallyDrain(nodes, jobs, time.Minute)
+	if planned == willFit && shown != willFit {
 		w.t.Errorf("%s: the plan said that it fits, and it did not\n%s", name, p.text())
 	}
 	return planned, shown
@@ -90,9 +92,11 @@ func (w *world) randomDrain(r *rand.Rand, name string) (planned, shown forecast)
 
 func TestPlanAgreesWithRandomDrains(t *testing.T) {
 	t.Parallel()
-	clusters, drains := *planClusters, 10
+	clusters := *planClusters
+	drains := 10
 	if clusters == 0 {
-		clusters, drains = 1, 2
+		clusters = 1
+		drains = 2
 	}
 	var mu sync.Mutex
 	tally := map[string]int{}

@@ -69,15 +69,19 @@ func (w *world) play(scenarios []scenario) {
 			if s.before != nil {
 				s.before(w)
 			}
-			nodes, deadline, flags := w.Clients[:1], time.Minute, []string(nil)
+			nodes := w.Clients[:1]
+			deadline := time.Minute
+			flags := []string(nil)
 			if s.drain != nil {
 				nodes = w.numbered(s.drain)
 			}
 			if slices.ContainsFunc(jobs, func(job *api.Job) bool { return *job.Type == "batch" }) {
-				deadline, flags = time.Second, []string{"-deadline=1s"}
+				deadline = time.Second
+				flags = []string{"-deadline=1s"}
 			}
 			got, p := w.forecast(nodes, flags...)
-			if p.says(s.says); got != s.plan {
+			p.says(s.says)
+			if got != s.plan {
 				p.fail(fmt.Sprintf("the plan says %q, want %q", got, s.plan))
 			}
 			if s.real == "" {
@@ -102,10 +106,14 @@ func TestPlanAgreesOnResources(t *testing.T) {
 	}
 	paced := tuned(sized("a", 3, 300), func(_ *api.Job, g *api.TaskGroup) { g.Update.MaxParallel = new(1) })
 	// From 1.11 drained batch work is not replaced, with or without room.
-	batchFit, batchFull, batchSays := willFit, willNotFit, "batch-at-risk"
+	batchFit := willFit
+	batchFull := willNotFit
+	batchSays := "batch-at-risk"
 	realBatch := willFit
 	if w.AtLeast("1.11") {
-		batchFull, realBatch, batchSays = willFit, willNotFit, "not moved"
+		batchFull = willFit
+		realBatch = willNotFit
+		batchSays = "not moved"
 	}
 	w.play([]scenario{
 		{name: "fits", jobs: []staged{on(sized("a", 1, 600), 1)}, plan: willFit, says: "downtime"},

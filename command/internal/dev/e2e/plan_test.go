@@ -39,7 +39,9 @@ func TestPlanSelectsNodesAndNamesRisks(t *testing.T) {
 		db := w.place(migrating(testcluster.ServiceJob("db", 1)), n1)[0]
 		w.must(os.WriteFile(filepath.Join(n1.AllocDir(db.ID), "alloc/data/blob"), make([]byte, 3<<20), 0o644))
 		cache := tuned(testcluster.ServiceJob("cache", 1), func(_ *api.Job, g *api.TaskGroup) {
-			g.EphemeralDisk.Sticky, g.Tasks[0].KillTimeout, g.Update.Canary = new(true), new(25*time.Second), new(1)
+			g.EphemeralDisk.Sticky = new(true)
+			g.Tasks[0].KillTimeout = new(25 * time.Second)
+			g.Update.Canary = new(1)
 		})
 		w.place(cache, n1)
 		w.place(testcluster.BatchJob("report", "exec sleep 3600"), n1)

@@ -54,9 +54,13 @@ type document struct {
 // command prepares a program, which inherits none of Nomad's variables.
 func (w *world) command(program string, args ...string) *process {
 	p := &process{w: w, cmd: exec.CommandContext(w.ctx(), program, args...), ended: make(chan struct{})}
-	inherited := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "NOMAD_") || strings.HasPrefix(v, "NOTIFY_SOCKET=") })
+	inherited := slices.DeleteFunc(os.Environ(), func(v string) bool {
+		return strings.HasPrefix(v, "NOMAD_") || strings.HasPrefix(v, "CONSUL_") || strings.HasPrefix(v, "NOTIFY_SOCKET=")
+	})
 	p.cmd.Env = slices.Concat(inherited, w.env)
-	p.cmd.Stdout, p.cmd.Stderr, p.cmd.WaitDelay = &p.stdout, &p.stderr, time.Second
+	p.cmd.Stdout = &p.stdout
+	p.cmd.Stderr = &p.stderr
+	p.cmd.WaitDelay = time.Second
 	return p
 }
 

@@ -10,7 +10,7 @@ import (
 	"strings"
 )
 
-var recording = flag.Bool("record", false, "rewrite the snapshots in verdict/testdata for this version of Nomad")
+var recording = flag.Bool("record", false, "rewrite the snapshots in judge/testdata for this version of Nomad")
 
 // unrecorded are the keys that would make a snapshot large, or describe the
 // machine that it was taken on.
@@ -19,7 +19,7 @@ var unrecorded = strings.Fields(`
 	Config LogConfig Identity RestartPolicy Constraints Consul ScoreMetaData ClassEligibility
 	HostNetworks CgroupParent IdentitySigningKeyID PlanAnnotations`)
 
-// record saves the cluster's state for the verdict package's tests, if -record
+// record saves the cluster's state for the judge package's tests, if -record
 // is set. It is the servers' own JSON, less empty values and unrecorded keys.
 func (w *world) record(name string) {
 	w.t.Helper()
@@ -41,7 +41,8 @@ func (w *world) record(name string) {
 		get(list, &objects)
 		for _, object := range objects {
 			// Earlier scenes leave their purged jobs' evaluations behind.
-			if jobs[object["ID"]] = kind == "Job"; !jobs[object["JobID"]] {
+			jobs[object["ID"]] = kind == "Job"
+			if !jobs[object["JobID"]] {
 				continue
 			}
 			if id := object["ID"].(string); item != "" {
@@ -61,7 +62,7 @@ func (w *world) record(name string) {
 	each("Deployment", "/v1/deployments", "")
 	each("Stub", "/v1/allocations", "")
 	each("Full", "/v1/allocations", "/v1/allocation/", "ID", "DeploymentID", "Job")
-	dir := filepath.Join(root, "command/internal/verdict/testdata", w.Version())
+	dir := filepath.Join(root, "command/internal/judge/testdata", w.Version())
 	w.must(os.MkdirAll(dir, 0o755))
 	w.must(os.WriteFile(filepath.Join(dir, name+".jsonl"), []byte(strings.Join(lines, "\n")+"\n"), 0o644))
 }

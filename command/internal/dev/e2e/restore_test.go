@@ -66,7 +66,8 @@ func TestRestoreUndoesOnlyOurOwnDrain(t *testing.T) {
 			if !c.ours {
 				w.run(1, "node-restore", "-json", "n1").reason("not-ours")
 				left := w.run(0, "node-restore", "-json", "-if-ours", "n1")
-				if left.warning("not-ours"); decode[restoreDocument](left) != (restoreDocument{LeftAlone: true}) {
+				left.warning("not-ours")
+				if decode[restoreDocument](left) != (restoreDocument{LeftAlone: true}) {
 					left.fail("should have left the node alone")
 				}
 				w.wantInService(n1, false)
@@ -169,7 +170,8 @@ func TestRestoreWaitsForTheAgentAndItsSystemJobs(t *testing.T) {
 
 func TestRestoreAfterThePowerWasOff(t *testing.T) {
 	w := newWorldWith(t, testcluster.Config{ACL: true, HeartbeatGrace: 8 * time.Second, Clients: make([]testcluster.Client, 1)})
-	server, n1 := w.Servers[0], w.Clients[0]
+	server := w.Servers[0]
+	n1 := w.Clients[0]
 	logs := testcluster.SystemJob("logs")
 	w.place(logs)
 	self := w.as(w.policy("node-restore")).with("NOMAD_ADDR=" + n1.Addr)

@@ -19,7 +19,8 @@ import (
 
 func TestRollRestartsAFleetAndMovesEachAllocationOnce(t *testing.T) {
 	w := newWorldWith(t, testcluster.Config{ACL: true, Clients: make([]testcluster.Client, 4)})
-	web, single := apart(testcluster.ServiceJob("web", 2), distinctHosts()), testcluster.ServiceJob("single", 1)
+	web := apart(testcluster.ServiceJob("web", 2), distinctHosts())
+	single := testcluster.ServiceJob("single", 1)
 	w.place(web, w.Clients[0], w.Clients[1])
 	w.place(single, w.Clients[2])
 	logs := testcluster.SystemJob("logs").Constrain(api.NewConstraint("${node.unique.name}", "=", "n2"))
@@ -52,7 +53,8 @@ func TestRollRestartsAFleetAndMovesEachAllocationOnce(t *testing.T) {
 	h.wantCalls("n4", "n1", "n2", "n3")
 	w.wantAllInService()
 	for job, count := range map[*api.Job]int{web: 2, single: 1} {
-		if w.wantHealthy(job, count); len(w.allocations(job)) != 2*count {
+		w.wantHealthy(job, count)
+		if len(w.allocations(job)) != 2*count {
 			p.fail(*job.ID + " did not move exactly once")
 		}
 	}
@@ -71,7 +73,8 @@ func TestRollResumesAfterAKillInEachPhase(t *testing.T) {
 	if w.withoutVariables() {
 		return
 	}
-	moved, back := w.latch("moved"), w.latch("back")
+	moved := w.latch("moved")
+	back := w.latch("back")
 	web := prestart(testcluster.ServiceJob("web", 1), except("n4", moved.wait()))
 	w.place(web, w.Clients[3])
 	// Its second start, after the restart, is the one that waits.
@@ -117,7 +120,8 @@ func TestRollResumesAfterAKillInEachPhase(t *testing.T) {
 
 	h.wantCalls("n1", "n1", "n2", "n3", "n4")
 	w.wantAllInService()
-	if w.wantHealthy(web, 1); len(w.allocations(web)) != 2 || len(w.live(logs)) != 1 {
+	w.wantHealthy(web, 1)
+	if len(w.allocations(web)) != 2 || len(w.live(logs)) != 1 {
 		p.fail("the service did not move exactly once, or the system job is not back")
 	}
 	w.run(0, args...).says("0 of 4 nodes left")
@@ -130,7 +134,9 @@ func TestRollStopsAndTidiesUp(t *testing.T) {
 	if w.withoutVariables() {
 		return
 	}
-	n1, n2, n3 := w.Clients[0], w.Clients[1], w.Clients[2]
+	n1 := w.Clients[0]
+	n2 := w.Clients[1]
+	n3 := w.Clients[2]
 	w.sub("a failing hook", func(w *world) {
 		h := w.newHook()
 		args := []string{"node-roll", "-json", "-yes", "-all", "-run-id=fails", h.flag()}
@@ -224,7 +230,8 @@ func TestRollAndCapacity(t *testing.T) {
 			w.wantHealthy(web, 3)
 		}).exits(0)
 		check()
-		if w.wantAllInService(); len(h.calls()) != 3 || strings.Contains(p.text(), "no room") {
+		w.wantAllInService()
+		if len(h.calls()) != 3 || strings.Contains(p.text(), "no room") {
 			p.fail("not every node was done without blocking")
 		}
 	})

@@ -39,7 +39,8 @@ func (w *world) wantCount(job *api.Job, want ...int) {
 func sample(probe func() error) (stop func() (samples int, failures []error)) {
 	var count int
 	var failures []error
-	quit, ended := make(chan struct{}), make(chan struct{})
+	quit := make(chan struct{})
+	ended := make(chan struct{})
 	go func() {
 		defer close(ended)
 		for {
@@ -47,7 +48,8 @@ func sample(probe func() error) (stop func() (samples int, failures []error)) {
 			case <-quit:
 				return
 			case <-time.After(50 * time.Millisecond):
-				if count++; len(failures) < 5 {
+				count++
+				if len(failures) < 5 {
 					if err := probe(); err != nil {
 						failures = append(failures, err)
 					}
@@ -68,7 +70,8 @@ func TestSurgeLosesNoRequest(t *testing.T) {
 	w.must(err)
 	job := tuned(script(testcluster.ServiceJob("web", 1), "sleep 1; exec "+self), func(_ *api.Job, g *api.TaskGroup) {
 		g.Networks = []*api.NetworkResource{{DynamicPorts: []api.Port{{Label: "http"}}}}
-		g.Update.MinHealthyTime, g.Migrate.MinHealthyTime = new(4*time.Second), new(4*time.Second)
+		g.Update.MinHealthyTime = new(4 * time.Second)
+		g.Migrate.MinHealthyTime = new(4 * time.Second)
 		g.Tasks[0].Env = map[string]string{serveVariable: "${NOMAD_ADDR_http}"}
 		g.Tasks[0].Services = []*api.Service{{Name: "web", Provider: "nomad", PortLabel: "http"}}
 		g.Tasks[0].ShutdownDelay = time.Second
@@ -81,7 +84,8 @@ func TestSurgeLosesNoRequest(t *testing.T) {
 		instances, _, err := w.API.Services().Get("web", nil)
 		for _, instance := range instances {
 			var response *http.Response
-			if response, err = client.Get(fmt.Sprintf("http://127.0.0.1:%d/", instance.Port)); err == nil {
+			response, err = client.Get(fmt.Sprintf("http://127.0.0.1:%d/", instance.Port))
+			if err == nil {
 				return response.Body.Close()
 			}
 		}
@@ -92,7 +96,8 @@ func TestSurgeLosesNoRequest(t *testing.T) {
 	if requests, lost := stop(); requests < 20 || len(lost) > 0 {
 		p.fail(fmt.Sprintf("%d requests, lost: %v", requests, lost))
 	}
-	if p.exits(0).omits("Warning"); strings.Count(p.text(), "replaced by") != 1 {
+	p.exits(0).omits("Warning")
+	if strings.Count(p.text(), "replaced by") != 1 {
 		p.fail("the move should be told once")
 	}
 	w.wantEmpty(w.Clients[0])
@@ -125,7 +130,8 @@ func TestSurgeRefusesBeforeChangingAnything(t *testing.T) {
 	}
 	canary := tuned(sized("canary", 1, 32), func(_ *api.Job, g *api.TaskGroup) { g.Update.Canary = new(1) })
 	refusals[canary] = "active deployment"
-	huge, plain := sized("huge", 1, 1500), secondGroup(withPort(sized("plain", 1, 32)))
+	huge := sized("huge", 1, 1500)
+	plain := secondGroup(withPort(sized("plain", 1, 32)))
 	w.setEligible(w.Clients[1], false)
 	for job := range refusals {
 		w.submit(job)

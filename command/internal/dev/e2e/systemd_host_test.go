@@ -39,7 +39,8 @@ func inPrivateNetwork(t *testing.T) bool {
 		os.Args[0], "-test.run=^"+t.Name()+"$", "-test.v")
 	again.Env = append(os.Environ(), inside+"=1", "TMPDIR="+work)
 	out, err := again.CombinedOutput()
-	if t.Logf("%s", out); err != nil {
+	t.Logf("%s", out)
+	if err != nil {
 		t.Fatal(err)
 	}
 	return false

@@ -64,7 +64,8 @@ func TestShippedSystemd(t *testing.T) {
 	}
 	// step ends the test at a failure, since each step builds on the last.
 	step := func(name string, test func(*world)) {
-		if w.sub(name, test); t.Failed() {
+		w.sub(name, test)
+		if t.Failed() {
 			t.FailNow()
 		}
 	}

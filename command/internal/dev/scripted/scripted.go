@@ -99,7 +99,10 @@ func (s *Server) MostConnections() (most int) {
 
 func (s *Server) handle(w http.ResponseWriter, r *http.Request) {
 	var fault Fault
-	s.locked(func() { fault, s.requests = s.fault, append(s.requests, r.Method+" "+r.URL.Path) })
+	s.locked(func() {
+		fault = s.fault
+		s.requests = append(s.requests, r.Method+" "+r.URL.Path)
+	})
 	if fault != nil {
 		fault(w, r, s.serve)
 	} else {
@@ -113,7 +116,10 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 	var found object
 	for timeout, blocking := time.After(wait), true; blocking; {
 		var changed chan struct{}
-		s.locked(func() { found, changed = s.objects[r.URL.Path], s.changed })
+		s.locked(func() {
+			found = s.objects[r.URL.Path]
+			changed = s.changed
+		})
 		if after == 0 || found.index > after {
 			break
 		}

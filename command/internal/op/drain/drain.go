@@ -1,4 +1,4 @@
-// Package drain takes a node out of service and returns it.
+// Package drain takes a node out of service and waits until it can be switched off.
 package drain
 
 import (
@@ -7,15 +7,20 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/observe"
+	"github.com/nomad-ext/nomad-ext/command/internal/op/disk"
+	"github.com/nomad-ext/nomad-ext/command/internal/op/surge"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
 )
 
 // Options describe a drain, and what to wait for.
 type Options struct {
-	verdict.DrainGoal
+	Goal                 judge.Goal
+	IgnoreSystem         bool
+	RequireVerifiedDisks bool
 	// Deadline is 0 for none and negative to force.
 	Deadline time.Duration
 	Meta     map[string]string
@@ -24,13 +29,13 @@ type Options struct {
 	Rollback         bool
 	AllowPartialView bool
 	Gates            []string
-	Preflight        Preflight
+	Preflight        judge.Preflight
 	// AllowUnsure lets a strict preflight pass an answer that is unsure.
 	AllowUnsure bool
 	// OnBlocked, if set, is called when a placement finds no room.
 	OnBlocked func(context.Context) error
 	// Surge holds the patterns of the jobs to start before they are stopped.
-	Surge []string
+	Surge surge.Patterns
 	// Cordoned says that the caller made the node ineligible, and that it was
 	// in service before.
 	Cordoned bool
@@ -38,28 +43,27 @@ type Options struct {
 
 // drainer is one run against one node.
 type drainer struct {
-	wait.Session
-	Options
-	observer *observer
+	session  wait.Session
+	options  Options
+	observer *observe.Drain
 	// node is the latest state of the node that is known.
 	node *model.Node
 	// wasEligible is whether the node was in service before we touched it.
 	wasEligible bool
-	surge       *surge
+	surge       *surge.Surge
 	// followedUp is set once a drain has been sent for what another left behind.
 	followedUp bool
 }
 
 // Run drains a node, or attaches to its drain, and waits until it can be
 // switched off.
-func Run(ctx context.Context, s wait.Session, node *model.Node, options Options) (verdict.Verdict, []verdict.Move) {
+func Run(ctx context.Context, s wait.Session, node *model.Node, options Options) (verdict.Verdict, []judge.Move) {
 	d := &drainer{
-		Session: s, Options: options, node: node, wasEligible: options.Cordoned || verdict.WasEligible(node),
-		observer: newObserver(node.ID, options.DrainGoal), surge: &surge{Session: s, goal: options.Goal, node: node},
+		session: s, options: options, node: node, wasEligible: options.Cordoned || judge.WasEligible(node),
+		observer: observe.NewDrain(node.ID, options.DrainGoal()), surge: surge.New(s, node, options.Surge, options.PlanGoal()),
 	}
-	d.surge.Monitor = s.Monitor.Aside()
 	v := d.run(ctx)
-	return v, d.observer.moves
+	return v, d.observer.Moves
 }
 
 func (d *drainer) run(ctx context.Context) verdict.Verdict {
@@ -67,21 +71,25 @@ func (d *drainer) run(ctx context.Context) verdict.Verdict {
 	if err != nil {
 		return wait.Failed(ctx, err)
 	}
-	start := !d.AttachOnly && d.needsDrain(allocations)
+	start := !d.options.AttachOnly && d.needsDrain(allocations)
 	if start {
 		if v := d.preflight(ctx, allocations); v.Outcome() != verdict.Done {
 			return v
 		}
 	}
-	v := d.raise(ctx, allocations, start)
+	v := verdict.Passed()
+	if !d.options.AttachOnly {
+		v = d.surge.Raise(ctx, allocations, start, d.wasEligible)
+		d.wasEligible = d.wasEligible || d.surge.Cordoned()
+	}
 	if v.Outcome() == verdict.Done {
 		v = d.drain(ctx, allocations, start)
 	}
 	if v.Outcome() != verdict.Done {
-		d.Monitor.Fail(v)
-		v = v.Join(d.surge.abandon(ctx))
+		d.session.Monitor.Fail(v)
+		v = v.Join(d.surge.Abandon(ctx))
 	}
-	if d.Rollback && v.Outcome() != verdict.Done && !v.Has(verdict.CodeInterrupted) {
+	if d.options.Rollback && v.Outcome() != verdict.Done && !v.Has(verdict.CodeInterrupted) {
 		v = v.Join(d.rollBack(ctx))
 	}
 	return v
@@ -89,7 +97,7 @@ func (d *drainer) run(ctx context.Context) verdict.Verdict {
 
 // drain starts the drain if asked to, and waits.
 func (d *drainer) drain(ctx context.Context, allocations []*model.Allocation, start bool) verdict.Verdict {
-	d.observer.absorb(d.node, allocations)
+	d.observer.Absorb(d.node, allocations)
 	if err := d.announce(ctx, allocations, start); err != nil {
 		return wait.Failed(ctx, err)
 	}
@@ -98,14 +106,14 @@ func (d *drainer) drain(ctx context.Context, allocations []*model.Allocation, st
 			return wait.Failed(ctx, err)
 		}
 	}
-	d.surge.cordoned = false
+	d.surge.HandOver()
 	v := d.moveSurged(ctx)
 	if v.Outcome() == verdict.Done {
-		v = d.passGates(ctx, &wait.Loop{Session: d.Session, Step: d.observer.step, Act: d.act})
+		v = d.passGates(ctx, &wait.Loop{Session: d.session, Step: d.observer.Step, Act: d.act})
 	}
-	if v.Outcome() != verdict.Done && !d.Rollback && !v.Has(verdict.CodeDrainCanceled) && !v.Has(verdict.CodeNodeGone) {
-		d.Monitor.Fail(v)
-		d.Monitor.Notice(fmt.Sprintf(`The drain of node %s stays in force; run this again to go on waiting, or "nomad-ext node-restore" to undo it`, d.NodeName(d.node)))
+	if v.Outcome() != verdict.Done && !d.options.Rollback && !v.Has(verdict.CodeDrainCanceled) && !v.Has(verdict.CodeNodeGone) {
+		d.session.Monitor.Fail(v)
+		d.session.Monitor.Notice(fmt.Sprintf(`The drain of node %s stays in force; run this again to go on waiting, or "nomad-ext node-restore" to undo it`, d.options.Goal.Names.Node(d.node)))
 	}
 	return v
 }
@@ -116,10 +124,11 @@ func (d *drainer) announce(ctx context.Context, allocations []*model.Allocation,
 	var count int
 	var disks []*model.Allocation
 	for _, a := range allocations {
-		if d.observer.owed[a.ID] == nil {
+		if !d.observer.Owes(a) {
 			continue
 		}
-		if count++; verdict.Migrates(a) {
+		count++
+		if judge.Migrates(a) {
 			disks = append(disks, a)
 		}
 	}
@@ -129,39 +138,44 @@ func (d *drainer) announce(ctx context.Context, allocations []*model.Allocation,
 	} else if d.node.Draining() {
 		verb = "Attaching to the drain of node"
 	}
-	heading := fmt.Sprintf("%s %s: %s", verb, d.NodeName(d.node), verdict.Plural(count, "allocation"))
+	heading := fmt.Sprintf("%s %s: %s", verb, d.options.Goal.Names.Node(d.node), verdict.Plural(count, "allocation"))
 	if len(disks) > 0 {
 		heading += ", " + verdict.Plural(len(disks), "migrating disk")
 	}
-	d.Monitor.Heading(heading)
+	d.session.Monitor.Heading(heading)
 
 	disks = slices.DeleteFunc(disks, (*model.Allocation).Stopped)
 	if len(disks) == 0 || d.node.Unreachable() {
 		return nil
 	}
-	risks, err := d.Client.CollectorRisk(ctx, d.node, allocations)
+	risks, err := disk.CollectorRisk(ctx, d.session.Client, d.node, allocations)
 	if err != nil {
 		return err
 	}
-	d.Monitor.Warn(risks...)
-	return d.observer.listBefore(ctx, d.Client, disks)
+	d.session.Monitor.Warn(risks...)
+	return d.observer.ListBefore(ctx, d.session.Client, disks)
 }
 
 // moveSurged sees the drain through with the raised counts, and puts them back.
 // Replacements must be healthy by then, whatever -until says, because the extra
 // instances are the ones that Nomad stops.
 func (d *drainer) moveSurged(ctx context.Context) verdict.Verdict {
-	if len(d.surge.jobs) == 0 {
+	if len(d.surge.Jobs()) == 0 {
 		return verdict.Passed()
 	}
-	d.observer.goal.Until = verdict.UntilHealthy
-	defer func() { d.observer.goal.Until = d.Goal.Until }()
-	v := (&wait.Loop{Session: d.Session, Act: d.act, Step: func(ctx context.Context, view *cluster.View) (verdict.Verdict, error) {
-		v, err := d.observer.step(ctx, view)
-		return d.surge.excuse(v), err
-	}}).Run(ctx)
+	d.observer.Goal.Goal.Until = judge.UntilHealthy
+	defer func() { d.observer.Goal.Goal.Until = d.options.Goal.Until }()
+	d.observer.Raised = d.surge.Groups()
+	loop := wait.Loop{Session: d.session, Step: d.observer.Step, Act: d.act}
+	v := loop.Run(ctx)
+	d.observer.Raised = nil
 	if v.Outcome() != verdict.Done {
 		return v
 	}
-	return d.surge.lower(ctx)
+	return d.surge.Lower(ctx)
+}
+
+// DrainGoal is what the drain waits for.
+func (o Options) DrainGoal() judge.DrainGoal {
+	return judge.DrainGoal{Goal: o.Goal, IgnoreSystem: o.IgnoreSystem, RequireVerifiedDisks: o.RequireVerifiedDisks}
 }

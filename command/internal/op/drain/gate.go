@@ -6,8 +6,12 @@ import (
 	"slices"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
+
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/host"
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
 )
@@ -19,37 +23,64 @@ const (
 	gateLines = 20
 )
 
-// passGates waits for Nomad's conditions, then for each gate in turn. Nomad's
-// conditions are confirmed again after every run of a gate, so they are the last
-// thing observed, and a drain that is cancelled meanwhile ends the wait.
+// passGates waits for Nomad's conditions, then for each gate in turn.
 func (d *drainer) passGates(ctx context.Context, loop *wait.Loop) verdict.Verdict {
 	v := loop.Run(ctx)
-	for i, command := range d.Gates {
-		name := fmt.Sprintf("Gate %d", i+1)
-		open := verdict.Because(verdict.CodeGatePending, verdict.Subject{NodeID: d.node.ID}, fmt.Sprintf("%s (%s) has not passed yet", name, command))
-		mon := d.Monitor.Aside()
-		var shown []string
-		for pause, code := firstGatePause, -1; code != 0 && v.Outcome() == verdict.Done; pause = min(pause*3/2, lastGatePause) {
-			mon.Show(verdict.Of(verdict.Waiting, open), open.Message)
-			var output []string
-			var err error
-			code, err = host.RunHook(ctx, command, d.node, func(line string) { output = append(output[max(0, len(output)-gateLines+1):], line) })
-			if said := append([]string{fmt.Sprintf("%s exited with code %d", name, code)}, output...); err == nil && !slices.Equal(said, shown) {
-				mon.Detail(said[0], output...)
-				mon.Progressed()
-				shown = said
-			}
-			if err == nil && code != 0 {
-				open.Details = shown
-				err = cluster.Sleep(ctx, pause)
-			}
-			if err != nil {
-				v = v.Join(verdict.Of(verdict.Waiting, open)).Abort(wait.Cause(ctx, err))
-			} else if v = loop.Run(ctx); code != 0 && v.Outcome() != verdict.Done {
-				v = v.Join(verdict.Of(verdict.Waiting, open))
-			}
+	for i, command := range d.options.Gates {
+		if v.Outcome() != verdict.Done {
+			break
 		}
-		mon.Rest()
+		gate := Gate{Name: fmt.Sprintf("Gate %d", i+1), Command: command, Code: verdict.CodeGatePending, Node: d.node}
+		v = gate.Pass(ctx, d.session.Monitor, v, loop.Run)
 	}
 	return v
+}
+
+// Gate is an operator's command that must exit 0 for a node.
+type Gate struct {
+	Name, Command string
+	// Code is the reason while it has not passed.
+	Code verdict.Code
+	Node *model.Node
+}
+
+// Pass runs the gate until it passes. Nomad's conditions, whose last verdict is
+// v, are confirmed again after every run. They are therefore the last thing
+// observed, and one that fails meanwhile ends the wait.
+func (g Gate) Pass(ctx context.Context, mon *monitor.Monitor, v verdict.Verdict, confirm func(context.Context) verdict.Verdict) verdict.Verdict {
+	mon = mon.Aside()
+	defer mon.Rest()
+	open := verdict.Because(g.Code, verdict.Subject{NodeID: g.Node.ID}, fmt.Sprintf("%s (%s) has not passed yet", g.Name, g.Command))
+	pauses := backoff.ExponentialBackOff{InitialInterval: firstGatePause, Multiplier: 1.5, MaxInterval: lastGatePause}
+	for {
+		mon.Show(verdict.Of(verdict.Waiting, open), open.Message)
+		code, said, err := g.run(ctx)
+		if err == nil && !slices.Equal(said, open.Details) {
+			mon.Detail(said[0], said[1:]...)
+			mon.Progressed()
+		}
+		if err == nil && code != 0 {
+			open.Details = said
+			err = cluster.Sleep(ctx, pauses.NextBackOff())
+		}
+		if err != nil {
+			return v.Join(verdict.Of(verdict.Waiting, open)).Abort(wait.Cause(ctx, err))
+		}
+		v = confirm(ctx)
+		if code == 0 {
+			return v
+		}
+		if v.Outcome() != verdict.Done {
+			return v.Join(verdict.Of(verdict.Waiting, open))
+		}
+	}
+}
+
+// run runs the gate once, and gives a line on how it ended, then its last output.
+func (g Gate) run(ctx context.Context) (code int, said []string, err error) {
+	var output []string
+	code, err = host.RunHook(ctx, g.Command, g.Node, func(line string) {
+		output = append(output[max(0, len(output)-gateLines+1):], line)
+	})
+	return code, append([]string{fmt.Sprintf("%s exited with code %d", g.Name, code)}, output...), err
 }

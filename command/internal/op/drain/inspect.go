@@ -6,33 +6,35 @@ import (
 	"os"
 	"slices"
 
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/op/access"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
 // inspect reads the node's allocations, and refuses what cannot work, before
 // anything is written.
 func (d *drainer) inspect(ctx context.Context) ([]*model.Allocation, error) {
-	if err := CheckView(ctx, d.Session, d.AllowPartialView); err != nil {
+	if err := access.CheckView(ctx, d.session, d.options.AllowPartialView); err != nil {
 		return nil, err
 	}
-	allocations, err := Allocations(ctx, d.Session, d.node, d.AllowPartialView)
+	allocations, err := access.Allocations(ctx, d.session, d.node, d.options.AllowPartialView)
 	if err != nil {
 		return nil, err
 	}
-	if err := RefuseFromInside(d.node, allocations, d.DrainGoal); err != nil {
+	if err := RefuseFromInside(d.node, allocations, d.options.DrainGoal()); err != nil {
 		return nil, err
 	}
-	if err := d.CheckSurge(ctx, d.Client, allocations); err != nil {
+	if err := d.options.Surge.Check(ctx, d.session.Client, allocations); err != nil {
 		return nil, err
 	}
-	if d.AttachOnly && !d.node.Draining() && (verdict.DrainedSince(d.node).IsZero() || d.node.LastDrain.Status == model.DrainCanceled) {
+	if d.options.AttachOnly && !d.node.Draining() && (judge.DrainedSince(d.node).IsZero() || d.node.LastDrain.Status == model.DrainCanceled) {
 		return nil, verdict.Because(verdict.CodeNoDrain, verdict.Subject{NodeID: d.node.ID},
-			fmt.Sprintf("Node %s has no drain to attach to; leave out -monitor to start one", d.NodeName(d.node)))
+			fmt.Sprintf("Node %s has no drain to attach to; leave out -monitor to start one", d.options.Goal.Names.Node(d.node)))
 	}
-	if d.AttachOnly && ignoresSystem(d.node, allocations) {
-		d.observer.goal.IgnoreSystem = true
-		d.Monitor.Notice("This drain leaves system jobs running")
+	if d.options.AttachOnly && ignoresSystem(d.node, allocations) {
+		d.observer.Goal.IgnoreSystem = true
+		d.session.Monitor.Notice("This drain leaves system jobs running")
 	}
 	return allocations, nil
 }
@@ -47,19 +49,19 @@ func ignoresSystem(node *model.Node, allocations []*model.Allocation) bool {
 		return mark.IgnoreSystem
 	}
 	return slices.ContainsFunc(allocations, func(a *model.Allocation) bool {
-		return a.JobType == model.System && verdict.DrainGoal{}.NeedsDrain(a)
+		return a.JobType == model.System && judge.DrainGoal{}.NeedsDrain(a)
 	})
 }
 
 // RefuseFromInside fails if this process belongs to an allocation that the
 // drain would wait for.
-func RefuseFromInside(node *model.Node, allocations []*model.Allocation, goal verdict.DrainGoal) error {
+func RefuseFromInside(node *model.Node, allocations []*model.Allocation, goal judge.DrainGoal) error {
 	own := os.Getenv("NOMAD_ALLOC_ID")
 	for _, a := range allocations {
 		if a.ID == own && !a.Stopped() && !goal.Ignores(a) {
 			return verdict.Because(verdict.CodeInsideAllocation, verdict.AboutAllocation(a), fmt.Sprintf(
 				"This command runs inside allocation %q on node %s, and would wait for itself; run it on the host or from another node",
-				goal.ID(a.ID), goal.NodeName(node)))
+				goal.Goal.Names.ID(a.ID), goal.Goal.Names.Node(node)))
 		}
 	}
 	return nil
@@ -70,6 +72,6 @@ func RefuseFromInside(node *model.Node, allocations []*model.Allocation, goal ve
 func (d *drainer) needsDrain(allocations []*model.Allocation) bool {
 	node := d.node
 	canceled := node.LastDrain != nil && node.LastDrain.Status == model.DrainCanceled
-	unmarked := d.Cordoned && verdict.DrainedSince(node).IsZero()
-	return !node.Draining() && (node.Eligible() || canceled || unmarked || slices.ContainsFunc(allocations, d.NeedsDrain))
+	unmarked := d.options.Cordoned && judge.DrainedSince(node).IsZero()
+	return !node.Draining() && (node.Eligible() || canceled || unmarked || slices.ContainsFunc(allocations, d.options.DrainGoal().NeedsDrain))
 }

@@ -9,7 +9,9 @@ import (
 	"strings"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
 )
@@ -42,14 +44,14 @@ type Tail struct {
 
 // Wait waits for step's verdict, streaming the output of the allocations that it
 // traces if asked to, and then shows the last lines of those that failed.
-func Wait(ctx context.Context, s wait.Session, options Options, step wait.Step) (verdict.Verdict, []Tail) {
+func Wait(ctx context.Context, s wait.Session, options Options, step observe.Step) (verdict.Verdict, []Tail) {
 	if !options.Stream {
 		v := s.Until(ctx, step)
 		return v, tails(ctx, s, v, options)
 	}
 	streamer := startStreamer(ctx, s, options.Task)
-	v := s.Until(ctx, func(ctx context.Context, view *cluster.View) (verdict.Verdict, error) {
-		v, err := step(ctx, view)
+	v := s.Until(ctx, func(ctx context.Context, o *observe.Observer) (verdict.Verdict, error) {
+		v, err := step(ctx, o)
 		streamer.follow(v.Traced)
 		return v, err
 	})
@@ -68,10 +70,10 @@ func unavailable(s wait.Session, a *model.Allocation, err error) {
 // tails reads and shows the last lines of the tasks to blame for a failure.
 func tails(ctx context.Context, s wait.Session, v verdict.Verdict, options Options) []Tail {
 	found := []Tail{}
-	ids := verdict.Goal{FullIDs: s.Monitor.Verbose}
+	ids := s.Monitor.Names()
 	omitted := 0
-	for _, a := range v.Blamed() {
-		for _, task := range verdict.Culprits(a) {
+	for _, a := range judge.Blamed(v) {
+		for _, task := range judge.Culprits(a) {
 			if options.Tail == 0 || ctx.Err() != nil || a.TaskStates[task].StartedAt.IsZero() {
 				continue
 			}
@@ -99,7 +101,8 @@ func tails(ctx context.Context, s wait.Session, v verdict.Verdict, options Optio
 
 func readTail(ctx context.Context, client *cluster.Client, a *model.Allocation, task string, count int) (tail Tail, err error) {
 	tail = Tail{AllocID: a.ID, Task: task}
-	if tail.Stderr, err = lastLines(ctx, client, a, task, cluster.Stderr, count); err == nil {
+	tail.Stderr, err = lastLines(ctx, client, a, task, cluster.Stderr, count)
+	if err == nil {
 		tail.Stdout, err = lastLines(ctx, client, a, task, cluster.Stdout, count)
 	}
 	return tail, err

@@ -7,11 +7,12 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
+
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/crash"
 	"github.com/nomad-ext/nomad-ext/command/internal/host"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
-	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
 )
 
@@ -35,9 +36,9 @@ type source struct {
 
 // cursor is how far an output has been shown.
 type cursor struct {
-	source
-	alloc *model.Allocation
-	lines host.LineWriter
+	source source
+	alloc  *model.Allocation
+	lines  host.LineWriter
 	// shown counts the bytes shown of each file. The next byte is at offset from
 	// the start of the oldest kept file, which is position within file.
 	shown            map[string]int64
@@ -51,8 +52,8 @@ type cursor struct {
 
 // streamer copies tasks' output to the monitor in the background.
 type streamer struct {
-	wait.Session
-	task string
+	session wait.Session
+	task    string
 
 	mu      sync.Mutex
 	latest  []*model.Allocation
@@ -63,9 +64,10 @@ type streamer struct {
 }
 
 func startStreamer(ctx context.Context, s wait.Session, task string) *streamer {
-	st := &streamer{Session: s, task: task, known: map[source]*cursor{}, last: make(chan struct{})}
-	st.ended.Go(func() {
-		for pause := fastest; ; pause = min(pause*2, slowest) {
+	st := &streamer{session: s, task: task, known: map[source]*cursor{}, last: make(chan struct{})}
+	st.ended.Go(crash.Guard(func() {
+		pauses := backoff.ExponentialBackOff{InitialInterval: fastest, Multiplier: 2, MaxInterval: slowest}
+		for {
 			select {
 			case <-ctx.Done():
 				return
@@ -74,13 +76,13 @@ func startStreamer(ctx context.Context, s wait.Session, task string) *streamer {
 					st.round(ctx, true)
 				}
 				return
-			case <-time.After(pause):
+			case <-time.After(pauses.NextBackOff()):
 				if st.round(ctx, false) {
-					pause = fastest / 2
+					pauses.Reset()
 				}
 			}
 		}
-	})
+	}))
 	return st
 }
 
@@ -105,10 +107,10 @@ func (st *streamer) follow(allocations []*model.Allocation) {
 }
 
 func (st *streamer) newCursor(a *model.Allocation, from source) *cursor {
-	label := fmt.Sprintf("%s %s", verdict.Goal{FullIDs: st.Monitor.Verbose}.ID(a.ID), from.task)
+	label := fmt.Sprintf("%s %s", st.session.Monitor.Names().ID(a.ID), from.task)
 	return &cursor{
 		source: from, alloc: a, shown: map[string]int64{},
-		lines: host.LineWriter{Limit: maxLine, OnLine: func(line string) { st.Monitor.Log(label, line) }},
+		lines: host.LineWriter{Limit: maxLine, OnLine: func(line string) { st.session.Monitor.Log(label, line) }},
 	}
 }
 
@@ -133,22 +135,23 @@ func (st *streamer) round(ctx context.Context, final bool) (news bool) {
 	// One at a time, so that the wait itself never queues for a connection, and
 	// an earlier attempt's lines come before a later one's.
 	for _, c := range open {
-		running, listed := alive[source{allocID: c.allocID, task: c.task}]
+		running, listed := alive[source{allocID: c.source.allocID, task: c.source.task}]
 		if dead := listed && !running; !dead {
 			c.deadAt = time.Time{}
 		} else if c.deadAt.IsZero() {
 			c.deadAt = time.Now()
 		}
 		over := final || (!c.deadAt.IsZero() && time.Since(c.deadAt) > flushLag)
-		read, err := c.advance(ctx, st.Client)
+		read, err := c.advance(ctx, st.session.Client)
 		news = news || read > 0
 		for batches := 1; over && err == nil && read >= batchBytes/2 && (!running || batches < lastBatches); batches++ {
-			read, err = c.advance(ctx, st.Client)
+			read, err = c.advance(ctx, st.session.Client)
 		}
-		if c.closed = over || cluster.Is(err, cluster.Denied, cluster.TokenRejected); c.closed {
+		c.closed = over || cluster.Is(err, cluster.Denied, cluster.TokenRejected)
+		if c.closed {
 			c.lines.Flush()
 			if err != nil && ctx.Err() == nil {
-				unavailable(st.Session, c.alloc, err)
+				unavailable(st.session, c.alloc, err)
 			}
 		}
 	}
@@ -162,23 +165,27 @@ func (st *streamer) round(ctx context.Context, final bool) (news bool) {
 func (c *cursor) advance(ctx context.Context, client *cluster.Client) (read int, err error) {
 	defer crash.Into(&err)
 	overlap := min(c.offset, 1)
-	frames, err := client.Logs(ctx, c.alloc, c.task, c.stream, c.offset-overlap, batchBytes)
+	frames, err := client.Logs(ctx, c.alloc, c.source.task, c.source.stream, c.offset-overlap, batchBytes)
 	if err != nil {
 		return 0, err
 	}
 	if overlap == 1 && (len(frames) == 0 || frames[0].File != c.file) {
-		c.offset, c.file = 0, ""
+		c.offset = 0
+		c.file = ""
 		return c.advance(ctx, client)
 	}
 	for _, frame := range frames {
 		data := frame.Data[overlap:]
 		overlap = 0
 		if frame.File != c.file {
-			c.file, c.position = frame.File, 0
+			c.file = frame.File
+			c.position = 0
 		}
 		repeat := min(max(c.shown[c.file]-c.position, 0), int64(len(data)))
 		_, _ = c.lines.Write(data[repeat:])
-		c.position, c.offset, read = c.position+int64(len(data)), c.offset+int64(len(data)), read+len(data)
+		c.position = c.position + int64(len(data))
+		c.offset = c.offset + int64(len(data))
+		read = read + len(data)
 		c.shown[c.file] = max(c.shown[c.file], c.position)
 	}
 	return read, nil

@@ -24,7 +24,7 @@ const (
 // rule is a distinct_hosts or distinct_property constraint, with the
 // allocations that it counts.
 type rule struct {
-	*api.Constraint
+	constraint *api.Constraint
 	jobWide    bool
 	neighbours []*model.Allocation
 }
@@ -32,7 +32,7 @@ type rule struct {
 // rules lists the constraints that depend on a job's other allocations, which
 // the stand-in job does not have.
 func (g *group) rules() []rule {
-	siblings := slices.DeleteFunc(slices.Clone(g.neighbours), func(a *model.Allocation) bool { return a.TaskGroup != g.TaskGroup })
+	siblings := slices.DeleteFunc(slices.Clone(g.neighbours), func(a *model.Allocation) bool { return a.TaskGroup != g.displaced.Subject.TaskGroup })
 	var rules []rule
 	for _, c := range g.job.Whole.Constraints {
 		rules = append(rules, rule{c, true, g.neighbours})
@@ -41,19 +41,19 @@ func (g *group) rules() []rule {
 		rules = append(rules, rule{c, false, siblings})
 	}
 	return slices.DeleteFunc(rules, func(r rule) bool {
-		return r.Operand != api.ConstraintDistinctProperty && (r.Operand != api.ConstraintDistinctHosts || r.RTarget == "false")
+		return r.constraint.Operand != api.ConstraintDistinctProperty && (r.constraint.Operand != api.ConstraintDistinctHosts || r.constraint.RTarget == "false")
 	})
 }
 
 // approximate reports whether the stand-in may misjudge the group.
-func (g *group) approximate() bool { return g.Unmodelled || len(g.rules()) > 0 }
+func (g *group) approximate() bool { return g.displaced.Unmodelled || len(g.rules()) > 0 }
 
 // readNeighbours reads the nodes whose properties a distinct_property counts.
 func (p *planner) readNeighbours(ctx context.Context) error {
 	for _, g := range p.groups {
 		for _, r := range g.rules() {
 			for _, a := range r.neighbours {
-				if r.Operand == api.ConstraintDistinctProperty {
+				if r.constraint.Operand == api.ConstraintDistinctProperty {
 					p.hosts[a.NodeID] = nil
 				}
 			}
@@ -75,20 +75,20 @@ func (p *planner) readNeighbours(ctx context.Context) error {
 // split says that the group was made into several.
 func (p *planner) keepApart(s *standIn, o *origin, copied *api.TaskGroup, split bool) {
 	shared := ""
-	for _, r := range o.rules() {
-		if r.Operand == api.ConstraintDistinctProperty {
+	for _, r := range o.group.rules() {
+		if r.constraint.Operand == api.ConstraintDistinctProperty {
 			for _, value := range p.filled(r) {
-				o.constrain(copied, api.NewConstraint(r.LTarget, "!=", value), fmt.Sprintf("distinct_property %s, where %q is taken", r.LTarget, value))
+				o.constrain(copied, api.NewConstraint(r.constraint.LTarget, "!=", value), fmt.Sprintf("distinct_property %s, where %q is taken", r.constraint.LTarget, value))
 			}
 			continue
 		}
 		for _, a := range r.neighbours {
 			o.constrain(copied, notOn(a.NodeID), api.ConstraintDistinctHosts)
 		}
-		if r.jobWide && (split || len(o.job.Whole.TaskGroups) > 1) {
-			shared = o.JobKey().String()
+		if r.jobWide && (split || len(o.group.job.Whole.TaskGroups) > 1) {
+			shared = o.group.displaced.Subject.JobKey().String()
 		} else if split && shared == "" {
-			shared = o.JobKey().String() + "\x00" + o.TaskGroup
+			shared = o.group.displaced.Subject.JobKey().String() + "\x00" + o.group.displaced.Subject.TaskGroup
 		}
 	}
 	if shared == "" {
@@ -109,13 +109,13 @@ func (p *planner) keepApart(s *standIn, o *origin, copied *api.TaskGroup, split 
 // filled lists the values of a property that neighbours have used up. Values
 // that they have partly used are left to the plan of the real job.
 func (p *planner) filled(r rule) []string {
-	limit, err := strconv.Atoi(r.RTarget)
+	limit, err := strconv.Atoi(r.constraint.RTarget)
 	if err != nil {
 		limit = 1
 	}
 	used := map[string]int{}
 	for _, a := range r.neighbours {
-		if value := property(p.hosts[a.NodeID], r.LTarget); value != "" {
+		if value := property(p.hosts[a.NodeID], r.constraint.LTarget); value != "" {
 			used[value]++
 		}
 	}

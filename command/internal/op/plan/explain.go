@@ -8,6 +8,7 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
@@ -42,7 +43,7 @@ func explain(metric *model.Metric, group *api.TaskGroup, meanings map[string]str
 			own.DimensionExhausted[dimension] += nodes
 		}
 	}
-	lines := verdict.Explain(&own)
+	lines := judge.Explain(&own)
 	if nodes := metric.ConstraintFiltered[cachedVerdict]; nodes > 0 {
 		lines = append(lines, fmt.Sprintf("Its requirements (%s) rule out %s", strings.Join(requirements(group, meanings), "; "), verdict.Plural(nodes, "node")))
 	}
@@ -57,7 +58,8 @@ func requirements(group *api.TaskGroup, meanings map[string]string) []string {
 	constraints := group.Constraints
 	var drivers []string
 	for _, task := range group.Tasks {
-		constraints, drivers = slices.Concat(constraints, task.Constraints), append(drivers, "driver "+task.Driver)
+		constraints = slices.Concat(constraints, task.Constraints)
+		drivers = append(drivers, "driver "+task.Driver)
 	}
 	var list []string
 	for _, c := range constraints {

@@ -10,13 +10,16 @@ import (
 	"slices"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/observe"
+	"github.com/nomad-ext/nomad-ext/command/internal/op/disk"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
 // Request is a drain to preview.
 type Request struct {
-	Goal  verdict.PlanGoal
+	Goal  judge.PlanGoal
 	Nodes []*model.Node
 	// Allocations are all that are on the nodes, in full.
 	Allocations []*model.Allocation
@@ -31,8 +34,8 @@ type Request struct {
 
 // group is a displaced group with what it takes to plan it.
 type group struct {
-	verdict.Displaced
-	job *cluster.Specification
+	displaced judge.Displaced
+	job       *cluster.Specification
 	// count is how many allocations to place.
 	count int
 	// neighbours are the job's allocations that stay where they are.
@@ -40,24 +43,24 @@ type group struct {
 }
 
 type planner struct {
-	Request
+	request  Request
 	client   *cluster.Client
-	snapshot verdict.PlanSnapshot
+	snapshot judge.PlanSnapshot
 	groups   []*group
 	// hosts holds nodes that were read in full.
 	hosts map[string]*model.Node
 }
 
 // Run previews a drain. It writes nothing.
-func Run(ctx context.Context, client *cluster.Client, request Request) (verdict.Verdict, []verdict.Fit, error) {
-	p := &planner{Request: request, client: client, hosts: map[string]*model.Node{}}
+func Run(ctx context.Context, client *cluster.Client, request Request) (verdict.Verdict, []judge.Fit, error) {
+	p := &planner{request: request, client: client, hosts: map[string]*model.Node{}}
 	p.snapshot.Allocations = request.Allocations
 	for _, step := range []func(context.Context) error{p.readJobs, p.tryTogether, p.tryAlone, p.inspectDisks} {
 		if err := step(ctx); err != nil {
-			return verdict.Verdict{}, []verdict.Fit{}, err
+			return verdict.Verdict{}, []judge.Fit{}, err
 		}
 	}
-	v, fits := verdict.Plan(p.snapshot, request.Goal)
+	v, fits := judge.Plan(p.snapshot, request.Goal)
 	return v, fits, nil
 }
 
@@ -68,7 +71,7 @@ func isPlugin(a *model.Allocation) bool {
 // readJobs works out the displaced groups.
 func (p *planner) readJobs(ctx context.Context) (err error) {
 	byJob := map[model.JobKey][]*model.Allocation{}
-	for _, a := range p.Allocations {
+	for _, a := range p.request.Allocations {
 		if a.Live() && (!a.JobType.PerNode() || isPlugin(a)) {
 			byJob[a.JobKey()] = append(byJob[a.JobKey()], a)
 		}
@@ -77,16 +80,18 @@ func (p *planner) readJobs(ctx context.Context) (err error) {
 	if len(keys) == 0 {
 		return nil
 	}
-	if p.snapshot.Deployments, err = p.client.ActiveDeployments(ctx); err != nil {
+	p.snapshot.Deployments, err = p.client.ActiveDeployments(ctx)
+	if err != nil {
 		return err
 	}
 	if err := p.readElsewhere(ctx, keys); err != nil {
 		return err
 	}
 	replacesBatch := false
-	if p.Goal.Deadline != 0 && slices.ContainsFunc(p.Allocations, func(a *model.Allocation) bool { return a.Live() && a.JobType == model.Batch }) {
+	if p.request.Goal.Deadline != 0 && slices.ContainsFunc(p.request.Allocations, func(a *model.Allocation) bool { return a.Live() && a.JobType == model.Batch }) {
 		recent, err := p.client.ServersAtLeast(ctx, 1, 11)
-		if replacesBatch = !recent; err != nil {
+		replacesBatch = !recent
+		if err != nil {
 			return err
 		}
 	}
@@ -97,8 +102,8 @@ func (p *planner) readJobs(ctx context.Context) (err error) {
 		return err
 	})
 	for _, g := range slices.Concat(found...) {
-		p.snapshot.Groups = append(p.snapshot.Groups, g.Displaced)
-		if g.Replaced {
+		p.snapshot.Groups = append(p.snapshot.Groups, g.displaced)
+		if g.displaced.Replaced {
 			p.groups = append(p.groups, g)
 		}
 	}
@@ -107,10 +112,10 @@ func (p *planner) readJobs(ctx context.Context) (err error) {
 
 func (p *planner) readElsewhere(ctx context.Context, keys []model.JobKey) error {
 	drained := map[string]bool{}
-	for _, node := range p.Nodes {
+	for _, node := range p.request.Nodes {
 		drained[node.ID] = true
 	}
-	jobs, err := p.client.NewView().Jobs(ctx, keys)
+	jobs, err := observe.New(p.client).Jobs(ctx, keys)
 	p.snapshot.Elsewhere = map[model.JobKey][]*model.Allocation{}
 	for key, job := range jobs {
 		p.snapshot.Elsewhere[key] = slices.DeleteFunc(job.Allocations, func(a *model.Allocation) bool { return !a.Live() || drained[a.NodeID] })
@@ -142,15 +147,16 @@ func (p *planner) displaced(ctx context.Context, key model.JobKey, allocations [
 			}
 			g.job = cmp.Or(old, current)
 		}
-		g.Displaced = verdict.Displaced{
+		g.displaced = judge.Displaced{
 			Subject: verdict.AboutGroup(key, spec.Name), Spec: g.job.Outline.Group(spec.Name), Allocations: members,
 			Replaced: current.Outline.Type == model.Service || replacesBatch,
 		}
-		for _, volume := range g.Spec.Volumes {
-			g.Unmodelled = g.Unmodelled || !p.modelled(volume.Type, volume.Source)
+		for _, volume := range g.displaced.Spec.Volumes {
+			g.displaced.Unmodelled = g.displaced.Unmodelled || !p.modelled(volume.Type, volume.Source)
 		}
-		if extra, surged := p.Extra[g.Subject]; surged {
-			g.count, g.neighbours = extra, slices.Concat(g.neighbours, allocations)
+		if extra, surged := p.request.Extra[g.displaced.Subject]; surged {
+			g.count = extra
+			g.neighbours = slices.Concat(g.neighbours, allocations)
 		}
 		groups = append(groups, g)
 	}
@@ -160,38 +166,36 @@ func (p *planner) displaced(ctx context.Context, key model.JobKey, allocations [
 // modelled reports whether another job could ask for a volume in the same way.
 // CSI volumes are claimed by job, and dynamic host volumes belong to a namespace.
 func (p *planner) modelled(volumeType, source string) bool {
-	return volumeType != "csi" && !slices.ContainsFunc(p.Nodes, func(n *model.Node) bool {
+	return volumeType != "csi" && !slices.ContainsFunc(p.request.Nodes, func(n *model.Node) bool {
 		return n.HostVolumes[source].ID != "" || n.HostVolumes[source+"[0]"].ID != ""
 	})
 }
 
 func (p *planner) inspectDisks(ctx context.Context) error {
-	if !p.InspectDisks {
+	if !p.request.InspectDisks {
 		return nil
 	}
 	p.snapshot.DiskBytes = map[string]int64{}
-	for _, node := range p.Nodes {
-		on := slices.DeleteFunc(slices.Clone(p.Allocations), func(a *model.Allocation) bool { return a.NodeID != node.ID })
-		disks := slices.DeleteFunc(slices.Clone(on), func(a *model.Allocation) bool { return !a.Live() || !verdict.Migrates(a) })
+	for _, node := range p.request.Nodes {
+		on := slices.DeleteFunc(slices.Clone(p.request.Allocations), func(a *model.Allocation) bool { return a.NodeID != node.ID })
+		disks := slices.DeleteFunc(slices.Clone(on), func(a *model.Allocation) bool { return !a.Live() || !judge.Migrates(a) })
 		if len(disks) == 0 || node.Unreachable() {
 			continue
 		}
-		risks, err := p.client.CollectorRisk(ctx, node, on)
-		if p.snapshot.Collector = append(p.snapshot.Collector, risks...); err != nil {
+		risks, err := disk.CollectorRisk(ctx, p.client, node, on)
+		p.snapshot.Collector = append(p.snapshot.Collector, risks...)
+		if err != nil {
 			return err
 		}
 		for _, a := range disks {
-			listing, err := p.client.ListDisk(ctx, a, a.Group(), false)
+			bytes, listed, err := disk.Size(ctx, p.client, a)
 			if err != nil {
 				return err
 			}
-			if !listing.Usable() {
+			if !listed {
 				break
 			}
-			p.snapshot.DiskBytes[a.ID] = 0
-			for _, name := range verdict.DataFiles(a.Group(), listing) {
-				p.snapshot.DiskBytes[a.ID] += listing.Files[name].Size
-			}
+			p.snapshot.DiskBytes[a.ID] = bytes
 		}
 	}
 	return nil

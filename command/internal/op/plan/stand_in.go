@@ -30,13 +30,14 @@ type standIn struct {
 }
 
 type origin struct {
-	*group
+	group *group
 	// meanings words each constraint that we added in the job's own terms.
 	meanings map[string]string
 }
 
 func (o *origin) constrain(g *api.TaskGroup, c *api.Constraint, meaning string) {
-	g.Constraints, o.meanings[text(c)] = append(g.Constraints, c), meaning
+	g.Constraints = append(g.Constraints, c)
+	o.meanings[text(c)] = meaning
 }
 
 // text is a constraint as the scheduler reports it.
@@ -49,9 +50,10 @@ func notOn(nodeID string) *api.Constraint {
 func (p *planner) exclusions() ([]*api.Constraint, map[string]bool) {
 	var constraints []*api.Constraint
 	texts := map[string]bool{}
-	for _, node := range slices.Concat(p.Nodes, p.Avoid) {
+	for _, node := range slices.Concat(p.request.Nodes, p.request.Avoid) {
 		if c := notOn(node.ID); !texts[text(c)] {
-			constraints, texts[text(c)] = append(constraints, c), true
+			constraints = append(constraints, c)
+			texts[text(c)] = true
 		}
 	}
 	return constraints, texts
@@ -78,25 +80,28 @@ func (p *planner) standIn() *standIn {
 	s.job.Datacenters = slices.Compact(s.job.Datacenters)
 
 	for _, g := range p.groups {
-		if !slices.ContainsFunc(slices.Collect(maps.Values(g.Spec.Volumes)), func(v model.Volume) bool { return v.PerAlloc }) {
+		if !slices.ContainsFunc(slices.Collect(maps.Values(g.displaced.Spec.Volumes)), func(v model.Volume) bool { return v.PerAlloc }) {
 			p.addGroup(s, g, g.count, "")
 			continue
 		}
 		// A per_alloc volume is named by the allocation's index, which a
 		// replacement keeps and a new job would not.
-		for _, a := range g.Allocations {
+		for _, a := range g.displaced.Allocations {
 			p.addGroup(s, g, 1, a.Name[strings.LastIndexByte(a.Name, '['):])
 		}
 	}
 	return s
 }
 
-func (g *group) whole() *api.TaskGroup { return g.job.Whole.LookupTaskGroup(g.TaskGroup) }
+func (g *group) whole() *api.TaskGroup {
+	return g.job.Whole.LookupTaskGroup(g.displaced.Subject.TaskGroup)
+}
 
 // addGroup copies what the scheduler reads of a group, and nothing that an
 // admission check could reject or that is secret.
 func (p *planner) addGroup(s *standIn, g *group, count int, index string) {
-	job, source := g.job.Whole, g.whole()
+	job := g.job.Whole
+	source := g.whole()
 	name := fmt.Sprintf("g%d", len(s.job.TaskGroups))
 	copied := &api.TaskGroup{
 		Name: &name, Count: &count, Update: &api.UpdateStrategy{MaxParallel: new(0)},
@@ -104,7 +109,7 @@ func (p *planner) addGroup(s *standIn, g *group, count int, index string) {
 		Affinities:  slices.Concat(job.Affinities, source.Affinities),
 		Spreads:     slices.Concat(job.Spreads, source.Spreads),
 		Networks:    slices.Clone(source.Networks), Volumes: map[string]*api.VolumeRequest{},
-		EphemeralDisk: &api.EphemeralDisk{SizeMB: &g.Spec.EphemeralDisk.SizeMB},
+		EphemeralDisk: &api.EphemeralDisk{SizeMB: &g.displaced.Spec.EphemeralDisk.SizeMB},
 	}
 	for _, task := range source.Tasks {
 		copied.Tasks = append(copied.Tasks, &api.Task{
@@ -115,7 +120,8 @@ func (p *planner) addGroup(s *standIn, g *group, count int, index string) {
 	for key, volume := range source.Volumes {
 		if request := *volume; p.modelled(volume.Type, volume.Source) {
 			if request.PerAlloc {
-				request.Source, request.PerAlloc = request.Source+index, false
+				request.Source = request.Source + index
+				request.PerAlloc = false
 			}
 			copied.Volumes[key] = &request
 		}
@@ -130,7 +136,8 @@ func (p *planner) addGroup(s *standIn, g *group, count int, index string) {
 		o.constrain(copied, api.NewConstraint("${node.pool}", "=", cmp.Or(pool, "default")), "node_pool = "+pool)
 	}
 	p.keepApart(s, o, copied, index != "")
-	s.job.TaskGroups, s.origins[name] = append(s.job.TaskGroups, copied), o
+	s.job.TaskGroups = append(s.job.TaskGroups, copied)
+	s.origins[name] = o
 }
 
 func datacenterPattern(datacenters []string) string {

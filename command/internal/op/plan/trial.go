@@ -8,6 +8,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
@@ -28,9 +29,11 @@ func (p *planner) tryTogether(ctx context.Context) error {
 		return err
 	}
 	stand := p.standIn()
-	lowest, highest := *p.groups[0].job.Whole.Priority, 0
+	lowest := *p.groups[0].job.Whole.Priority
+	highest := 0
 	for _, g := range p.groups {
-		lowest, highest = min(lowest, *g.job.Whole.Priority), max(highest, *g.job.Whole.Priority)
+		lowest = min(lowest, *g.job.Whole.Priority)
+		highest = max(highest, *g.job.Whole.Priority)
 	}
 	count := someTrials
 	if len(p.groups) == 1 {
@@ -40,15 +43,15 @@ func (p *planner) tryTogether(ctx context.Context) error {
 		count = manyTrials
 	}
 
-	trials := make([]verdict.Trial, count)
+	trials := make([]judge.Trial, count)
 	namespace, err := p.inAnyNamespace(ctx, func(namespace string) error {
-		return cluster.Each(ctx, trials, func(ctx context.Context, i int, _ verdict.Trial) (err error) {
+		return cluster.Each(ctx, trials, func(ctx context.Context, i int, _ judge.Trial) (err error) {
 			trials[i], err = p.try(ctx, stand, namespace, lowest)
 			return err
 		})
 	})
 	p.snapshot.Trials = trials
-	if err != nil || highest == lowest || slices.ContainsFunc(trials, func(t verdict.Trial) bool { return len(t.Failed) == 0 }) {
+	if err != nil || highest == lowest || slices.ContainsFunc(trials, func(t judge.Trial) bool { return len(t.Failed) == 0 }) {
 		return err
 	}
 	privileged, err := p.try(ctx, stand, namespace, highest)
@@ -59,7 +62,7 @@ func (p *planner) tryTogether(ctx context.Context) error {
 // inAnyNamespace finds a namespace in which the token may plan. Any will do, even an
 // empty one kept for the purpose.
 func (p *planner) inAnyNamespace(ctx context.Context, plan func(namespace string) error) (string, error) {
-	first := p.groups[0].Namespace
+	first := p.groups[0].displaced.Subject.Namespace
 	denied := plan(first)
 	if !cluster.Is(denied, cluster.Denied) {
 		return first, denied
@@ -76,19 +79,21 @@ func (p *planner) inAnyNamespace(ctx context.Context, plan func(namespace string
 	return "", denied
 }
 
-func (p *planner) try(ctx context.Context, stand *standIn, namespace string, priority int) (verdict.Trial, error) {
+func (p *planner) try(ctx context.Context, stand *standIn, namespace string, priority int) (judge.Trial, error) {
 	job := *stand.job
-	job.Namespace, job.Priority, job.TaskGroups = &namespace, &priority, slices.Clone(job.TaskGroups)
+	job.Namespace = &namespace
+	job.Priority = &priority
+	job.TaskGroups = slices.Clone(job.TaskGroups)
 	// A real drain places groups in whatever order their evaluations run.
 	rand.Shuffle(len(job.TaskGroups), func(i, j int) { job.TaskGroups[i], job.TaskGroups[j] = job.TaskGroups[j], job.TaskGroups[i] })
 	result, err := p.client.Plan(ctx, &job)
 	if err != nil {
-		return verdict.Trial{}, err
+		return judge.Trial{}, err
 	}
-	trial := verdict.Trial{Failed: map[verdict.Subject][]string{}, Preempted: result.Annotations.PreemptedAllocs}
+	trial := judge.Trial{Failed: map[verdict.Subject][]string{}, Preempted: result.Annotations.PreemptedAllocs}
 	for name, metric := range result.FailedTGAllocs {
 		if origin := stand.origins[name]; origin != nil {
-			trial.Failed[origin.Subject] = explain(metric, stand.job.LookupTaskGroup(name), origin.meanings, stand.exclusions)
+			trial.Failed[origin.group.displaced.Subject] = explain(metric, stand.job.LookupTaskGroup(name), origin.meanings, stand.exclusions)
 		}
 	}
 	return trial, nil
@@ -99,7 +104,7 @@ func (p *planner) try(ctx context.Context, stand *standIn, namespace string, pri
 func (p *planner) tryAlone(ctx context.Context) error {
 	var jobs []*cluster.Specification
 	for _, g := range p.groups {
-		if len(p.Extra) == 0 && g.approximate() && !slices.Contains(jobs, g.job) {
+		if len(p.request.Extra) == 0 && g.approximate() && !slices.Contains(jobs, g.job) {
 			jobs = append(jobs, g.job)
 		}
 	}
@@ -114,12 +119,13 @@ func (p *planner) tryAlone(ctx context.Context) error {
 		}
 		return err
 	})
-	p.snapshot.Checks = map[model.JobKey]verdict.Trial{}
+	p.snapshot.Checks = map[model.JobKey]judge.Trial{}
 	for i, result := range results {
 		if result == nil {
 			continue
 		}
-		key, trial := jobs[i].Outline.Key(), verdict.Trial{Failed: map[verdict.Subject][]string{}}
+		key := jobs[i].Outline.Key()
+		trial := judge.Trial{Failed: map[verdict.Subject][]string{}}
 		for name, metric := range result.FailedTGAllocs {
 			trial.Failed[verdict.AboutGroup(key, name)] = explain(metric, jobs[i].Whole.LookupTaskGroup(name), nil, exclusions)
 		}
@@ -132,10 +138,13 @@ func (p *planner) tryAlone(ctx context.Context) error {
 // that would make a plan look at only some of its allocations.
 func allAtOnce(original *api.Job, constraints []*api.Constraint) *api.Job {
 	job := *original
-	job.Constraints, job.Update, job.TaskGroups = slices.Concat(job.Constraints, constraints), nil, nil
+	job.Constraints = slices.Concat(job.Constraints, constraints)
+	job.Update = nil
+	job.TaskGroups = nil
 	for _, original := range original.TaskGroups {
 		group := *original
-		if group.Update = nil; *job.Type == api.JobTypeService {
+		group.Update = nil
+		if *job.Type == api.JobTypeService {
 			group.Update = &api.UpdateStrategy{MaxParallel: new(0)}
 		}
 		job.TaskGroups = append(job.TaskGroups, &group)

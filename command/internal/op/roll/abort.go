@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/nomad-ext/nomad-ext/command/internal/op/drain"
+	"github.com/nomad-ext/nomad-ext/command/internal/op/restore"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
 )
@@ -13,9 +13,11 @@ import (
 // it takes the one that holds the claim.
 func (r *Roll) Abort(ctx context.Context) verdict.Verdict {
 	stored, err := r.hasVariables(ctx)
-	if r.progress.id = r.RunID; err == nil && stored && r.RunID == "" {
-		variable, readErr := r.Client.Variable(ctx, claimPath)
-		if err = readErr; variable != nil && CheckRunID(variable.Items["run"]) == nil {
+	r.progress.id = r.options.RunID
+	if err == nil && stored && r.options.RunID == "" {
+		variable, readErr := r.session.Client.Variable(ctx, claimPath)
+		err = readErr
+		if variable != nil && CheckRunID(variable.Items["run"]) == nil {
 			r.progress.id = variable.Items["run"]
 		}
 	}
@@ -41,21 +43,22 @@ func (r *Roll) undo(ctx context.Context) error {
 	if !found && !r.progress.claim.inherited {
 		return verdict.Because(verdict.CodeNotFound, verdict.Subject{}, fmt.Sprintf("There is no run %q", r.progress.id))
 	}
-	r.Monitor.Heading(fmt.Sprintf("Undoing run %q", r.progress.id))
+	r.session.Monitor.Heading(fmt.Sprintf("Undoing run %q", r.progress.id))
 	if err := r.release(ctx, r.pending()); err != nil {
 		return err
 	}
 	for _, record := range r.progress.where(func(record Record) bool { return record.Held }) {
 		why := "its -exec command failed"
 		if !record.HookFailed {
-			if why, err = drain.Undo(ctx, r.Session, record.ID, r.Drain.Goal); err != nil {
+			why, err = restore.Undo(ctx, r.session, record.ID, r.options.Drain.Goal)
+			if err != nil {
 				return err
 			}
 		}
 		if why != "" {
-			r.Monitor.Warn(verdict.Because(verdict.CodeNotOurs, verdict.Subject{NodeID: record.ID}, fmt.Sprintf("Node %q stays out of service: %s", record.Name, why)))
+			r.session.Monitor.Warn(verdict.Because(verdict.CodeNotOurs, verdict.Subject{NodeID: record.ID}, fmt.Sprintf("Node %q stays out of service: %s", record.Name, why)))
 		} else {
-			r.Monitor.Detail(fmt.Sprintf("Node %q is back in service; it was %s", record.Name, record.Phase))
+			r.session.Monitor.Detail(fmt.Sprintf("Node %q is back in service; it was %s", record.Name, record.Phase))
 		}
 	}
 	return r.progress.remove(ctx)

@@ -6,6 +6,7 @@ import (
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/op/access"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/drain"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
@@ -14,11 +15,12 @@ import (
 func (r *Roll) weigh(ctx context.Context, nodes []*model.Node) ([]Load, error) {
 	loads := make([]Load, len(nodes))
 	return loads, cluster.Each(ctx, nodes, func(ctx context.Context, i int, node *model.Node) error {
-		allocations, err := drain.Allocations(ctx, r.Session, node, r.Drain.AllowPartialView)
-		if loads[i] = LoadOf(node, allocations, r.Drain.Surges); err != nil {
+		allocations, err := access.Allocations(ctx, r.session, node, r.options.Drain.AllowPartialView)
+		loads[i] = LoadOf(node, allocations, r.options.Drain.Surge.Covers)
+		if err != nil {
 			return err
 		}
-		return drain.RefuseFromInside(node, allocations, r.Drain.DrainGoal)
+		return drain.RefuseFromInside(node, allocations, r.options.Drain.DrainGoal())
 	})
 }
 
@@ -26,7 +28,7 @@ func (r *Roll) weigh(ctx context.Context, nodes []*model.Node) ([]Load, error) {
 func (r *Roll) loadsOf(ctx context.Context, records []Record) ([]Load, error) {
 	nodes := make([]*model.Node, len(records))
 	err := cluster.Each(ctx, records, func(ctx context.Context, i int, record Record) (err error) {
-		nodes[i], err = r.Client.Node(ctx, record.ID)
+		nodes[i], err = r.session.Client.Node(ctx, record.ID)
 		return err
 	})
 	if err != nil {
@@ -53,7 +55,7 @@ func (r *Roll) nextBatch(ctx context.Context) (ids []string, more bool, err erro
 	if len(waiting) == 0 {
 		return nil, false, nil
 	}
-	size := r.BatchSize.Of(len(r.progress.records))
+	size := r.options.BatchSize.Of(len(r.progress.records))
 	window := waiting[:min(len(waiting), size*lookahead)]
 	loads, err := r.loadsOf(ctx, window)
 	if err != nil {
@@ -72,13 +74,13 @@ func (r *Roll) nextBatch(ctx context.Context) (ids []string, more bool, err erro
 			return nil, false, err
 		}
 		// Nodes that do not fit together may fit in turn.
-		if len(batch) > 1 && f.err == nil && f.Outcome() != verdict.Done {
+		if len(batch) > 1 && f.err == nil && f.verdict.Outcome() != verdict.Done {
 			batch = batch[:len(batch)/2]
 			continue
 		}
-		if v := r.Drain.Preflight.Admit(ctx, r.Session, f.Verdict, f.fits, f.err); v.Outcome() != verdict.Done {
+		if v := r.admit(ctx, f); v.Outcome() != verdict.Done {
 			r.fail(ids[0], v)
-			r.Monitor.Within(batch[0].Node.Name + ": ").Fail(v)
+			r.session.Monitor.Within(batch[0].Node.Name + ": ").Fail(v)
 			return nil, true, ctx.Err()
 		}
 		return ids, true, r.hold(ctx, r.progress.where(func(record Record) bool { return slices.Contains(ids, record.ID) }))

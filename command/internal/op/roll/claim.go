@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
+	"github.com/nomad-ext/nomad-ext/command/internal/crash"
+	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
 )
@@ -64,13 +66,13 @@ func acquire(ctx context.Context, s wait.Session, runID string) (context.Context
 		return nil, nil, err
 	}
 	ctx, c.lose = context.WithCancelCause(ctx)
-	go func() {
+	crash.Go(func() {
 		for cluster.Sleep(ctx, renewEvery) == nil {
 			if err := c.renew(ctx); err != nil {
 				c.lose(err)
 			}
 		}
-	}()
+	})
 	return ctx, c, nil
 }
 
@@ -88,8 +90,8 @@ func awaitLapse(ctx context.Context, s wait.Session, runID string) (uint64, erro
 		return 0, held(first)
 	}
 	index := first.ModifyIndex
-	v := s.Until(ctx, func(ctx context.Context, view *cluster.View) (verdict.Verdict, error) {
-		now, err := view.WatchedVariable(ctx, claimPath)
+	v := s.Until(ctx, func(ctx context.Context, o *observe.Observer) (verdict.Verdict, error) {
+		now, err := o.View.WatchVariable(ctx, claimPath)
 		switch {
 		case err != nil:
 			return verdict.Verdict{}, err
@@ -113,7 +115,7 @@ func awaitLapse(ctx context.Context, s wait.Session, runID string) (uint64, erro
 func (c *claim) put(ctx context.Context) error {
 	host, _ := os.Hostname()
 	c.beat++
-	index, err := c.client.PutVariable(ctx, cluster.Variable{Path: claimPath, ModifyIndex: c.index, Items: map[string]string{
+	index, err := c.client.Write().PutVariable(ctx, cluster.Variable{Path: claimPath, ModifyIndex: c.index, Items: map[string]string{
 		"version": formatVersion, "run": c.runID, "session": c.session, "beat": strconv.Itoa(c.beat),
 		"holder": fmt.Sprintf("process %d on %s", os.Getpid(), host),
 	}})
@@ -159,5 +161,5 @@ func (c *claim) release(ctx context.Context) error {
 		return err
 	}
 	c.lost = context.Canceled
-	return c.client.DeleteVariable(ctx, claimPath, c.index)
+	return c.client.Write().DeleteVariable(ctx, claimPath, c.index)
 }

@@ -9,8 +9,11 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/crash"
 	"github.com/nomad-ext/nomad-ext/command/internal/host"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/drain"
+	"github.com/nomad-ext/nomad-ext/command/internal/op/restore"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
 )
@@ -20,9 +23,9 @@ const sshCutOff = 255
 
 // turn is one node's passage through the phases.
 type turn struct {
-	wait.Session
-	roll *Roll
-	id   string
+	session wait.Session
+	roll    *Roll
+	id      string
 	// hookRan is set if the present phase got as far as running the hook.
 	hookRan bool
 }
@@ -31,16 +34,18 @@ type turn struct {
 // before it begins, and all but the hook can be repeated. Its only error is a panic.
 func (r *Roll) node(run context.Context, id string) (crashed error) {
 	defer crash.Into(&crashed)
-	record, ctx := r.progress.record(id), run
-	t := &turn{Session: r.Session, roll: r, id: id}
-	t.Monitor = r.Monitor.Within(record.Name + ": ")
-	if r.NodeTimeout > 0 {
+	record := r.progress.record(id)
+	ctx := run
+	t := &turn{session: r.session, roll: r, id: id}
+	t.session.Monitor = r.session.Monitor.Within(record.Name + ": ")
+	if r.options.NodeTimeout > 0 {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(run, r.NodeTimeout, verdict.Because(verdict.CodeTimeout, verdict.Subject{NodeID: id},
-			fmt.Sprintf("Node %q was not done within %s (-node-timeout)", record.Name, r.NodeTimeout)))
+		ctx, cancel = context.WithTimeoutCause(run, r.options.NodeTimeout, verdict.Because(verdict.CodeTimeout, verdict.Subject{NodeID: id},
+			fmt.Sprintf("Node %q was not done within %s (-node-timeout)", record.Name, r.options.NodeTimeout)))
 		defer cancel()
 	}
-	for again := record.Phase != Pending; !record.over(); record, again = r.progress.record(id), false {
+	again := record.Phase != Pending
+	for !record.over() {
 		start := time.Now()
 		t.hookRan = false
 		v, next := t.phase(ctx, record, again)
@@ -58,21 +63,26 @@ func (r *Roll) node(run context.Context, id string) (crashed error) {
 			if record.Phase != Pending {
 				record.Seconds[record.Phase] = math.Round((record.Seconds[record.Phase]+time.Since(start).Seconds())*10) / 10
 			}
-			if record.HookFailed = record.HookFailed || (!ok && t.hookRan); ok {
+			record.HookFailed = record.HookFailed || (!ok && t.hookRan)
+			if ok {
 				record.HookFailed = false
-				record.Phase, record.Held = next, record.Held && next != Finished
+				record.Phase = next
+				record.Held = record.Held && next != Finished
 			}
 		}, id)
 		if err != nil {
 			v = v.Abort(wait.Cause(saving, err))
 		}
-		if cancel(); v.Outcome() != verdict.Done {
-			t.Monitor.Fail(v)
+		cancel()
+		if v.Outcome() != verdict.Done {
+			t.session.Monitor.Fail(v)
 			r.fail(id, v)
 			return nil
 		}
+		record = r.progress.record(id)
+		again = false
 	}
-	t.Monitor.Heading("Done")
+	t.session.Monitor.Heading("Done")
 	return nil
 }
 
@@ -80,17 +90,17 @@ func (r *Roll) node(run context.Context, id string) (crashed error) {
 // began it.
 func (t *turn) phase(ctx context.Context, record Record, again bool) (verdict.Verdict, Phase) {
 	afterHook := Restarting
-	if t.roll.Retire {
+	if t.roll.options.Retire {
 		afterHook = Purging
 	}
 	switch record.Phase {
 	case Pending:
 		return verdict.Passed(), Draining
 	case Draining:
-		if t.roll.Exec == "" && t.roll.Restart == verdict.RestartNone {
-			return t.drain(ctx, t.roll.Drain), afterHook
+		if t.roll.options.Exec == "" && t.roll.options.Restart == judge.RestartNone {
+			return t.drain(ctx, t.roll.options.Drain), afterHook
 		}
-		return t.drain(ctx, t.roll.Drain), Executing
+		return t.drain(ctx, t.roll.options.Drain), Executing
 	case Executing:
 		if record.HookFailed {
 			return t.mended(ctx, record), Finished
@@ -106,7 +116,7 @@ func (t *turn) phase(ctx context.Context, record Record, again bool) (verdict.Ve
 }
 
 func (t *turn) read(ctx context.Context) (*model.Node, error) {
-	node, err := t.Client.Node(ctx, t.id)
+	node, err := t.session.Client.Node(ctx, t.id)
 	if err == nil && node == nil {
 		err = verdict.Because(verdict.CodeNodeGone, verdict.Subject{NodeID: t.id}, fmt.Sprintf("Node %q was removed from the cluster", model.Short(t.id)))
 	}
@@ -122,8 +132,10 @@ func (t *turn) drain(ctx context.Context, options drain.Options) verdict.Verdict
 	if err != nil {
 		return wait.Failed(ctx, err)
 	}
-	options.Preflight, options.Cordoned, options.OnBlocked = drain.PreflightOff, t.roll.progress.record(t.id).Held, t.roll.giveUpSteering
-	v, _ := drain.Run(ctx, t.Session, node, options)
+	options.Preflight = judge.PreflightOff
+	options.Cordoned = t.roll.progress.record(t.id).Held
+	options.OnBlocked = t.roll.giveUpSteering
+	v, _ := drain.Run(ctx, t.session, node, options)
 	return v
 }
 
@@ -132,7 +144,7 @@ func (t *turn) execute(ctx context.Context, again bool) verdict.Verdict {
 	if again {
 		// Time has passed, so the node must be seen to be safe once more. Its
 		// gates have passed, and might not on a host that is rebooting.
-		options := t.roll.Drain
+		options := t.roll.options.Drain
 		options.Gates = nil
 		if v := t.drain(ctx, options); v.Outcome() != verdict.Done {
 			return v
@@ -145,20 +157,21 @@ func (t *turn) execute(ctx context.Context, again bool) verdict.Verdict {
 	if err != nil {
 		return wait.Failed(ctx, err)
 	}
-	if t.roll.Exec == "" {
+	if t.roll.options.Exec == "" {
 		return verdict.Passed()
 	}
 	subject := verdict.Subject{NodeID: t.id}
 	running := verdict.Of(verdict.Waiting, verdict.Because(verdict.CodeNodePending, subject, "The -exec command is running"))
-	t.Monitor.Show(running, running.Parts[0].Message)
-	defer t.Monitor.Rest()
+	t.session.Monitor.Show(running, running.Parts[0].Message)
+	defer t.session.Monitor.Rest()
 	t.hookRan = true
-	code, err := host.RunHook(ctx, t.roll.Exec, node, func(line string) { t.Monitor.Log("exec", line) })
-	switch cutOff := code == sshCutOff || code < 0; {
+	code, err := host.RunHook(ctx, t.roll.options.Exec, node, func(line string) { t.session.Monitor.Log("exec", line) })
+	cutOff := code == sshCutOff || code < 0
+	switch {
 	case err != nil:
 		return running.Abort(wait.Cause(ctx, err))
-	case cutOff && t.roll.Restart != verdict.RestartNone:
-		t.Monitor.Detail("The -exec command was cut off, as by the restart itself")
+	case cutOff && t.roll.options.Restart != judge.RestartNone:
+		t.session.Monitor.Detail("The -exec command was cut off, as by the restart itself")
 	case code != 0:
 		return verdict.Of(verdict.Failed, verdict.Because(verdict.CodeHookFailed, subject,
 			fmt.Sprintf("The -exec command exited with code %d for node %q, which stays out of service", code, node.Name)))
@@ -167,15 +180,15 @@ func (t *turn) execute(ctx context.Context, again bool) verdict.Verdict {
 }
 
 func (t *turn) takeBaseline(ctx context.Context, node *model.Node) error {
-	if t.roll.Restart == verdict.RestartNone {
+	if t.roll.options.Restart == judge.RestartNone {
 		return nil
 	}
-	stats, err := t.Client.HostStats(ctx, t.id)
+	stats, err := t.session.Client.HostStats(ctx, t.id)
 	if err != nil {
 		return err
 	}
 	baseline := t.roll.progress.record(t.id).Baseline.Update(node, stats)
-	if t.roll.Restart == verdict.RestartHost && baseline.Sampled == 0 {
+	if t.roll.options.Restart == judge.RestartHost && baseline.Sampled == 0 {
 		return verdict.Because(verdict.CodeNodeNotReady, verdict.Subject{NodeID: t.id},
 			fmt.Sprintf("Node %q does not report its uptime, so a reboot could not be seen", node.Name))
 	}
@@ -185,11 +198,11 @@ func (t *turn) takeBaseline(ctx context.Context, node *model.Node) error {
 // mended judges a node whose hook failed in an earlier process. A hook that has
 // ended is never run again, so it is up to an operator.
 func (t *turn) mended(ctx context.Context, record Record) verdict.Verdict {
-	node, err := t.Client.Node(ctx, t.id)
+	node, err := t.session.Client.Node(ctx, t.id)
 	if err != nil {
 		return wait.Failed(ctx, err)
 	}
-	if node == nil || (node.Eligible() && !t.roll.Retire) {
+	if node == nil || (node.Eligible() && !t.roll.options.Retire) {
 		return verdict.Passed()
 	}
 	return verdict.Of(verdict.Failed, verdict.Because(verdict.CodeHookFailed, verdict.Subject{NodeID: t.id},
@@ -197,34 +210,34 @@ func (t *turn) mended(ctx context.Context, record Record) verdict.Verdict {
 		`Finish the node by hand and run "nomad-ext node-restore" on it (or purge it), or raise -max-failures to go on without it`))
 }
 
-func (t *turn) awaitReturn(ctx context.Context, before verdict.Baseline) verdict.Verdict {
-	return t.Until(ctx, func(ctx context.Context, view *cluster.View) (verdict.Verdict, error) {
-		node, stats, err := view.WatchedMachine(ctx, t.id)
-		return verdict.Returned(t.id, node, stats, before, t.roll.Restart, t.roll.Drain.Goal), err
+func (t *turn) awaitReturn(ctx context.Context, before judge.Baseline) verdict.Verdict {
+	return t.session.Until(ctx, func(ctx context.Context, o *observe.Observer) (verdict.Verdict, error) {
+		node, stats, err := o.Machine(ctx, t.id)
+		return judge.Returned(t.id, node, stats, before, t.roll.options.Restart, t.roll.options.Drain.Goal), err
 	})
 }
 
 func (t *turn) restore(ctx context.Context, record Record) verdict.Verdict {
 	if !record.Held {
-		t.Monitor.Detail("It was ineligible before the roll, and stays so")
+		t.session.Monitor.Detail("It was ineligible before the roll, and stays so")
 		return verdict.Passed()
 	}
-	v, _ := drain.Restore(ctx, t.Session, t.id, drain.RestoreOptions{Goal: t.roll.Drain.Goal, AllowPartialView: t.roll.Drain.AllowPartialView})
+	v, _ := restore.Run(ctx, t.session, t.id, restore.Options{Goal: t.roll.options.Drain.Goal, AllowPartialView: t.roll.options.Drain.AllowPartialView})
 	return v
 }
 
 func (t *turn) purge(ctx context.Context) verdict.Verdict {
 	for {
 		var node *model.Node
-		v := t.Until(ctx, func(ctx context.Context, view *cluster.View) (v verdict.Verdict, err error) {
-			node, err = view.WatchedNode(ctx, t.id)
-			return verdict.Retired(t.id, node, t.roll.Drain.Goal), err
+		v := t.session.Until(ctx, func(ctx context.Context, o *observe.Observer) (v verdict.Verdict, err error) {
+			node, err = o.View.WatchNode(ctx, t.id)
+			return judge.Retired(t.id, node, t.roll.options.Drain.Goal), err
 		})
 		if v.Outcome() != verdict.Done || node == nil {
 			return v
 		}
 		// The next round sees it gone, or waits for it to go down again.
-		if err := t.Client.PurgeNode(ctx, node); err != nil && !cluster.Is(err, cluster.Conflict) {
+		if err := t.session.Client.Write().PurgeNode(ctx, node); err != nil && !cluster.Is(err, cluster.Conflict) {
 			return wait.Failed(ctx, err)
 		}
 	}

@@ -32,9 +32,11 @@ func LoadOf(node *model.Node, allocations []*model.Allocation, surges func(model
 		if a.NodeID != node.ID || !a.Live() || a.JobType != model.Service {
 			continue
 		}
-		key, limit := verdict.AboutGroup(a.JobKey(), a.TaskGroup), a.Group().Migrate.MaxParallel
+		key := verdict.AboutGroup(a.JobKey(), a.TaskGroup)
+		limit := a.Group().Migrate.MaxParallel
 		if surges(a.JobKey()) {
-			key.TaskGroup, limit = "", 0
+			key.TaskGroup = ""
+			limit = 0
 		}
 		load.Groups[key] = Share{Count: load.Groups[key].Count + 1, Limit: limit}
 	}
@@ -59,7 +61,8 @@ func Order(loads []Load) []Load {
 	}
 	ranks := make([]ranked, len(loads))
 	for i, load := range loads {
-		if ranks[i] = (ranked{Load: load, size: load.allocations()}); !load.Node.Eligible() {
+		ranks[i] = (ranked{Load: load, size: load.allocations()})
+		if !load.Node.Eligible() {
 			ranks[i].closed = 1
 		}
 	}

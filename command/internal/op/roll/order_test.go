@@ -43,11 +43,13 @@ func TestFiveThousandNodesAreOrderedAndBatched(t *testing.T) {
 	}
 
 	const size = 25
-	seen, batches := map[string]bool{}, 0
+	seen := map[string]bool{}
+	batches := 0
 	for rest := ordered; len(rest) > 0; batches++ {
 		first := rest[0].Node
 		var batch []Load
-		if batch, rest = NextBatch(rest, size); len(batch) > size || batch[0].Node != first {
+		batch, rest = NextBatch(rest, size)
+		if len(batch) > size || batch[0].Node != first {
 			t.Fatalf("batch %d has %d nodes, and starts with %s", batches, len(batch), batch[0].Node.Name)
 		}
 		moving := map[verdict.Subject]int{}
@@ -57,7 +59,8 @@ func TestFiveThousandNodesAreOrderedAndBatched(t *testing.T) {
 			}
 			seen[load.Node.ID] = true
 			for key, share := range load.Groups {
-				if moving[key] += share.Count; moving[key] > max(share.Limit, share.Count) {
+				moving[key] += share.Count
+				if moving[key] > max(share.Limit, share.Count) {
 					t.Fatalf("batch %d moves %d of job %s, whose limit is %d", batches, moving[key], key.JobID, share.Limit)
 				}
 			}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/dev/scripted"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/drain"
@@ -16,8 +17,8 @@ import (
 
 type noResults struct{}
 
-func (noResults) Headline() string                { return "" }
-func (noResults) Summary(verdict.Goal) [][]string { return nil }
+func (noResults) Headline() string                 { return "" }
+func (noResults) Summary(verdict.Names) [][]string { return nil }
 
 func TestADryRunWarnsOfTheNodesThatItDidNotPlan(t *testing.T) {
 	for nodes, want := range map[int]string{maxPreviewed: "", maxPreviewed + 2: `leaves out the last 2 nodes, from "n100" on`} {
@@ -34,8 +35,9 @@ func TestADryRunWarnsOfTheNodesThatItDidNotPlan(t *testing.T) {
 			loads = append(loads, Load{Node: &model.Node{ID: id, Name: id, SchedulingEligibility: "eligible"}})
 		}
 		var out, warnings strings.Builder
-		mon := monitor.New(&out, &warnings, monitor.Options{})
-		r := New(wait.Session{Client: client, Monitor: mon}, Options{DryRun: true, Drain: drain.Options{Preflight: drain.PreflightStrict}})
+		streams := monitor.NewStreams(&out, &warnings)
+		mon := monitor.New(streams.Ui(), streams, monitor.Options{})
+		r := New(wait.Session{Client: client, Monitor: mon}, Options{DryRun: true, Drain: drain.Options{Preflight: judge.PreflightStrict}})
 		v, err := r.preview(t.Context(), loads)
 		code := mon.Close(t.Context(), "node-roll", v, noResults{})
 		if got := warnings.String(); err != nil || code != 0 || !strings.Contains(got, want) || (want == "" && got != "") {

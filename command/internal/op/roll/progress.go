@@ -12,6 +12,7 @@ import (
 	"sync"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
@@ -49,7 +50,7 @@ type Record struct {
 	// eligible again. A node that was ineligible anyway is never held.
 	Held       bool `json:",omitempty"`
 	HookFailed bool `json:",omitempty"`
-	Baseline   verdict.Baseline
+	Baseline   judge.Baseline
 	// Seconds is the time spent in each phase.
 	Seconds map[Phase]float64 `json:",omitempty"`
 }
@@ -97,7 +98,8 @@ func checkFormat(variable *cluster.Variable) error {
 
 // load reads the run's progress, and reports whether there is any.
 func (p *progress) load(ctx context.Context) (bool, error) {
-	for page, count := 0, 1; page < count; page++ {
+	count := 1
+	for page := 0; page < count; page++ {
 		variable, err := p.client.Variable(ctx, p.path(page))
 		switch {
 		case err != nil || (variable == nil && page == 0):
@@ -105,7 +107,8 @@ func (p *progress) load(ctx context.Context) (bool, error) {
 		case variable == nil:
 			return false, unreadable(p.path(page), "it is missing")
 		}
-		if count, err = p.decode(variable); err != nil {
+		count, err = p.decode(variable)
+		if err != nil {
 			return false, err
 		}
 	}
@@ -123,8 +126,10 @@ func (p *progress) decode(variable *cluster.Variable) (int, error) {
 		slices.ContainsFunc(records, func(r Record) bool { return r.ID == "" || !slices.Contains(phases, r.Phase) }) {
 		return 0, unreadable(variable.Path, "it is damaged")
 	}
-	p.selection, p.retire = variable.Items["selection"], variable.Items["retire"] == "true"
-	p.records, p.pages = append(p.records, records...), append(p.pages, *variable)
+	p.selection = variable.Items["selection"]
+	p.retire = variable.Items["retire"] == "true"
+	p.records = append(p.records, records...)
+	p.pages = append(p.pages, *variable)
 	return count, nil
 }
 
@@ -178,17 +183,19 @@ func (p *progress) update(ctx context.Context, change func(*Record), ids ...stri
 // not as expected is the leftover of a write that was cut short.
 func (p *progress) write(ctx context.Context, page int, items map[string]string) error {
 	variable := cluster.Variable{Path: p.path(page), Items: items, ModifyIndex: p.pages[page].ModifyIndex}
-	index, err := p.client.PutVariable(ctx, variable)
+	index, err := p.client.Write().PutVariable(ctx, variable)
 	if cluster.Is(err, cluster.Conflict) {
 		var found *cluster.Variable
-		if err = p.claim.renew(ctx); err == nil {
+		err = p.claim.renew(ctx)
+		if err == nil {
 			found, err = p.client.Variable(ctx, variable.Path)
 		}
-		if variable.ModifyIndex = 0; found != nil {
+		variable.ModifyIndex = 0
+		if found != nil {
 			variable.ModifyIndex = found.ModifyIndex
 		}
 		if err == nil {
-			index, err = p.client.PutVariable(ctx, variable)
+			index, err = p.client.Write().PutVariable(ctx, variable)
 		}
 	}
 	if err == nil {
@@ -201,7 +208,7 @@ func (p *progress) write(ctx context.Context, page int, items map[string]string)
 // remove deletes the stored progress.
 func (p *progress) remove(ctx context.Context) error {
 	for _, page := range p.pages {
-		if err := p.client.DeleteVariable(ctx, page.Path, page.ModifyIndex); err != nil {
+		if err := p.client.Write().DeleteVariable(ctx, page.Path, page.ModifyIndex); err != nil {
 			return err
 		}
 	}

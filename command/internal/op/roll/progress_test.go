@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
-	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 )
 
 // formatOne is stored in clusters, so every later release must read it.
@@ -21,7 +21,7 @@ func TestFormatOneIsReadWhole(t *testing.T) {
 	var p progress
 	pages, err := p.decode(&cluster.Variable{Items: formatOne})
 	want := []Record{
-		{ID: "a", Name: "n1", Phase: Executing, Held: true, HookFailed: true, Baseline: verdict.Baseline{Drivers: 1, Sampled: 2, Uptime: 3}, Seconds: map[Phase]float64{Draining: 1.5}},
+		{ID: "a", Name: "n1", Phase: Executing, Held: true, HookFailed: true, Baseline: judge.Baseline{Drivers: 1, Sampled: 2, Uptime: 3}, Seconds: map[Phase]float64{Draining: 1.5}},
 		{ID: "b", Name: "n2", Phase: Pending},
 	}
 	if err != nil || pages != 1 || !p.retire || p.selection != "abc" || !reflect.DeepEqual(p.records, want) {
@@ -48,7 +48,7 @@ func TestAPageFitsInAVariable(t *testing.T) {
 	for range 5000 {
 		p.records = append(p.records, Record{
 			ID: strings.Repeat("0", 36), Name: strings.Repeat("n", 128), Phase: Restarting, Held: true, HookFailed: true,
-			Baseline: verdict.Baseline{Drivers: nanoseconds, Sampled: nanoseconds, Uptime: 1 << 30},
+			Baseline: judge.Baseline{Drivers: nanoseconds, Sampled: nanoseconds, Uptime: 1 << 30},
 			Seconds:  map[Phase]float64{Draining: 12345.6, Executing: 12345.6, Restarting: 12345.6, Restoring: 12345.6},
 		})
 	}

@@ -39,18 +39,20 @@ func (r *Roll) Results() []NodeResult {
 }
 
 // Table lays results out, header first.
-func Table(results []NodeResult, ids verdict.Goal) [][]string {
+func Table(results []NodeResult, ids verdict.Names) [][]string {
 	rows := [][]string{{"Node", "ID", "Time", "Status"}}
 	for _, result := range results {
 		var seconds float64
 		for _, spent := range result.Seconds {
 			seconds += spent
 		}
-		spent, status := "", string(result.Phase)
+		spent := ""
+		status := string(result.Phase)
 		if seconds > 0 {
 			spent = fmt.Sprintf("%.0fs", seconds)
 		}
-		switch failed := result.Outcome == verdict.Failed || result.Outcome == verdict.Unplaced; {
+		failed := result.Outcome == verdict.Failed || result.Outcome == verdict.Unplaced
+		switch {
 		case failed && result.Phase == Pending:
 			status = "refused by its plan"
 		case failed:
@@ -64,7 +66,8 @@ func Table(results []NodeResult, ids verdict.Goal) [][]string {
 // panel is a terminal's live table: the nodes around those in hand, and a bar.
 func (r *Roll) panel() []string {
 	results := r.Results()
-	finished, first := 0, len(results)
+	finished := 0
+	first := len(results)
 	for i, result := range results {
 		if result.Outcome != verdict.Waiting {
 			finished++
@@ -74,5 +77,5 @@ func (r *Roll) panel() []string {
 	}
 	first = max(0, min(first-2, len(results)-maxPanelRows))
 	shown := results[first:min(len(results), first+maxPanelRows)]
-	return append(append([]string{""}, monitor.Columns(Table(shown, r.Drain.Goal))...), r.Monitor.Bar(finished, len(results)))
+	return append(append([]string{""}, monitor.Columns(Table(shown, r.options.Drain.Goal.Names))...), r.session.Monitor.Bar(finished, len(results)))
 }

@@ -12,7 +12,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/nomad-ext/nomad-ext/command/internal/crash"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/op/access"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/drain"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
@@ -25,7 +28,7 @@ const tidyLimit = time.Minute
 type Options struct {
 	Drain       drain.Options
 	Exec        string
-	Restart     verdict.Restart
+	Restart     judge.Restart
 	NodeTimeout time.Duration
 	BatchSize   BatchSize
 	MaxFailures int
@@ -43,8 +46,8 @@ type Options struct {
 
 // Roll is one process's part in a run.
 type Roll struct {
-	wait.Session
-	Options
+	session  wait.Session
+	options  Options
 	progress *progress
 	// running is set while nodes are being worked on, and ending once no more
 	// are to be started.
@@ -59,7 +62,7 @@ type Roll struct {
 
 // New prepares a roll.
 func New(s wait.Session, options Options) *Roll {
-	return &Roll{Session: s, Options: options, progress: &progress{client: s.Client}, failures: map[string]verdict.Verdict{}, steering: true}
+	return &Roll{session: s, options: options, progress: &progress{client: s.Client}, failures: map[string]verdict.Verdict{}, steering: true}
 }
 
 // WindDown lets the nodes that are being worked on finish, and starts no more.
@@ -69,7 +72,7 @@ func (r *Roll) WindDown() bool {
 		return false
 	}
 	r.ending.Store(true)
-	r.Monitor.Notice("Finishing the nodes in hand, then stopping; press Ctrl-C again to stop at once")
+	r.session.Monitor.Notice("Finishing the nodes in hand, then stopping; press Ctrl-C again to stop at once")
 	return true
 }
 
@@ -78,39 +81,40 @@ func (r *Roll) ID() string { return r.progress.id }
 
 // Run rolls the nodes, or resumes doing so.
 func (r *Roll) Run(ctx context.Context) verdict.Verdict {
-	if err := drain.CheckView(ctx, r.Session, r.Drain.AllowPartialView); err != nil {
+	if err := access.CheckView(ctx, r.session, r.options.Drain.AllowPartialView); err != nil {
 		return wait.Failed(ctx, err)
 	}
 	stored, err := r.hasVariables(ctx)
 	if err != nil {
 		return wait.Failed(ctx, err)
 	}
-	if r.progress.id = r.RunID; r.RunID == "" && stored && !r.DryRun {
+	r.progress.id = r.options.RunID
+	if r.options.RunID == "" && stored && !r.options.DryRun {
 		r.progress.id = "roll-" + time.Now().UTC().Format("20060102-150405-") + strings.ToLower(rand.Text()[:4])
 	}
-	if !stored || r.DryRun {
+	if !stored || r.options.DryRun {
 		return r.run(ctx)
 	}
 	return r.claimed(ctx, r.run)
 }
 
 func (r *Roll) hasVariables(ctx context.Context) (bool, error) {
-	stored, err := r.Client.ServersAtLeast(ctx, 1, 4)
+	stored, err := r.session.Client.ServersAtLeast(ctx, 1, 4)
 	if err != nil || stored {
 		return stored, err
 	}
 	missing := verdict.Because(verdict.CodeUnsupported, verdict.Subject{},
 		"Nomad before 1.4 has no variables, so -run-id, resuming, -abort and the guard against two rolls at once are not available")
-	if r.RunID != "" {
+	if r.options.RunID != "" {
 		return false, missing
 	}
-	r.Monitor.Warn(missing)
+	r.session.Monitor.Warn(missing)
 	return false, nil
 }
 
 // claimed does some work while holding the cluster.
 func (r *Roll) claimed(ctx context.Context, work func(context.Context) verdict.Verdict) verdict.Verdict {
-	held, claim, err := acquire(ctx, r.Session, r.progress.id)
+	held, claim, err := acquire(ctx, r.session, r.progress.id)
 	if err != nil {
 		return wait.Failed(ctx, err)
 	}
@@ -125,7 +129,7 @@ func (r *Roll) tidy(ctx context.Context, what string, undo func(context.Context)
 	defer cancel()
 	err := undo(ctx)
 	if err == nil {
-		return verdict.Verdict{}
+		return verdict.Passed()
 	}
 	cause := wait.Cause(ctx, err)
 	if cause.Code != verdict.CodeClaimLost {
@@ -144,10 +148,10 @@ func (r *Roll) run(ctx context.Context) verdict.Verdict {
 	switch {
 	case err != nil:
 		return wait.Failed(ctx, err)
-	case r.DryRun:
+	case r.options.DryRun:
 		return preview
-	case r.Confirm != nil && len(loads) > 0:
-		err = r.Confirm(ctx)
+	case r.options.Confirm != nil && len(loads) > 0:
+		err = r.options.Confirm(ctx)
 	}
 	if err == nil {
 		err = r.progress.update(ctx, nil)
@@ -157,10 +161,10 @@ func (r *Roll) run(ctx context.Context) verdict.Verdict {
 	}
 
 	r.running.Store(true)
-	r.Monitor.SetPanel(r.panel)
+	r.session.Monitor.SetPanel(r.panel)
 	err = r.batches(ctx)
 	r.running.Store(false)
-	r.Monitor.SetPanel(nil)
+	r.session.Monitor.SetPanel(nil)
 	v := r.outcome()
 	if err != nil {
 		v = v.Abort(wait.Cause(ctx, err))
@@ -193,13 +197,13 @@ func (r *Roll) failure(id string) (verdict.Verdict, bool) {
 func (r *Roll) stopped() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.ending.Load() || len(r.failures) >= r.MaxFailures
+	return r.ending.Load() || len(r.failures) >= r.options.MaxFailures
 }
 
 // batches finishes what an earlier process began, then works through the rest.
 func (r *Roll) batches(ctx context.Context) error {
 	begun := r.progress.where(func(record Record) bool { return !record.over() && record.Phase != Pending })
-	if r.Retire {
+	if r.options.Retire {
 		if err := r.hold(ctx, r.pending()); err != nil {
 			return err
 		}
@@ -207,11 +211,11 @@ func (r *Roll) batches(ctx context.Context) error {
 	for batch := idsOf(begun); ; {
 		var nodes sync.WaitGroup
 		for _, id := range batch {
-			nodes.Go(func() {
+			nodes.Go(crash.Guard(func() {
 				if err := r.node(ctx, id); err != nil {
 					r.fail(id, wait.Failed(ctx, err))
 				}
-			})
+			}))
 		}
 		nodes.Wait()
 		if ctx.Err() != nil || r.stopped() {
@@ -219,7 +223,8 @@ func (r *Roll) batches(ctx context.Context) error {
 		}
 		var more bool
 		var err error
-		if batch, more, err = r.nextBatch(ctx); err != nil || !more {
+		batch, more, err = r.nextBatch(ctx)
+		if err != nil || !more {
 			return err
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
@@ -14,19 +15,21 @@ import (
 // again, twice as many each time, and it gives the plan for how it left things.
 func (r *Roll) steer(ctx context.Context, batch []Load, later []Record) (forecast, error) {
 	moves := slices.ContainsFunc(batch, func(l Load) bool { return len(l.Groups) > 0 })
-	if r.Retire || (r.steering && moves) {
+	if r.options.Retire || (r.steering && moves) {
 		if err := r.hold(ctx, later); err != nil {
 			return forecast{}, err
 		}
 	}
 	for opened := 0; ; {
 		f := r.plan(ctx, batch, nil)
-		if r.Retire || f.roomy() || opened == len(later) || ctx.Err() != nil {
+		if r.options.Retire || f.roomy() || opened == len(later) || ctx.Err() != nil {
 			return f, ctx.Err()
 		}
-		if opened = min(max(1, 2*opened), len(later)); f.err != nil {
-			opened, r.steering = len(later), false
-			r.Monitor.Warn(verdict.Because(verdict.CodeSteeringOff, verdict.Subject{},
+		opened = min(max(1, 2*opened), len(later))
+		if f.err != nil {
+			opened = len(later)
+			r.steering = false
+			r.session.Monitor.Warn(verdict.Because(verdict.CodeSteeringOff, verdict.Subject{},
 				"Replacements are not steered onto finished nodes, since that is safe only with a plan", f.err.Error()))
 		}
 		if err := r.release(ctx, later[len(later)-opened:]); err != nil {
@@ -39,15 +42,15 @@ func (r *Roll) steer(ctx context.Context, batch []Load, later []Record) (forecas
 // blocked although its plan fitted.
 func (r *Roll) giveUpSteering(ctx context.Context) error {
 	held := slices.DeleteFunc(r.pending(), func(record Record) bool { return !record.Held })
-	if r.Retire || len(held) == 0 {
+	if r.options.Retire || len(held) == 0 {
 		return nil
 	}
-	r.Monitor.Detail("Opening the nodes that are still to do, to make room")
+	r.session.Monitor.Detail("Opening the nodes that are still to do, to make room")
 	return r.release(ctx, held)
 }
 
 func (r *Roll) nodesByID(ctx context.Context) (map[string]*model.Node, error) {
-	nodes, err := r.Client.Nodes(ctx)
+	nodes, err := r.session.Client.Nodes(ctx)
 	byID := make(map[string]*model.Node, len(nodes))
 	for _, node := range nodes {
 		byID[node.ID] = node
@@ -71,7 +74,9 @@ func (r *Roll) hold(ctx context.Context, records []Record) error {
 	if err := r.progress.update(ctx, func(record *Record) { record.Held = true }, ids...); err != nil {
 		return err
 	}
-	return cluster.Each(ctx, ids, func(ctx context.Context, _ int, id string) error { return r.Client.SetEligible(ctx, nodes[id], false) })
+	return cluster.Each(ctx, ids, func(ctx context.Context, _ int, id string) error {
+		return r.session.Client.Write().SetEligible(ctx, nodes[id], false)
+	})
 }
 
 // release returns the untouched nodes that we hold to service, unless somebody
@@ -87,11 +92,11 @@ func (r *Roll) release(ctx context.Context, records []Record) error {
 		return err
 	}
 	err := cluster.Each(ctx, ids, func(ctx context.Context, _ int, id string) error {
-		node, err := r.Client.Node(ctx, id)
-		if err != nil || node == nil || node.Eligible() || !verdict.DrainedSince(node).IsZero() {
+		node, err := r.session.Client.Node(ctx, id)
+		if err != nil || node == nil || node.Eligible() || !judge.DrainedSince(node).IsZero() {
 			return err
 		}
-		return r.Client.SetEligible(ctx, node, true)
+		return r.session.Client.Write().SetEligible(ctx, node, true)
 	})
 	if err != nil {
 		return err

@@ -1,0 +1,172 @@
+package judge
+
+import (
+	"fmt"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
+)
+
+// AllocationGoal is what alloc-wait waits for.
+type AllocationGoal struct {
+	Goal Goal
+	// Task narrows the goal to one task.
+	Task string
+	// Follow goes on with an allocation's replacement.
+	Follow bool
+}
+
+// Stopped remembers allocations that were seen to stop. Nomad may collect one
+// while a wait for others goes on, and that does not undo how it ended.
+type Stopped map[string]*model.Allocation
+
+// Keep notes the jobs' stopped allocations, and puts back any that have gone.
+func (s Stopped) Keep(jobs Jobs) {
+	listed := map[string]bool{}
+	for _, job := range jobs {
+		for _, a := range job.Allocations {
+			listed[a.ID] = true
+			if a.Stopped() {
+				s[a.ID] = a
+			}
+		}
+	}
+	for id, a := range s {
+		if job := jobs[a.JobKey()]; job != nil && !listed[id] {
+			job.Allocations = append(job.Allocations, a)
+		}
+	}
+}
+
+// Allocations judges the given full allocations by their jobs' current lists.
+func Allocations(evidence *Evidence, targets []*model.Allocation, goal AllocationGoal) verdict.Verdict {
+	j := newJudgement(evidence, goal.Goal)
+	views := map[model.JobKey]*jobView{}
+	for _, target := range targets {
+		key := target.JobKey()
+		if views[key] == nil {
+			views[key] = evidence.Jobs.view(key)
+		}
+		j.add(j.allocation(views[key], target, goal))
+	}
+	return j.found
+}
+
+func (j *judgement) allocation(job *jobView, target *model.Allocation, goal AllocationGoal) verdict.Part {
+	subject := verdict.AboutAllocation(target)
+	name := j.names.Allocation(target)
+	a := job.byID[target.ID]
+	switch {
+	case a == nil:
+		return failed(verdict.CodeAllocGone, subject, fmt.Sprintf("%s was garbage-collected or purged before it was seen to be %s", name, j.goal.Until))
+	case j.goal.Until == UntilHealthy && a.JobType.Finite():
+		return failed(verdict.CodeUnreachableState, subject, name+" is batch work, which never gets a health status; use -until=running or -until=complete")
+	case j.goal.Until == UntilStopped:
+		return j.stopped(job, a, goal)
+	}
+	if goal.Follow {
+		j.found.Traced = append(j.found.Traced, a)
+		var pending *verdict.Part
+		a, pending = j.successor(job, a)
+		if pending != nil {
+			return *pending
+		}
+	}
+	if goal.Task != "" {
+		if part, decided := j.task(a, goal.Task, target.Group().Task(goal.Task).RunsLast()); decided {
+			return part
+		}
+	}
+	return j.follow(job, a, following{until: j.goal.Until, final: !goal.Follow})
+}
+
+func (j *judgement) stopped(job *jobView, a *model.Allocation, goal AllocationGoal) verdict.Part {
+	if goal.Follow {
+		a = j.replaced(job, a)
+	}
+	j.found.Traced = append(j.found.Traced, a)
+	if goal.Task != "" && a.TaskStates[goal.Task].State == model.TaskDead {
+		return done(verdict.AboutAllocation(a), fmt.Sprintf("%s: task %q has stopped", j.names.Allocation(a), goal.Task))
+	}
+	if a.Live() && a.ClientStatus == model.ClientPending {
+		return j.pending(a)
+	}
+	return j.stopping(a)
+}
+
+// successor finds the allocation that carries on a's work. If that is yet to be
+// placed, it gives the part that says so instead.
+func (j *judgement) successor(job *jobView, a *model.Allocation) (*model.Allocation, *verdict.Part) {
+	for range len(job.allocations) {
+		a = j.replaced(job, a)
+		group := j.spec(job, a)
+		displaced := a.DesiredStatus != model.DesiredRun || a.ClientStatus == model.ClientLost
+		if !displaced || group == nil || succeeded(a, group) || a.JobType.PerNode() || a.DesiredTransition.MigrateDisablePlacement {
+			break
+		}
+		if next := job.unlinkedSuccessor(a); next != nil {
+			j.tellReplaced(a, next)
+			a = next
+			continue
+		}
+		live := job.where(func(b *model.Allocation) bool { return b.TaskGroup == a.TaskGroup && b.Live() })
+		if detail := j.detail(job); detail == nil || len(live) < detail.Job.Wants(a.TaskGroup) {
+			part := j.placement(job, a.TaskGroup)
+			return a, &part
+		}
+		break
+	}
+	return a, nil
+}
+
+// unlinkedSuccessor finds the allocation that took a's place after a blocked
+// placement, which keeps no link: its namesake, or else one made since a last
+// changed, since the scheduler takes the lowest free index.
+func (j *jobView) unlinkedSuccessor(a *model.Allocation) *model.Allocation {
+	later := j.where(func(b *model.Allocation) bool {
+		return b.TaskGroup == a.TaskGroup && b.CreateIndex > a.CreateIndex && j.previous[b.ID] == nil &&
+			b.DeploymentStatus.Canary == a.DeploymentStatus.Canary
+	})
+	candidates := append(
+		filter(later, func(b *model.Allocation) bool { return b.Name == a.Name }),
+		filter(later, func(b *model.Allocation) bool { return b.CreateIndex > a.ModifyIndex })...)
+	if len(candidates) == 0 {
+		return nil
+	}
+	return candidates[0]
+}
+
+// task judges one task. It leaves the decision to the allocation where the
+// task's own state does not settle it. A task that runs last starts only once
+// its allocation is stopping.
+func (j *judgement) task(a *model.Allocation, task string, runsLast bool) (verdict.Part, bool) {
+	subject := verdict.AboutAllocation(a)
+	name := fmt.Sprintf("%s: task %q", j.names.Allocation(a), task)
+	subject.Task = task
+	state := a.TaskStates[task]
+	stillToEnd := runsLast && state.State != model.TaskDead && !a.Stopped() && a.ClientStatus != model.ClientLost
+	var part verdict.Part
+	switch {
+	case j.goal.Until == UntilComplete && state.Succeeded():
+		part = done(subject, name+" is complete")
+	case (!a.Live() || hasFailedTask(a)) && !stillToEnd:
+		if j.goal.Until == UntilComplete && a.ClientStatus == model.ClientComplete && a.Stopped() {
+			part = failed(verdict.CodeAllocStopped, subject, name+" was stopped before it was complete"+why(a))
+			break
+		}
+		return part, false
+	case state.State == model.TaskDead:
+		part = failed(verdict.CodeUnreachableState, subject, fmt.Sprintf("%s has already ended, so it cannot be %s", name, j.goal.Until), lastEvents(a)...)
+	case state.State != model.TaskRunning:
+		part = j.pending(a)
+	case j.goal.Until == UntilRunning:
+		part = done(subject, name+" is running")
+	case j.goal.Until == UntilComplete:
+		part = waiting(verdict.CodeAllocRunning, subject, name+" is running")
+	default:
+		// Health is the whole allocation's.
+		return part, false
+	}
+	j.found.Traced = append(j.found.Traced, a)
+	return part, true
+}

@@ -1,0 +1,152 @@
+package judge
+
+import (
+	"fmt"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
+)
+
+// DiskStatus is what became of an allocation's ephemeral disk.
+type DiskStatus string
+
+// The disk statuses. DiskNone is for a disk that need not move.
+const (
+	DiskNone       DiskStatus = ""
+	DiskWaiting    DiskStatus = "waiting"
+	DiskVerified   DiskStatus = "verified"
+	DiskUnverified DiskStatus = "unverified"
+	DiskLost       DiskStatus = "lost"
+)
+
+// DiskEvidence holds the listings of one disk. A nil one has not been taken.
+type DiskEvidence struct {
+	Before, Stopped, Arrived *model.Listing
+	// Receiver is the replacement as it was when Arrived was taken, before
+	// restarts could push its first events out.
+	Receiver *model.Allocation
+}
+
+// ArrivalDue reports whether a replacement's directory should be listed: it has
+// not been, or its client was away then and has reported since.
+func (e *DiskEvidence) ArrivalDue(next *model.Allocation) bool {
+	return e.Arrived == nil || (e.Arrived.Fault == model.ListingUnreachable && next.ModifyIndex > e.Receiver.ModifyIndex)
+}
+
+// StillCopying reports whether a stopped allocation's successor has yet to
+// fetch its disk, which a drain must wait for whoever stopped it.
+func StillCopying(old *model.Allocation, job *JobState) bool {
+	next := Jobs{job.Key: job}.view(job.Key).byID[old.NextAllocation]
+	return next != nil && next.NodeID != old.NodeID && next.Live() && !next.CopyOver()
+}
+
+// disk judges one owed allocation's disk. Only its direct successor copies it,
+// in one attempt, and a failure leaves no trace in that allocation's state.
+func (d *drainJudge) disk(job *jobView, s *slot) (DiskStatus, []verdict.Part) {
+	old := s.old
+	if !Migrates(old) || (job.state.Detail != nil && !stillMigrates(job.state.Detail.Job, old.TaskGroup)) {
+		return DiskNone, nil
+	}
+	if s.undecided || (old.Live() && !d.seen.Vanished[old.ID]) {
+		return DiskWaiting, nil
+	}
+	evidence := d.evidence.Disks[old.ID]
+	if evidence == nil {
+		evidence = &DiskEvidence{}
+	}
+	next := job.byID[old.NextAllocation]
+	if d.seen.Vanished[old.ID] && old.NextAllocation == "" {
+		// It was collected before its link was seen. The listings tell whether
+		// the allocation that took its place has its data.
+		next = s.tip
+	}
+	// Some allocations are never seen to stop, and must not hold the wait for ever.
+	over := (old.Ended() && !anyTaskRuns(old)) || d.seen.Vanished[old.ID] || old.ClientStatus == model.ClientLost
+	copied := next != nil && next.CopyOver() && next.NodeID != d.seen.NodeID
+	awaited := next != nil && next.Live()
+	// A restarted client starts a replacement without waiting for the old
+	// allocation, whose disk must not be listed while it may still be written.
+	final := old.Stopped() || (over && (copied || !awaited))
+	if final && (evidence.Stopped == nil || (copied && evidence.ArrivalDue(next))) {
+		want := WantListings{Old: old}
+		if copied {
+			want.New = next
+		}
+		d.want(want)
+	}
+	subject := verdict.AboutAllocation(old)
+	wait := func(message string) (DiskStatus, []verdict.Part) {
+		return DiskWaiting, []verdict.Part{waiting(verdict.CodeDiskCopying, subject, message)}
+	}
+
+	switch {
+	case next != nil && next.NodeID == d.seen.NodeID:
+		return DiskNone, nil
+	case copied && evidence.Arrived != nil:
+		status, why := compareDisk(old.Group(), evidence)
+		return d.diskResult(old, status, why)
+	case copied:
+		return wait(fmt.Sprintf("%s has ended its disk copy", d.names.Allocation(next)))
+	case awaited && d.seen.Node.Unreachable():
+		return d.diskResult(old, DiskLost, "the node went away before the copy was over")
+	case awaited && !old.Ended() && !over:
+		return wait(fmt.Sprintf("%s will copy its disk from this node", d.names.Allocation(next)))
+	case awaited:
+		status, parts := wait(fmt.Sprintf("%s is copying its disk from this node", d.names.Allocation(next)))
+		// With -until=stopped no other part watches the replacement.
+		if d.goal.Until == UntilStopped {
+			parts[0].Lapse = d.pending(next).Lapse
+		}
+		return status, parts
+	case !s.owed && (!old.DeploymentStatus.Canary || s.status != MoveStopped):
+		return DiskNone, nil
+	case s.tip == old:
+		return d.awaitedDisk(job, s)
+	case !over:
+		return wait(d.names.Allocation(old) + " has no replacement to take its disk")
+	case evidence.Stopped == nil:
+		return wait(d.names.Allocation(old) + " is having its disk listed")
+	case isEmpty(old.Group(), evidence.Stopped):
+		return d.diskResult(old, DiskVerified, "it was empty")
+	case next != nil:
+		return d.diskResult(old, DiskLost, "its replacement was stopped before the copy was over")
+	case old.NextAllocation != "":
+		return d.diskResult(old, DiskUnverified, "its replacement is no longer listed")
+	default:
+		return d.diskResult(old, DiskLost, "no replacement was placed when it stopped, and a later one never copies")
+	}
+}
+
+// awaitedDisk judges the disk of an allocation that failed on the node, which
+// its reschedule will fetch if there is one.
+func (d *drainJudge) awaitedDisk(job *jobView, s *slot) (DiskStatus, []verdict.Part) {
+	part := d.failure(job, s.old, s.old.Group(), following{origin: s.old.ID})
+	if part.State == verdict.Failed {
+		return d.diskResult(s.old, DiskLost, "it failed and has no replacement")
+	}
+	wait := waiting(verdict.CodeDiskCopying, verdict.AboutAllocation(s.old), d.names.Allocation(s.old)+" keeps its disk here until it is rescheduled")
+	wait.Lapse = part.Lapse
+	return DiskWaiting, []verdict.Part{wait}
+}
+
+func stillMigrates(job *model.Job, group string) bool {
+	return job.Wants(group) > 0 && job.Group(group).EphemeralDisk.Migrate
+}
+
+func (d *drainJudge) diskResult(old *model.Allocation, status DiskStatus, why string) (DiskStatus, []verdict.Part) {
+	subject := verdict.AboutAllocation(old)
+	name := fmt.Sprintf("The disk of allocation %q (%s)", d.names.ID(old.ID), old.Name)
+	switch {
+	case status == DiskVerified:
+		return status, []verdict.Part{done(subject, name+" is verified: "+why)}
+	case status == DiskLost:
+		return status, []verdict.Part{failed(verdict.CodeDiskLost, subject, name+" did not arrive: "+why,
+			fmt.Sprintf("The data may still lie in <data_dir>/alloc/%s on node %q until Nomad collects it.", old.ID, d.seen.Node.Name),
+			"Do not wipe that machine; copy alloc/data and each task's local directory from there.")}
+	case d.drainGoal.RequireVerifiedDisks:
+		return status, []verdict.Part{failed(verdict.CodeDiskUnverified, subject, name+" is unverified, which -require-verified-disks forbids: "+why)}
+	default:
+		d.warn(verdict.CodeDiskUnverified, subject, name+" is unverified: "+why)
+		return status, []verdict.Part{done(subject, "")}
+	}
+}

@@ -1,0 +1,56 @@
+package judge
+
+import (
+	"fmt"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+)
+
+// Evidence is what any judgement may draw on, beside its own snapshot. What is
+// missing is asked for with a want, and package observe supplies it.
+type Evidence struct {
+	Jobs Jobs
+	// Hosts holds the nodes that were asked for and could be read, by ID.
+	Hosts map[string]*model.Node
+	// Disks holds the listings of each migrating disk, by its old allocation's ID.
+	Disks map[string]*DiskEvidence
+}
+
+// WantDetail asks for a job's Detail.
+type WantDetail struct{ Job model.JobKey }
+
+// Key identifies the job.
+func (w WantDetail) Key() string { return w.Job.Namespace + "/" + w.Job.ID }
+
+// WantRevision asks for what an allocation's stub lacks: its job's version in
+// Specs, and its deployment in DeploymentOf.
+type WantRevision struct {
+	Allocation *model.Allocation
+	// SpecOnly is set if another allocation of the same version would do.
+	SpecOnly bool
+}
+
+// Key identifies the allocation, and how much is asked of it.
+func (w WantRevision) Key() string { return fmt.Sprint(w.Allocation.ID, w.SpecOnly) }
+
+// WantHost asks for a node in Hosts.
+type WantHost struct{ NodeID string }
+
+// Key identifies the node.
+func (w WantHost) Key() string { return w.NodeID }
+
+// WantListings asks for a disk's listings: Old's now that it has stopped, and
+// New's, if set, now that its copy is over.
+type WantListings struct{ Old, New *model.Allocation }
+
+// Key identifies the disk, and whether its copy is asked for.
+func (w WantListings) Key() string { return fmt.Sprint(w.Old.ID, w.New != nil) }
+
+// host gives an allocation's node, or asks for it.
+func (j *judgement) host(a *model.Allocation) *model.Node {
+	host := j.evidence.Hosts[a.NodeID]
+	if host == nil {
+		j.want(WantHost{a.NodeID})
+	}
+	return host
+}

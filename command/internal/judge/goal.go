@@ -1,0 +1,31 @@
+package judge
+
+import (
+	"time"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
+)
+
+// Until is how far a wait follows its subject.
+type Until string
+
+// The values of -until. Each command accepts some of them.
+const (
+	UntilPlaced   Until = "placed"
+	UntilRunning  Until = "running"
+	UntilHealthy  Until = "healthy"
+	UntilCanaries Until = "canaries"
+	UntilComplete Until = "complete"
+	UntilStopped  Until = "stopped"
+)
+
+// Goal holds the settings that every judgement shares.
+type Goal struct {
+	Until          Until
+	PlacementGrace time.Duration
+	// StuckAfter is how long an allocation may stay pending; 0 is for ever.
+	StuckAfter time.Duration
+	// MaxReschedules is how many reschedules of one allocation are followed.
+	MaxReschedules int
+	Names          verdict.Names
+}

@@ -1,0 +1,88 @@
+package judge
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
+)
+
+// work judges a batch or sysbatch job by the last attempt of each allocation.
+func (t *jobJudge) work() {
+	version := t.pinned.Version
+	if t.pinned.Stop {
+		// Stopping a job makes a new version, which runs nothing.
+		version = 0
+		for _, a := range t.own("", func(a *model.Allocation) bool { return a.JobVersion <= t.pinned.Version }) {
+			version = max(version, a.JobVersion)
+		}
+	}
+	ofVersion := func(a *model.Allocation) bool { return a.JobVersion == version }
+	placed := len(t.own("", ofVersion)) > 0
+	replaced, isReplaced := t.replacedBy()
+
+	var parts []verdict.Part
+	for _, group := range t.pinned.TaskGroups {
+		attempts := t.own(group.Name, ofVersion)
+		t.found.Traced = append(t.found.Traced, attempts...)
+		last := latest(attempts)
+		for _, a := range attempts {
+			if next := t.job.byID[a.NextAllocation]; next != nil && ofVersion(next) {
+				t.tellReplaced(a, next)
+			}
+		}
+		for _, a := range last {
+			parts = append(parts, t.attempt(a, isReplaced))
+		}
+		switch {
+		case isReplaced && (!placed || (t.pinned.Type == model.Batch && len(last) < group.Count)):
+			parts = append(parts, replaced)
+		case isReplaced:
+		case t.pinned.Type == model.Sysbatch && (placed || len(t.scheduler.Evaluations) > 0):
+			parts = append(parts, t.perNodeGap(group.Name, placed)...)
+		case len(last) < group.Count:
+			parts = append(parts, t.missing(group.Name))
+		}
+	}
+	t.add(parts...)
+	switch {
+	case !isReplaced:
+		t.add(done(t.subject, ""))
+		t.scheduled()
+	case len(parts) == 0 || slices.ContainsFunc(parts, func(p verdict.Part) bool { return p.State != verdict.Done }):
+		t.add(replaced)
+	}
+}
+
+// attempt judges the last attempt at one piece of work.
+func (t *jobJudge) attempt(a *model.Allocation, jobOver bool) verdict.Part {
+	part := t.follow(t.job, a, following{until: t.until, finishedOK: true, ownLimit: true, final: jobOver})
+	if part.Code != verdict.CodeAllocStopped && part.Code != verdict.CodeAllocLost {
+		return part
+	}
+	// Work that was cut short may be done again elsewhere.
+	blocked, _ := t.scheduler.blocked(a.TaskGroup)
+	redone := !jobOver && !a.JobType.PerNode() && !a.DesiredTransition.MigrateDisablePlacement
+	switch {
+	case redone && (blocked != nil || t.scheduler.due() != nil):
+		return t.placement(t.job, a.TaskGroup)
+	case a.DesiredTransition.Migrate:
+		part.Code = verdict.CodeBatchKilled
+		part.Message = t.names.Allocation(a) + " was killed by a drain before it finished, and was not run again"
+	}
+	return part
+}
+
+// missing judges work that has no allocation. If the scheduler has nothing to
+// say of it, it ran, and the record is gone.
+func (t *jobJudge) missing(group string) verdict.Part {
+	open := t.scheduler.newestEvaluation(func(e *model.Evaluation) bool { return e.Due() || e.LacksRoom() || e.FailedTGAllocs[group] != nil })
+	if open != nil {
+		return t.placement(t.job, group)
+	}
+	subject := verdict.AboutGroup(t.job.state.Key, group)
+	name := groupName(t.job.state.Key, group)
+	return waiting(verdict.CodePlacementPending, subject, name+" has no allocation").Lapses(takeoverGrace, verdict.Failed, verdict.CodeAllocGone,
+		fmt.Sprintf("%s has allocations that were garbage-collected, so its outcome cannot be known", name))
+}

@@ -1,0 +1,191 @@
+package judge
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+)
+
+// JobState is what is known of one job.
+type JobState struct {
+	Key         model.JobKey
+	Allocations []*model.Allocation
+	// Specs holds job versions by number. It is fetched on demand.
+	Specs map[uint64]*model.Job
+	// DeploymentOf gives an allocation's deployment, which stubs lack. It is fetched on demand.
+	DeploymentOf map[Revision]string
+	// Detail is nil until a judgement asks for it. It is fetched on demand.
+	Detail *JobDetail
+}
+
+// Revision is an allocation at one job version. An in-place update moves an
+// allocation to a new version, and into that version's deployment.
+type Revision struct {
+	AllocID    string
+	JobVersion uint64
+}
+
+// RevisionOf identifies an allocation at its present version.
+func RevisionOf(a *model.Allocation) Revision { return Revision{a.ID, a.JobVersion} }
+
+// JobDetail is the scheduler's side of a job.
+type JobDetail struct {
+	// Job is the current version, or nil if the job was purged.
+	Job         *model.Job
+	Evaluations []*model.Evaluation
+	Deployments []*model.Deployment
+}
+
+// Jobs holds the states of the jobs that a judgement covers.
+type Jobs map[model.JobKey]*JobState
+
+// jobView is a JobState with its allocations ordered and indexed.
+type jobView struct {
+	state       *JobState
+	allocations []*model.Allocation
+	byID        map[string]*model.Allocation
+	previous    map[string]*model.Allocation
+}
+
+// view indexes a job. One that was not read is treated as having no evidence.
+func (jobs Jobs) view(key model.JobKey) *jobView {
+	state := jobs[key]
+	if state == nil {
+		state = &JobState{Key: key}
+	}
+	view := &jobView{
+		state:       state,
+		allocations: slices.SortedFunc(slices.Values(state.Allocations), byAge),
+		byID:        make(map[string]*model.Allocation, len(state.Allocations)),
+		previous:    map[string]*model.Allocation{},
+	}
+	for _, a := range view.allocations {
+		view.byID[a.ID] = a
+		if a.NextAllocation != "" {
+			view.previous[a.NextAllocation] = a
+		}
+	}
+	return view
+}
+
+func byAge(a, b *model.Allocation) int {
+	return cmp.Or(cmp.Compare(a.CreateIndex, b.CreateIndex), cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID))
+}
+
+// where lists the job's allocations that pass the test, oldest first.
+func (j *jobView) where(keep func(*model.Allocation) bool) []*model.Allocation {
+	return filter(j.allocations, keep)
+}
+
+// tip follows an allocation's replacements as far as they are listed.
+func (j *jobView) tip(a *model.Allocation) *model.Allocation {
+	for range len(j.allocations) {
+		next := j.byID[a.NextAllocation]
+		if next == nil {
+			break
+		}
+		a = next
+	}
+	return a
+}
+
+// reschedules counts the failed attempts directly behind an allocation, back to
+// but not including the one with the ID stop.
+func (j *jobView) reschedules(a *model.Allocation, stop string) int {
+	count := 0
+	for a = j.previous[a.ID]; a != nil && a.ID != stop && a.ClientStatus == model.ClientFailed && count < len(j.allocations); a = j.previous[a.ID] {
+		count++
+	}
+	return count
+}
+
+// detail gives the job's Detail, or asks for it.
+func (j *judgement) detail(job *jobView) *JobDetail {
+	if job.state.Detail == nil {
+		j.want(WantDetail{job.state.Key})
+	}
+	return job.state.Detail
+}
+
+// spec gives the group that an allocation runs, or asks for it.
+func (j *judgement) spec(job *jobView, a *model.Allocation) *model.TaskGroup {
+	group := job.state.Specs[a.JobVersion].Group(a.TaskGroup)
+	if group == nil {
+		j.want(WantRevision{Allocation: a, SpecOnly: true})
+	}
+	return group
+}
+
+// newestEvaluation is the last changed evaluation that passes the test, or nil.
+func (d *JobDetail) newestEvaluation(keep func(*model.Evaluation) bool) *model.Evaluation {
+	matches := filter(d.Evaluations, keep)
+	if len(matches) == 0 {
+		return nil
+	}
+	return slices.MaxFunc(matches, func(a, b *model.Evaluation) int {
+		return cmp.Or(cmp.Compare(a.ModifyIndex, b.ModifyIndex), cmp.Compare(a.ID, b.ID))
+	})
+}
+
+// due is an evaluation that the scheduler has yet to run, or nil.
+func (d *JobDetail) due() *model.Evaluation { return d.newestEvaluation((*model.Evaluation).Due) }
+
+// imminent is like due, but leaves out evaluations that wait for a set time.
+func (d *JobDetail) imminent() *model.Evaluation {
+	return d.newestEvaluation(func(e *model.Evaluation) bool { return e.Due() && e.WaitUntil.IsZero() })
+}
+
+// lastRun is the evaluation that the scheduler finished last, or nil.
+func (d *JobDetail) lastRun() *model.Evaluation {
+	return d.newestEvaluation(func(e *model.Evaluation) bool { return e.Status == model.EvalComplete })
+}
+
+// blocked is the evaluation that waits for room for a group, with the
+// scheduler's reasons. Finished evaluations keep their FailedTGAllocs after the
+// problem is gone, so they count only as the parent of a blocked one.
+func (d *JobDetail) blocked(group string) (*model.Evaluation, *model.Metric) {
+	reasons := func(e *model.Evaluation) *model.Metric {
+		if len(e.FailedTGAllocs) == 0 {
+			if parent := d.evaluation(e.PreviousEval); parent != nil {
+				return parent.FailedTGAllocs[group]
+			}
+		}
+		return e.FailedTGAllocs[group]
+	}
+	eval := d.newestEvaluation(func(e *model.Evaluation) bool { return e.LacksRoom() && reasons(e) != nil })
+	if eval == nil {
+		return nil, nil
+	}
+	return eval, reasons(eval)
+}
+
+func (d *JobDetail) evaluation(id string) *model.Evaluation {
+	if i := slices.IndexFunc(d.Evaluations, func(e *model.Evaluation) bool { return e.ID == id }); i >= 0 {
+		return d.Evaluations[i]
+	}
+	return nil
+}
+
+// deployment is the newest deployment of a version of the current job, or nil.
+// Nomad lists deployments in no order, and keeps those of a purged namesake.
+func (d *JobDetail) deployment(version uint64) *model.Deployment {
+	matches := filter(d.Deployments, func(dep *model.Deployment) bool {
+		return d.Job != nil && dep.JobCreateIndex == d.Job.CreateIndex && dep.JobVersion == version
+	})
+	if len(matches) == 0 {
+		return nil
+	}
+	return slices.MaxFunc(matches, func(a, b *model.Deployment) int { return cmp.Compare(a.CreateIndex, b.CreateIndex) })
+}
+
+// ActiveDeployment is the current version's deployment if it has not ended.
+func (d *JobDetail) ActiveDeployment() *model.Deployment {
+	if d.Job == nil {
+		return nil
+	}
+	if deployment := d.deployment(d.Job.Version); deployment.Active() {
+		return deployment
+	}
+	return nil
+}

@@ -1,0 +1,86 @@
+package judge
+
+import (
+	"slices"
+	"time"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+)
+
+// The node events that tell who last decided a node's eligibility.
+const (
+	eventDrainSet      = "Node drain strategy set"
+	eventDrainUpdated  = "Node drain strategy updated"
+	eventDrainDisabled = "Node drain disabled"
+	eventDrainComplete = "Node drain complete"
+	eventEligible      = "Node marked as eligible for scheduling"
+	eventIneligible    = "Node marked as ineligible for scheduling"
+)
+
+// Ownership gives our mark if our own drain is what keeps a node out of
+// service. Otherwise it says what does. Drain metadata outlives the node's
+// return to service, so the node's events must agree.
+func Ownership(node *model.Node) (*model.DrainMark, string) {
+	if node.LastDrain == nil {
+		return nil, "it was made ineligible without a drain"
+	}
+	mark, err := model.ParseDrainMark(node.LastDrain.Meta)
+	switch {
+	case err != nil:
+		return nil, "its " + err.Error()
+	case mark == nil:
+		return nil, "somebody else drained it"
+	case node.LastDrain.Status == model.DrainCanceled:
+		return nil, "its drain was cancelled and it was left ineligible"
+	}
+	updates := 0
+	anchored := node.Draining()
+	for _, event := range slices.Backward(node.Events) {
+		switch event.Message {
+		case eventEligible, eventIneligible, eventDrainDisabled:
+			return nil, "its eligibility was changed after our drain"
+		case eventDrainComplete:
+			anchored = true
+		case eventDrainUpdated:
+			updates++
+			if updates > mark.Resent {
+				return nil, "somebody else took our drain over"
+			}
+		case eventDrainSet:
+			return mark, ""
+		}
+	}
+	if !anchored {
+		return nil, "its last ten events no longer show who took it out of service"
+	}
+	return mark, ""
+}
+
+// WasEligible reports whether a node is in service, or would be but for us.
+func WasEligible(node *model.Node) bool {
+	if node.Eligible() {
+		return true
+	}
+	mark, _ := Ownership(node)
+	return mark != nil && mark.WasEligible
+}
+
+// DrainedSince is when a drain took a node out of service, on the servers'
+// clock. It is zero if there was no drain, or the node has been back since.
+func DrainedSince(node *model.Node) time.Time {
+	if node.LastDrain == nil || node.Eligible() {
+		return time.Time{}
+	}
+	for _, event := range slices.Backward(node.Events) {
+		if event.Message == eventEligible || event.Message == eventIneligible {
+			return time.Time{}
+		}
+		if event.Message == eventDrainSet {
+			break
+		}
+	}
+	if mark := node.Mark(); mark != nil && !mark.Since.IsZero() {
+		return mark.Since
+	}
+	return node.LastDrain.StartedAt
+}

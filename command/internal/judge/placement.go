@@ -1,0 +1,98 @@
+package judge
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
+)
+
+// placement judges a group that has fewer allocations than it needs.
+func (j *judgement) placement(job *jobView, group string) verdict.Part {
+	subject := verdict.AboutGroup(job.state.Key, group)
+	name := groupName(job.state.Key, group)
+	detail := j.detail(job)
+	if detail == nil {
+		return waiting(verdict.CodePlacementPending, subject, name+" is waiting for the scheduler")
+	}
+	if eval, metric := detail.blocked(group); eval != nil {
+		return j.blocked(job.state.Key, group, metric)
+	}
+	if eval := detail.due(); eval != nil {
+		return waiting(verdict.CodePlacementPending, subject, name+" is waiting for the scheduler"+delay(eval))
+	}
+	var details []string
+	if eval := detail.newestEvaluation(func(e *model.Evaluation) bool { return e.FailedTGAllocs[group] != nil }); eval != nil {
+		details = Explain(eval.FailedTGAllocs[group])
+	}
+	if deployment := detail.ActiveDeployment(); deployment != nil {
+		details = append(details, fmt.Sprintf("Deployment %q may be holding it back: %s", j.names.ID(deployment.ID), deployment.StatusDescription))
+	}
+	return j.dropped(job.state.Key, group, details)
+}
+
+// blocked is the part for a placement that the scheduler found no room for.
+// Brief blocking is normal: a stopping allocation holds its resources.
+func (j *judgement) blocked(job model.JobKey, group string, metric *model.Metric) verdict.Part {
+	name := groupName(job, group)
+	return waiting(verdict.CodePlacementBlocked, verdict.AboutGroup(job, group), name+" has no room yet", Explain(metric)...).AsNotable().
+		Lapses(j.goal.PlacementGrace, verdict.Unplaced, verdict.CodePlacementBlocked, name+" cannot be placed; add capacity or change the job")
+}
+
+// dropped is the part for a placement that no evaluation is working on. Nomad
+// drops them under unpromoted canaries and paused or failed deployments, and
+// for drained batch work before 1.9.11.
+func (j *judgement) dropped(job model.JobKey, group string, details []string) verdict.Part {
+	name := groupName(job, group)
+	return waiting(verdict.CodePlacementDropped, verdict.AboutGroup(job, group), name+" lacks an allocation, and no evaluation is open for it", details...).
+		Lapses(j.goal.PlacementGrace, verdict.Unplaced, verdict.CodePlacementDropped,
+			name+` lacks an allocation and Nomad has stopped trying; finish any deployment, then run "nomad job eval"`)
+}
+
+func delay(eval *model.Evaluation) string {
+	switch {
+	case !eval.WaitUntil.IsZero():
+		return " until " + eval.WaitUntil.UTC().Format("2006-01-02T15:04:05Z")
+	case eval.Wait > 0:
+		return " for " + eval.Wait.String()
+	default:
+		return ""
+	}
+}
+
+// Explain words the scheduler's reasons for not placing a group.
+func Explain(m *model.Metric) []string {
+	if m == nil {
+		return nil
+	}
+	var lines []string
+	each := func(counts map[string]int, line func(name, nodes string) string) {
+		for _, name := range slices.Sorted(maps.Keys(counts)) {
+			lines = append(lines, line(name, verdict.Plural(counts[name], "node")))
+		}
+	}
+	if m.NodesEvaluated == 0 {
+		lines = append(lines, "No eligible node is ready in the job's datacenters and node pool")
+	}
+	if m.NodePool != "" && m.NodesInPool == 0 {
+		lines = append(lines, fmt.Sprintf("Node pool %q has no node available", m.NodePool))
+	}
+	for _, datacenter := range slices.Sorted(maps.Keys(m.NodesAvailable)) {
+		if m.NodesAvailable[datacenter] == 0 {
+			lines = append(lines, fmt.Sprintf("Datacenter %q has no node available", datacenter))
+		}
+	}
+	each(m.ClassFiltered, func(class, nodes string) string { return fmt.Sprintf("Class %q: %s ruled out", class, nodes) })
+	each(m.ConstraintFiltered, func(rule, nodes string) string { return fmt.Sprintf("Constraint %q rules out %s", rule, nodes) })
+	each(m.ClassExhausted, func(class, nodes string) string { return fmt.Sprintf("Class %q: no room on %s", class, nodes) })
+	each(m.DimensionExhausted, func(what, nodes string) string { return fmt.Sprintf("Dimension %q is exhausted on %s", what, nodes) })
+	if m.NodesExhausted > 0 && len(m.DimensionExhausted) == 0 {
+		lines = append(lines, "Resources are exhausted on "+verdict.Plural(m.NodesExhausted, "node"))
+	}
+	for _, quota := range m.QuotaExhausted {
+		lines = append(lines, fmt.Sprintf("Quota limit reached: %s", quota))
+	}
+	return lines
+}

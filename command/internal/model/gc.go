@@ -1,0 +1,13 @@
+package model
+
+// GCLimits are a client's garbage collection thresholds. Above one, it deletes the
+// directory of an allocation as soon as that stops.
+type GCLimits struct {
+	DiskPercent, InodePercent float64
+	Allocations               int
+	// Assumed is set when the client's own settings could not be read.
+	Assumed bool
+}
+
+// DefaultGCLimits are Nomad's defaults.
+var DefaultGCLimits = GCLimits{DiskPercent: 80, InodePercent: 70, Allocations: 50, Assumed: true}

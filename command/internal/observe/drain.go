@@ -1,0 +1,167 @@
+package observe
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
+)
+
+// Drain builds a drain's snapshots. It remembers only what Nomad forgets:
+// allocations that were purged or collected, and what their disks held.
+type Drain struct {
+	Goal judge.DrainGoal
+	// Raised holds the groups that have extra instances for this drain.
+	Raised map[verdict.Subject]bool
+	// Moves says what has become of each owed allocation so far.
+	Moves []judge.Move
+
+	nodeID   string
+	since    time.Time
+	owed     map[string]*model.Allocation
+	vanished map[string]bool
+	// earlier holds allocations that stopped before the drain, and whose
+	// successors may still be fetching their disks. Each is looked at once.
+	earlier map[string]*model.Allocation
+	checked map[string]bool
+	disks   map[string]*judge.DiskEvidence
+}
+
+// NewDrain starts to observe the drain of a node.
+func NewDrain(nodeID string, goal judge.DrainGoal) *Drain {
+	return &Drain{
+		nodeID: nodeID, Goal: goal, owed: map[string]*model.Allocation{}, vanished: map[string]bool{},
+		earlier: map[string]*model.Allocation{}, checked: map[string]bool{},
+		disks: map[string]*judge.DiskEvidence{}, Moves: []judge.Move{},
+	}
+}
+
+// Absorb takes in a list of the node's allocations.
+func (d *Drain) Absorb(node *model.Node, allocations []*model.Allocation) {
+	if d.since.IsZero() {
+		d.since = judge.DrainedSince(node)
+	}
+	for _, a := range allocations {
+		switch {
+		case d.owed[a.ID] != nil:
+			d.update(a)
+		case d.Goal.Owes(a, d.since):
+			d.owed[a.ID] = a
+		case judge.Migrates(a) && a.NextAllocation != "" && !d.checked[a.ID]:
+			d.earlier[a.ID] = a
+		}
+	}
+}
+
+// update takes in a newer state of an owed allocation, which may be a stub.
+func (d *Drain) update(a *model.Allocation) {
+	if known := d.owed[a.ID]; a.ModifyIndex > known.ModifyIndex {
+		newer := *a
+		if newer.Job == nil {
+			newer.Job = known.Job
+		}
+		d.owed[a.ID] = &newer
+	}
+}
+
+// Owes reports whether the drain must account for an allocation.
+func (d *Drain) Owes(a *model.Allocation) bool { return d.owed[a.ID] != nil }
+
+// Step judges whether the node can be switched off.
+func (d *Drain) Step(ctx context.Context, o *Observer) (verdict.Verdict, error) {
+	snapshot, err := d.read(ctx, o)
+	if err != nil {
+		return verdict.Verdict{}, err
+	}
+	o.evidence.Disks = d.disks
+	return o.Judge(ctx, func(evidence *judge.Evidence) verdict.Verdict {
+		v, moves := judge.Drain(evidence, snapshot, d.Goal)
+		if snapshot.Node != nil {
+			d.Moves = moves
+		}
+		return v
+	})
+}
+
+func (d *Drain) read(ctx context.Context, o *Observer) (judge.DrainSnapshot, error) {
+	snapshot := judge.DrainSnapshot{NodeID: d.nodeID, Vanished: d.vanished, Raised: d.Raised}
+	var err error
+	snapshot.Node, err = o.View.WatchNode(ctx, d.nodeID)
+	if err != nil || snapshot.Node == nil {
+		return snapshot, err
+	}
+	allocations, err := o.View.WatchNodeAllocations(ctx, snapshot.Node)
+	if err != nil {
+		return snapshot, err
+	}
+	d.Absorb(snapshot.Node, allocations)
+	jobs, err := d.readJobs(ctx, o)
+	if err != nil {
+		return snapshot, err
+	}
+	if err := d.readUnlisted(ctx, o, jobs); err != nil {
+		return snapshot, err
+	}
+	snapshot.Since = d.since
+	snapshot.Owed = slices.Collect(maps.Values(d.owed))
+	return snapshot, nil
+}
+
+// readJobs reads the affected jobs' allocations. Those of a system job are left
+// out: its list grows with the cluster, and nothing replaces them.
+func (d *Drain) readJobs(ctx context.Context, o *Observer) (judge.Jobs, error) {
+	keys := map[model.JobKey]bool{}
+	for _, set := range []map[string]*model.Allocation{d.owed, d.earlier} {
+		for _, a := range set {
+			if !a.JobType.PerNode() {
+				keys[a.JobKey()] = true
+				o.learn(a.Job)
+			}
+		}
+	}
+	jobs, err := o.Jobs(ctx, slices.Collect(maps.Keys(keys)))
+	if err != nil {
+		return nil, err
+	}
+	for id, a := range d.earlier {
+		if judge.StillCopying(a, jobs[a.JobKey()]) {
+			d.owed[id] = a
+		}
+		d.checked[id] = true
+	}
+	clear(d.earlier)
+	return jobs, nil
+}
+
+// readUnlisted brings the owed allocations up to date from their jobs' lists,
+// and asks for the rest one by one. Only a 404 says that one has vanished: a
+// list also leaves out what the token can no longer read.
+func (d *Drain) readUnlisted(ctx context.Context, o *Observer, jobs judge.Jobs) error {
+	listed := make(map[string]bool, len(d.owed))
+	for _, job := range jobs {
+		for _, a := range job.Allocations {
+			if d.owed[a.ID] != nil {
+				listed[a.ID] = true
+				d.update(a)
+			}
+		}
+	}
+	var ids []string
+	for id, a := range d.owed {
+		if !listed[id] && !a.Stopped() && !d.vanished[id] {
+			ids = append(ids, id)
+		}
+	}
+	allocations, err := o.View.WatchAllocations(ctx, ids)
+	for id, a := range allocations {
+		d.vanished[id] = a == nil
+		if a != nil {
+			d.update(a)
+		}
+	}
+	return err
+}

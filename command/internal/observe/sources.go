@@ -1,0 +1,106 @@
+package observe
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
+)
+
+// sources has a line for each kind of evidence, cheapest first. Every command's
+// rules can ask for any of them.
+var sources = []source{
+	sourceOf((*Observer).addDetails, nil),
+	sourceOf((*Observer).addRevisions, nil),
+	sourceOf((*Observer).addHosts, (*Observer).readHosts),
+	sourceOf((*Observer).addListings, nil),
+}
+
+// source supplies one type of want.
+type source struct {
+	// supply fetches the wants of its type that are not in tried, adds them to it,
+	// and reports whether there were any.
+	supply func(o *Observer, ctx context.Context, wants []verdict.Want, tried map[string]bool) (bool, error)
+	// renew, if set, updates or forgets at the start of a round what has gone stale.
+	renew func(*Observer, context.Context) error
+}
+
+func sourceOf[W verdict.Want](fetch func(*Observer, context.Context, []W) error, renew func(*Observer, context.Context) error) source {
+	supply := func(o *Observer, ctx context.Context, wants []verdict.Want, tried map[string]bool) (bool, error) {
+		var own []W
+		for _, want := range wants {
+			if typed, ok := want.(W); ok && !tried[want.Key()] {
+				tried[want.Key()] = true
+				own = append(own, typed)
+			}
+		}
+		if len(own) == 0 {
+			return false, nil
+		}
+		return true, fetch(o, ctx, own)
+	}
+	return source{supply: supply, renew: renew}
+}
+
+func (o *Observer) addDetails(ctx context.Context, wants []judge.WantDetail) error {
+	keys := make([]model.JobKey, len(wants))
+	for i, want := range wants {
+		keys[i] = want.Job
+	}
+	return o.readDetails(ctx, keys)
+}
+
+func (o *Observer) readDetails(ctx context.Context, keys []model.JobKey) error {
+	details, err := o.View.WatchJobDetails(ctx, keys)
+	for key, detail := range details {
+		o.job(key).Detail = new(judge.JobDetail(detail))
+		if detail.Job != nil {
+			o.learn(detail.Job)
+		}
+	}
+	return err
+}
+
+func (o *Observer) addRevisions(ctx context.Context, wants []judge.WantRevision) error {
+	for _, want := range wants {
+		a := want.Allocation
+		job := o.job(a.JobKey())
+		if want.SpecOnly && job.Specs[a.JobVersion].Group(a.TaskGroup) != nil {
+			continue
+		}
+		full, err := o.client.Allocation(ctx, a.ID)
+		if err != nil {
+			return err
+		}
+		if full != nil {
+			o.learn(full.Job)
+			job.DeploymentOf[judge.RevisionOf(full)] = full.DeploymentID
+		}
+	}
+	return nil
+}
+
+func (o *Observer) addHosts(ctx context.Context, wants []judge.WantHost) error {
+	known := len(o.hosts)
+	for _, want := range wants {
+		o.hosts[model.Short(want.NodeID)] = true
+	}
+	if len(o.hosts) == known {
+		return nil
+	}
+	return o.readHosts(ctx)
+}
+
+// readHosts reads the nodes that judgements have asked for. A token that is good
+// for one namespace does without them.
+func (o *Observer) readHosts(ctx context.Context) (err error) {
+	o.evidence.Hosts, err = o.View.WatchNodes(ctx, slices.Collect(maps.Keys(o.hosts)))
+	if cluster.Is(err, cluster.Denied) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,23 @@
+package plan
+
+import (
+	"context"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
+	"github.com/nomad-ext/nomad-ext/command/internal/wait"
+)
+
+// Admit decides from a plan, or the error that prevented one, whether a drain may
+// start, and shows the warnings.
+func Admit(ctx context.Context, s wait.Session, preflight judge.Preflight, forecast judge.Forecast, err error) verdict.Verdict {
+	if ctx.Err() != nil {
+		return wait.Failed(ctx, ctx.Err())
+	}
+	if err != nil {
+		forecast.Fault = new(wait.Cause(ctx, err))
+	}
+	v := judge.Admit(forecast, preflight)
+	s.Monitor.Warn(v.Warnings...)
+	return v
+}

@@ -1,0 +1,62 @@
+package surge
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
+)
+
+// Patterns are the values of -surge: job or job@namespace, with * and ?.
+type Patterns []string
+
+func isGlob(pattern string) bool { return strings.ContainsAny(pattern, "*?") }
+
+// matches reports whether a -surge pattern, job or job@namespace, fits a job.
+func matches(pattern string, key model.JobKey) bool {
+	expression := strings.NewReplacer(`\*`, ".*", `\?`, ".").Replace(regexp.QuoteMeta(strings.TrimSpace(pattern)))
+	glob, err := regexp.Compile("^" + expression + "$")
+	return err == nil && (glob.MatchString(key.ID) || (strings.Contains(pattern, "@") && glob.MatchString(key.ID+"@"+key.Namespace)))
+}
+
+// Covers reports whether -surge covers a job.
+func (p Patterns) Covers(key model.JobKey) bool {
+	return slices.ContainsFunc(p, func(pattern string) bool { return matches(pattern, key) })
+}
+
+// insists reports whether -surge names a job outright, so that it cannot be skipped.
+func (p Patterns) insists(key model.JobKey) bool {
+	return slices.ContainsFunc(p, func(pattern string) bool { return !isGlob(pattern) && matches(pattern, key) })
+}
+
+// Check refuses a -surge that names no job, since a typing mistake would
+// otherwise mean downtime. A job that is only elsewhere is fine.
+func (p Patterns) Check(ctx context.Context, client *cluster.Client, allocations []*model.Allocation) error {
+	for _, pattern := range p {
+		if isGlob(pattern) || slices.ContainsFunc(allocations, func(a *model.Allocation) bool { return matches(pattern, a.JobKey()) }) {
+			continue
+		}
+		id, namespace, scoped := strings.Cut(strings.TrimSpace(pattern), "@")
+		namespaces := []string{namespace}
+		var err error
+		if !scoped {
+			namespaces, err = client.Namespaces(ctx)
+		}
+		var job *model.Job
+		for i := 0; i < len(namespaces) && job == nil && err == nil; i++ {
+			job, err = client.Job(ctx, model.JobKey{Namespace: namespaces[i], ID: id})
+		}
+		if err != nil {
+			return err
+		}
+		if job == nil {
+			return verdict.Because(verdict.CodeNotFound, verdict.Subject{}, fmt.Sprintf("-surge names %q, and there is no such job", pattern))
+		}
+	}
+	return nil
+}
