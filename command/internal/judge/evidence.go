@@ -14,6 +14,8 @@ type Evidence struct {
 	Hosts map[string]*model.Node
 	// Disks holds the listings of each migrating disk, by its old allocation's ID.
 	Disks map[string]*DiskEvidence
+	// Holds tells which nodes are out of service through nomad-ext.
+	Holds Holds
 }
 
 // WantDetail asks for a job's Detail.

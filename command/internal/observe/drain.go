@@ -78,6 +78,7 @@ func (d *Drain) Step(ctx context.Context, o *Observer) (verdict.Verdict, error) 
 		return verdict.Verdict{}, err
 	}
 	o.evidence.Disks = d.disks
+	o.evidence.Holds.OwnNode = d.nodeID
 	return o.Judge(ctx, func(evidence *judge.Evidence) verdict.Verdict {
 		v, moves := judge.Drain(evidence, snapshot, d.Goal)
 		if snapshot.Node != nil {
