@@ -25,6 +25,9 @@ type DrainGoal struct {
 	Goal                 Goal
 	IgnoreSystem         bool
 	RequireVerifiedDisks bool
+	// Pinned, if set, tells which jobs may wait for their node: where such a job
+	// has nowhere to go, the drain only waits for it to stop.
+	Pinned func(model.JobKey) bool
 }
 
 // DrainSnapshot is the evidence about one drain.
