@@ -22,6 +22,10 @@ var version = "dev"
 func main() {
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+	// Asking for a signal would undo nohup, which has set it to be ignored.
+	if !signal.Ignored(syscall.SIGHUP) {
+		signal.Notify(signals, syscall.SIGHUP)
+	}
 	// A closed pipe must not kill the wait. Ignoring the signal instead would
 	// pass that on to hooks.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)

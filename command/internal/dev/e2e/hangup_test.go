@@ -1,0 +1,24 @@
+//go:build unix
+
+package e2e
+
+import (
+	"syscall"
+	"testing"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/dev/testcluster"
+)
+
+func TestAHangupEndsACommandUnlessItWasIgnored(t *testing.T) {
+	w := newWorld(t, 1)
+	over := w.latch("over")
+	w.submit(testcluster.BatchJob("report", over.wait()))
+
+	plain := w.start("job-wait", "-json", "report").says("report.g[0]")
+	ignoring := w.command("nohup", binary, "job-wait", "report").start().says("report.g[0]")
+	ignoring.signal(syscall.SIGHUP)
+	plain.signal(syscall.SIGHUP)
+	plain.exits(1).says("hangup").reason("interrupted")
+	over.open()
+	ignoring.exits(0)
+}
