@@ -56,6 +56,8 @@ type console struct {
 	copies []func(Level, string)
 	// live counts the lines at the foot of the terminal that get redrawn.
 	live int
+	// printed is when the last message or table was.
+	printed time.Time
 }
 
 func newConsole(ui cli.Ui, streams *Streams, options Options) *console {
@@ -107,6 +109,7 @@ func (c *console) print(level Level, limit int, text string, details ...string) 
 		lines = append(lines, "  "+c.clean(detail, limit))
 	}
 	c.copy(level, lines)
+	c.printed = time.Now()
 	if level < Warning && c.options.Quiet {
 		return
 	}
@@ -164,10 +167,17 @@ func (c *console) table(lines []string) {
 	defer c.mu.Unlock()
 	text := c.redaction.Replace(strings.Join(lines, "\n"))
 	c.copy(Detail, strings.Split(text, "\n"))
+	c.printed = time.Now()
 	if !c.options.Quiet {
 		c.eraseLive()
 		c.plain.Output("\n" + text)
 	}
+}
+
+func (c *console) printedAt() time.Time {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.printed
 }
 
 func (c *console) eraseLive() {

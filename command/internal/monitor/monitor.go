@@ -39,10 +39,14 @@ type board struct {
 	warned   map[verdict.Key]bool
 	warnings []verdict.Reason
 	waits    map[*Monitor]standing
+	// tellers gives, by its message, the monitor that first printed a failure.
+	tellers map[string]*Monitor
 	// changed is when a monitor last had something new to tell.
 	changed time.Time
 	// panel, if set, replaces the progress line.
 	panel func() []string
+	// activities say what the command is doing outside its waits, the newest last.
+	activities []*activity
 }
 
 // New starts a monitor. It must be closed.
@@ -50,7 +54,10 @@ func New(ui cli.Ui, streams *Streams, options Options) *Monitor {
 	now := time.Now()
 	root := &Monitor{
 		console: newConsole(ui, streams, options),
-		board:   &board{start: now, changed: now, stop: make(chan struct{}), warned: map[verdict.Key]bool{}, waits: map[*Monitor]standing{}},
+		board: &board{
+			start: now, changed: now, stop: make(chan struct{}),
+			warned: map[verdict.Key]bool{}, waits: map[*Monitor]standing{}, tellers: map[string]*Monitor{},
+		},
 	}
 	m := root.Within("")
 	m.board.ended.Go(crash.Guard(m.tick))
@@ -172,11 +179,27 @@ func (m *Monitor) Show(v verdict.Verdict, slowest string) {
 // Fail prints a verdict's failures, each once.
 func (m *Monitor) Fail(v verdict.Verdict) {
 	for _, part := range v.Parts {
-		if part.IsFailure() && !m.failures[part.Key()] {
-			m.failures[part.Key()] = true
+		if !part.IsFailure() || m.failures[part.Key()] {
+			continue
+		}
+		m.failures[part.Key()] = true
+		if !m.toldByAnother(part) {
 			m.console.print(Failure, maxLine, m.prefix+"Error: "+part.Message, part.Details...)
 		}
 	}
+}
+
+// toldByAnother notes a failure, and reports whether another monitor has printed
+// it. One with a prefix speaks of its own node, so the same words are news there.
+func (m *Monitor) toldByAnother(part verdict.Part) bool {
+	m.board.lock.Lock()
+	defer m.board.lock.Unlock()
+	teller := m.board.tellers[part.Message]
+	if teller == nil {
+		m.board.tellers[part.Message] = m
+		return false
+	}
+	return teller != m && (m.prefix == "" || m.prefix == teller.prefix)
 }
 
 // trace prints what an allocation's tasks have done since it was last seen.

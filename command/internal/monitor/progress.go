@@ -109,36 +109,63 @@ func (m *Monitor) Elapsed() time.Duration { return time.Since(m.board.start).Rou
 func (m *Monitor) tick() {
 	remind := time.NewTicker(remindEvery)
 	defer remind.Stop()
-	var redraw <-chan time.Time
-	if m.console.terminal != nil {
-		ticker := time.NewTicker(redrawEvery)
-		defer ticker.Stop()
-		redraw = ticker.C
-	}
+	redraw := time.NewTicker(redrawEvery)
+	defer redraw.Stop()
+	var quiet silence
 	for {
 		select {
 		case <-m.board.stop:
 			m.console.drawLive(nil)
 			return
 		case <-remind.C:
-			if all := m.board.overall(); len(all.open) > 0 {
-				m.console.print(Heading, maxLine, fmt.Sprintf("Still waiting after %s, with %d of %d done:", m.Elapsed(), all.finished, all.items), bounded(all.open)...)
-			}
-		case <-redraw:
-			m.board.lock.Lock()
-			panel := m.board.panel
-			m.board.lock.Unlock()
-			all := m.board.overall()
-			switch {
-			case panel != nil:
-				m.console.drawLive(panel())
-			case len(all.open) > 0:
-				m.console.drawLive([]string{m.Bar(all.finished, all.items) + "  " + all.slowest})
-			default:
-				m.console.drawLive(nil)
+			m.remind()
+		case <-redraw.C:
+			work := quiet.observe(m.board.doing(), m.console.printedAt())
+			if m.console.terminal != nil {
+				m.redraw(work)
+			} else if work != "" && quiet.due() {
+				m.Detail(work)
+				quiet.told(m.console.printedAt())
 			}
 		}
 	}
+}
+
+// remind lists what is still open. A panel keeps a count of its own.
+func (m *Monitor) remind() {
+	all := m.board.overall()
+	if len(all.open) == 0 {
+		return
+	}
+	count := fmt.Sprintf(", with %d of %d done", all.finished, all.items)
+	if m.board.currentPanel() != nil {
+		count = ""
+	}
+	m.console.print(Heading, maxLine, fmt.Sprintf("Still waiting after %s%s:", m.Elapsed(), count), bounded(all.open)...)
+}
+
+func (b *board) currentPanel() func() []string {
+	b.lock.Lock()
+	defer b.lock.Unlock()
+	return b.panel
+}
+
+// redraw shows how things stand at the foot of a terminal. work is empty, or
+// says what has kept the command silent.
+func (m *Monitor) redraw(work string) {
+	panel := m.board.currentPanel()
+	all := m.board.overall()
+	var lines []string
+	switch {
+	case panel != nil:
+		lines = panel()
+	case len(all.open) > 0:
+		lines = []string{m.Bar(all.finished, all.items) + "  " + all.slowest}
+	}
+	if work != "" {
+		lines = append(lines, work)
+	}
+	m.console.drawLive(lines)
 }
 
 func bounded(lines []string) []string {

@@ -89,6 +89,9 @@ func tails(ctx context.Context, s wait.Session, v verdict.Verdict, options Optio
 				return found
 			}
 			found = append(found, tail)
+			if len(tail.Stderr)+len(tail.Stdout) == 0 {
+				s.Monitor.Notice(fmt.Sprintf("The log of task %q of %q is empty", task, ids.ID(a.ID)))
+			}
 			s.Monitor.Excerpt(fmt.Sprintf("Last standard error of task %q of %q:", task, ids.ID(a.ID)), tail.Stderr)
 			s.Monitor.Excerpt(fmt.Sprintf("Last standard output of task %q of %q:", task, ids.ID(a.ID)), tail.Stdout)
 		}
