@@ -76,29 +76,29 @@ func (c *Client) tokenFault(ctx context.Context) string {
 // BlindSpot says why the token may see only some of a node's allocations, or is
 // empty if no reason can be found. Nomad leaves the unreadable ones out of a
 // node's list without any sign.
-func (c *Client) BlindSpot(ctx context.Context) (string, error) {
+func (c *Client) BlindSpot(ctx context.Context) (cause string, err error) {
+	cause, certain, err := c.blindSpot(ctx)
+	c.sightKnown.Store(err == nil && (certain || cause != ""))
+	return cause, err
+}
+
+// blindSpot is certain if every rule of the token was put to the test.
+func (c *Client) blindSpot(ctx context.Context) (cause string, certain bool, err error) {
 	if readable, err := c.canReadJobs(ctx, unusedName); err != nil || !readable {
-		return `the token lacks read-job on namespace "*"`, err
+		return `the token lacks read-job on namespace "*"`, true, err
 	}
 	// A rule for a namespace replaces the wildcard's, so each is put to the test.
-	namespaces, err := c.namespacesWithRules(ctx)
+	rules := &ruleReader{client: c}
+	namespaces, err := rules.namespaces(ctx)
 	if err != nil {
-		return "", err
+		return "", false, err
 	}
 	for _, pattern := range namespaces {
 		if readable, err := c.canReadJobs(ctx, strings.ReplaceAll(pattern, "*", unusedName)); err != nil || !readable {
-			return fmt.Sprintf("the token lacks read-job on namespace %q", pattern), err
+			return fmt.Sprintf("the token lacks read-job on namespace %q", pattern), true, err
 		}
 	}
-	return "", nil
-}
-
-// VisibleAllocations reads a node's allocations, and reports whether the answer
-// proves that some were left out: its index is that of the newest, seen or not.
-func (c *Client) VisibleAllocations(ctx context.Context, nodeID string) (allocations []*model.Allocation, hidden bool, err error) {
-	a, err := nodeAllocationsQuery(nodeID).read(ctx, c)
-	newest := func(alloc *model.Allocation) bool { return alloc.ModifyIndex >= a.index }
-	return a.value, len(a.value) > 0 && !slices.ContainsFunc(a.value, newest), err
+	return "", !rules.incomplete, nil
 }
 
 func (c *Client) canReadJobs(ctx context.Context, namespace string) (bool, error) {
@@ -109,19 +109,26 @@ func (c *Client) canReadJobs(ctx context.Context, namespace string) (bool, error
 	return err == nil, err
 }
 
-// namespacesWithRules lists the namespace patterns in the token's own policies,
+// ruleReader reads a token's own rules.
+type ruleReader struct {
+	client *Client
+	// incomplete is set once Nomad has kept some of them back.
+	incomplete bool
+}
+
+// namespaces lists the namespace patterns in the token's own policies,
 // as far as it may read them, and as Nomad itself parses them.
-func (c *Client) namespacesWithRules(ctx context.Context) ([]string, error) {
+func (r *ruleReader) namespaces(ctx context.Context) ([]string, error) {
 	type parsedPolicy struct {
 		RulesJSON struct{ Namespaces []struct{ Name string } }
 	}
-	names, err := c.policyNames(ctx)
+	names, err := r.policyNames(ctx)
 	if err != nil {
 		return nil, err
 	}
 	var namespaces []string
 	for _, name := range names {
-		policy, err := mayFail(ctx, c, query[parsedPolicy]{call: call{what: "read the token's policy"}, path: "/v1/acl/policy/" + url.PathEscape(name)})
+		policy, err := mayFail(ctx, r, query[parsedPolicy]{call: call{what: "read the token's policy"}, path: "/v1/acl/policy/" + url.PathEscape(name)})
 		if err != nil {
 			return nil, err
 		}
@@ -136,25 +143,25 @@ func (c *Client) namespacesWithRules(ctx context.Context) ([]string, error) {
 }
 
 // policyNames lists the token's policies, its roles' included.
-func (c *Client) policyNames(ctx context.Context) ([]string, error) {
+func (r *ruleReader) policyNames(ctx context.Context) ([]string, error) {
 	type links []struct{ Name string }
-	if c.config.Token == "" {
+	if r.client.config.Token == "" {
 		return []string{"anonymous"}, nil
 	}
 	var self token
 	var linked links
 	var err error
-	if c.isWorkloadIdentity() {
+	if r.client.isWorkloadIdentity() {
 		// Older servers take "self" for a policy's name, and refuse.
-		linked, err = mayFail(ctx, c, query[links]{call: call{what: "list the workload identity's policies"}, path: "/v1/acl/policy/self"})
+		linked, err = mayFail(ctx, r, query[links]{call: call{what: "list the workload identity's policies"}, path: "/v1/acl/policy/self"})
 	} else {
-		self, err = mayFail(ctx, c, selfTokenQuery)
+		self, err = mayFail(ctx, r, selfTokenQuery)
 	}
 	if err != nil {
 		return nil, err
 	}
 	for _, role := range self.Roles {
-		found, err := mayFail(ctx, c, query[struct{ Policies links }]{call: call{what: "read the token's role"}, path: "/v1/acl/role/" + url.PathEscape(role.ID)})
+		found, err := mayFail(ctx, r, query[struct{ Policies links }]{call: call{what: "read the token's role"}, path: "/v1/acl/role/" + url.PathEscape(role.ID)})
 		if err != nil {
 			return nil, err
 		}
@@ -171,9 +178,10 @@ func (c *Client) policyNames(ctx context.Context) ([]string, error) {
 func (c *Client) isWorkloadIdentity() bool { return strings.Count(c.config.Token, ".") == 2 }
 
 // mayFail reads something that Nomad may refuse, which gives the zero value.
-func mayFail[T any](ctx context.Context, c *Client, q query[T]) (T, error) {
-	value, err := q.get(ctx, c)
+func mayFail[T any](ctx context.Context, r *ruleReader, q query[T]) (T, error) {
+	value, err := q.get(ctx, r.client)
 	if Is(err, Denied, TokenRejected, NotFound, Refused) {
+		r.incomplete = r.incomplete || !Says(err, "acl support disabled")
 		err = nil
 	}
 	return value, err

@@ -62,8 +62,12 @@ type Client struct {
 	address  string
 	answered atomic.Bool
 	// skew is the agent's clock less ours, in nanoseconds.
-	skew   atomic.Int64
-	outage outage
+	skew     atomic.Int64
+	outage   outage
+	activity activity
+	crowding crowding
+	// sightKnown is set once BlindSpot has given an answer that leaves no doubt.
+	sightKnown atomic.Bool
 	// maxAnswer is MaxResponseBytes, except in tests.
 	maxAnswer int64
 	// slots bounds the blocking queries of all views together.
@@ -168,7 +172,7 @@ func (r roundTripper) RoundTrip(request *http.Request) (*http.Response, error) {
 	if date, err := http.ParseTime(response.Header.Get("Date")); err == nil {
 		r.client.skew.Store(int64(time.Until(date)))
 	}
-	body := &boundedBody{ReadCloser: response.Body, limit: r.client.maxAnswer, overflow: errTooLarge, read: new(int64)}
+	body := &boundedBody{ReadCloser: response.Body, limit: r.client.maxAnswer, overflow: errTooLarge, read: new(int64), progress: progressOf(request.Context())}
 	if response.StatusCode != http.StatusOK && response.StatusCode != http.StatusConflict {
 		body.limit = maxErrorBytes
 		body.overflow = io.EOF
@@ -188,6 +192,7 @@ type boundedBody struct {
 	read     *int64
 	limit    int64
 	overflow error
+	progress func(bytes int)
 }
 
 func (b *boundedBody) Read(p []byte) (int, error) {
@@ -196,6 +201,7 @@ func (b *boundedBody) Read(p []byte) (int, error) {
 	}
 	n, err := b.ReadCloser.Read(p[:min(int64(len(p)), b.limit-*b.read)])
 	*b.read += int64(n)
+	b.progress(n)
 	return n, err
 }
 

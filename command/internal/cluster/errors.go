@@ -93,7 +93,7 @@ var knownPhrases = []struct {
 var (
 	noRoute = regexp.MustCompile(`^[<{]|^not found\.?$|page not found|(^| )404( |$)`)
 	// absence is how Nomad itself says that an object does not exist.
-	absence = regexp.MustCompile(`(?i)\b(node|alloc|allocation|job|eval|evaluation|deployment|variable) not found`)
+	absence = regexp.MustCompile(`(?i)\b(node|alloc|allocation|job|eval|evaluation|deployment|variable|volume|plugin) not found`)
 )
 
 // classify turns what the api package returns into an Error.

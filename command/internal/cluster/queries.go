@@ -57,7 +57,7 @@ func checkFull(value **model.Allocation) error {
 func nodeAllocationsQuery(id string) query[[]*model.Allocation] {
 	return query[[]*model.Allocation]{
 		call: call{what: fmt.Sprintf("read the allocations of node %q", model.Short(id)), needs: "node:read"},
-		path: "/v1/node/" + url.PathEscape(id) + "/allocations", version: listVersion(allocationIndex),
+		path: "/v1/node/" + url.PathEscape(id) + "/allocations", version: listVersion(allocationIndex), table: allocationsTable,
 		check: func(list *[]*model.Allocation) error {
 			for i := range *list {
 				if err := checkFull(&(*list)[i]); err != nil {
@@ -86,7 +86,7 @@ type stub struct {
 
 func stubsQuery(request call, path string) query[[]*stub] {
 	return query[[]*stub]{
-		call: request, path: path,
+		call: request, path: path, table: allocationsTable,
 		version: listVersion(func(s *stub) uint64 { return s.ModifyIndex }),
 		check: objects(func(s *stub) string {
 			if s.Next != nil {
@@ -104,7 +104,7 @@ func jobAllocationsQuery(key model.JobKey) query[[]*stub] {
 }
 
 func evaluationsQuery(request call, path string) query[[]*model.Evaluation] {
-	return query[[]*model.Evaluation]{call: request, path: path, check: objects(evaluationID), version: listVersion(evaluationIndex)}
+	return query[[]*model.Evaluation]{call: request, path: path, check: objects(evaluationID), version: listVersion(evaluationIndex), table: evaluationsTable}
 }
 
 func jobEvaluationsQuery(key model.JobKey) query[[]*model.Evaluation] {
@@ -133,11 +133,6 @@ func (c *Client) Node(ctx context.Context, id string) (*model.Node, error) {
 
 // Nodes lists every node.
 func (c *Client) Nodes(ctx context.Context) ([]*model.Node, error) { return nodesQuery().get(ctx, c) }
-
-// NodeAllocations reads the full allocations on a node that the token can see.
-func (c *Client) NodeAllocations(ctx context.Context, id string) ([]*model.Allocation, error) {
-	return nodeAllocationsQuery(id).get(ctx, c)
-}
 
 // Allocation reads a full allocation, or nil if there is none.
 func (c *Client) Allocation(ctx context.Context, id string) (*model.Allocation, error) {

@@ -31,6 +31,8 @@ type query[T any] struct {
 	version func(T) uint64
 	// optional makes a missing object the zero value rather than an error.
 	optional bool
+	// table, if set, is the only one whose changes can change the value.
+	table table
 }
 
 // answer is a query's value, with the index to block on and its size.
@@ -38,6 +40,8 @@ type answer[T any] struct {
 	value T
 	index uint64
 	bytes int64
+	// next is the token of the next page, if there is one.
+	next string
 }
 
 // once makes a single request, which blocks if options say so.
@@ -56,6 +60,7 @@ func (q query[T]) once(ctx context.Context, c *Client, options api.QueryOptions)
 		return a, err
 	}
 	a.index = meta.LastIndex
+	a.next = meta.NextToken
 	if q.check != nil {
 		err = q.check(&a.value)
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"sync"
 	"time"
 
@@ -33,6 +34,9 @@ type call struct {
 	brief time.Duration
 	// work is how much longer than usual an answer may take.
 	work time.Duration
+	// costly marks a request that the server goes on with when we give up, so
+	// that sending it again after a timeout would only add to its load.
+	costly bool
 }
 
 // outage accounts for the time spent cut off from Nomad.
@@ -91,6 +95,7 @@ func Sleep(ctx context.Context, d time.Duration) error {
 
 // do runs attempt until it succeeds, fails for good, or has failed for too long.
 func (c *Client) do(ctx context.Context, request call, attempt func(context.Context) error) (err error) {
+	defer c.activity.begin(request.what)()
 	start := time.Now()
 	policy := newBackOff()
 	deadline := firstDeadline
@@ -111,6 +116,10 @@ func (c *Client) do(ctx context.Context, request call, attempt func(context.Cont
 
 	for refusedOnce := false; ; {
 		allowed := deadline + request.work
+		if request.costly {
+			// Its only attempt that may time out gets all the time there is.
+			allowed = max(allowed, limit)
+		}
 		if limit > 0 {
 			allowed = min(allowed, max(limit-time.Since(start), time.Second))
 		}
@@ -131,6 +140,11 @@ func (c *Client) do(ctx context.Context, request call, attempt func(context.Cont
 		}
 		if failure.Kind != Passing {
 			return c.explain(ctx, request, failure)
+		}
+		if request.costly && (errors.Is(err, context.DeadlineExceeded) || failure.Status == http.StatusGatewayTimeout) {
+			return &Error{Kind: Unreachable, Status: failure.Status, Body: failure.Body, Message: fmt.Sprintf(
+				"Cannot %s: no answer after %s; it is not sent again, since the leader may still be working on it",
+				request.what, time.Since(start).Round(time.Second))}
 		}
 		refusedOnce = false
 		if errors.Is(err, context.DeadlineExceeded) {
@@ -166,11 +180,11 @@ func (c *Client) do(ctx context.Context, request call, attempt func(context.Cont
 // once, it gives up sooner. A server that has no leader is as silent as a dead
 // address at first, so a path that needs no leader is asked on the side.
 func (c *Client) attempt(ctx context.Context, start time.Time, allowed time.Duration, try func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(ctx, allowed)
-	defer cancel()
 	if c.answered.Load() || c.config.Patient {
-		return try(ctx)
+		return whileProgressing(ctx, allowed, try)
 	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	knock := time.AfterFunc(firstContact/5, crash.Guard(func() {
 		if body, err := c.api.Raw().Response("/v1/", new(api.QueryOptions).WithContext(ctx)); err == nil {
 			_ = body.Close()
@@ -183,7 +197,7 @@ func (c *Client) attempt(ctx context.Context, start time.Time, allowed time.Dura
 		}
 	}))
 	defer giveUp.Stop()
-	err := try(ctx)
+	err := whileProgressing(ctx, allowed, try)
 	if err != nil && ctx.Err() != nil && !c.answered.Load() {
 		return context.DeadlineExceeded
 	}

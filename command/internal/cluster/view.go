@@ -17,13 +17,13 @@ const (
 	// the agent keeps the slot of a query that we abandon by exiting.
 	watchWait     = 10 * time.Second
 	watchDeadline = watchWait + watchWait/16 + 6*time.Second
-	// sweepEvery is how often what is not being watched is read again.
-	sweepEvery = 10 * time.Second
 	// pollEvery is the pace for conditions that no blocking query reports.
 	pollEvery = 500 * time.Millisecond
 	// A watch rests after a large answer, to keep to this many bytes a second.
 	paceBytes = 100_000
 	smallSize = 32_000
+	// largeSize is the size of an answer that is not worth getting unchanged.
+	largeSize = 500_000
 	// These bound the rest of a watch that fails or returns nothing new.
 	firstRest = 25 * time.Millisecond
 	maxRest   = 2 * time.Second
@@ -40,31 +40,41 @@ type View struct {
 	round    int
 	watches  int
 	arrivals chan func() bool
-	sweepAt  time.Time
+	sweeps   sweeper
+	// epoch counts the calls of Expire.
+	epoch int
 	// starved is set when a watch found no slot, and must be polled instead.
 	starved bool
 	// links remembers NextAllocation for servers whose lists lack it.
 	links map[string]link
 	// jobs holds every job that has been read.
 	jobs map[model.JobKey]bool
+	// onNodes holds the allocations of crowded nodes, and nil for other nodes.
+	onNodes map[string]fullAllocations
 }
 
 // NewView starts an empty view.
 func (c *Client) NewView() *View {
 	return &View{
 		client: c, entries: map[string]cached{}, arrivals: make(chan func() bool, maxWatches),
-		sweepAt: time.Now().Add(sweepEvery), links: map[string]link{}, jobs: map[model.JobKey]bool{},
+		sweeps:  sweeper{next: time.Now().Add(sweepEvery)},
+		onNodes: map[string]fullAllocations{}, links: map[string]link{}, jobs: map[model.JobKey]bool{},
 	}
 }
 
 // Expire makes the next round read everything anew.
 func (v *View) Expire() {
+	v.epoch++
 	for _, e := range v.entries {
 		if s := e.bookkeeping(); !s.settled {
 			s.fresh = false
 		}
 	}
 }
+
+// Epoch changes whenever everything must be read anew. What is cached outside
+// the view follows it.
+func (v *View) Epoch() int { return v.epoch }
 
 // ExpireAbout makes the next round read anew what concerns a subject.
 func (v *View) ExpireAbout(subject verdict.Subject) {
@@ -102,14 +112,13 @@ func (v *View) Wait(ctx context.Context, interest Interest) error {
 	}
 	for {
 		now := time.Now()
-		if !now.Before(v.sweepAt) {
-			v.sweep()
-			return nil
+		if !now.Before(v.sweeps.next) {
+			return v.sweep(ctx)
 		}
 		if !until.IsZero() && !now.Before(until) {
 			return nil
 		}
-		timer := time.NewTimer(time.Until(earlier(earlier(until, v.sweepAt), v.startWatches(ctx, wanted))))
+		timer := time.NewTimer(time.Until(earlier(earlier(until, v.sweeps.next), v.startWatches(ctx, wanted))))
 		select {
 		case <-ctx.Done():
 			timer.Stop()
@@ -187,7 +196,7 @@ func (v *View) watchList(subjects []verdict.Subject) []*state {
 			delete(v.entries, path)
 		case s.round != v.round:
 			s.fresh = false
-		case s.rank == unwatched:
+		case s.rank == unwatched || s.dormant:
 		case open || s.rank == rankNode:
 			urgent = append(urgent, s)
 		default:
@@ -200,19 +209,14 @@ func (v *View) watchList(subjects []verdict.Subject) []*state {
 	slices.SortFunc(urgent, func(a, b *state) int {
 		return cmp.Or(cmp.Compare(a.rank, b.rank), cmp.Compare(order[a.topic], order[b.topic]))
 	})
-	return urgent[:min(len(urgent), maxWatches)]
-}
-
-// sweep expires what no watch covers. A job's version and deployments follow
-// its evaluations and allocations instead, having no list to be read in bulk.
-func (v *View) sweep() {
-	v.sweepAt = time.Now().Add(sweepEvery)
-	for _, e := range v.entries {
-		s := e.bookkeeping()
-		if !s.watching && time.Since(s.readAt) > maxRest && time.Now().After(s.rest) && (s.rank != rankDetail || len(v.jobs) <= bulkAbove) {
-			s.fresh = false
-		}
+	first := slices.IndexFunc(urgent, func(s *state) bool { return s.rank != rankNode })
+	if first >= 0 && len(subjects) > bulkAbove && len(v.jobs) > bulkAbove && v.isStill() {
+		// So much is open that most is left to the sweep anyway. The wait cannot
+		// end before the first of it does, which wakes the rest.
+		about := urgent[first].topic
+		urgent = slices.DeleteFunc(urgent, func(s *state) bool { return s.rank != rankNode && s.topic != about })
 	}
+	return urgent[:min(len(urgent), maxWatches)]
 }
 
 // earlier is the earlier of two times, of which zero is none.

@@ -39,6 +39,12 @@ type state struct {
 	tag     uint64
 	version uint64
 	index   uint64
+	table   table
+	// sweptAt is the table's index just before a sweep last had the entry read.
+	sweptAt uint64
+	// dormant leaves a large entry to the sweep until it changes: a watch that
+	// times out sends the whole answer again.
+	dormant bool
 	fresh   bool
 	// settled exempts the entry from Expire: its value can only be stale in a
 	// way that keeps a wait open.
@@ -69,7 +75,7 @@ func (e *entry[T]) bookkeeping() *state { return &e.state }
 func entryFor[T any](v *View, q query[T], about topic, rank rank, tag uint64) *entry[T] {
 	e, ok := v.entries[q.path].(*entry[T])
 	if !ok {
-		e = &entry[T]{query: q, state: state{topic: about, rank: rank}}
+		e = &entry[T]{query: q, state: state{topic: about, rank: rank, table: q.table}}
 		e.state.watch = func(ctx context.Context, index uint64) func() bool { return e.block(ctx, v.client, index) }
 		v.entries[q.path] = e
 	}
@@ -89,6 +95,7 @@ func (e *entry[T]) store(a answer[T]) (changed bool) {
 	e.state.version = version
 	e.state.index = a.index
 	e.state.fresh = true
+	e.state.dormant = e.state.dormant && !changed
 	e.state.readAt = time.Now()
 	if a.bytes > smallSize {
 		e.state.rest = e.state.readAt.Add(min(time.Duration(a.bytes)*time.Second/paceBytes, watchWait))
@@ -116,10 +123,12 @@ func refresh[T any](ctx context.Context, v *View, entries ...*entry[T]) error {
 // entry is read again in the ordinary way, which does.
 func (e *entry[T]) block(ctx context.Context, c *Client, index uint64) func() bool {
 	start := time.Now()
-	ctx, cancel := context.WithTimeout(ctx, watchDeadline)
-	defer cancel()
-	// Index 0 means "do not block", and an empty table has just that index.
-	a, err := e.query.once(ctx, c, api.QueryOptions{WaitIndex: max(index, 1), WaitTime: watchWait})
+	var a answer[T]
+	err := whileProgressing(ctx, watchDeadline, func(ctx context.Context) (err error) {
+		// Index 0 means "do not block", and an empty table has just that index.
+		a, err = e.query.once(ctx, c, api.QueryOptions{WaitIndex: max(index, 1), WaitTime: watchWait})
+		return err
+	})
 	took := time.Since(start)
 	if errors.Is(err, context.DeadlineExceeded) {
 		c.outage.lost(start)
@@ -135,6 +144,7 @@ func (e *entry[T]) block(ctx context.Context, c *Client, index uint64) func() bo
 			e.state.misses = nil
 			return true
 		case err == nil && took >= watchWait:
+			e.state.dormant = a.bytes > largeSize && e.state.table != ""
 			e.state.misses = nil
 			return false
 		}

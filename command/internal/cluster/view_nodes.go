@@ -15,11 +15,33 @@ func (v *View) WatchNode(ctx context.Context, id string) (*model.Node, error) {
 	return e.value, err
 }
 
-// WatchNodeAllocations gives a node's full allocations, as of the given state of the
-// node or later. The list is large, and is not read again to confirm a verdict
+// WatchNodeAllocations gives what NodeAllocations does, as of the given state of
+// the node or later. The list is large, and is not read again to confirm a verdict
 // while the node stays ineligible: nothing can be added to it then.
 func (v *View) WatchNodeAllocations(ctx context.Context, node *model.Node) ([]*model.Allocation, error) {
-	e := entryFor(v, nodeAllocationsQuery(node.ID), topic{node: node.ID}, rankNode, node.ModifyIndex)
+	known, decided := v.onNodes[node.ID]
+	if !decided {
+		crowded, err := v.client.isCrowded(ctx, node.ID)
+		if err != nil {
+			return nil, err
+		}
+		if crowded {
+			known = fullAllocations{}
+		}
+		v.onNodes[node.ID] = known
+	}
+	if known == nil {
+		return watchNodeList(ctx, v, node, nodeAllocationsQuery(node.ID))
+	}
+	stubs, err := watchNodeList(ctx, v, node, sparingQuery(node.ID))
+	if err != nil {
+		return nil, err
+	}
+	return known.fill(ctx, v.client, node, stubs)
+}
+
+func watchNodeList[T any](ctx context.Context, v *View, node *model.Node, q query[T]) (T, error) {
+	e := entryFor(v, q, topic{node: node.ID}, rankNode, node.ModifyIndex)
 	e.state.settled = !node.Eligible()
 	err := refresh(ctx, v, e)
 	return e.value, err

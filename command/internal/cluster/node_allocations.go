@@ -1,0 +1,172 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+)
+
+// NodeAllocations reads the full allocations on a node that the token can see.
+// On a node with many finished ones, it leaves out the batch runs from which
+// nothing follows: see isHistory.
+func (c *Client) NodeAllocations(ctx context.Context, id string) ([]*model.Allocation, error) {
+	crowded, err := c.isCrowded(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	if !crowded {
+		return nodeAllocationsQuery(id).get(ctx, c)
+	}
+	node, err := c.Node(ctx, id)
+	if err != nil || node == nil {
+		return nil, err
+	}
+	stubs, err := sparingQuery(id).get(ctx, c)
+	if err != nil {
+		return nil, err
+	}
+	return fullAllocations{}.fill(ctx, c, node, stubs)
+}
+
+// VisibleAllocations is NodeAllocations, and reports whether the answer proves
+// that some were left out: its index is that of the newest, seen or not. Only
+// Nomad's own list for the node has that index, so even a crowded node's is read,
+// unless BlindSpot has settled the matter from the token's rules.
+func (c *Client) VisibleAllocations(ctx context.Context, nodeID string) (allocations []*model.Allocation, hidden bool, err error) {
+	if c.sightKnown.Load() {
+		crowded, err := c.isCrowded(ctx, nodeID)
+		if err != nil {
+			return nil, false, err
+		}
+		if crowded {
+			allocations, err = c.NodeAllocations(ctx, nodeID)
+			return allocations, false, err
+		}
+	}
+	a, err := nodeAllocationsQuery(nodeID).read(ctx, c)
+	newest := func(alloc *model.Allocation) bool { return alloc.ModifyIndex >= a.index }
+	return a.value, len(a.value) > 0 && !slices.ContainsFunc(a.value, newest), err
+}
+
+// sparingQuery lists the stubs of a node's allocations, less the batch runs that
+// succeeded. With them come the replacements, anywhere, that have yet to start.
+func sparingQuery(nodeID string) query[[]*stub] {
+	filter := fmt.Sprintf(`NodeID == %q and (ClientStatus != "complete" or DesiredStatus != "run" or Job.Type not matches "batch")`+
+		` or ClientStatus == "pending" and PreviousAllocation != ""`, nodeID)
+	return stubsQuery(nodeAllocationsQuery(nodeID).call, withParams("/v1/allocations", "namespace", AllNamespaces, "filter", filter))
+}
+
+// isHistory reports whether an allocation is a batch run from which nothing
+// follows: it ended before the drain, no retry is due, and no replacement can be
+// fetching its disk.
+func isHistory(a *model.Allocation, drained time.Time, starting map[model.JobKey]bool) bool {
+	recent := !drained.IsZero() && a.ModifyTime >= drained.UnixNano()
+	retryDue := a.FollowupEvalID != "" && a.NextAllocation == "" && a.DesiredStatus == model.DesiredRun
+	return isRun(a.JobType) && a.Stopped() && !recent && !retryDue && !starting[a.JobKey()]
+}
+
+// earliestDrain is the earliest time from which a judgement may count a node as
+// drained. It is zero for a node in service.
+func earliestDrain(node *model.Node) time.Time {
+	if node.Eligible() || node.LastDrain == nil {
+		return time.Time{}
+	}
+	if mark := node.Mark(); mark != nil {
+		return earlier(mark.Since, node.LastDrain.StartedAt)
+	}
+	return node.LastDrain.StartedAt
+}
+
+// fullAllocations holds, by ID, what has been read of a crowded node's allocations.
+type fullAllocations map[string]*model.Allocation
+
+// fill turns the answer to a sparingQuery into full allocations. It reads only
+// those that have changed. One that it has given once stays, though it be history.
+func (known fullAllocations) fill(ctx context.Context, c *Client, node *model.Node, stubs []*stub) ([]*model.Allocation, error) {
+	starting := map[model.JobKey]bool{}
+	for _, s := range stubs {
+		if s.ClientStatus == model.ClientPending {
+			starting[s.JobKey()] = true
+		}
+	}
+	type version struct {
+		job    model.JobKey
+		number uint64
+	}
+	jobs := map[version]*model.Job{}
+	asked := map[version]bool{}
+	for _, a := range known {
+		jobs[version{a.JobKey(), a.JobVersion}] = a.Job
+	}
+
+	drained := earliestDrain(node)
+	listed := map[string]bool{}
+	var unread []string
+	var borrowers []*model.Allocation
+	for _, s := range stubs {
+		listed[s.ID] = true
+		old := known[s.ID]
+		v := version{s.JobKey(), s.JobVersion}
+		switch {
+		case s.NodeID != node.ID:
+		case old != nil && old.ModifyIndex >= s.ModifyIndex:
+		case old == nil && isHistory(&s.Allocation, drained, starting):
+		case old == nil && s.Stopped() && s.Next != nil && (asked[v] || jobs[v] != nil):
+			// The stub says all that matters of one that has stopped, but for its job.
+			borrowers = append(borrowers, new(s.Allocation))
+		default:
+			asked[v] = true
+			unread = append(unread, s.ID)
+		}
+	}
+	for id, a := range known {
+		// It has succeeded or been deleted, which only a read by itself can tell.
+		if !listed[id] && !a.Stopped() {
+			unread = append(unread, id)
+		}
+	}
+	if err := known.read(ctx, c, unread); err != nil {
+		return nil, err
+	}
+
+	for _, a := range known {
+		jobs[version{a.JobKey(), a.JobVersion}] = a.Job
+	}
+	unread = nil
+	for _, a := range borrowers {
+		a.Job = jobs[version{a.JobKey(), a.JobVersion}]
+		if a.Group() == nil {
+			unread = append(unread, a.ID)
+		} else {
+			known[a.ID] = a
+		}
+	}
+	if err := known.read(ctx, c, unread); err != nil {
+		return nil, err
+	}
+	return slices.SortedFunc(maps.Values(known), func(a, b *model.Allocation) int { return cmp.Compare(a.ID, b.ID) }), nil
+}
+
+func (known fullAllocations) read(ctx context.Context, c *Client, ids []string) error {
+	found := make([]*model.Allocation, len(ids))
+	err := Each(ctx, ids, func(ctx context.Context, i int, id string) (err error) {
+		found[i], err = c.Allocation(ctx, id)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	for i, id := range ids {
+		if found[i] == nil {
+			delete(known, id)
+		} else {
+			known[id] = found[i]
+		}
+	}
+	return nil
+}

@@ -1,0 +1,77 @@
+package cluster
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+)
+
+func TestWhatIsKeptOfACrowdedNode(t *testing.T) {
+	bubble(t, "", Config{}, func(t *testing.T, r *rig) {
+		drained := time.Now()
+		node := &model.Node{ID: "n", SchedulingEligibility: model.Ineligible, LastDrain: &model.LastDrain{StartedAt: drained}}
+		var stubs []*stub
+		add := func(id string, change func(*model.Allocation)) {
+			a := model.Allocation{
+				ID: id, NodeID: "n", JobID: id, JobType: model.Batch, TaskGroup: "g", ModifyIndex: 1,
+				DesiredStatus: model.DesiredRun, ClientStatus: model.ClientFailed, ModifyTime: drained.Add(-time.Hour).UnixNano(),
+			}
+			change(&a)
+			stubs = append(stubs, &stub{Allocation: a, Next: &a.NextAllocation})
+			a.Job = &model.Job{ID: a.JobID, Type: a.JobType, TaskGroups: []*model.TaskGroup{{Name: "g"}}}
+			r.Set("/v1/allocation/"+id, a)
+		}
+		add("history", func(*model.Allocation) {})
+		add("replaced-long-ago", func(a *model.Allocation) { a.NextAllocation = "x" })
+		add("running", func(a *model.Allocation) { a.ClientStatus = model.ClientRunning })
+		add("lost", func(a *model.Allocation) { a.ClientStatus = model.ClientLost })
+		add("poststop", func(a *model.Allocation) { a.TaskStates = map[string]model.TaskState{"t": {}} })
+		add("recent", func(a *model.Allocation) { a.ModifyTime = drained.UnixNano() })
+		add("retry-due", func(a *model.Allocation) { a.FollowupEvalID = "e" })
+		add("being-copied", func(a *model.Allocation) { a.NextAllocation = "copier" })
+		add("copier", func(a *model.Allocation) {
+			a.JobID = "being-copied"
+			a.NodeID = "other"
+			a.ClientStatus = model.ClientPending
+		})
+		for _, id := range []string{"service-1", "service-2", "service-3"} {
+			add(id, func(a *model.Allocation) {
+				a.JobID = "service"
+				a.JobType = model.Service
+			})
+		}
+
+		known := fullAllocations{}
+		want := []string{"being-copied", "lost", "poststop", "recent", "retry-due", "running", "service-1", "service-2", "service-3"}
+		check := func(stubs []*stub, requests int) {
+			t.Helper()
+			before := len(r.Requests())
+			list, err := known.fill(t.Context(), r.client, node, stubs)
+			var ids []string
+			for _, a := range list {
+				if a.Group() != nil {
+					ids = append(ids, a.ID)
+				}
+			}
+			if made := r.Requests()[before:]; err != nil || !slices.Equal(ids, want) || len(made) != requests {
+				t.Fatalf("got %q, %v after %q", ids, err, made)
+			}
+		}
+		check(stubs, len(want)-2)
+		check(stubs, 0)
+
+		// A run that succeeds leaves the list, and so does one that is purged.
+		stubs = slices.DeleteFunc(stubs, func(s *stub) bool { return s.ID == "running" || s.ID == "lost" })
+		r.Set("/v1/allocation/lost", nil)
+		done := *known["running"]
+		done.ClientStatus = model.ClientComplete
+		r.Set("/v1/allocation/running", done)
+		want = slices.DeleteFunc(want, func(id string) bool { return id == "lost" })
+		check(stubs, 2)
+		if !known["running"].Stopped() {
+			t.Error("the run's end was missed")
+		}
+	})
+}
