@@ -1,0 +1,70 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"net/url"
+
+	"github.com/hashicorp/nomad/api"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+)
+
+func lifecycleCall(verb string, a *model.Allocation) call {
+	return call{what: fmt.Sprintf("%s allocation %q", verb, model.Short(a.ID)), needs: fmt.Sprintf("alloc-lifecycle in namespace %q", a.Namespace)}
+}
+
+// StopAllocation marks an allocation as Nomad's drainer would, so that the
+// scheduler stops it and places a linked replacement. One that is gone is no error.
+func (w Writer) StopAllocation(ctx context.Context, a *model.Allocation) error {
+	err := w.write(ctx, lifecycleCall("stop", a), func(options *api.WriteOptions) error {
+		_, err := w.client.api.Raw().Write("/v1/allocation/"+url.PathEscape(a.ID)+"/stop", nil, &api.AllocStopResponse{}, options)
+		return err
+	}, func(ctx context.Context) (bool, error) {
+		now, err := allocationQuery(a.ID).once(ctx, w.client, api.QueryOptions{})
+		return err == nil && (now.value == nil || now.value.DesiredTransition.Migrate || !now.value.Live()), err
+	})
+	if Is(err, NotFound) {
+		return nil
+	}
+	return err
+}
+
+// noSuchTask cannot be a task's name, which never holds a slash.
+const noSuchTask = "nomad-ext/permission-check"
+
+// MayStop reports whether the token may stop the allocations of a's namespace.
+// It changes nothing. Nomad has no request that tests a capability, and not every
+// token can read its own policies. But a signal takes the same capability as a
+// stop, and Nomad checks that before it looks for the task.
+func (c *Client) MayStop(ctx context.Context, a *model.Allocation) (bool, error) {
+	if c.isUnrestricted(ctx) {
+		return true, nil
+	}
+	err := c.do(ctx, lifecycleCall("ask for the right to stop", a), func(ctx context.Context) error {
+		signal := api.AllocSignalRequest{Task: noSuchTask, Signal: "none"}
+		_, err := c.api.Raw().Write("/v1/client/allocation/"+url.PathEscape(a.ID)+"/signal", signal, nil, new(api.WriteOptions).WithContext(ctx))
+		if err == nil {
+			return nil
+		}
+		failure := c.classify(err)
+		answered := failure.Status == http.StatusInternalServerError || failure.Status == http.StatusNotFound
+		if answered && !Is(failure, Denied, TokenRejected) {
+			return nil
+		}
+		return failure
+	})
+	if Is(err, Denied) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// isUnrestricted reports whether ACLs are known to be off, or the token to be a
+// management token.
+func (c *Client) isUnrestricted(ctx context.Context) bool {
+	type self struct{ Type, AccessorID string }
+	token, err := query[self]{call: call{what: "read the token", brief: forwarded}, path: "/v1/acl/token/self"}.get(ctx, c)
+	return Says(err, "ACL support disabled") || token.Type == "management" || token.AccessorID == "acls-disabled"
+}
