@@ -16,6 +16,9 @@ type Evidence struct {
 	Disks map[string]*DiskEvidence
 	// Holds tells which nodes are out of service through nomad-ext.
 	Holds Holds
+	// Vitals holds the present state of the allocations that this round has asked
+	// about, by ID.
+	Vitals map[string]Vitals
 }
 
 // WantDetail asks for a job's Detail.

@@ -1,27 +1,18 @@
 package judge
 
 import (
-	"cmp"
 	"fmt"
-	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
-
-// unhealthyGrace covers the gap between a client's "unhealthy" and the "failed"
-// that often follows it and brings a reschedule.
-const unhealthyGrace = 3 * time.Second
-
-// defaultMinHealthyTime is Nomad's.
-const defaultMinHealthyTime = 10 * time.Second
 
 // following says how one allocation is followed to its goal.
 type following struct {
 	until Until
 	// origin is the ID of an allocation whose own failures do not count.
 	origin string
-	// manualOK accepts running tasks where an operator gives the verdict.
+	// manualOK accepts running tasks where an operator gives the health status.
 	manualOK bool
 	// finishedOK accepts batch work that has already succeeded as running.
 	finishedOK bool
@@ -55,8 +46,8 @@ func (j *judgement) follow(job *jobView, a *model.Allocation, how following) ver
 		return waiting(verdict.CodeAllocUnknown, subject, fmt.Sprintf("%s has status %q on node %q", name, a.ClientStatus, a.NodeName)).AsNotable()
 	case hasFailedTask(a):
 		return waiting(verdict.CodeAllocStopping, subject, name+" has a failed task and is stopping")
-	case how.until == UntilHealthy && a.Unhealthy():
-		return j.unhealthy(a, how)
+	case how.until == UntilHealthy && a.Unhealthy() && !tasksUp(a, group):
+		return j.unhealthy(a, how, nil)
 	case !tasksUp(a, group) && (!a.JobType.Finite() || !mainStarted(a, group)):
 		return j.pending(a)
 	case how.until == UntilComplete || !tasksUp(a, group):
@@ -90,51 +81,4 @@ func (j *judgement) pending(a *model.Allocation) verdict.Part {
 	}
 	return part.Lapses(j.goal.StuckAfter, verdict.Failed, verdict.CodeAllocStuck,
 		fmt.Sprintf("%s has been pending on node %q for %s; its last event: %s", j.names.Allocation(a), a.NodeName, j.goal.StuckAfter, lastEvent(a)))
-}
-
-// health judges an allocation whose tasks run and whose verdict is not bad.
-func (j *judgement) health(job *jobView, a *model.Allocation, group *model.TaskGroup, how following) verdict.Part {
-	subject := verdict.AboutAllocation(a)
-	name := j.names.Allocation(a)
-	if a.Healthy() {
-		return done(subject, name+" is healthy")
-	}
-	if a.JobType == model.Service && !group.ManualHealth() {
-		return waiting(verdict.CodeHealthPending, subject, name+" is running, not yet healthy")
-	}
-	if a.JobType.Finite() {
-		return done(subject, name+" is running")
-	}
-	deployment, known := job.state.DeploymentOf[RevisionOf(a)]
-	switch {
-	case !known:
-		j.want(WantRevision{Allocation: a})
-	case deployment == "" && a.JobType == model.System:
-		// System jobs get deployments, and with them verdicts, only from 1.11.
-		// Without one, staying up is the evidence, as it would be for Nomad.
-		hold := cmp.Or(group.Update.MinHealthyTime, defaultMinHealthyTime)
-		return waiting(verdict.CodeHealthPending, subject, fmt.Sprintf("%s is running, and must stay up for %s", name, hold)).
-			Lapses(hold, verdict.Done, "", name+" has stayed up")
-	case deployment != "" && group.ManualHealth() && how.manualOK:
-		j.warn(verdict.CodeManualHealth, subject, name+" has manual health checks, so its running tasks count as healthy")
-		return done(subject, name+" is running")
-	case deployment != "" && group.ManualHealth():
-		return waiting(verdict.CodeManualHealth, subject, name+" is running, and waits for an operator to set its health").AsNotable()
-	}
-	return waiting(verdict.CodeHealthPending, subject, name+" is running, not yet healthy")
-}
-
-// unhealthy judges an allocation that lives on after a bad verdict.
-func (j *judgement) unhealthy(a *model.Allocation, how following) verdict.Part {
-	subject := verdict.AboutAllocation(a)
-	name := j.names.Allocation(a)
-	message := name + " was judged unhealthy, and Nomad does not revise that; check its tasks and health checks"
-	if how.final {
-		return failed(verdict.CodeAllocUnhealthy, subject, message, lastEvents(a)...)
-	}
-	// An active deployment may stay open until its progress deadline, but
-	// nothing replaces a running allocation unless the job is reverted, and
-	// then it is stopped within the grace period or judged again.
-	return waiting(verdict.CodeAllocUnhealthy, subject, name+" is unhealthy", lastEvents(a)...).
-		Lapses(unhealthyGrace, verdict.Failed, verdict.CodeAllocUnhealthy, message)
 }

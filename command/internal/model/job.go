@@ -112,20 +112,23 @@ type TaskGroup struct {
 	ShutdownDelay    time.Duration
 	Volumes          map[string]Volume
 	Scaling          *ScalingPolicy
+	Services         []ServiceBlock
 }
 
 // UpdateStrategy says how a deployment judges a group's health.
 type UpdateStrategy struct {
+	// MaxParallel is 0 for a group that takes no part in deployments.
 	MaxParallel     int
-	HealthCheck     string
-	HealthyDeadline time.Duration
+	HealthCheck     HealthMethod
 	MinHealthyTime  time.Duration
+	HealthyDeadline time.Duration
 }
 
-// MigrateStrategy says how fast a drain may move a group.
+// MigrateStrategy says how fast a drain may move a group, and how its health is
+// judged outside a deployment.
 type MigrateStrategy struct {
 	MaxParallel     int
-	HealthCheck     string
+	HealthCheck     HealthMethod
 	MinHealthyTime  time.Duration
 	HealthyDeadline time.Duration
 }
@@ -140,6 +143,7 @@ type EphemeralDisk struct {
 // ReschedulePolicy says how often Nomad replaces a failed allocation.
 type ReschedulePolicy struct {
 	Attempts  int
+	Interval  time.Duration
 	Unlimited bool
 }
 
@@ -160,7 +164,7 @@ type ScalingPolicy struct {
 
 // ManualHealth reports whether an operator, not Nomad, gives the health status
 // inside a deployment.
-func (g *TaskGroup) ManualHealth() bool { return g.Update.HealthCheck == "manual" }
+func (g *TaskGroup) ManualHealth() bool { return g.Update.HealthCheck == HealthManual }
 
 // Task finds a task by name.
 func (g *TaskGroup) Task(name string) *Task {
@@ -189,6 +193,8 @@ func (g *TaskGroup) ShutdownTime() time.Duration {
 // Task is a task's specification.
 type Task struct {
 	Name            string
+	Driver          string
+	Services        []ServiceBlock
 	Leader          bool
 	Lifecycle       *Lifecycle
 	KillTimeout     time.Duration

@@ -25,12 +25,16 @@ type Observer struct {
 	// jobs keeps what never changes about each job.
 	jobs judge.Jobs
 	// hosts holds the ID prefixes of the nodes that judgements have asked for.
-	hosts map[string]bool
+	hosts  map[string]bool
+	vitals vitalsLog
 }
 
 // New starts an observer that knows nothing yet.
 func New(client *cluster.Client) *Observer {
-	return &Observer{View: client.NewView(), client: client, jobs: judge.Jobs{}, hosts: map[string]bool{}}
+	return &Observer{
+		View: client.NewView(), client: client, jobs: judge.Jobs{}, hosts: map[string]bool{},
+		vitals: vitalsLog{records: map[string]*vitalsRecord{}},
+	}
 }
 
 // Judge applies a rule, and again each time that it asks for evidence that this

@@ -17,6 +17,7 @@ var sources = []source{
 	sourceOf((*Observer).addDetails, nil),
 	sourceOf((*Observer).addRevisions, nil),
 	sourceOf((*Observer).addHosts, (*Observer).readHosts),
+	sourceOf((*Observer).addVitals, (*Observer).forgetVitals),
 	sourceOf((*Observer).addListings, nil),
 }
 
@@ -72,13 +73,23 @@ func (o *Observer) addRevisions(ctx context.Context, wants []judge.WantRevision)
 		if want.SpecOnly && job.Specs[a.JobVersion].Group(a.TaskGroup) != nil {
 			continue
 		}
+		if _, known := job.DeploymentOf[judge.RevisionOf(a)]; known && !want.SpecOnly {
+			continue
+		}
 		full, err := o.client.Allocation(ctx, a.ID)
 		if err != nil {
 			return err
 		}
-		if full != nil {
-			o.learn(full.Job)
-			job.DeploymentOf[judge.RevisionOf(full)] = full.DeploymentID
+		if full == nil {
+			continue
+		}
+		o.learn(full.Job)
+		job.DeploymentOf[judge.RevisionOf(full)] = full.DeploymentID
+		// What one evaluation did to one group at one version is in one deployment.
+		for _, sibling := range job.Allocations {
+			if sibling.EvalID == full.EvalID && sibling.TaskGroup == full.TaskGroup && sibling.JobVersion == full.JobVersion {
+				job.DeploymentOf[judge.RevisionOf(sibling)] = full.DeploymentID
+			}
 		}
 	}
 	return nil

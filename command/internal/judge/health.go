@@ -1,0 +1,342 @@
+package judge
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
+)
+
+const (
+	// unhealthyGrace covers the gap between a client's "unhealthy" and the "failed"
+	// that often follows it and brings a reschedule.
+	unhealthyGrace = 3 * time.Second
+	// unreadGrace is how long a client may fail to tell of its checks before
+	// Nomad's health status stands in for them.
+	unreadGrace = 10 * time.Second
+	// startingGrace is how long the checks of a new allocation may fail before that
+	// is worth telling.
+	startingGrace = 5 * time.Second
+
+	// These are Nomad's defaults.
+	defaultMinHealthyTime  = 10 * time.Second
+	defaultHealthyDeadline = 5 * time.Minute
+)
+
+// HealthNow judges whether one allocation is healthy at this moment, by the rule
+// of every wait. The verdict's one part is Done if it is, and otherwise says why
+// not. Its wants must be passed on in every round. A stub's job must be in
+// evidence.Jobs.
+func HealthNow(evidence *Evidence, a *model.Allocation, goal Goal) verdict.Verdict {
+	j := newJudgement(evidence, goal)
+	j.add(j.healthNow(a))
+	return j.found
+}
+
+// healthNow is HealthNow within a judgement.
+func (j *judgement) healthNow(a *model.Allocation) verdict.Part {
+	return j.follow(j.alone(a), a, following{until: UntilHealthy, final: true, manualOK: true})
+}
+
+// alone is the view for following an allocation without its siblings.
+func (j *judgement) alone(a *model.Allocation) *jobView {
+	state := JobState{Key: a.JobKey(), DeploymentOf: map[Revision]string{RevisionOf(a): a.DeploymentID}}
+	if known := j.evidence.Jobs[a.JobKey()]; known != nil {
+		state = *known
+	}
+	state.Allocations = []*model.Allocation{a}
+	if a.Job != nil && a.Job.Version == a.JobVersion {
+		state.Specs = map[uint64]*model.Job{a.JobVersion: a.Job}
+	}
+	return Jobs{state.Key: &state}.view(state.Key)
+}
+
+// healthRule is what a group asks of a healthy allocation.
+type healthRule struct {
+	// provider runs the checks that must pass. It is empty if none must.
+	provider model.Provider
+	// manual is set if an operator gives the health status.
+	manual         bool
+	minHealthyTime time.Duration
+	deadline       time.Duration
+}
+
+// ruleOf gives the update block's rule inside a deployment, and the migrate
+// block's outside one. A system job has no migrate block.
+func ruleOf(a *model.Allocation, group *model.TaskGroup, deployed bool) healthRule {
+	method := model.HealthByChecks
+	rule := healthRule{minHealthyTime: defaultMinHealthyTime}
+	switch {
+	case group.Update.HealthCheck != "" && (deployed || a.JobType == model.System):
+		method = group.Update.HealthCheck
+		rule.minHealthyTime = group.Update.MinHealthyTime
+		rule.deadline = group.Update.HealthyDeadline
+	case group.Migrate.HealthCheck != "":
+		method = group.Migrate.HealthCheck
+		rule.minHealthyTime = group.Migrate.MinHealthyTime
+		rule.deadline = group.Migrate.HealthyDeadline
+	}
+	rule.deadline = cmp.Or(rule.deadline, defaultHealthyDeadline)
+	rule.manual = deployed && method == model.HealthManual
+	if method == model.HealthByChecks {
+		rule.provider = group.CheckProvider()
+	}
+	return rule
+}
+
+// healthCase is an allocation whose tasks are up, and whose health is in question.
+type healthCase struct {
+	*judgement
+	job     *jobView
+	alloc   *model.Allocation
+	group   *model.TaskGroup
+	how     following
+	subject verdict.Subject
+	name    string
+	// provider runs the checks that count under either of the group's rules.
+	provider model.Provider
+}
+
+// health judges an allocation whose tasks are up. Nomad sets its health status
+// once and never revises it, so the status is only where the question starts.
+func (j *judgement) health(job *jobView, a *model.Allocation, group *model.TaskGroup, how following) verdict.Part {
+	h := healthCase{
+		judgement: j, job: job, alloc: a, group: group, how: how,
+		subject: verdict.AboutAllocation(a), name: j.names.Allocation(a),
+		provider: cmp.Or(ruleOf(a, group, true).provider, ruleOf(a, group, false).provider),
+	}
+	switch {
+	case a.JobType.Finite():
+		return done(h.subject, h.name+" is running")
+	case a.Healthy():
+		return h.stillHealthy()
+	case a.Unhealthy():
+		return h.recovered()
+	default:
+		return h.withoutStatus()
+	}
+}
+
+// deployed tells whether the allocation is part of a deployment, or asks.
+func (h healthCase) deployed() (deployed, known bool) {
+	if h.alloc.DeploymentID != "" {
+		return true, true
+	}
+	deployment, known := h.job.state.DeploymentOf[RevisionOf(h.alloc)]
+	if !known {
+		h.want(WantRevision{Allocation: h.alloc})
+	}
+	return deployment != "", known
+}
+
+// rule gives the rule that applies. Finding out takes a request, which is spared
+// where it makes no difference.
+func (h healthCase) rule() (rule healthRule, known bool) {
+	rule = ruleOf(h.alloc, h.group, true)
+	if rule == ruleOf(h.alloc, h.group, false) {
+		return rule, true
+	}
+	deployed, known := h.deployed()
+	return ruleOf(h.alloc, h.group, deployed), known
+}
+
+// notYet is the part for an allocation that is on its way to being healthy.
+func (h healthCase) notYet(details ...string) verdict.Part {
+	return waiting(verdict.CodeHealthPending, h.subject, h.name+" is running, not yet healthy", details...)
+}
+
+// stillHealthy judges an allocation that was healthy once.
+func (h healthCase) stillHealthy() verdict.Part {
+	healthy := done(h.subject, h.name+" is healthy")
+	restarted := restarts(h.alloc) > 0
+	if h.provider == "" && !restarted {
+		return healthy
+	}
+	vitals, known := h.vitals(h.alloc, h.group, h.provider)
+	if !known {
+		return h.notYet()
+	}
+	if !restarted && (vitals.Report.Passing() || vitals.Report.NotAsked) {
+		return healthy
+	}
+	rule, known := h.rule()
+	if !known {
+		return h.notYet()
+	}
+	if part, open := h.checks(rule, vitals); open {
+		return part
+	}
+	if restarted && !rule.manual && vitals.Up < rule.minHealthyTime {
+		return h.mustLast(rule, "has restarted, and must stay up")
+	}
+	return healthy
+}
+
+// checks gives the part for checks that keep the allocation from being healthy, if
+// they do. It warns of checks that stay unread.
+func (h healthCase) checks(rule healthRule, vitals Vitals) (part verdict.Part, open bool) {
+	report := vitals.Report
+	switch {
+	case rule.provider == "" || report.Passing() || report.NotAsked:
+		return part, false
+	case report.Red():
+		summary, details := report.complaint()
+		part = waiting(verdict.CodeCheckFailing, h.subject, h.name+" "+summary, details...)
+		if len(details) > 0 && (h.alloc.Healthy() || vitals.Up >= startingGrace) {
+			part = part.AsNotable()
+		} else {
+			part.Message = h.notYet().Message
+		}
+		return part.Polled().Lapses(rule.deadline, verdict.Failed, verdict.CodeCheckFailing,
+			fmt.Sprintf("%s still %s after %s, its healthy_deadline", h.name, summary, rule.deadline)), true
+	case report.Retry && vitals.Steady < unreadGrace:
+		return waiting(verdict.CodeChecksUnread, h.subject,
+			fmt.Sprintf("%s is on %q, which does not tell of its checks", h.name, h.alloc.NodeName), report.Unread).Polled(), true
+	default:
+		h.warnUnread(report.Unread)
+		return part, false
+	}
+}
+
+// warnUnread warns once for a whole group.
+func (h healthCase) warnUnread(cause string) {
+	key := h.alloc.JobKey()
+	h.warn(verdict.CodeChecksUnread, verdict.AboutGroup(key, h.alloc.TaskGroup),
+		groupName(key, h.alloc.TaskGroup)+" is judged without its checks, which cannot be read", cause)
+}
+
+func (h healthCase) mustLast(rule healthRule, what string) verdict.Part {
+	return waiting(verdict.CodeHealthPending, h.subject, fmt.Sprintf("%s %s for %s", h.name, what, rule.minHealthyTime)).Polled()
+}
+
+// withoutStatus judges an allocation that Nomad has not judged, and may never.
+func (h healthCase) withoutStatus() verdict.Part {
+	takesPart := h.group.Update.MaxParallel > 0
+	if h.alloc.JobType == model.Service && takesPart && !h.group.ManualHealth() {
+		return h.statusToCome()
+	}
+	if detail := h.job.state.Detail; h.alloc.JobType == model.System && detail != nil && detail.ActiveDeployment() == nil {
+		// That spares a request for each node.
+		return h.byOurselves(ruleOf(h.alloc, h.group, false))
+	}
+	deployed, known := h.deployed()
+	switch {
+	case !known:
+		return h.notYet()
+	case h.alloc.JobType == model.System && !deployed, deployed && !takesPart:
+		// A system allocation gets a status only inside a deployment, and has those
+		// only from 1.11. A group with max_parallel = 0 gets none inside one.
+		return h.byOurselves(ruleOf(h.alloc, h.group, deployed))
+	case deployed && h.group.ManualHealth() && h.how.manualOK:
+		h.warn(verdict.CodeManualHealth, h.subject, h.name+" has manual health checks, so its running tasks count as healthy")
+		return done(h.subject, h.name+" is running")
+	case deployed && h.group.ManualHealth():
+		return waiting(verdict.CodeManualHealth, h.subject, h.name+" is running, and waits for an operator to set its health").AsNotable()
+	default:
+		return h.statusToCome()
+	}
+}
+
+// statusToCome waits for Nomad's status, and names a check that holds it up. No
+// task event does.
+func (h healthCase) statusToCome() verdict.Part {
+	if h.provider == "" {
+		return h.notYet()
+	}
+	vitals, known := h.vitals(h.alloc, h.group, h.provider)
+	if !known || vitals.Report.NotAsked {
+		return h.notYet()
+	}
+	summary, details := vitals.Report.complaint()
+	if len(details) == 0 || vitals.Up < startingGrace {
+		return h.notYet(details...).Polled()
+	}
+	return waiting(verdict.CodeHealthPending, h.subject, h.name+" "+summary, details...).AsNotable().Polled()
+}
+
+// byOurselves applies Nomad's test of health where Nomad does not.
+func (h healthCase) byOurselves(rule healthRule) verdict.Part {
+	vitals, known := h.vitals(h.alloc, h.group, h.provider)
+	if !known {
+		return h.notYet()
+	}
+	if part, open := h.checks(rule, vitals); open {
+		return part
+	}
+	checked := rule.provider != "" && vitals.Report.Passing()
+	if rule.provider != "" && vitals.Report.NotAsked {
+		h.warnUnread("Nomad gives it no health status; set CONSUL_HTTP_ADDR to have Consul asked")
+	}
+	switch {
+	case checked && min(vitals.Up, vitals.Steady) < rule.minHealthyTime:
+		return h.mustLast(rule, "must pass its checks")
+	case checked:
+		return done(h.subject, h.name+" is healthy")
+	case vitals.Up < rule.minHealthyTime:
+		return h.mustLast(rule, "is running, and must stay up")
+	default:
+		return done(h.subject, h.name+" has stayed up")
+	}
+}
+
+// recovered judges an allocation that missed its healthy_deadline, and runs. Only
+// what can be seen overrules Nomad, and nothing overrules an operator.
+func (h healthCase) recovered() verdict.Part {
+	rule, ruleKnown := h.rule()
+	vitals, vitalsKnown := h.vitals(h.alloc, h.group, h.provider)
+	lasted := vitals.Up
+	if rule.provider != "" {
+		lasted = min(lasted, vitals.Steady)
+	}
+	switch {
+	case !ruleKnown || !vitalsKnown:
+		return h.unhealthy(h.alloc, following{}, nil)
+	case rule.manual:
+		return h.unhealthy(h.alloc, h.how, nil)
+	case rule.provider != "" && !vitals.Report.Passing():
+		_, details := vitals.Report.complaint()
+		return h.unhealthy(h.alloc, h.how, details).Polled()
+	case lasted < rule.minHealthyTime:
+		// The part keeps the key of an unhealthy one, so an allocation that flaps
+		// between the two does not get its grace period anew.
+		part := h.unhealthy(h.alloc, following{}, nil).Polled()
+		part.Message = fmt.Sprintf("%s missed its healthy_deadline, and must now stay healthy for %s", h.name, rule.minHealthyTime)
+		part.Details = nil
+		part.Lapse.After += rule.minHealthyTime + unhealthyGrace
+		return part
+	default:
+		h.warn(verdict.CodeHealthyLate, h.subject, h.name+" missed its healthy_deadline but is healthy now; Nomad still shows it as unhealthy")
+		return done(h.subject, h.name+" is healthy")
+	}
+}
+
+// unhealthy judges an allocation whose bad health status stands. checks are the
+// lines about those that fail.
+func (j *judgement) unhealthy(a *model.Allocation, how following, checks []string) verdict.Part {
+	subject := verdict.AboutAllocation(a)
+	name := j.names.Allocation(a)
+	details := checks
+	if len(details) == 0 {
+		details = lastEvents(a)
+	}
+	message := name + " did not become healthy; check its tasks and health checks"
+	if how.final {
+		return failed(verdict.CodeAllocUnhealthy, subject, message, details...)
+	}
+	// An active deployment may stay open until its progress deadline, but
+	// nothing replaces a running allocation unless the job is reverted, and
+	// then it is stopped within the grace period or judged again.
+	return waiting(verdict.CodeAllocUnhealthy, subject, name+" is unhealthy", details...).
+		Lapses(unhealthyGrace, verdict.Failed, verdict.CodeAllocUnhealthy, message)
+}
+
+// restarts counts how often an allocation's tasks have been restarted.
+func restarts(a *model.Allocation) int {
+	count := 0
+	for _, state := range a.TaskStates {
+		count += state.Restarts
+	}
+	return count
+}

@@ -1,0 +1,94 @@
+package model
+
+import "slices"
+
+// HealthMethod is what an update or migrate block judges health by.
+type HealthMethod string
+
+// The values of health_check.
+const (
+	HealthByChecks     HealthMethod = "checks"
+	HealthByTaskStates HealthMethod = "task_states"
+	HealthManual       HealthMethod = "manual"
+)
+
+// Provider is what registers a service and runs its checks.
+type Provider string
+
+// The service providers.
+const (
+	ProviderNomad  Provider = "nomad"
+	ProviderConsul Provider = "consul"
+)
+
+// OnUpdate says which results of a check count against an allocation's health.
+type OnUpdate string
+
+// The values of on_update that excuse a result.
+const (
+	IgnoreWarnings OnUpdate = "ignore_warnings"
+	IgnoreResults  OnUpdate = "ignore"
+)
+
+// ServiceBlock is a service of a group or task.
+type ServiceBlock struct {
+	Name string
+	// Provider is empty for Consul in jobs from before 1.3.
+	Provider Provider
+	OnUpdate OnUpdate
+	Checks   []CheckBlock
+}
+
+// CheckBlock is the specification of a service's check.
+type CheckBlock struct {
+	Name     string
+	OnUpdate OnUpdate
+}
+
+// AllServices lists the services of the group and of its tasks.
+func (g *TaskGroup) AllServices() []ServiceBlock {
+	services := slices.Clone(g.Services)
+	for _, task := range g.Tasks {
+		services = append(services, task.Services...)
+	}
+	return services
+}
+
+// CheckProvider is what runs the checks that count for the group's health, or
+// empty if it has none. Nomad allows a group only one provider.
+func (g *TaskGroup) CheckProvider() Provider {
+	counts := func(check CheckBlock) bool { return check.OnUpdate != IgnoreResults }
+	for _, service := range g.AllServices() {
+		if !slices.ContainsFunc(service.Checks, counts) {
+			continue
+		}
+		if service.Provider == ProviderNomad {
+			return ProviderNomad
+		}
+		return ProviderConsul
+	}
+	return ""
+}
+
+// CheckStatus is the latest result of a check.
+type CheckStatus string
+
+// The results of a check, in Nomad's words.
+const (
+	CheckPassing CheckStatus = "success"
+	CheckFailing CheckStatus = "failure"
+	CheckPending CheckStatus = "pending"
+)
+
+// Check is the present state of one check, whichever provider runs it.
+type Check struct {
+	Name    string
+	Service string
+	Status  CheckStatus
+	// Ignored is set if the job says that this result does not count.
+	Ignored bool
+	Output  string
+}
+
+// Passes reports whether the check leaves its allocation healthy.
+func (c Check) Passes() bool { return c.Ignored || c.Status == CheckPassing }
