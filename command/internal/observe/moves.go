@@ -1,0 +1,79 @@
+package observe
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
+)
+
+// Moves builds the snapshots for allocations that are moved one wave at a time.
+type Moves struct {
+	// Seen is the last snapshot. Its Started, Claimed and NoRoom are the caller's to
+	// keep current.
+	Seen judge.MoveSnapshot
+	// Wave is what the last judgement let go.
+	Wave judge.Wave
+
+	goal   judge.MoveGoal
+	follow Follow
+}
+
+// Follow judges the moves that have begun. last is set once no other is to come.
+type Follow func(ctx context.Context, o *Observer, last bool) (verdict.Verdict, error)
+
+// NewMoves starts to observe the moves of some full allocations.
+func NewMoves(targets []*model.Allocation, goal judge.MoveGoal, follow Follow) *Moves {
+	seen := judge.MoveSnapshot{Targets: slices.Clone(targets), Started: map[string]bool{}, NoRoom: map[verdict.Subject]judge.Fit{}}
+	return &Moves{Seen: seen, goal: goal, follow: follow}
+}
+
+// Step judges the moves under way, and which may start.
+func (m *Moves) Step(ctx context.Context, o *Observer) (verdict.Verdict, error) {
+	keys := map[model.JobKey]bool{}
+	for _, a := range m.Seen.Targets {
+		keys[a.JobKey()] = true
+		o.learn(a.Job)
+	}
+	jobs, err := o.Jobs(ctx, slices.Collect(maps.Keys(keys)))
+	if err != nil {
+		return verdict.Verdict{}, err
+	}
+	m.update(jobs)
+	m.Seen.UnderWay, err = m.follow(ctx, o, !slices.ContainsFunc(m.Seen.Targets, judge.Staying))
+	if err != nil {
+		return verdict.Verdict{}, err
+	}
+	// Following may have put other jobs in evidence. These are in the view by now.
+	if _, err := o.Jobs(ctx, slices.Collect(maps.Keys(keys))); err != nil {
+		return verdict.Verdict{}, err
+	}
+	return o.Judge(ctx, func(evidence *judge.Evidence) (v verdict.Verdict) {
+		v, m.Wave = judge.NextMoves(evidence, m.Seen, m.goal)
+		return v
+	})
+}
+
+// update brings the targets up to date from their jobs' lists. One that is no
+// longer listed was purged or collected, and there is nothing left to stop.
+func (m *Moves) update(jobs judge.Jobs) {
+	listed := map[string]*model.Allocation{}
+	for _, job := range jobs {
+		for _, a := range job.Allocations {
+			listed[a.ID] = a
+		}
+	}
+	var targets []*model.Allocation
+	for _, known := range m.Seen.Targets {
+		if listed[known.ID] == nil {
+			continue
+		}
+		newer := *listed[known.ID]
+		newer.Job = known.Job
+		targets = append(targets, &newer)
+	}
+	m.Seen.Targets = targets
+}

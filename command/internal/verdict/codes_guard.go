@@ -1,0 +1,14 @@
+package verdict
+
+// The guard.
+const (
+	CodeMoveWaiting     Code = "move-waiting"
+	CodeMoveClaimed     Code = "move-claimed"
+	CodeGroupShort      Code = "group-short"
+	CodeGuardRefused    Code = "guard-refused"
+	CodeGuardOff        Code = "guard-off"
+	CodeGuardUnplanned  Code = "guard-unplanned"
+	CodeDeadlinePassed  Code = "deadline-passed"
+	CodeDrainUnguarded  Code = "drain-unguarded"
+	CodeReplacementKept Code = "replacement-kept"
+)
