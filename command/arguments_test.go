@@ -48,16 +48,56 @@ func TestListsOfIDs(t *testing.T) {
 	}
 }
 
-func TestOutputOfNomadCommands(t *testing.T) {
-	for input, want := range map[string]string{
-		"Job registration successful\nEvaluation ID: ab12\n":                                                    "{[] [ab12] []}",
-		"Job Warnings:\n1 warning:\n\n* Group \"g\" is odd\n\nJob registration successful\nEvaluation ID: ab12": "{[] [ab12] []}",
-		"Dispatched Job ID = p/dispatch-1-x\nEvaluation ID     = ab12\n":                                        "{[] [ab12] [p/dispatch-1-x]}",
-		"Force periodic successful\r\nEvaluation ID: ab12\r\n":                                                  "{[] [ab12] []}",
+func TestJobsInAJSONArray(t *testing.T) {
+	for input, want := range map[string][]string{
+		`["a,b","web@prod"]`:        {"a,b", "web@prod"},
+		"[\"a\\/b\"]\n[\"#c\", 12]": {"a/b", "#c", "12"},
 	} {
-		if got, err := parseInput([]byte(input), listSeparators); err != nil || fmt.Sprint(got) != want {
-			t.Errorf("%q: got %v, %v", input, got, err)
+		if got, err := parseInput([]byte(input), ""); err != nil || !slices.Equal(got.names, want) {
+			t.Errorf("%s: got %q, %v", input, got.names, err)
 		}
+	}
+}
+
+func TestOutputOfNomadCommands(t *testing.T) {
+	const (
+		run      = "Job registration successful\nEvaluation ID: ab12\n"
+		periodic = "Job registration successful\nApproximate next launch time: 2030-01-01T00:00:00Z (1h from now)\n"
+		dispatch = "Dispatched Job ID = p/dispatch-1-x\nEvaluation ID     = ab12\n"
+		retried  = "Dispatched Job ID = p/dispatch-2-y\n"
+		hint     = "\n==> View this job in the Web UI: http://127.0.0.1:4646/ui/jobs/web@default\n"
+	)
+	one := []string{"ab12"}
+	for input, want := range map[string]arguments{
+		run:        {evaluations: one},
+		run + hint: {evaluations: one},
+		"Job Warnings:\n1 warning:\n\n* Group \"g\" is\nodd\n\n" + run: {evaluations: one},
+		"Job scale successful\nEvaluation ID: ab12\n":                  {evaluations: one},
+		"Job start successful\nEvaluation ID: ab12\n":                  {evaluations: one},
+		"Evaluation ID: ab12\n":                                        {evaluations: one},
+		"Created eval ID: \"ab12\" \n":                                 {evaluations: one},
+		"Force periodic successful\r\nEvaluation ID: ab12\r\n":         {evaluations: one},
+		dispatch:                        {evaluations: one},
+		run + retried:                   {evaluations: one, dispatched: []string{"p/dispatch-2-y"}},
+		retried + dispatch:              {evaluations: one, dispatched: []string{"p/dispatch-2-y"}},
+		periodic:                        {launchers: 1},
+		"Job registration successful\n": {launchers: 1},
+		"Job registration successful\n" + run + periodic: {evaluations: one, launchers: 2},
+		run + "web\nall is deployed\n":                   {names: []string{"web"}, evaluations: one, ignored: []string{"all is deployed"}},
+	} {
+		if got, err := parseInput([]byte(input), ""); err != nil || fmt.Sprint(got) != fmt.Sprint(want) {
+			t.Errorf("%q: got %+v, %v", input, got, err)
+		}
+	}
+}
+
+func TestEveryFormOfInputCountsTowardsTheLimit(t *testing.T) {
+	third := maxArguments/3 + 1
+	m := Meta{Stdin: strings.NewReader(strings.Repeat("Dispatched Job ID = a\n", third))}
+	args := append(slices.Repeat([]string{"b"}, third), "-")
+	_, err := m.readJobArguments(t.Context(), args, "", slices.Repeat([]string{"c"}, third))
+	if err == nil || !strings.Contains(err.Error(), "the limit is") {
+		t.Errorf("got %v", err)
 	}
 }
 
@@ -66,9 +106,15 @@ func TestInputThatIsRefused(t *testing.T) {
 		"":            "holds no ID",
 		" \n# none\n": "holds no ID",
 		"[]":          "holds no ID",
-		"Job registration successful\nApproximate next launch time: soon\n": "periodic",
-		strings.Repeat("a\n", maxArguments+1):                               "the limit is",
-		strings.Repeat("a", maxInputBytes+1):                                "larger than",
+		"Job registration successful\nEvaluation ID: ab12\n":         "only job-wait",
+		"Job Warnings:\nodd\n":                                       "holds no ID",
+		"Job registration successful\nEvaluation ID: \n":             "empty evaluation",
+		"Job registration successful\nError submitting job: no\n":    "before the pipe failed",
+		"==> 2030-01-01T00:00:00Z: Monitoring evaluation \"ab12\"\n": "-detach",
+		`["a", null]`:                         "Element 2",
+		`[{"ID": "a"}]`:                       "map(.ID)",
+		strings.Repeat("a\n", maxArguments+1): "the limit is",
+		strings.Repeat("a", maxInputBytes+1):  "larger than",
 	} {
 		m := Meta{Stdin: strings.NewReader(input)}
 		if _, err := m.readArguments(t.Context(), []string{"-"}, listSeparators); err == nil || !strings.Contains(err.Error(), phrase) {
@@ -93,11 +139,11 @@ func FuzzInput(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, input []byte) {
 		got, err := parseInput(input, listSeparators)
-		if (err == nil) != (len(got.names)+len(got.evaluations)+len(got.dispatched) > 0) {
+		if (err == nil) != (got.count()+got.launchers > 0) {
 			t.Fatalf("%q gave %v, %v", input, got, err)
 		}
 		for _, name := range got.names {
-			if name == "" || strings.ContainsFunc(name, isBlank) || strings.ContainsAny(name, listSeparators) {
+			if name == "" || name != strings.TrimFunc(name, isBlank) {
 				t.Fatalf("%q gave the name %q", input, name)
 			}
 		}

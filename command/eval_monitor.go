@@ -70,9 +70,14 @@ func (c *EvalMonitorCommand) Run(args []string) int {
 }
 
 func (c *EvalMonitorCommand) run(ctx context.Context, s wait.Session, args []string) (v verdict.Verdict, err error) {
-	given, err := c.readArguments(ctx, args, listSeparators)
+	given, err := c.readJobArguments(ctx, args, listSeparators, nil)
 	if err != nil {
 		return v, err
+	}
+	given.noteIgnored(s.Monitor)
+	// Beside an evaluation, a job that has none yet does no harm; one that runs would be missed.
+	if len(given.dispatched) > 0 || (given.launchers > 0 && given.count() == 0) {
+		return v, usageError("Standard input has a job with no evaluation: a periodic or parameterized one, or a retried dispatch; use job-wait")
 	}
 	targets, err := c.resolveEvaluations(ctx, s, append(given.names, given.evaluations...))
 	if err != nil {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -55,8 +54,10 @@ func (c *JobWaitCommand) manual() manual {
 and system jobs is fully deployed and healthy. It attaches to a job that is
 running or long finished. On failure it shows why each task failed, and its last output.
 
-With "-", it reads job IDs from standard input, or the output of "nomad job run",
-"job dispatch" or "job periodic force" with -detach.`,
+A job is its whole ID, or job@namespace. With "-", it reads jobs from standard
+input, as lines or a JSON array, or the output of "nomad job run", "scale",
+"dispatch" or "periodic force" with -detach. A periodic or parameterized job
+that was registered that way needs no wait, and gives 0.`,
 		acl: "read-job in the job's namespace, and read-logs to show output.",
 		examples: `
 nomad job run -detach web.nomad.hcl | nomad-ext job-wait -timeout=10m -
@@ -85,14 +86,20 @@ func (c *JobWaitCommand) declare(f *flagSet) {
 
 // Run runs the command.
 func (c *JobWaitCommand) Run(args []string) int {
-	c.results = jobResults{Jobs: []jobResult{}, Allocations: []judge.AllocationResult{}, Logs: []logs.Tail{}}
+	c.results = jobResults{Jobs: []jobResult{}, Allocations: []judge.AllocationResult{}, Canaries: []cluster.Canary{}, Logs: []logs.Tail{}}
 	return c.execute(c, args, &c.results, c.run)
 }
 
 func (c *JobWaitCommand) run(ctx context.Context, s wait.Session, args []string) (v verdict.Verdict, err error) {
-	jobs, err := c.resolve(ctx, s, args)
+	jobs, launchers, err := c.resolve(ctx, s, args)
 	if err != nil {
 		return v, err
+	}
+	if len(jobs) == 0 {
+		return verdict.Passed(), nil
+	}
+	if launchers > 0 {
+		s.Monitor.Detail(fmt.Sprintf("There is nothing to wait for in %s", verdict.Plural(launchers, "periodic or parameterized job")))
 	}
 	targets := make([]judge.JobTarget, len(jobs))
 	for i, j := range jobs {
@@ -110,65 +117,28 @@ func (c *JobWaitCommand) run(ctx context.Context, s wait.Session, args []string)
 		j := target.Job
 		c.results.Jobs = append(c.results.Jobs, jobResult{j.Namespace, j.ID, j.Type, j.Version, target.Until, v.About(j.Key()).State(true)})
 	}
-	return v, nil
+	if c.goal.Until == judge.UntilCanaries && v.Outcome() == verdict.Done {
+		err = c.findCanaries(ctx, s, jobs)
+	}
+	return v, err
 }
 
-// resolve finds the version of each job that was asked about.
-func (c *JobWaitCommand) resolve(ctx context.Context, s wait.Session, args []string) ([]*model.Job, error) {
-	given, err := c.readArguments(ctx, args, "")
-	if err != nil {
-		return nil, err
-	}
-	evaluations := slices.Concat(c.evaluations, given.evaluations)
-	if len(given.dispatched) > len(given.evaluations) {
-		// A dispatch that reuses a job, or makes a periodic one, has no evaluation.
-		given.names = append(given.names, given.dispatched...)
-	}
-	switch {
-	case len(given.names)+len(evaluations) == 0:
-		return nil, usageError("Give at least one job ID, or -eval")
-	case c.version != nil && (len(given.names) != 1 || len(evaluations) > 0):
-		return nil, usageError("-job-version needs exactly one job ID, and no evaluation")
-	}
-	jobs, err := c.jobsOfEvaluations(ctx, s, evaluations)
-	if err != nil {
-		return nil, err
-	}
-	named := make([]*model.Job, len(given.names))
-	err = cluster.Each(ctx, given.names, func(ctx context.Context, i int, id string) (err error) {
-		named[i], err = s.Client.ResolveJob(ctx, id, c.namespace)
-		if err == nil && c.version != nil {
-			named[i], err = observe.JobVersion(ctx, s.Client, named[i], *c.version)
+// findCanaries gives a smoke test its addresses. A failure to read them fails the
+// command, since a loop over none would pass.
+func (c *JobWaitCommand) findCanaries(ctx context.Context, s wait.Session, jobs []*model.Job) error {
+	for _, job := range jobs {
+		canaries, err := s.Client.Canaries(ctx, job)
+		if err != nil {
+			return err
 		}
-		return err
-	})
-	if err != nil {
-		return nil, err
-	}
-	// Of two versions of one job, the older is the one that can fail.
-	jobs = append(jobs, named...)
-	slices.SortStableFunc(jobs, func(a, b *model.Job) int {
-		if order := a.Key().Compare(b.Key()); order != 0 {
-			return order
+		c.results.Canaries = append(c.results.Canaries, canaries...)
+		for _, canary := range canaries {
+			for _, port := range canary.Ports {
+				s.Monitor.Detail(fmt.Sprintf("Canary %q has port %q at %s", c.goal.Names.ID(canary.ID), port.Label, port.Address))
+			}
 		}
-		return int(a.Version) - int(b.Version)
-	})
-	return distinct(jobs, (*model.Job).Key), nil
-}
-
-func (c *JobWaitCommand) jobsOfEvaluations(ctx context.Context, s wait.Session, ids []string) ([]*model.Job, error) {
-	if len(ids) == 0 {
-		return nil, nil
 	}
-	evals, err := c.resolveEvaluations(ctx, s, ids)
-	if err != nil {
-		return nil, err
-	}
-	jobs := make([]*model.Job, len(evals))
-	return jobs, cluster.Each(ctx, evals, func(ctx context.Context, i int, eval *model.Evaluation) (err error) {
-		jobs[i], err = observe.JobOfEvaluation(ctx, s.Client, eval)
-		return err
-	})
+	return nil
 }
 
 type jobResult struct {
@@ -183,19 +153,28 @@ type jobResult struct {
 type jobResults struct {
 	Jobs        []jobResult
 	Allocations []judge.AllocationResult
-	Logs        []logs.Tail
+	// Canaries is filled in for -until=canaries.
+	Canaries []cluster.Canary
+	Logs     []logs.Tail
 }
 
 func (r *jobResults) Headline() string {
-	if len(r.Jobs) > 1 {
+	switch {
+	case len(r.Jobs) == 0:
+		return "A periodic or parameterized job was registered; there is nothing to wait for"
+	case len(r.Jobs) > 1:
 		return fmt.Sprintf("All %d jobs are done", len(r.Jobs))
 	}
 	j := r.Jobs[0]
 	key := model.JobKey{Namespace: j.Namespace, ID: j.ID}
-	if j.Until == judge.UntilCanaries {
-		return fmt.Sprintf("Job %q has no canary left to wait for", key)
+	switch {
+	case j.Until != judge.UntilCanaries:
+		return fmt.Sprintf("Job %q is %s", key, j.Until)
+	case len(r.Canaries) == 0:
+		return fmt.Sprintf("Version %d of job %q needs no canary", j.Version, key)
+	default:
+		return fmt.Sprintf("The canaries of job %q are healthy", key)
 	}
-	return fmt.Sprintf("Job %q is %s", key, j.Until)
 }
 
 func (r *jobResults) Summary(ids verdict.Names) [][]string {

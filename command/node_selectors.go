@@ -58,8 +58,18 @@ func (sel *selection) resolve(ctx context.Context, s wait.Session) ([]*model.Nod
 		return nil, err
 	}
 	var stubs []*model.Node
+	// An exact match wins, and spares a long list of names a search for each.
+	exact := map[string][]*model.Node{}
+	for _, node := range known {
+		exact[node.Name] = append(exact[node.Name], node)
+		exact[node.ID] = append(exact[node.ID], node)
+	}
 	for _, name := range sel.names {
-		node, err := cluster.PickNode(known, name)
+		candidates := exact[name]
+		if len(candidates) == 0 {
+			candidates = known
+		}
+		node, err := cluster.PickNode(candidates, name)
 		if err != nil {
 			return nil, err
 		}
