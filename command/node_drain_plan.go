@@ -101,12 +101,11 @@ func (c *NodeDrainPlanCommand) run(ctx context.Context, s wait.Session, args []s
 		return v, err
 	}
 	s.Monitor.Heading("Planning the drain of " + nodeNames(nodes))
-	request := options.Preview(nodes, allocations)
-	request.InspectDisks = true
-	v, c.results.Groups, err = plan.Run(ctx, s.Client, request)
+	v, fits, err := plan.Run(ctx, s.Client, options.Preview(nodes, allocations))
 	if err != nil {
-		return v, err
+		return verdict.Verdict{}, err
 	}
+	c.results.Groups = fits
 	refusals, err := surge.Preview(ctx, s, nodes, allocations, options.Surge, options.PlanGoal())
 	return v.Join(refusals), err
 }
@@ -143,7 +142,9 @@ func (r *planResults) Headline() string {
 	}
 	switch {
 	case has(judge.FitUnsure):
-		return "Everything may fit, but that is unsure"
+		return "The plan is unsure, which -allow-unsure accepts"
+	case has(judge.FitPinned):
+		return "Everything fits, or is pinned and waits for its node"
 	case has(judge.Fits):
 		return "Everything that would move fits"
 	default:

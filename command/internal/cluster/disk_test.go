@@ -52,7 +52,7 @@ func TestListDisk(t *testing.T) {
 	alloc := &model.Allocation{ID: "a", TaskStates: map[string]model.TaskState{"main": {StartedAt: time.Unix(1, 0)}, "never-started": {}}}
 	whole := []string{"alloc/", "alloc/data/", "alloc/data/f", "main/", "main/local/"}
 	wide := whole
-	for i := range 100 {
+	for i := range 2 * maxListedDirs {
 		wide = append(wide, fmt.Sprintf("alloc/data/%d/", i))
 	}
 	for name, c := range map[string]struct {

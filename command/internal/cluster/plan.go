@@ -79,27 +79,30 @@ const (
 	// planPatience bounds the retries of a plan, because Nomad answers 500 to a job
 	// that an admission check rejects, in words that cannot all be known.
 	planPatience = forwarded * 3
-	// maxPlanSize bounds a plan's groups times its allocations. The leader copies
-	// the whole job for each allocation that it places (1.11.3).
+	// maxPlanSize bounds a plan's groups times its allocations, plus what its nodes
+	// add. The leader copies the whole job for each allocation that it places (1.11.3).
 	maxPlanSize = 1_000_000
-	// planTime is the time allowed for each unit of that size. The leader goes on
-	// with a plan that we abandon, so repeating a slow one would add to its load.
+	// planTime is the time allowed for each unit of that size.
 	planTime = 50 * time.Microsecond
 )
 
-// Plan asks the scheduler what it would do with a job. It changes nothing.
-func (c *Client) Plan(ctx context.Context, job *api.Job) (*PlanResult, error) {
+// Plan asks the scheduler what it would do with a job. It changes nothing. nodeSize
+// is what looking at the nodes adds to the plan's size.
+func (c *Client) Plan(ctx context.Context, job *api.Job, nodeSize int) (*PlanResult, error) {
 	key := model.JobKey{Namespace: *job.Namespace, ID: *job.ID}
-	size := 0
+	size := nodeSize
 	for _, group := range job.TaskGroups {
 		size += *group.Count * len(job.TaskGroups)
 	}
 	if size > maxPlanSize {
-		return nil, verdict.Because(verdict.CodePlanTooLarge, verdict.Subject{},
-			fmt.Sprintf("The plan's groups times its allocations come to %d, and the limit is %d; plan fewer nodes at once", size, maxPlanSize))
+		return nil, verdict.Because(verdict.CodePlanTooLarge, verdict.Subject{}, fmt.Sprintf(
+			"The plan is too large: its groups, allocations and nodes come to %d, and the limit is %d; plan fewer nodes at once", size, maxPlanSize))
 	}
 	work := time.Duration(size) * planTime
-	request := call{what: "plan the drain", needs: fmt.Sprintf("submit-job in namespace %q", key.Namespace), brief: planPatience + work, work: work}
+	request := call{
+		what: "plan the drain", needs: fmt.Sprintf("submit-job in namespace %q", key.Namespace),
+		brief: planPatience + work, work: work, costly: true,
+	}
 	var result *PlanResult
 	err := c.do(ctx, request, func(ctx context.Context) error {
 		result = &PlanResult{}

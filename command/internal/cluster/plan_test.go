@@ -29,13 +29,13 @@ func TestLargePlans(t *testing.T) {
 			time.Sleep(40 * time.Second)
 			fmt.Fprint(w, `{"Annotations": {"DesiredTGUpdates": {"g0": {}}}}`)
 		})
-		if _, err := r.client.Plan(t.Context(), jobOfGroups(1000)); err != nil || len(r.Requests()) != before+1 {
+		if _, err := r.client.Plan(t.Context(), jobOfGroups(1000), 0); err != nil || len(r.Requests()) != before+1 {
 			t.Fatalf("got %v after %q", err, r.Requests()[before:])
 		}
 	})
-	bubble(t, "one beyond the limit is not sent", Config{}, func(t *testing.T, r *rig) {
+	bubble(t, "one that its nodes take beyond the limit is not sent", Config{}, func(t *testing.T, r *rig) {
 		before := len(r.Requests())
-		_, err := r.client.Plan(t.Context(), jobOfGroups(1001))
+		_, err := r.client.Plan(t.Context(), jobOfGroups(1000), 1)
 		if reason, _ := errors.AsType[verdict.Reason](err); reason.Code != verdict.CodePlanTooLarge || len(r.Requests()) != before {
 			t.Fatalf("got %v after %q", err, r.Requests()[before:])
 		}

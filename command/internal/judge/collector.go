@@ -23,9 +23,20 @@ func CollectorRisk(node *model.Node, allocations int, stats *model.HostStats, li
 	if len(causes) == 0 {
 		return nil
 	}
-	if limits.Assumed {
-		causes = append(causes, "These are Nomad's defaults: a client's own limits can be read only from its own agent, with agent:read")
+	subject := verdict.Subject{NodeID: node.ID}
+	if !limits.Assumed {
+		return []verdict.Reason{verdict.Because(verdict.CodeDiskAtRisk, subject,
+			fmt.Sprintf("The garbage collector of node %q is over its limit, and deletes a disk as soon as its allocation stops", node.Name), causes...)}
 	}
-	return []verdict.Reason{verdict.Because(verdict.CodeDiskAtRisk, verdict.Subject{NodeID: node.ID},
+	causes = append(causes, "These are Nomad's defaults; to use the client's own, point -address at it, with agent:read")
+	return []verdict.Reason{verdict.Because(verdict.CodeDiskAtRisk, subject,
 		fmt.Sprintf("The garbage collector of node %q may delete migrating disks before they are copied", node.Name), causes...)}
+}
+
+// Collector is what is known of the garbage collector of a node with migrating disks.
+type Collector struct {
+	// Risks is empty if it is under its limits.
+	Risks []verdict.Reason
+	// Known says that the limits are the client's own, and not Nomad's defaults.
+	Known bool
 }

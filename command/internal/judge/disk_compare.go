@@ -2,14 +2,15 @@ package judge
 
 import (
 	"fmt"
+	"io/fs"
 	"maps"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
-	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
 // clockTick bounds how far a file's time may lag the clock that stamps task
@@ -37,6 +38,18 @@ func (a arrival) copied(name string) bool {
 	return a.untouched(name) && !a.received.IsZero() && a.listing.Files[name].ModTime.After(a.received.Add(-clockTick))
 }
 
+// asMoved reports whether a directory and all above it, up to its root, have the
+// entries that Nomad gave them. A directory's own time does not tell: a task that
+// renames it, or unpacks it from an archive, leaves it an old one.
+func (a arrival) asMoved(dir string) bool {
+	for ; strings.Contains(dir, "/"); dir = path.Dir(dir) {
+		if !a.untouched(dir) || (!a.received.IsZero() && !a.copied(dir)) {
+			return false
+		}
+	}
+	return true
+}
+
 // neverCame reports whether a file is absent from a place that no task changed.
 func (a arrival) neverCame(name string) bool {
 	for ; name != "."; name = path.Dir(name) {
@@ -44,7 +57,31 @@ func (a arrival) neverCame(name string) bool {
 			return false
 		}
 		if parent := path.Dir(name); a.listing.Listed[parent] {
-			return a.untouched(parent)
+			return a.untouched(parent) && a.asMoved(parent)
+		}
+	}
+	return false
+}
+
+// witnessed reports whether an entry surely came with the copy: one that was
+// written during it, and is like one of the old disk's, which a task may have renamed.
+// exact says that the old disk was listed after its last change.
+func (a arrival) witnessed(group *model.TaskGroup, source *model.Listing, exact bool) bool {
+	if !source.Usable() {
+		return false
+	}
+	sizes := map[int64]bool{}
+	for _, name := range DataFiles(group, source) {
+		sizes[source.Files[name].Size] = true
+	}
+	for _, name := range contents(group, a.listing) {
+		if !a.copied(name) || mayBeArtifact(group, name) {
+			continue
+		}
+		file := a.listing.Files[name]
+		old, listed := source.Files[name]
+		if (file.Regular() && sizes[file.Size]) || (listed && (!exact || !old.Regular())) {
+			return true
 		}
 	}
 	return false
@@ -98,33 +135,23 @@ func compareDisk(group *model.TaskGroup, e *DiskEvidence) (DiskStatus, string) {
 		exact = false
 	}
 	got := arrival{e.Arrived, e.Receiver.FirstEvent(model.EventReceived), e.Receiver.FirstEvent(model.EventSetup)}
-	expected := DataFiles(group, source)
-
-	var proven int
-	var missing []string
-	for _, name := range expected {
-		sameSize := got.listing.Files[name].Size == source.Files[name].Size
-		switch {
-		case got.copied(name) && (sameSize || !exact) && !mayBeArtifact(group, name):
-			proven++
-		case got.neverCame(name) || (exact && got.copied(name) && !sameSize):
-			missing = append(missing, name)
-		}
-	}
-
-	listed := verdict.Plural(len(expected), "file")
-	cameOver := proven > 0 || got.swapped(group)
+	data := filter(contents(group, source), func(name string) bool { return travels(source.Files[name]) })
+	missing := filter(data, func(name string) bool {
+		old := source.Files[name]
+		resized := exact && old.Regular() && got.copied(name) && got.asMoved(path.Dir(name)) && got.listing.Files[name].Size != old.Size
+		return resized || got.neverCame(name)
+	})
+	cameOver := got.witnessed(group, source, exact) || got.swapped(group)
 	switch {
 	case len(missing) > 0 && (exact || !cameOver):
-		return DiskLost, fmt.Sprintf("%d of %s listed did not come, such as %q", len(missing), listed, missing[0])
+		return DiskLost, fmt.Sprintf("the replacement lacks %s", andMore(missing))
 	case len(missing) > 0:
 		// The old task may have removed them, or its client's collector during the copy.
-		return DiskUnverified, fmt.Sprintf("a copy came without %d of %s listed before the drain, such as %q, and the old directory cannot be listed again",
-			len(missing), listed, missing[0])
-	case proven > 0:
-		return DiskVerified, fmt.Sprintf("%d of %s listed came unchanged", proven, listed)
+		return DiskUnverified, fmt.Sprintf("a copy came without %s, and the old directory cannot be listed again", andMore(missing))
 	case cameOver:
-		return DiskVerified, "the copy was moved into place"
+		return DiskVerified, "Nomad's copy arrived"
+	case exact && !source.Partial && len(data) == 0:
+		return DiskUnverified, "no copy was seen to arrive, but it held only sockets, pipes or devices"
 	case got.fresh():
 		return DiskLost, "the replacement started with a new, empty directory"
 	case !source.Usable():
@@ -134,31 +161,54 @@ func compareDisk(group *model.TaskGroup, e *DiskEvidence) (DiskStatus, string) {
 	}
 }
 
-// DataFiles lists a disk's plain files, less those that Nomad writes anew for
-// each allocation.
+// andMore names the first of some paths, and counts the others.
+func andMore(paths []string) string {
+	if len(paths) == 1 {
+		return strconv.Quote(paths[0])
+	}
+	return fmt.Sprintf("%q and %d more", paths[0], len(paths)-1)
+}
+
+// travels reports whether Nomad's copy would recreate an entry.
+func travels(file model.File) bool {
+	return file.IsDir || file.Regular() || file.Mode().Type() == fs.ModeSymlink
+}
+
+// DataFiles lists the plain files among a disk's contents.
 func DataFiles(group *model.TaskGroup, listing *model.Listing) []string {
+	return filter(contents(group, listing), func(name string) bool { return listing.Files[name].Regular() })
+}
+
+// contents lists a disk's entries of every kind, less those that Nomad writes anew
+// for each allocation.
+func contents(group *model.TaskGroup, listing *model.Listing) []string {
 	if !listing.Usable() {
 		return nil
 	}
 	rendered := map[string]bool{}
+	render := func(name string) {
+		for ; strings.Count(name, "/") > 1; name = path.Dir(name) {
+			rendered[name] = true
+		}
+	}
 	for _, task := range group.Tasks {
 		dirs := strings.NewReplacer("${NOMAD_TASK_DIR}", "local", "${NOMAD_ALLOC_DIR}", "../alloc")
 		for _, template := range task.Templates {
-			rendered[path.Join(task.Name, dirs.Replace(template.DestPath))] = true
+			render(path.Join(task.Name, dirs.Replace(template.DestPath)))
 		}
 		if task.DispatchPayload != nil {
-			rendered[path.Join(task.Name, "local", task.DispatchPayload.File)] = true
+			render(path.Join(task.Name, "local", task.DispatchPayload.File))
 		}
 	}
 	roots := group.DiskRoots()
 	return filter(slices.Sorted(maps.Keys(listing.Files)), func(name string) bool {
 		inRoot := slices.ContainsFunc(roots, func(root string) bool { return strings.HasPrefix(name, root+"/") })
-		return inRoot && listing.Files[name].Regular() && !rendered[name]
+		return inRoot && !rendered[name]
 	})
 }
 
 func isEmpty(group *model.TaskGroup, listing *model.Listing) bool {
-	return listing.Usable() && !listing.Partial && len(DataFiles(group, listing)) == 0
+	return listing.Usable() && !listing.Partial && len(contents(group, listing)) == 0
 }
 
 // mayBeArtifact reports whether a file may come from an archive that the new

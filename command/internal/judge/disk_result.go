@@ -14,13 +14,84 @@ func (d *drainJudge) diskResult(old *model.Allocation, status DiskStatus, why st
 	case status == DiskVerified:
 		return status, []verdict.Part{done(subject, name+" is verified: "+why)}
 	case status == DiskLost:
-		return status, []verdict.Part{failed(verdict.CodeDiskLost, subject, name+" did not arrive: "+why,
-			fmt.Sprintf("The data may still lie in <data_dir>/alloc/%s on node %q until Nomad collects it.", old.ID, d.seen.Node.Name),
-			"Do not wipe that machine; copy alloc/data and each task's local directory from there.")}
+		return status, []verdict.Part{failed(verdict.CodeDiskLost, subject, name+" did not arrive: "+why, d.afterLoss(old)...)}
 	case d.drainGoal.RequireVerifiedDisks:
-		return status, []verdict.Part{failed(verdict.CodeDiskUnverified, subject, name+" is unverified, which -require-verified-disks forbids: "+why)}
+		return status, []verdict.Part{failed(verdict.CodeDiskUnverified, subject, name+" is unverified, which -require-verified-disks forbids: "+why, d.likelyCause(old)...)}
 	default:
-		d.warn(verdict.CodeDiskUnverified, subject, name+" is unverified: "+why)
+		d.warn(verdict.CodeDiskUnverified, subject, name+" is unverified: "+why, d.likelyCause(old)...)
 		return status, []verdict.Part{done(subject, "")}
 	}
+}
+
+// afterLoss says why a disk was lost, what that means now, and what to do.
+func (d *drainJudge) afterLoss(old *model.Allocation) []string {
+	evidence := d.evidence.Disks[old.ID]
+	lines := d.likelyCause(old)
+	if evidence != nil && evidence.Receiver != nil {
+		lines = append(lines, fmt.Sprintf("Its replacement %q is running on an empty disk", d.names.ID(evidence.Receiver.ID)))
+	} else {
+		lines = append(lines, "Any replacement starts on an empty disk")
+	}
+	if evidence != nil && evidence.Stopped != nil && evidence.Stopped.Fault == model.ListingGone {
+		return append(lines, "Nomad has deleted the old directory; restore from a backup, then go on with:", "  "+acceptCommand(old.ID, d.seen.NodeID))
+	}
+	return append(lines, rescue(old.ID, d.seen.Node)...)
+}
+
+// rescue gives the commands that save a lost disk. They carry whole IDs, because a
+// token with only read-fs cannot look one up.
+func rescue(allocID string, node *model.Node) []string {
+	return []string{
+		fmt.Sprintf("Do not wipe node %q: the data lies in <data_dir>/alloc/%s until Nomad collects it", node.Name, allocID),
+		"Save it now, and go on once it is safe:",
+		fmt.Sprintf("  nomad-ext alloc-disk-save -output=%s %s", shellWord(model.Short(allocID)+".tar"), shellWord(allocID)),
+		"  " + acceptCommand(allocID, node.ID),
+	}
+}
+
+func acceptCommand(allocID, nodeID string) string {
+	return fmt.Sprintf("nomad-ext node-drain-wait -accept-lost-disk=%s %s", shellWord(model.Short(allocID)), shellWord(nodeID))
+}
+
+// likelyCause names what the listings show to have broken a disk's copy, if anything.
+func (d *drainJudge) likelyCause(old *model.Allocation) []string {
+	evidence := d.evidence.Disks[old.ID]
+	if evidence == nil {
+		return nil
+	}
+	listing := evidence.Stopped
+	if !listing.Usable() {
+		listing = evidence.Before
+	}
+	found := obstacles(old.Group(), listing)
+	switch {
+	case len(found) > 0:
+		return []string{fmt.Sprintf("Likely cause: %q is %s, which Nomad cannot copy", found[0].path, found[0].kind.noun())}
+	case evidence.Receiver == nil || evidence.Stopped == nil:
+		return nil
+	case evidence.Stopped.Fault == model.ListingGone:
+		return []string{"Likely cause: the garbage collector deleted the directory before the copy"}
+	case evidence.Stopped.Fault == model.ListingUnreachable:
+		return []string{"Likely cause: the old node's agent was away during the copy"}
+	default:
+		return []string{`The new node's agent logs the cause under "migrate_disk"`}
+	}
+}
+
+// copying is the part for a disk whose old allocation has stopped, and whose
+// replacement has yet to end the copy.
+func (d *drainJudge) copying(old, next *model.Allocation) verdict.Part {
+	subject := verdict.AboutAllocation(old)
+	var found []obstacle
+	if evidence := d.evidence.Disks[old.ID]; evidence != nil {
+		found = obstacles(old.Group(), evidence.Stopped)
+	}
+	if len(found) == 0 || found[0].kind != namedPipe {
+		return waiting(verdict.CodeDiskCopying, subject, d.names.Allocation(next)+" is copying its disk from this node")
+	}
+	// Nomad opens the pipe to read it, which returns once it has had a writer.
+	return waiting(verdict.CodeDiskStalled, subject,
+		fmt.Sprintf("%s is copying its disk from this node, which hangs at the named pipe %q", d.names.Allocation(next), found[0].path),
+		fmt.Sprintf("To let the copy go on, run this in <data_dir>/alloc/%s on node %q:", old.ID, d.seen.Node.Name),
+		"  find alloc/data */local -type p -exec sh -c ': >\"$1\"' sh {} \\;").AsNotable()
 }

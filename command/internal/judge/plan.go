@@ -14,11 +14,13 @@ type FitStatus string
 
 // The fit statuses. FitNotMoved is for batch work, which Nomad 1.11 kills at the
 // deadline without replacing it, and which a drain without one lets finish.
+// FitPinned is for a group that has nowhere to go, and may wait for its node.
 const (
 	Fits        FitStatus = "fits"
 	DoesNotFit  FitStatus = "does not fit"
 	FitUnsure   FitStatus = "unsure"
 	FitNotMoved FitStatus = "not moved"
+	FitPinned   FitStatus = "waits for its node"
 )
 
 // PlanGoal is the drain that is being previewed.
@@ -29,7 +31,13 @@ type PlanGoal struct {
 	AllowUnsure bool
 	// Surged reports whether a job gets extra instances first. It may be nil.
 	Surged func(model.JobKey) bool
+	// Guarded says that the guard moves the services, in an order of its own.
+	Guarded bool
+	// RoomOnly asks only whether there is room, and not what else could go wrong.
+	RoomOnly bool
 }
+
+func (g PlanGoal) pins(job model.JobKey) bool { return g.Drain.Pinned != nil && g.Drain.Pinned(job) }
 
 // Displaced is a task group's allocations on the nodes to be drained.
 type Displaced struct {
@@ -40,14 +48,26 @@ type Displaced struct {
 	// Replaced is whether Nomad would place replacements.
 	Replaced bool
 	// Unmodelled is set if the group has a volume that belongs to its namespace
-	// or its claims, which only a plan of the job itself can judge.
+	// or its claims, which only a plan of the job itself can judge in full.
 	Unmodelled bool
+	// StickyVolume names a host volume that Nomad will not swap for another.
+	StickyVolume string
+	// Caveat says why the trials are no proof that the group fits, if they are not.
+	Caveat string
+	// Swap is set if its replacements would run a version that failed.
+	Swap *VersionSwap
+}
+
+// Refusal is the scheduler's reason for not placing a group.
+type Refusal struct {
+	Lines []string
+	Tie   Tie
 }
 
 // Trial is one answer of the scheduler.
 type Trial struct {
-	// Failed gives the reasons for each group that did not fit.
-	Failed    map[verdict.Subject][]string
+	// Failed has the groups that did not fit.
+	Failed    map[verdict.Subject]*Refusal
 	Preempted []*model.Allocation
 }
 
@@ -65,10 +85,10 @@ type PlanSnapshot struct {
 	// Checks are plans of single jobs whose rules the trials only approximate.
 	Checks      map[model.JobKey]Trial
 	Deployments map[model.JobKey]*model.Deployment
-	// DiskBytes is what the listing of each migrating disk adds up to.
-	DiskBytes map[string]int64
-	// Collector holds the warnings about the nodes' garbage collectors.
-	Collector []verdict.Reason
+	// Disks holds the listing of each migrating disk, by its allocation's ID.
+	Disks map[string]*model.Listing
+	// Collectors holds those of the nodes that have migrating disks, by node ID.
+	Collectors map[string]Collector
 }
 
 // Fit is one group's line in a plan.
@@ -80,6 +100,12 @@ type Fit struct {
 	MigratingDisk bool
 	Status        FitStatus
 	Reasons       []string
+	// tie is what keeps a group that does not fit on its node, if not lack of room.
+	tie Tie
+	// roomy is set if there is room for it, whatever else is in doubt.
+	roomy bool
+	// doomed says why its disk would surely be lost, if it would.
+	doomed string
 }
 
 // Subject identifies the group.
@@ -90,62 +116,136 @@ func (f Fit) Subject() verdict.Subject {
 // Plan judges whether a drain's allocations would all be placed, and what else
 // it puts at risk.
 func Plan(s PlanSnapshot, goal PlanGoal) (verdict.Verdict, []Fit) {
-	j := newJudgement(&Evidence{}, goal.Drain.Goal)
-	fits := []Fit{}
+	j := &planJudge{judgement: newJudgement(&Evidence{}, goal.Drain.Goal), seen: s, planGoal: goal}
 	j.add(done(verdict.Subject{}, ""))
+	fits := []Fit{}
 	for _, group := range s.Groups {
-		status, reasons := s.fit(group)
-		fits = append(fits, Fit{
-			Namespace: group.Subject.Namespace, JobID: group.Subject.JobID, TaskGroup: group.Subject.TaskGroup, Count: len(group.Allocations),
-			MigratingDisk: group.Replaced && group.Spec.EphemeralDisk.Migrate, Status: status, Reasons: append([]string{}, reasons...),
-		})
-		name := groupName(group.Subject.JobKey(), group.Subject.TaskGroup)
-		unsure := verdict.Because(verdict.CodeFitUnsure, group.Subject, name+" may or may not fit on the other nodes", reasons...)
-		switch {
-		case status == DoesNotFit:
-			j.add(verdict.Part{State: verdict.Unplaced, Reason: verdict.Because(verdict.CodeDoesNotFit, group.Subject, name+" does not fit on the other nodes", reasons...)})
-		case status == FitUnsure && goal.AllowUnsure:
-			j.found.Warnings = append(j.found.Warnings, unsure)
-		case status == FitUnsure:
-			j.add(verdict.Part{State: verdict.Unplaced, Reason: unsure})
+		fit := j.fit(group)
+		if !goal.RoomOnly {
+			j.groupRisks(group, fit)
+			fit = j.doubt(group, fit)
 		}
+		j.conclude(group, fit)
+		fits = append(fits, fit)
 	}
-	j.risks(s, goal)
+	if !goal.RoomOnly {
+		j.otherRisks()
+	}
 	return j.found, fits
 }
 
-// fit weighs the trials. The scheduler shuffles nodes and groups, so under tight
-// packing real drains differ as the trials do, and no certain answer exists.
-func (s PlanSnapshot) fit(group Displaced) (FitStatus, []string) {
-	if !group.Replaced {
-		return FitNotMoved, []string{"Batch work is left to finish, and is not replaced"}
+type planJudge struct {
+	*judgement
+	seen     PlanSnapshot
+	planGoal PlanGoal
+}
+
+// fit judges a group by room alone.
+func (j *planJudge) fit(group Displaced) Fit {
+	status, refusal := j.weigh(group)
+	fit := Fit{
+		Namespace: group.Subject.Namespace, JobID: group.Subject.JobID, TaskGroup: group.Subject.TaskGroup, Count: len(group.Allocations),
+		MigratingDisk: group.Replaced && group.Spec.EphemeralDisk.Migrate, Status: status, Reasons: append([]string{}, refusal.Lines...),
+		tie: refusal.Tie, roomy: status == Fits,
 	}
-	if len(s.Trials) == 0 {
-		return FitUnsure, []string{"The scheduler was not asked"}
+	if (status == DoesNotFit || status == FitUnsure) && j.mayWait(group) {
+		fit.Status = FitPinned
+	}
+	return fit
+}
+
+// mayWait reports whether a group can do without a replacement until its node is
+// back. One that is placed late never copies a disk.
+func (j *planJudge) mayWait(group Displaced) bool {
+	return j.planGoal.pins(group.Subject.JobKey()) && !group.Spec.EphemeralDisk.Migrate
+}
+
+// conclude adds what a group's line means for the verdict.
+func (j *planJudge) conclude(group Displaced, fit Fit) {
+	name := groupName(group.Subject.JobKey(), group.Subject.TaskGroup)
+	if fit.MigratingDisk && j.planGoal.pins(group.Subject.JobKey()) {
+		j.add(failed(verdict.CodePinnedDisk, group.Subject, name+" has a migrating disk, which would be lost while it waits; leave it out of -pinned"))
+	}
+	switch {
+	case fit.Status == DoesNotFit:
+		j.add(verdict.Part{State: verdict.Unplaced, Reason: misfit(group, fit)})
+	case fit.Status == FitUnsure && fit.roomy:
+		j.unsure(verdict.Because(verdict.CodeFitUnsure, group.Subject, name+" fits, but may not survive the move", fit.Reasons...))
+	case fit.Status == FitUnsure:
+		j.unsure(verdict.Because(verdict.CodeFitUnsure, group.Subject, name+" may or may not fit on the other nodes", fit.Reasons...))
+	}
+}
+
+func (j *planJudge) unsure(reason verdict.Reason) {
+	if j.planGoal.AllowUnsure {
+		j.found.Warnings = append(j.found.Warnings, reason)
+	} else {
+		j.add(verdict.Part{State: verdict.Unplaced, Reason: reason})
+	}
+}
+
+// weigh sums up the trials. The scheduler shuffles nodes and groups, so under tight
+// packing real drains differ as the trials do, and no certain answer exists.
+func (j *planJudge) weigh(group Displaced) (FitStatus, Refusal) {
+	s := j.seen
+	switch {
+	case !group.Replaced:
+		return FitNotMoved, because("Batch work is left to finish, and is not replaced", nil)
+	case group.StickyVolume != "":
+		return DoesNotFit, Refusal{Lines: []string{fmt.Sprintf("Its host volume %q is sticky", group.StickyVolume)}, Tie: TiedByVolume}
+	case len(s.Trials) == 0:
+		return FitUnsure, because("The scheduler was not asked", nil)
 	}
 	failing := filter(s.Trials, func(t Trial) bool { return t.Failed[group.Subject] != nil })
-	neverPassed := !slices.ContainsFunc(s.Trials, func(t Trial) bool { return len(t.Failed) == 0 })
-	check, checked := s.Checks[group.Subject.JobKey()]
-	doubt := check.Failed[group.Subject]
-	switch {
-	case len(failing) == 0 && doubt != nil && group.Unmodelled:
-		return DoesNotFit, doubt
-	case len(failing) == 0 && doubt != nil:
-		return FitUnsure, slices.Concat([]string{"It fits beside the others, but not when its own job is planned"}, doubt)
-	case len(failing) == 0 && group.Unmodelled && !checked:
-		return FitUnsure, []string{"Its volumes can be judged only by planning its own job, which Nomad refused"}
-	case len(failing) == 0:
-		return Fits, nil
+	if len(failing) == 0 {
+		return s.confirm(group)
 	}
-	reasons := failing[0].Failed[group.Subject]
+	refusal := failing[0].Failed[group.Subject]
 	switch {
-	case !neverPassed:
-		return FitUnsure, slices.Concat([]string{fmt.Sprintf("It fitted in %d of %d trials", len(s.Trials)-len(failing), len(s.Trials))}, reasons)
+	case len(failing) < len(s.Trials) && slices.ContainsFunc(s.Trials, j.passed):
+		return FitUnsure, because(fmt.Sprintf("It fitted in %d of %d trials", len(s.Trials)-len(failing), len(s.Trials)), refusal)
 	case s.Privileged != nil && len(s.Privileged.Preempted) > 0 && s.Privileged.Failed[group.Subject] == nil:
-		return FitUnsure, slices.Concat([]string{"It fits only if its priority lets it preempt others"}, reasons)
+		return FitUnsure, because("It fits only if its priority lets it preempt others", refusal)
 	case len(failing) < len(s.Trials):
-		return DoesNotFit, slices.Concat([]string{"It competes with other groups for room that is not enough for all"}, reasons)
+		return DoesNotFit, because("It competes with other groups for room that is not enough for all", refusal)
 	default:
-		return DoesNotFit, reasons
+		return DoesNotFit, *refusal
 	}
+}
+
+// passed reports whether a trial placed every group that needs a place.
+func (j *planJudge) passed(trial Trial) bool {
+	for group := range trial.Failed {
+		if !j.planGoal.pins(group.JobKey()) {
+			return false
+		}
+	}
+	return true
+}
+
+// confirm judges a group that every trial placed.
+func (s PlanSnapshot) confirm(group Displaced) (FitStatus, Refusal) {
+	check, checked := s.Checks[group.Subject.JobKey()]
+	refusal := check.Failed[group.Subject]
+	switch {
+	case refusal != nil && group.Unmodelled:
+		return DoesNotFit, *refusal
+	case refusal != nil:
+		return FitUnsure, because("It fits beside the others, but not when its own job is planned", refusal)
+	case group.Unmodelled && !checked:
+		return FitUnsure, because("Its volumes can be judged only by planning its own job, which Nomad refused", nil)
+	case group.Caveat != "":
+		return FitUnsure, because(group.Caveat, nil)
+	default:
+		return Fits, Refusal{}
+	}
+}
+
+// because puts our own finding before the scheduler's, if there is one.
+func because(finding string, scheduler *Refusal) Refusal {
+	refusal := Refusal{Lines: []string{finding}}
+	if scheduler != nil {
+		refusal.Lines = append(refusal.Lines, scheduler.Lines...)
+	}
+	return refusal
 }

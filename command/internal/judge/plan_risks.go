@@ -9,26 +9,35 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
-// risks warns of the harm that a drain can do even if everything fits.
-func (j *judgement) risks(s PlanSnapshot, goal PlanGoal) {
-	for _, group := range s.Groups {
-		first := group.Allocations[0]
-		deployment := s.Deployments[group.Subject.JobKey()]
-		canSurge := SurgeObstacle(first.JobType, group.Spec, len(group.Allocations), deployment != nil) == ""
-		surged := canSurge && goal.Surged != nil && goal.Surged(group.Subject.JobKey())
-		if first.JobType == model.Service && !surged && !s.hasSurvivor(first) {
-			j.downtime(group, goal.Deadline, canSurge)
-		}
-		j.deploymentRisk(group, deployment)
+// groupRisks warns of the harm that moving a group can do even if it fits.
+func (j *planJudge) groupRisks(group Displaced, fit Fit) {
+	job := group.Subject.JobKey()
+	first := group.Allocations[0]
+	deployment := j.seen.Deployments[job]
+	canSurge := SurgeObstacle(first.JobType, group.Spec, len(group.Allocations), deployment != nil) == ""
+	surged := canSurge && j.planGoal.Surged != nil && j.planGoal.Surged(job)
+	switch {
+	case fit.Status == FitPinned:
+		j.warn(verdict.CodeDowntime, group.Subject, fmt.Sprintf("%s is pinned: %s will be down until the node is back, unless Nomad finds another",
+			groupName(job, fit.TaskGroup), verdict.Plural(fit.Count, "instance")), fit.Reasons...)
+	case first.JobType == model.Service && !surged && !j.seen.hasSurvivor(first):
+		// An extra instance would run on another node's volume, beside the real one.
+		advisable := canSurge && fit.Status != DoesNotFit && len(writtenVolumes(first)) == 0
+		j.downtime(group, j.planGoal.Deadline, advisable)
 	}
-	for _, a := range slices.SortedFunc(slices.Values(s.Allocations), byAge) {
-		if a.Live() && !goal.Drain.Ignores(a) {
-			j.allocationRisks(a, s, goal.Deadline)
+	j.deploymentRisk(group, deployment)
+}
+
+// otherRisks warns of what concerns single allocations, moved or not.
+func (j *planJudge) otherRisks() {
+	for _, a := range slices.SortedFunc(slices.Values(j.seen.Allocations), byAge) {
+		if a.Live() && !j.planGoal.Drain.Ignores(a) {
+			j.allocationRisks(a)
 		}
 	}
-	j.found.Warnings = append(j.found.Warnings, s.Collector...)
-	for _, trial := range s.Trials {
-		if len(trial.Preempted) == 0 || len(trial.Failed) > 0 {
+	j.found.Warnings = append(j.found.Warnings, VolumesLeftBehind(j.seen.Allocations)...)
+	for _, trial := range j.seen.Trials {
+		if len(trial.Preempted) == 0 || !j.passed(trial) {
 			continue
 		}
 		for _, a := range slices.SortedFunc(slices.Values(trial.Preempted), byAge) {
@@ -40,11 +49,11 @@ func (j *judgement) risks(s PlanSnapshot, goal PlanGoal) {
 
 // downtime warns of a service that would have nothing running. Nomad stops an
 // allocation before it starts the replacement, and all that remain at the deadline.
-func (j *judgement) downtime(group Displaced, deadline time.Duration, canSurge bool) {
+func (j *planJudge) downtime(group Displaced, deadline time.Duration, adviseSurge bool) {
 	name := groupName(group.Subject.JobKey(), group.Subject.TaskGroup)
 	pace := group.Spec.Migrate
 	advice := ""
-	if canSurge {
+	if adviseSurge {
 		advice = "; -surge avoids that"
 	}
 	switch {
@@ -55,7 +64,7 @@ func (j *judgement) downtime(group Displaced, deadline time.Duration, canSurge b
 	}
 }
 
-func (j *judgement) deploymentRisk(group Displaced, deployment *model.Deployment) {
+func (j *planJudge) deploymentRisk(group Displaced, deployment *model.Deployment) {
 	if deployment == nil {
 		return
 	}
@@ -72,7 +81,8 @@ func (j *judgement) deploymentRisk(group Displaced, deployment *model.Deployment
 	}
 }
 
-func (j *judgement) allocationRisks(a *model.Allocation, s PlanSnapshot, deadline time.Duration) {
+func (j *planJudge) allocationRisks(a *model.Allocation) {
+	deadline := j.planGoal.Deadline
 	subject := verdict.AboutAllocation(a)
 	name := j.names.Allocation(a)
 	group := a.Group()
@@ -87,8 +97,12 @@ func (j *judgement) allocationRisks(a *model.Allocation, s PlanSnapshot, deadlin
 	switch {
 	case Migrates(a):
 		size := fmt.Sprintf("%d MB reserved", disk.SizeMB)
-		if bytes, listed := s.DiskBytes[a.ID]; listed {
-			size += ", at least " + byteSize(bytes) + " used"
+		if listing := j.seen.Disks[a.ID]; listing.Usable() {
+			var bytes int64
+			for _, file := range DataFiles(group, listing) {
+				bytes += listing.Files[file].Size
+			}
+			size += ", at least " + ByteSize(bytes) + " used"
 		}
 		j.warn(verdict.CodeDiskMigrates, subject, fmt.Sprintf("%s has a disk that migrates (%s)", name, size))
 	case disk.Sticky && !a.JobType.PerNode():
@@ -99,9 +113,11 @@ func (j *judgement) allocationRisks(a *model.Allocation, s PlanSnapshot, deadlin
 		j.warn(verdict.CodeSlowShutdown, subject, fmt.Sprintf("%s may take %s to stop, which is beyond the %s deadline", name, shutdown, deadline))
 	}
 
-	for _, task := range group.Tasks {
-		if plugin := task.CSIPluginConfig; plugin != nil && plugin.Type != "node" && !s.hasSurvivor(a) {
-			j.warn(verdict.CodeOnlyController, subject, fmt.Sprintf("%s is its job's only controller for CSI plugin %q; volumes cannot be attached while it is down", name, plugin.ID))
+	// A job that runs on each node has no line in the plan that could be unsure.
+	if a.JobType.PerNode() {
+		for _, doubt := range j.controllerDoubts(a, false) {
+			j.found.Warnings = append(j.found.Warnings, doubt.warning)
+			j.unsure(verdict.Because(verdict.CodeFitUnsure, verdict.AboutGroup(a.JobKey(), a.TaskGroup), name+" cannot move", doubt.brief))
 		}
 	}
 }
@@ -110,7 +126,8 @@ func (s PlanSnapshot) hasSurvivor(a *model.Allocation) bool {
 	return slices.ContainsFunc(s.Elsewhere[a.JobKey()], func(b *model.Allocation) bool { return b.TaskGroup == a.TaskGroup })
 }
 
-func byteSize(bytes int64) string {
+// ByteSize words an amount of data.
+func ByteSize(bytes int64) string {
 	if bytes < 1<<20 {
 		return verdict.Plural(int(bytes), "byte")
 	}

@@ -26,7 +26,7 @@ func TestAPlanSaysFitsOnlyWhenEveryTrialDoes(t *testing.T) {
 	a := displacedGroup("a", 1)
 	b := displacedGroup("b", 1)
 	without := func(group Displaced) Trial {
-		return Trial{Failed: map[verdict.Subject][]string{group.Subject: {"no room"}}}
+		return Trial{Failed: map[verdict.Subject]*Refusal{group.Subject: {Lines: []string{"no room"}}}}
 	}
 	volume := a
 	volume.Unmodelled = true

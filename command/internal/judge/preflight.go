@@ -34,27 +34,62 @@ func Risks(v verdict.Verdict) []verdict.Reason {
 // becomes a warning.
 func Admit(forecast Forecast, preflight Preflight) verdict.Verdict {
 	v := verdict.Passed()
-	switch {
-	case preflight == PreflightOff:
-		return v
-	case forecast.Fault != nil && preflight == PreflightStrict:
-		return v.Abort(*forecast.Fault).Abort(refusal("-preflight=strict needs a plan; pass -preflight=auto or -preflight=off to drain without one"))
-	case forecast.Fault != nil:
-		v.Warnings = []verdict.Reason{verdict.Because(verdict.CodePreflightSkipped, verdict.Subject{}, "Draining without a plan. "+forecast.Fault.Message)}
+	if preflight == PreflightOff {
 		return v
 	}
-
 	plan := forecast.Verdict
 	plan.Warnings = Risks(plan)
-	stranded := slices.ContainsFunc(forecast.Fits, func(f Fit) bool { return f.MigratingDisk && f.Status == DoesNotFit })
-	switch {
-	case stranded:
-		return plan.Abort(refusal("a migrating disk has nowhere to go, and would never be copied; add capacity, or pass -preflight=off"))
-	case preflight == PreflightStrict && plan.Outcome() != verdict.Done:
-		return plan.Abort(refusal("-preflight=strict needs everything to fit; add capacity, or pass -preflight=auto or -preflight=off"))
+	if forecast.Fault != nil {
+		// What needs no scheduler is known even so.
+		plan.Parts = filter(plan.Parts, func(p verdict.Part) bool { return p.Code == verdict.CodePinnedDisk })
+		plan.Warnings = filter(plan.Warnings, func(w verdict.Reason) bool { return w.Code != verdict.CodeFitUnsure })
 	}
-	v.Warnings = slices.Concat(plan.Warnings, plan.Reasons())
+	stranded := slices.IndexFunc(forecast.Fits, func(f Fit) bool { return f.MigratingDisk && f.Status == DoesNotFit })
+	doomed := slices.IndexFunc(forecast.Fits, func(f Fit) bool { return f.doomed != "" })
+	v.Warnings = plan.Warnings
+	switch {
+	case forecast.Fault != nil && preflight == PreflightStrict:
+		return v.Abort(*forecast.Fault).Abort(refusal("-preflight=strict needs a plan; pass -preflight=auto or -preflight=off to drain without one"))
+	case plan.Has(verdict.CodePinnedDisk):
+		v.Parts = filter(plan.Parts, func(p verdict.Part) bool { return p.Code == verdict.CodePinnedDisk })
+		return v.Abort(refusal("a job with a migrating disk cannot be pinned"))
+	case stranded >= 0:
+		return plan.Abort(refusal("a migrating disk has nowhere to go, and would never be copied; " + forecast.Fits[stranded].remedy() + ", or pass -preflight=off"))
+	case preflight == PreflightStrict && plan.Outcome() != verdict.Done:
+		return plan.Abort(refusal("-preflight=strict needs everything to fit; " + remedies(forecast.Fits) + ", or pass -preflight=auto or -preflight=off"))
+	case doomed >= 0:
+		return v.Abort(refusal(forecast.Fits[doomed].doomed + ", or pass -preflight=off"))
+	case forecast.Fault != nil:
+		v.Warnings = append(v.Warnings, verdict.Because(verdict.CodePreflightSkipped, verdict.Subject{}, "Draining without a plan. "+forecast.Fault.Message))
+		return v
+	}
+	// A doubt about a group that has room has a warning of its own.
+	roomy := func(r verdict.Reason) bool {
+		return r.Code == verdict.CodeFitUnsure && slices.ContainsFunc(forecast.Fits, func(f Fit) bool { return f.roomy && f.Subject() == r.Subject })
+	}
+	v.Warnings = slices.DeleteFunc(slices.Concat(plan.Warnings, plan.Reasons()), roomy)
 	return v
+}
+
+// remedy says what would let a group that does not fit leave its node.
+func (f Fit) remedy() string {
+	switch {
+	case f.tie == NotTied:
+		return "add capacity"
+	case f.MigratingDisk:
+		return "give the job another node that suits it"
+	default:
+		return "let it wait with -pinned=" + f.Subject().JobKey().String()
+	}
+}
+
+// remedies says what would let a plan pass.
+func remedies(fits []Fit) string {
+	i := slices.IndexFunc(fits, func(f Fit) bool { return f.Status == DoesNotFit })
+	if i < 0 {
+		return "settle what is unsure, accept it with -allow-unsure"
+	}
+	return fits[i].remedy()
 }
 
 func refusal(why string) verdict.Reason {

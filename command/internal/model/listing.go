@@ -1,6 +1,10 @@
 package model
 
-import "time"
+import (
+	"io/fs"
+	"strings"
+	"time"
+)
 
 // File is one entry of an allocation's file system.
 type File struct {
@@ -11,8 +15,43 @@ type File struct {
 	ModTime  time.Time
 }
 
+// Mode parses FileMode, which the client wrote with fs.FileMode's String method.
+// Text that is no mode gives fs.ModeIrregular.
+func (f File) Mode() fs.FileMode {
+	// These stand for the mode's highest bits, in order.
+	const flagLetters = "dalTLDpSugct?"
+	const permissionBits = 9
+	flags := len(f.FileMode) - permissionBits
+	if flags < 1 {
+		return fs.ModeIrregular
+	}
+	var mode fs.FileMode
+	for _, letter := range f.FileMode[:flags] {
+		if i := strings.IndexRune(flagLetters, letter); i >= 0 {
+			mode |= fs.ModeDir >> i
+		}
+	}
+	for i, letter := range []byte(f.FileMode[flags:]) {
+		if letter != '-' {
+			mode |= 1 << (permissionBits - 1 - i)
+		}
+	}
+	return mode
+}
+
 // Regular reports whether the entry is a plain file.
-func (f File) Regular() bool { return !f.IsDir && len(f.FileMode) > 0 && f.FileMode[0] == '-' }
+func (f File) Regular() bool { return !f.IsDir && f.Mode().IsRegular() }
+
+// LinkEnd is where a symbolic link leads on its client. Nomad has no call that
+// gives a link's target.
+type LinkEnd string
+
+// The ends of a link, as seen from the allocation's directory.
+const (
+	LinkInside   LinkEnd = "inside"
+	LinkOutside  LinkEnd = "outside"
+	LinkDangling LinkEnd = "dangling"
+)
 
 // ListingFault is why a disk could not be listed.
 type ListingFault string
@@ -30,13 +69,22 @@ type Listing struct {
 	Files map[string]File
 	// Listed holds the directories whose entries are all in Files.
 	Listed map[string]bool
-	// Partial is set when the bound left directories unread.
+	// Links says where the first few symbolic links lead.
+	Links map[string]LinkEnd `json:",omitempty"`
+	// Partial is set when the bound, or a name that Nomad cannot spell, left
+	// directories unread.
 	Partial bool
 	Fault   ListingFault
 }
 
 // Usable reports whether the listing was taken.
 func (l *Listing) Usable() bool { return l != nil && l.Fault == "" }
+
+// Has reports whether a directory was there to be listed, in whole or in part.
+func (l *Listing) Has(dir string) bool {
+	_, listed := l.Listed[dir]
+	return listed
+}
 
 // DiskRoots are the directories that Nomad copies for a group.
 func (g *TaskGroup) DiskRoots() []string {

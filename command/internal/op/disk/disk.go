@@ -13,24 +13,47 @@ import (
 
 // CollectorRisk warns if a node's client may delete disks before they are copied.
 func CollectorRisk(ctx context.Context, client *cluster.Client, node *model.Node, allocations []*model.Allocation) ([]verdict.Reason, error) {
+	collector, err := readCollector(ctx, client, node, allocations)
+	return collector.Risks, err
+}
+
+func readCollector(ctx context.Context, client *cluster.Client, node *model.Node, allocations []*model.Allocation) (judge.Collector, error) {
 	stats, err := client.HostStats(ctx, node.ID)
 	if err != nil {
-		return nil, err
+		return judge.Collector{}, err
 	}
 	// The collector removes allocations that stopped earlier first.
 	present := slices.DeleteFunc(slices.Clone(allocations), (*model.Allocation).Stopped)
-	return judge.CollectorRisk(node, len(present), stats, client.GCLimits(ctx, node.ID)), nil
+	limits := client.GCLimits(ctx, node.ID)
+	return judge.Collector{Risks: judge.CollectorRisk(node, len(present), stats, limits), Known: !limits.Assumed}, nil
 }
 
-// Size adds up the files that a listing of an allocation's disk shows, and reports
-// whether it could be listed.
-func Size(ctx context.Context, client *cluster.Client, a *model.Allocation) (bytes int64, listed bool, err error) {
-	listing, err := client.ListDisk(ctx, a, a.Group(), false)
+// Survey is a look at the disks that would leave a node.
+type Survey struct {
+	// Listings holds the disks that could be listed, by allocation ID.
+	Listings  map[string]*model.Listing
+	Collector judge.Collector
+}
+
+// Inspect surveys the migrating disks among a node's allocations.
+func Inspect(ctx context.Context, client *cluster.Client, node *model.Node, allocations []*model.Allocation) (Survey, error) {
+	survey := Survey{Listings: map[string]*model.Listing{}}
+	disks := slices.DeleteFunc(slices.Clone(allocations), func(a *model.Allocation) bool { return !a.Live() || !judge.Migrates(a) })
+	if len(disks) == 0 || node.Unreachable() {
+		return survey, nil
+	}
+	var err error
+	survey.Collector, err = readCollector(ctx, client, node, allocations)
 	if err != nil {
-		return 0, false, err
+		return survey, err
 	}
-	for _, name := range judge.DataFiles(a.Group(), listing) {
-		bytes += listing.Files[name].Size
+	for _, a := range disks {
+		listing, err := client.ListDisk(ctx, a, a.Group(), false)
+		// A silent client would be as slow to fail for each of its other disks.
+		if err != nil || listing.Fault == model.ListingUnreachable {
+			return survey, err
+		}
+		survey.Listings[a.ID] = listing
 	}
-	return bytes, listing.Usable(), nil
+	return survey, nil
 }

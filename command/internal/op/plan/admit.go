@@ -21,3 +21,14 @@ func Admit(ctx context.Context, s wait.Session, preflight judge.Preflight, forec
 	s.Monitor.Warn(v.Warnings...)
 	return v
 }
+
+// Preflight plans a drain, unless that is switched off, and decides whether it may
+// start. Host volumes that stay behind are warned of either way.
+func Preflight(ctx context.Context, s wait.Session, preflight judge.Preflight, request Request) verdict.Verdict {
+	if preflight == judge.PreflightOff {
+		s.Monitor.Warn(judge.VolumesLeftBehind(request.Allocations)...)
+		return verdict.Passed()
+	}
+	v, fits, err := Run(ctx, s.Client, request)
+	return Admit(ctx, s, preflight, judge.Forecast{Verdict: v, Fits: fits}, err)
+}

@@ -20,7 +20,7 @@ const cachedVerdict = "computed class ineligible"
 
 // explain words a failed placement in the job's own terms, without the
 // constraints and ports that we added.
-func explain(metric *model.Metric, group *api.TaskGroup, meanings map[string]string, exclusions map[string]bool) []string {
+func explain(metric *model.Metric, group *api.TaskGroup, meanings map[string]string, exclusions map[string]bool) *judge.Refusal {
 	if metric == nil {
 		metric = &model.Metric{}
 	}
@@ -46,11 +46,12 @@ func explain(metric *model.Metric, group *api.TaskGroup, meanings map[string]str
 	lines := judge.Explain(&own)
 	if nodes := metric.ConstraintFiltered[cachedVerdict]; nodes > 0 {
 		lines = append(lines, fmt.Sprintf("Its requirements (%s) rule out %s", strings.Join(requirements(group, meanings), "; "), verdict.Plural(nodes, "node")))
+		own.ConstraintFiltered[cachedVerdict] = nodes
 	}
 	if len(lines) == 0 {
-		return []string{"No other node can take it"}
+		lines = []string{"No other node can take it"}
 	}
-	return lines
+	return &judge.Refusal{Lines: lines, Tie: judge.TieOf(&own)}
 }
 
 // requirements lists what the scheduler judges once for all nodes that are alike.

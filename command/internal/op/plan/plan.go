@@ -28,14 +28,17 @@ type Request struct {
 	// Extra gives the groups that need room for that many instances while their
 	// own still run, in place of one for each that is displaced.
 	Extra map[verdict.Subject]int
-	// InspectDisks adds the disks' sizes and the garbage collectors' risk.
-	InspectDisks bool
+	// RoomOnly asks only whether there is room, with fewer trials and no look at
+	// the disks. Allocations may then be just those that are about to move.
+	RoomOnly bool
 }
 
 // group is a displaced group with what it takes to plan it.
 type group struct {
 	displaced judge.Displaced
 	job       *cluster.Specification
+	// scoped holds the keys of its volumes that belong to its namespace.
+	scoped map[string]bool
 	// count is how many allocations to place.
 	count int
 	// neighbours are the job's allocations that stay where they are.
@@ -46,22 +49,39 @@ type planner struct {
 	request  Request
 	client   *cluster.Client
 	snapshot judge.PlanSnapshot
-	groups   []*group
+	// displaced has every group on the nodes, and groups those that need a place.
+	displaced, groups []*group
+	exclusion         exclusion
+	// denied holds the namespaces in which the token may not plan.
+	denied map[string]bool
 	// hosts holds nodes that were read in full.
 	hosts map[string]*model.Node
 }
 
-// Run previews a drain. It writes nothing.
+// Run previews a drain. It writes nothing. With an error it still gives what is
+// known without the scheduler, under which no group fits.
 func Run(ctx context.Context, client *cluster.Client, request Request) (verdict.Verdict, []judge.Fit, error) {
-	p := &planner{request: request, client: client, hosts: map[string]*model.Node{}}
+	p := &planner{request: request, client: client, hosts: map[string]*model.Node{}, denied: map[string]bool{}}
+	p.request.Goal.RoomOnly = request.RoomOnly || len(request.Extra) > 0
 	p.snapshot.Allocations = request.Allocations
-	for _, step := range []func(context.Context) error{p.readJobs, p.tryTogether, p.tryAlone, p.inspectDisks} {
+	err := p.gather(ctx)
+	if err != nil {
+		p.snapshot.Trials = nil
+	}
+	for _, g := range p.displaced {
+		p.snapshot.Groups = append(p.snapshot.Groups, g.displaced)
+	}
+	v, fits := judge.Plan(p.snapshot, p.request.Goal)
+	return v, fits, err
+}
+
+func (p *planner) gather(ctx context.Context) error {
+	for _, step := range []func(context.Context) error{p.readJobs, p.inspectDisks, p.tryTogether, p.tryAlone} {
 		if err := step(ctx); err != nil {
-			return verdict.Verdict{}, []judge.Fit{}, err
+			return err
 		}
 	}
-	v, fits := judge.Plan(p.snapshot, request.Goal)
-	return v, fits, nil
+	return nil
 }
 
 func isPlugin(a *model.Allocation) bool {
@@ -98,11 +118,11 @@ func (p *planner) readJobs(ctx context.Context) (err error) {
 
 	found := make([][]*group, len(keys))
 	err = cluster.Each(ctx, keys, func(ctx context.Context, i int, key model.JobKey) (err error) {
-		found[i], err = p.displaced(ctx, key, byJob[key], replacesBatch)
+		found[i], err = p.groupsOf(ctx, key, byJob[key], replacesBatch)
 		return err
 	})
 	for _, g := range slices.Concat(found...) {
-		p.snapshot.Groups = append(p.snapshot.Groups, g.displaced)
+		p.displaced = append(p.displaced, g)
 		if g.displaced.Replaced {
 			p.groups = append(p.groups, g)
 		}
@@ -123,8 +143,8 @@ func (p *planner) readElsewhere(ctx context.Context, keys []model.JobKey) error 
 	return err
 }
 
-// displaced sorts one job's allocations on the nodes into groups.
-func (p *planner) displaced(ctx context.Context, key model.JobKey, allocations []*model.Allocation, replacesBatch bool) ([]*group, error) {
+// groupsOf sorts one job's allocations on the nodes into groups.
+func (p *planner) groupsOf(ctx context.Context, key model.JobKey, allocations []*model.Allocation, replacesBatch bool) ([]*group, error) {
 	current, err := p.client.Specification(ctx, key)
 	if err != nil || current == nil || current.Outline.Type.PerNode() {
 		return nil, err
@@ -138,22 +158,16 @@ func (p *planner) displaced(ctx context.Context, key model.JobKey, allocations [
 		slices.SortFunc(members, func(a, b *model.Allocation) int {
 			return cmp.Or(cmp.Compare(a.JobVersion, b.JobVersion), cmp.Compare(a.Name, b.Name))
 		})
-		g := &group{job: current, count: len(members), neighbours: p.snapshot.Elsewhere[key]}
-		// Until canaries are promoted, an old allocation is replaced at its own version.
-		if deployment := p.snapshot.Deployments[key]; deployment != nil && deployment.AwaitsPromotion() && members[0].JobVersion != current.Outline.Version {
-			old, err := p.client.SpecificationOf(ctx, members[0])
-			if err != nil {
-				return nil, err
-			}
-			g.job = cmp.Or(old, current)
-		}
+		g := &group{count: len(members), neighbours: p.snapshot.Elsewhere[key]}
 		g.displaced = judge.Displaced{
-			Subject: verdict.AboutGroup(key, spec.Name), Spec: g.job.Outline.Group(spec.Name), Allocations: members,
+			Subject: verdict.AboutGroup(key, spec.Name), Allocations: members,
 			Replaced: current.Outline.Type == model.Service || replacesBatch,
 		}
-		for _, volume := range g.displaced.Spec.Volumes {
-			g.displaced.Unmodelled = g.displaced.Unmodelled || !p.modelled(volume.Type, volume.Source)
+		if err := p.chooseVersion(ctx, g, current); err != nil {
+			return nil, err
 		}
+		g.displaced.Spec = g.job.Outline.Group(spec.Name)
+		p.sortVolumes(g)
 		if extra, surged := p.request.Extra[g.displaced.Subject]; surged {
 			g.count = extra
 			g.neighbours = slices.Concat(g.neighbours, allocations)
@@ -163,40 +177,47 @@ func (p *planner) displaced(ctx context.Context, key model.JobKey, allocations [
 	return groups, nil
 }
 
-// modelled reports whether another job could ask for a volume in the same way.
-// CSI volumes are claimed by job, and dynamic host volumes belong to a namespace.
-func (p *planner) modelled(volumeType, source string) bool {
-	return volumeType != "csi" && !slices.ContainsFunc(p.request.Nodes, func(n *model.Node) bool {
-		return n.HostVolumes[source].ID != "" || n.HostVolumes[source+"[0]"].ID != ""
-	})
-}
-
-func (p *planner) inspectDisks(ctx context.Context) error {
-	if !p.request.InspectDisks {
+// chooseVersion sets the version of its job that a group's replacements would run.
+func (p *planner) chooseVersion(ctx context.Context, g *group, current *cluster.Specification) error {
+	g.job = current
+	oldest := g.displaced.Allocations[0]
+	if current.Outline.Type != model.Service || oldest.JobVersion == current.Outline.Version {
 		return nil
 	}
-	p.snapshot.DiskBytes = map[string]int64{}
+	deployments, err := p.client.Deployments(ctx, oldest.JobKey())
+	if err != nil {
+		return err
+	}
+	update := current.Whole.LookupTaskGroup(oldest.TaskGroup).Update
+	hasCanaries := update != nil && update.Canary != nil && *update.Canary > 0
+	version := judge.ReplacementVersion(current.Outline, oldest, hasCanaries, deployments)
+	g.displaced.Swap = judge.SwapOf(current.Outline, oldest, version, deployments)
+	if version != oldest.JobVersion {
+		return nil
+	}
+	old, err := p.client.SpecificationOf(ctx, oldest)
+	g.job = cmp.Or(old, current)
+	return err
+}
+
+// inspectDisks lists the migrating disks, and looks at their nodes' collectors.
+func (p *planner) inspectDisks(ctx context.Context) error {
+	if p.request.Goal.RoomOnly {
+		return nil
+	}
+	p.snapshot.Disks = map[string]*model.Listing{}
+	p.snapshot.Collectors = map[string]judge.Collector{}
+	byNode := map[string][]*model.Allocation{}
+	for _, a := range p.request.Allocations {
+		byNode[a.NodeID] = append(byNode[a.NodeID], a)
+	}
 	for _, node := range p.request.Nodes {
-		on := slices.DeleteFunc(slices.Clone(p.request.Allocations), func(a *model.Allocation) bool { return a.NodeID != node.ID })
-		disks := slices.DeleteFunc(slices.Clone(on), func(a *model.Allocation) bool { return !a.Live() || !judge.Migrates(a) })
-		if len(disks) == 0 || node.Unreachable() {
-			continue
-		}
-		risks, err := disk.CollectorRisk(ctx, p.client, node, on)
-		p.snapshot.Collector = append(p.snapshot.Collector, risks...)
+		survey, err := disk.Inspect(ctx, p.client, node, byNode[node.ID])
 		if err != nil {
 			return err
 		}
-		for _, a := range disks {
-			bytes, listed, err := disk.Size(ctx, p.client, a)
-			if err != nil {
-				return err
-			}
-			if !listed {
-				break
-			}
-			p.snapshot.DiskBytes[a.ID] = bytes
-		}
+		maps.Copy(p.snapshot.Disks, survey.Listings)
+		p.snapshot.Collectors[node.ID] = survey.Collector
 	}
 	return nil
 }

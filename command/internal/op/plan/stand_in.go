@@ -47,18 +47,6 @@ func notOn(nodeID string) *api.Constraint {
 	return api.NewConstraint("${node.unique.id}", "!=", nodeID)
 }
 
-func (p *planner) exclusions() ([]*api.Constraint, map[string]bool) {
-	var constraints []*api.Constraint
-	texts := map[string]bool{}
-	for _, node := range slices.Concat(p.request.Nodes, p.request.Avoid) {
-		if c := notOn(node.ID); !texts[text(c)] {
-			constraints = append(constraints, c)
-			texts[text(c)] = true
-		}
-	}
-	return constraints, texts
-}
-
 func poolOf(job *api.Job) string {
 	if job.NodePool == nil {
 		return ""
@@ -66,11 +54,16 @@ func poolOf(job *api.Job) string {
 	return *job.NodePool
 }
 
-func (p *planner) standIn() *standIn {
+// standIn builds the job that asks for some groups' room in a namespace.
+func (p *planner) standIn(groups []*group, namespace string) *standIn {
 	s := &standIn{origins: map[string]*origin{}, ports: map[string]int{}}
-	s.job = &api.Job{ID: new(standInID), Name: new(standInID), Type: new(api.JobTypeService), NodePool: p.groups[0].job.Whole.NodePool}
-	s.job.Constraints, s.exclusions = p.exclusions()
-	for _, g := range p.groups {
+	s.job = &api.Job{
+		ID: new(standInID), Name: new(standInID), Namespace: &namespace,
+		Type: new(api.JobTypeService), NodePool: groups[0].job.Whole.NodePool,
+	}
+	s.job.Constraints = p.exclusion.constraints
+	s.exclusions = p.exclusion.texts()
+	for _, g := range groups {
 		s.job.Datacenters = append(s.job.Datacenters, g.job.Whole.Datacenters...)
 		if poolOf(g.job.Whole) != poolOf(s.job) {
 			s.job.NodePool = new(allPools)
@@ -79,7 +72,7 @@ func (p *planner) standIn() *standIn {
 	slices.Sort(s.job.Datacenters)
 	s.job.Datacenters = slices.Compact(s.job.Datacenters)
 
-	for _, g := range p.groups {
+	for _, g := range groups {
 		if !slices.ContainsFunc(slices.Collect(maps.Values(g.displaced.Spec.Volumes)), func(v model.Volume) bool { return v.PerAlloc }) {
 			p.addGroup(s, g, g.count, "")
 			continue
@@ -87,7 +80,7 @@ func (p *planner) standIn() *standIn {
 		// A per_alloc volume is named by the allocation's index, which a
 		// replacement keeps and a new job would not.
 		for _, a := range g.displaced.Allocations {
-			p.addGroup(s, g, 1, a.Name[strings.LastIndexByte(a.Name, '['):])
+			p.addGroup(s, g, 1, a.IndexSuffix())
 		}
 	}
 	return s
@@ -105,10 +98,10 @@ func (p *planner) addGroup(s *standIn, g *group, count int, index string) {
 	name := fmt.Sprintf("g%d", len(s.job.TaskGroups))
 	copied := &api.TaskGroup{
 		Name: &name, Count: &count, Update: &api.UpdateStrategy{MaxParallel: new(0)},
-		Constraints: slices.Concat(job.Constraints, source.Constraints),
-		Affinities:  slices.Concat(job.Affinities, source.Affinities),
-		Spreads:     slices.Concat(job.Spreads, source.Spreads),
-		Networks:    slices.Clone(source.Networks), Volumes: map[string]*api.VolumeRequest{},
+		Constraints:   slices.Concat(job.Constraints, source.Constraints),
+		Affinities:    slices.Concat(job.Affinities, source.Affinities),
+		Spreads:       slices.Concat(job.Spreads, source.Spreads),
+		Networks:      slices.Clone(source.Networks),
 		EphemeralDisk: &api.EphemeralDisk{SizeMB: &g.displaced.Spec.EphemeralDisk.SizeMB},
 	}
 	for _, task := range source.Tasks {
@@ -117,17 +110,9 @@ func (p *planner) addGroup(s *standIn, g *group, count int, index string) {
 			Constraints: task.Constraints, Affinities: task.Affinities, LogConfig: task.LogConfig,
 		})
 	}
-	for key, volume := range source.Volumes {
-		if request := *volume; p.modelled(volume.Type, volume.Source) {
-			if request.PerAlloc {
-				request.Source = request.Source + index
-				request.PerAlloc = false
-			}
-			copied.Volumes[key] = &request
-		}
-	}
 
 	o := &origin{group: g, meanings: map[string]string{}}
+	copied.Volumes = g.volumesIn(*s.job.Namespace, index)
 	if !slices.Equal(slices.Compact(slices.Sorted(slices.Values(job.Datacenters))), s.job.Datacenters) {
 		o.constrain(copied, api.NewConstraint("${node.datacenter}", "regexp", datacenterPattern(job.Datacenters)),
 			"datacenters = "+strings.Join(job.Datacenters, ", "))

@@ -18,85 +18,82 @@ import (
 const (
 	fewGroups              = 12
 	manyTrials, someTrials = 32, 6
+	// quickTrials is for a caller that plans again before each move.
+	quickTrials = 3
 )
 
-// tryTogether plans every displaced group at once, several times.
-func (p *planner) tryTogether(ctx context.Context) error {
-	if len(p.groups) == 0 {
-		return nil
+// outcome is what the scheduler said of some groups that were planned together.
+type outcome struct {
+	trials []judge.Trial
+	// privileged is a trial at their highest priority, if one was made.
+	privileged *judge.Trial
+}
+
+func (p *planner) trialsFor(groups []*group) int {
+	switch {
+	case len(groups) == 1:
+		// Allocations that are all alike fit in any order or in none.
+		return 1
+	case p.request.RoomOnly:
+		return quickTrials
+	case len(groups) <= fewGroups:
+		return manyTrials
+	default:
+		return someTrials
 	}
-	if err := p.readNeighbours(ctx); err != nil {
-		return err
-	}
-	stand := p.standIn()
-	lowest := *p.groups[0].job.Whole.Priority
+}
+
+// tryIn plans groups at once, several times, as one job in a namespace.
+func (p *planner) tryIn(ctx context.Context, groups []*group, namespace string) (outcome, error) {
+	stand := p.standIn(groups, namespace)
+	lowest := *groups[0].job.Whole.Priority
 	highest := 0
-	for _, g := range p.groups {
+	for _, g := range groups {
 		lowest = min(lowest, *g.job.Whole.Priority)
 		highest = max(highest, *g.job.Whole.Priority)
 	}
-	count := someTrials
-	if len(p.groups) == 1 {
-		// Allocations that are all alike fit in any order or in none.
-		count = 1
-	} else if len(p.groups) <= fewGroups {
-		count = manyTrials
+	// The first goes alone, since it may be refused, or settle the matter.
+	first, hopeless, err := p.try(ctx, stand, lowest)
+	if err != nil || hopeless || p.exclusion.total() {
+		return outcome{trials: []judge.Trial{first}}, err
 	}
-
-	trials := make([]judge.Trial, count)
-	namespace, err := p.inAnyNamespace(ctx, func(namespace string) error {
-		return cluster.Each(ctx, trials, func(ctx context.Context, i int, _ judge.Trial) (err error) {
-			trials[i], err = p.try(ctx, stand, namespace, lowest)
-			return err
-		})
-	})
-	p.snapshot.Trials = trials
-	if err != nil || highest == lowest || slices.ContainsFunc(trials, func(t judge.Trial) bool { return len(t.Failed) == 0 }) {
+	more := make([]judge.Trial, p.trialsFor(groups)-1)
+	err = cluster.Each(ctx, more, func(ctx context.Context, i int, _ judge.Trial) (err error) {
+		more[i], _, err = p.try(ctx, stand, lowest)
 		return err
+	})
+	result := outcome{trials: append(more, first)}
+	if err != nil || highest == lowest || slices.ContainsFunc(result.trials, func(t judge.Trial) bool { return len(t.Failed) == 0 }) {
+		return result, err
 	}
-	privileged, err := p.try(ctx, stand, namespace, highest)
-	p.snapshot.Privileged = &privileged
-	return err
+	privileged, _, err := p.try(ctx, stand, highest)
+	result.privileged = &privileged
+	return result, err
 }
 
-// inAnyNamespace finds a namespace in which the token may plan. Any will do, even an
-// empty one kept for the purpose.
-func (p *planner) inAnyNamespace(ctx context.Context, plan func(namespace string) error) (string, error) {
-	first := p.groups[0].displaced.Subject.Namespace
-	denied := plan(first)
-	if !cluster.Is(denied, cluster.Denied) {
-		return first, denied
-	}
-	namespaces, err := p.client.Namespaces(ctx)
-	if err != nil {
-		return "", denied
-	}
-	for _, namespace := range slices.DeleteFunc(namespaces, func(name string) bool { return name == first }) {
-		if err := plan(namespace); !cluster.Is(err, cluster.Denied) {
-			return namespace, err
-		}
-	}
-	return "", denied
-}
-
-func (p *planner) try(ctx context.Context, stand *standIn, namespace string, priority int) (judge.Trial, error) {
+// try makes one trial. It is hopeless if every group failed, and none for lack of
+// room: no other order or priority would do better.
+func (p *planner) try(ctx context.Context, stand *standIn, priority int) (trial judge.Trial, hopeless bool, err error) {
 	job := *stand.job
-	job.Namespace = &namespace
 	job.Priority = &priority
 	job.TaskGroups = slices.Clone(job.TaskGroups)
 	// A real drain places groups in whatever order their evaluations run.
 	rand.Shuffle(len(job.TaskGroups), func(i, j int) { job.TaskGroups[i], job.TaskGroups[j] = job.TaskGroups[j], job.TaskGroups[i] })
-	result, err := p.client.Plan(ctx, &job)
+	result, err := p.client.Plan(ctx, &job, p.exclusion.size(&job))
 	if err != nil {
-		return judge.Trial{}, err
+		return judge.Trial{}, false, err
 	}
-	trial := judge.Trial{Failed: map[verdict.Subject][]string{}, Preempted: result.Annotations.PreemptedAllocs}
-	for name, metric := range result.FailedTGAllocs {
-		if origin := stand.origins[name]; origin != nil {
-			trial.Failed[origin.group.displaced.Subject] = explain(metric, stand.job.LookupTaskGroup(name), origin.meanings, stand.exclusions)
+	trial = judge.Trial{Failed: map[verdict.Subject]*judge.Refusal{}, Preempted: result.Annotations.PreemptedAllocs}
+	hopeless = true
+	for _, group := range stand.job.TaskGroups {
+		metric, failed := result.FailedTGAllocs[*group.Name]
+		hopeless = hopeless && failed && !metric.Exhausted()
+		if failed {
+			origin := stand.origins[*group.Name]
+			trial.Failed[origin.group.displaced.Subject] = explain(metric, group, origin.meanings, stand.exclusions)
 		}
 	}
-	return trial, nil
+	return trial, hopeless, nil
 }
 
 // tryAlone cross-checks the jobs whose rules the stand-in only approximates, by
@@ -108,10 +105,11 @@ func (p *planner) tryAlone(ctx context.Context) error {
 			jobs = append(jobs, g.job)
 		}
 	}
-	constraints, exclusions := p.exclusions()
+	exclusions := p.exclusion.texts()
 	results := make([]*cluster.PlanResult, len(jobs))
 	err := cluster.Each(ctx, jobs, func(ctx context.Context, i int, spec *cluster.Specification) error {
-		result, err := p.client.Plan(ctx, allAtOnce(spec.Whole, constraints))
+		job := allAtOnce(spec.Whole, p.exclusion.constraints)
+		result, err := p.client.Plan(ctx, job, p.exclusion.size(job))
 		if err == nil {
 			results[i] = result
 		} else if cluster.Is(err, cluster.Denied, cluster.Refused) {
@@ -125,7 +123,7 @@ func (p *planner) tryAlone(ctx context.Context) error {
 			continue
 		}
 		key := jobs[i].Outline.Key()
-		trial := judge.Trial{Failed: map[verdict.Subject][]string{}}
+		trial := judge.Trial{Failed: map[verdict.Subject]*judge.Refusal{}}
 		for name, metric := range result.FailedTGAllocs {
 			trial.Failed[verdict.AboutGroup(key, name)] = explain(metric, jobs[i].Whole.LookupTaskGroup(name), nil, exclusions)
 		}

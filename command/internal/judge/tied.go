@@ -1,0 +1,101 @@
+package judge
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
+)
+
+// Tie is what keeps a group on its node, where more of the same nodes would not help.
+type Tie uint8
+
+// The ties.
+const (
+	NotTied Tie = iota
+	TiedByRules
+	TiedByVolume
+)
+
+// lacksHostVolume is the scheduler's word for a node without a group's host volume.
+const lacksHostVolume = "missing compatible host volumes"
+
+// TieOf reads a failed placement. A group is tied if there are other nodes, and
+// its own requirements rule them all out.
+func TieOf(metric *model.Metric) Tie {
+	switch {
+	case metric == nil || metric.Exhausted() || len(metric.ConstraintFiltered) == 0:
+		return NotTied
+	case metric.ConstraintFiltered[lacksHostVolume] > 0:
+		return TiedByVolume
+	default:
+		return TiedByRules
+	}
+}
+
+// misfit words a group that does not fit.
+func misfit(group Displaced, fit Fit) verdict.Reason {
+	job := group.Subject.JobKey()
+	name := groupName(job, group.Subject.TaskGroup)
+	details := fit.Reasons
+	if fit.tie != NotTied && !fit.MigratingDisk {
+		details = append(slices.Clone(details), fmt.Sprintf("With -pinned=%s it stays down until the node is back", job))
+	}
+	message := name + " does not fit on the other nodes"
+	switch volumes := hostVolumes(group.Allocations[0], func(model.Volume) bool { return true }); {
+	case fit.tie == TiedByVolume && len(volumes) > 0:
+		message = fmt.Sprintf("%s is tied to its node by %s", name, volumeNames(volumes))
+	case fit.tie != NotTied:
+		message += ": none meets its requirements"
+	}
+	return verdict.Because(verdict.CodeDoesNotFit, group.Subject, message, details...)
+}
+
+// hostVolumes names some of the host volumes of a full allocation, as its node does.
+func hostVolumes(a *model.Allocation, keep func(model.Volume) bool) (names []string) {
+	for volume := range maps.Values(a.Group().Volumes) {
+		if volume.Type == "csi" || !keep(volume) {
+			continue
+		}
+		if volume.PerAlloc {
+			volume.Source += a.IndexSuffix()
+		}
+		names = append(names, volume.Source)
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+func writtenVolumes(a *model.Allocation) []string {
+	return hostVolumes(a, func(v model.Volume) bool { return !v.ReadOnly })
+}
+
+func volumeNames(volumes []string) string {
+	quoted := make([]string, len(volumes))
+	for i, volume := range volumes {
+		quoted[i] = strconv.Quote(volume)
+	}
+	if len(volumes) == 1 {
+		return "host volume " + quoted[0]
+	}
+	return "host volumes " + strings.Join(quoted, ", ")
+}
+
+// VolumesLeftBehind warns of the writable host volumes of full allocations that are
+// about to move. Nomad takes any volume of the same name for the same one.
+func VolumesLeftBehind(allocations []*model.Allocation) (warnings []verdict.Reason) {
+	for _, a := range slices.SortedFunc(slices.Values(allocations), byAge) {
+		volumes := writtenVolumes(a)
+		if len(volumes) == 0 || !a.Live() || a.JobType.PerNode() {
+			continue
+		}
+		warnings = append(warnings, verdict.Because(verdict.CodeVolumeLeftBehind, verdict.AboutAllocation(a),
+			fmt.Sprintf("The data of %s in %s stays on node %q", a.Name, volumeNames(volumes), a.NodeName),
+			"A replacement uses another node's volume of that name, which has the data only if the storage is shared"))
+	}
+	return warnings
+}
