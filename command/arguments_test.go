@@ -57,6 +57,11 @@ func TestJobsInAJSONArray(t *testing.T) {
 			t.Errorf("%s: got %q, %v", input, got.names, err)
 		}
 	}
+	for _, input := range []string{`["a", "b",]`, "['a']", "// jobs\n[\n\"a\"\n]"} {
+		if _, err := parseInput([]byte(input), ""); err == nil || !strings.Contains(err.Error(), "not valid JSON") {
+			t.Errorf("%s: got %v", input, err)
+		}
+	}
 }
 
 func TestOutputOfNomadCommands(t *testing.T) {

@@ -106,6 +106,9 @@ var (
 	monitorLine  = regexp.MustCompile(`^==> .*Monitoring evaluation`)
 )
 
+// arrayStart is no way for a job's ID to begin.
+var arrayStart = regexp.MustCompile(`^\[ ?($|["'])`)
+
 const warningsLine = "Job Warnings:"
 
 // lineParser reads IDs and the output of nomad commands, which may be mixed.
@@ -119,7 +122,7 @@ type lineParser struct {
 func parseLines(text, separators string) (arguments, error) {
 	p := &lineParser{separators: separators}
 	for line := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == '\n' || r == '\r' }) {
-		if err := p.read(strings.TrimFunc(line, isBlank)); err != nil {
+		if err := p.read(strings.Join(strings.FieldsFunc(line, isBlank), " ")); err != nil {
 			return arguments{}, err
 		}
 	}
@@ -143,6 +146,8 @@ func (p *lineParser) read(line string) error {
 		return usageError("Standard input comes from a nomad command that was run without -detach; add that flag")
 	case strings.HasPrefix(line, "Error ") || strings.HasPrefix(line, "Error:"):
 		return usageError(fmt.Sprintf("A command before the pipe failed: %.200q", line))
+	case p.separators == "" && p.previous != warningsLine && arrayStart.MatchString(line):
+		return usageError("Standard input looks like a JSON array, but is not valid JSON")
 	default:
 		p.addNames(line)
 		return nil
