@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"net/http"
 	"regexp"
 	"slices"
 	"strings"
@@ -31,9 +32,14 @@ var objectID = regexp.MustCompile(`^/v1/(node|job|allocation|evaluation|var|clie
 // code other than the one expected is shown with its cause, since an old binary
 // is worth measuring even where it fails.
 func (b *bench) cost(expected int, args ...string) cost {
+	return b.costBehind(standin.AnswerStats, expected, args...)
+}
+
+// costBehind is cost with the proxy's intercept.
+func (b *bench) costBehind(intercept func(http.ResponseWriter, *http.Request) bool, expected int, args ...string) cost {
 	proxy, env := b.metered()
 	defer proxy.Close()
-	proxy.SetIntercept(standin.AnswerStats)
+	proxy.SetIntercept(intercept)
 	before := b.serverCPU()
 	r := b.start(env, b.ours, args...).watched()
 	<-r.done

@@ -66,6 +66,9 @@ var sections = []section{
 	{"plan", (*bench).plan, 0},
 	{"retire", (*bench).retire, 0},
 	{"nodes", (*bench).nodes, 0},
+	{"waves", (*bench).waves, 2},
+	{"guard", (*bench).guard, 0},
+	{"save", (*bench).save, 1},
 }
 
 var errMissed = errors.New("a target was missed, or a run failed")
@@ -78,7 +81,7 @@ func main() {
 	}
 	flag.StringVar(&o.ours, "binary", "bin/nomad-ext", "the nomad-ext to measure")
 	flag.DurationVar(&o.soak, "soak", 0, "how much longer to keep the idle wait open before its memory is read")
-	flag.Float64Var(&o.scaleBy, "scale", 1, "a factor for the sizes in waiters, history, plan, retire and nodes")
+	flag.Float64Var(&o.scaleBy, "scale", 1, "a factor for the sizes in waiters, history, plan, retire, nodes, guard and save")
 	flag.BoolVar(&o.pause, "pause", false, "keep each section's cluster until Ctrl-C, for profiling")
 	only := flag.String("only", strings.Join(names, ","), "the sections to run")
 	flag.Parse()

@@ -26,11 +26,19 @@ type run struct {
 }
 
 func (b *bench) start(env []string, program string, args ...string) *run {
+	return b.startInto(nil, env, program, args...)
+}
+
+// startInto is start with a file, if it is not nil, for standard output.
+func (b *bench) startInto(stdout *os.File, env []string, program string, args ...string) *run {
 	r := &run{cmd: exec.CommandContext(b.ctx, program, args...), done: make(chan struct{})}
 	r.cmd.Env = slices.Concat([]string{"PATH=" + os.Getenv("PATH")}, b.Env(), env)
 	reader, writer, err := os.Pipe()
 	check(err)
 	r.cmd.Stdout, r.cmd.Stderr, r.started = writer, writer, time.Now()
+	if stdout != nil {
+		r.cmd.Stdout = stdout
+	}
 	check(r.cmd.Start())
 	check(writer.Close())
 	var read sync.WaitGroup

@@ -1,0 +1,108 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/nomad/api"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/dev/standin"
+)
+
+// waves times six instances that move one at a time, under the guard and under
+// Nomad's own drain in turn, until the last replacement is healthy.
+func (b *bench) waves() {
+	const count, rounds = 6, 3
+	job := lightJob("web", count)
+	job.TaskGroups[0].Migrate.MaxParallel = new(1)
+	// Without a deployment, the first instances would get no health status.
+	job.TaskGroups[0].Update.MaxParallel = new(count)
+	check(b.RunOn(b.ctx, job, b.Clients[0]))
+	b.start(nil, b.ours, "job-wait", "web").succeeds()
+
+	var times [2][]float64
+	for range rounds {
+		for side, command := range [][]string{{b.ours, "node-drain-wait", "-guard"}, {b.Binary, "node", "drain", "-enable", "-yes"}} {
+			from := b.Clients[0].NodeID
+			r := b.start(nil, command[0], append(command[1:], from)...).succeeds()
+			var moved []*api.AllocationListStub
+			b.await("the replacements", func() bool {
+				moved = slices.DeleteFunc(b.allocations(), func(a *api.AllocationListStub) bool { return a.NodeID == from || !healthy(a) })
+				return len(moved) == count
+			})
+			var last time.Duration
+			for _, a := range moved {
+				last = max(last, a.DeploymentStatus.Timestamp.Sub(r.started))
+			}
+			times[side] = append(times[side], last.Seconds())
+			b.start(nil, b.ours, "node-restore", "-force", from).succeeds()
+			b.turn(count)
+		}
+	}
+	compare("Six waves, until the last replacement is healthy", "s", "nomad", times[0], times[1])
+	b.target("  as a share of Nomad's time", median(times[0])/median(times[1]), 0.8, "")
+}
+
+// planLog keeps the plans that pass through a proxy.
+type planLog struct {
+	mu    sync.Mutex
+	plans []loggedPlan
+}
+
+type loggedPlan struct {
+	path string
+	body json.RawMessage
+}
+
+func (l *planLog) intercept(w http.ResponseWriter, r *http.Request) bool {
+	if strings.HasSuffix(r.URL.Path, "/plan") {
+		// The proxy has kept its own copy of the body.
+		body, _ := io.ReadAll(r.Body)
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.plans = append(l.plans, loggedPlan{r.URL.RequestURI(), body})
+	}
+	return standin.AnswerStats(w, r)
+}
+
+// replay sends the plans again, and gives the leader's processor time for them.
+// During a drain, that cannot be told from the rest of its work.
+func (b *bench) replay(l *planLog) float64 {
+	before := b.serverCPU()
+	for _, plan := range l.plans {
+		must(b.API.Raw().Write(plan.path, plan.body, &struct{}{}, nil))
+	}
+	return (b.serverCPU() - before).Seconds()
+}
+
+// guard measures a guarded drain of 300 jobs.
+func (b *bench) guard() {
+	jobs := b.sizes(300)[0]
+	fleet := b.standIns()
+	node := must(fleet.Add("a", ""))
+	for i := range jobs {
+		must(b.Run(lightJob(fmt.Sprintf("service-%03d", i), 1)))
+	}
+	check(fleet.Quiet(b.ctx))
+	addNodes(fleet, "new", 0, 3)
+
+	fmt.Printf("%d jobs of one allocation\n", jobs)
+	var planned, guarded planLog
+	b.costBehind(planned.intercept, 0, "node-drain-plan", node)
+	stop := fleet.Live(200 * time.Millisecond)
+	drain := b.costBehind(guarded.intercept, 0, "node-drain-wait", "-guard", "-timeout=10m", node)
+	check(stop())
+	check(fleet.Quiet(b.ctx))
+	b.target("  connections at most", float64(drain.connections), 12, "")
+	one := b.replay(&planned)
+	all := b.replay(&guarded)
+	figure(fmt.Sprintf("  the leader's time for node-drain-plan's %d plans", len(planned.plans)), one, "s")
+	figure(fmt.Sprintf("  and for the guarded drain's %d", len(guarded.plans)), all, "s")
+	b.target("  as a multiple", all/one, 3, "times")
+}
