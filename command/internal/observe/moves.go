@@ -22,8 +22,8 @@ type Moves struct {
 	follow Follow
 }
 
-// Follow judges the moves that have begun. last is set once no other is to come.
-type Follow func(ctx context.Context, o *Observer, last bool) (verdict.Verdict, error)
+// Follow judges the moves of those targets that have begun to move.
+type Follow func(ctx context.Context, o *Observer, targets []*model.Allocation) (verdict.Verdict, error)
 
 // NewMoves starts to observe the moves of some full allocations.
 func NewMoves(targets []*model.Allocation, goal judge.MoveGoal, follow Follow) *Moves {
@@ -43,7 +43,7 @@ func (m *Moves) Step(ctx context.Context, o *Observer) (verdict.Verdict, error) 
 		return verdict.Verdict{}, err
 	}
 	m.update(jobs)
-	m.Seen.UnderWay, err = m.follow(ctx, o, !slices.ContainsFunc(m.Seen.Targets, judge.Staying))
+	m.Seen.UnderWay, err = m.follow(ctx, o, m.Seen.Targets)
 	if err != nil {
 		return verdict.Verdict{}, err
 	}

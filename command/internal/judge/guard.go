@@ -1,0 +1,68 @@
+package judge
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
+)
+
+// UnderWay narrows a drain's verdict to the moves of the targets that have begun,
+// for the time before Nomad's own drain is sent. Failures stay, whatever they are
+// about: a drain that cannot end well should move nothing more.
+func UnderWay(drain verdict.Verdict, node *model.Node, targets []*model.Allocation) verdict.Verdict {
+	groups := map[verdict.Subject]bool{}
+	staying := map[string]bool{}
+	for _, a := range targets {
+		groups[GroupOf(a)] = true
+		staying[a.ID] = Staying(a)
+	}
+	narrowed := drain
+	narrowed.Parts = filter(drain.Parts, func(p verdict.Part) bool {
+		if p.Code == verdict.CodeDrainCanceled {
+			// A node keeps the record of a drain that was cancelled long ago.
+			return node.Eligible()
+		}
+		return p.IsFailure() || (groups[verdict.AboutGroup(p.JobKey(), p.TaskGroup)] && !staying[p.AllocID])
+	})
+	narrowed.Add(done(verdict.Subject{}, ""))
+	return narrowed
+}
+
+// Unguarded warns of each group in which Nomad's drainer is about to follow an
+// unhealthy replacement with another move.
+func Unguarded(drain verdict.Verdict, node *model.Node, names verdict.Names) []verdict.Reason {
+	var warnings []verdict.Reason
+	for _, bad := range drain.Traced {
+		if bad.NodeID == node.ID || !bad.Live() || !bad.Unhealthy() || hasFailedTask(bad) {
+			continue
+		}
+		toGo := filter(drain.Traced, func(a *model.Allocation) bool { return a.NodeID == node.ID && GroupOf(a) == GroupOf(bad) && Staying(a) })
+		if len(toGo) == 0 {
+			continue
+		}
+		warnings = append(warnings, verdict.Because(verdict.CodeDrainUnguarded, GroupOf(bad),
+			fmt.Sprintf("%s is unhealthy, and Nomad takes that as leave to stop the next instance", names.Allocation(bad)),
+			fmt.Sprintf("It will stop the %d still on this node, healthy replacements or not.", len(toGo)),
+			fmt.Sprintf(`To keep all but the next, run "nomad-ext node-restore -force %s".`, names.ID(node.ID)),
+			"A drain with -guard stops at the first unhealthy replacement."))
+	}
+	return warnings
+}
+
+// BadReplacements gives the replacements of a drain that its verdict holds to be
+// unhealthy or failed.
+func BadReplacements(drain verdict.Verdict, nodeID string) []*model.Allocation {
+	var bad []*model.Allocation
+	for _, a := range drain.Traced {
+		blamed := slices.ContainsFunc(drain.Parts, func(p verdict.Part) bool {
+			return p.AllocID == a.ID && (p.IsFailure() || p.Code == verdict.CodeAllocUnhealthy)
+		})
+		listed := slices.ContainsFunc(bad, func(b *model.Allocation) bool { return b.ID == a.ID })
+		if blamed && !listed && a.NodeID != nodeID && a.JobType == model.Service && a.DesiredStatus == model.DesiredRun && a.NextAllocation == "" {
+			bad = append(bad, a)
+		}
+	}
+	return bad
+}
