@@ -61,6 +61,7 @@ func (c *EvalMonitorCommand) declare(f *flagSet) {
 	c.declareGrace(f, 0)
 	c.declareFollowing(f)
 	c.declareGeneral(f)
+	f.advice = map[string]string{"monitor": "this command always monitors, so leave it out", "t": "use -json, and jq"}
 }
 
 // Run runs the command.

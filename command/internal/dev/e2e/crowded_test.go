@@ -68,7 +68,8 @@ func TestFinishedAllocationsAreNotDownloaded(t *testing.T) {
 				full += count
 			}
 		}
-		if lists := proxy.Stats().Paths[nodeList]; lists > 0 || full > 30 {
+		// Before 1.6 a list does not name successors, so each stopped service is read.
+		if lists := proxy.Stats().Paths[nodeList]; lists > 0 || (full > 30 && w.AtLeast("1.6")) {
 			w.t.Errorf("%d reads of the node's whole list, and %d of single allocations", lists, full)
 		}
 	})
