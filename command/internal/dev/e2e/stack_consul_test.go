@@ -8,17 +8,61 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"net"
 	"net/http"
 	"testing"
 	"time"
+
+	"github.com/hashicorp/nomad/api"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/dev/stack"
 )
 
 func TestStackConsul(t *testing.T) {
 	w, s := newStack(t, stack.Config{Cluster: twoClients(), Consul: true})
-	n1 := w.Clients[0]
+	n1, n2 := w.Clients[0], w.Clients[1]
+	unaware := w
 	w = w.with("CONSUL_HTTP_ADDR=" + s.Consul.Addr)
+
+	w.scene("a check that turns red holds every wait", func(w *world) {
+		site := w.website("web", 1)
+		site.job.TaskGroups[0].Services[0].Name = "${NOMAD_JOB_NAME}"
+		site.job.TaskGroups[0].Services[0].Checks = append(site.job.TaskGroups[0].Services[0].Checks,
+			api.ServiceCheck{Name: "optional", Type: "http", Path: "/ok", Interval: time.Second, Timeout: 10 * time.Second, OnUpdate: "ignore"})
+		w.place(site.job, n1)
+		w.run(0, "node-drain-wait", "n1").omits("cannot be read")
+		site.fail(n2)
+		w.awaitPassing(s, site, 0)
+
+		waits := []*process{
+			w.start("job-wait", "web"),
+			w.start("alloc-wait", "-until=healthy", w.live(site.job)[0].ID),
+			w.start("node-drain-wait", "n1"),
+		}
+		for _, p := range waits {
+			p.says("front-page", "404").omits("optional").keepsWaiting(time.Second)
+		}
+
+		// Nomad's status stands wherever Consul does not tell.
+		token, err := s.Consul.NewToken(w.ctx(), "blind", `service_prefix "" { policy = "deny" }`)
+		w.must(err)
+		w.with("CONSUL_HTTP_TOKEN="+token).run(0, "job-wait", "-json", "web").says("no instance").omits(token).warning("checks-unread")
+		w.with("CONSUL_HTTP_ADDR=127.0.0.1:1").run(0, "job-wait", "-json", "web").says("connection refused").warning("checks-unread")
+		defaultAddress, err := net.Listen("tcp", "127.0.0.1:8500")
+		w.must(err)
+		defer defaultAddress.Close()
+		unaware.run(0, "job-wait", "web").omits("cannot be read")
+		w.must(defaultAddress.(*net.TCPListener).SetDeadline(time.Now().Add(100 * time.Millisecond)))
+		if conn, err := defaultAddress.Accept(); err == nil {
+			_ = conn.Close()
+			w.t.Fatal("Consul's default address was contacted without CONSUL_HTTP_ADDR")
+		}
+
+		site.pass(n2)
+		for _, p := range waits {
+			p.exits(0)
+		}
+	})
 
 	w.scene("a surge loses no request", func(w *world) {
 		site := w.website("shop", 1)

@@ -1,0 +1,70 @@
+package consul
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"reflect"
+	"strings"
+	"testing"
+)
+
+func serve(t *testing.T, handler http.HandlerFunc) {
+	server := httptest.NewServer(handler)
+	t.Cleanup(server.Close)
+	t.Setenv("CONSUL_HTTP_ADDR", server.URL)
+	t.Setenv("CONSUL_HTTP_TOKEN", "secret")
+	t.Setenv("CONSUL_HTTP_TOKEN_FILE", "")
+	t.Setenv("CONSUL_HTTP_SSL", "")
+}
+
+func TestChecksGoToTheirAllocations(t *testing.T) {
+	serve(t, func(w http.ResponseWriter, r *http.Request) {
+		if got := r.Header.Get("X-Consul-Token"); got != "secret" {
+			t.Errorf("the token is %q", got)
+		}
+		_, _ = io.WriteString(w, `[
+			{"Node": "up", "CheckID": "_nomad-check-1", "Name": "page", "Status": "warning", "Output": "slow\n", "ServiceID": "_nomad-task-aa-group-g-web-http", "ServiceName": "web"},
+			{"Node": "up", "CheckID": "_service_maintenance:x", "Status": "critical", "ServiceID": "_nomad-task-aa-group-g-web-http"},
+			{"Node": "dead", "CheckID": "_nomad-check-2", "Name": "page", "Status": "passing", "ServiceID": "_nomad-task-bb-main-web-http", "ServiceName": "web"},
+			{"Node": "dead", "CheckID": "serfHealth", "Name": "Serf Health Status", "Status": "critical"},
+			null]`)
+	})
+	got, err := new(Client).Checks(t.Context(), []string{"aa", "bb", "cc"})
+	want := map[string][]Check{
+		"aa": {{Name: "page", Service: "web", Status: Warning, Output: "slow"}},
+		"bb": {{Name: "page", Service: "web", Status: Passing}, {Name: "Serf Health Status", Status: Critical}},
+	}
+	if err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("got %v, %v; want %v", got, err, want)
+	}
+}
+
+func TestManyAllocationsTakeFewRequests(t *testing.T) {
+	requests := 0
+	serve(t, func(w http.ResponseWriter, r *http.Request) {
+		requests++
+		if len(r.RequestURI) > 8000 {
+			t.Errorf("the request has %d bytes", len(r.RequestURI))
+		}
+		_, _ = io.WriteString(w, "[]")
+	})
+	var ids []string
+	for i := range 1000 {
+		ids = append(ids, fmt.Sprintf("%08d-0000-0000-0000-000000000000", i))
+	}
+	if _, err := new(Client).Checks(t.Context(), ids); err != nil || requests != 10 {
+		t.Errorf("%d requests, error %v", requests, err)
+	}
+}
+
+func TestAnErrorShowsNoToken(t *testing.T) {
+	serve(t, func(w http.ResponseWriter, r *http.Request) {
+		http.Error(w, "refused "+r.Header.Get("X-Consul-Token"), http.StatusForbidden)
+	})
+	_, err := new(Client).Checks(t.Context(), []string{"aa"})
+	if err == nil || !strings.Contains(err.Error(), "403") || strings.Contains(err.Error(), "secret") {
+		t.Errorf("the error is %v", err)
+	}
+}
