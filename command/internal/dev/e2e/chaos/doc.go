@@ -1,4 +1,5 @@
-// Package chaos runs seeded random drains under random faults, and has an oracle
-// judge each exit code. It imports nothing of the product, so that the two cannot
-// share a mistake.
+// Package chaos runs the product on seeded random jobs, histories and faults, and
+// has an oracle judge each exit. It imports nothing of the product, so that the two
+// cannot share a mistake: what ran, where and with which data comes from a journal
+// that the tasks write themselves.
 package chaos

@@ -4,36 +4,39 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"os/exec"
 	"slices"
 	"syscall"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/nomad-ext/nomad-ext/command/internal/dev/testcluster"
 )
 
+// faultKind is a failure of the machinery, which must not change a command's answer.
+type faultKind = testcluster.Fault
+
 // fault begins a while after the one before it is healed.
 type fault struct {
-	kind         testcluster.Fault
+	kind         faultKind
 	after, lasts time.Duration
 }
 
 func (f fault) String() string { return fmt.Sprintf("(%s after %s for %s)", f.kind, f.after, f.lasts) }
 
 const (
-	leaderKilled    testcluster.Fault = "leader killed"
-	leaderFrozen    testcluster.Fault = "leader frozen"
-	quorumLost      testcluster.Fault = "quorum lost"
-	agentRestarted  testcluster.Fault = "agent restarted"
-	victimRestarted testcluster.Fault = "drained client restarted"
-	spareRestarted  testcluster.Fault = "receiving client restarted"
-	collected       testcluster.Fault = "garbage collection"
+	leaderKilled    faultKind = "leader killed"
+	leaderFrozen    faultKind = "leader frozen"
+	quorumLost      faultKind = "quorum lost"
+	agentRestarted  faultKind = "agent restarted"
+	victimRestarted faultKind = "drained client restarted"
+	spareRestarted  faultKind = "receiving client restarted"
 )
 
 var (
-	clusterFaults = []testcluster.Fault{leaderKilled, leaderFrozen, quorumLost, agentRestarted, victimRestarted, spareRestarted, collected}
-	proxyFaults   = []testcluster.Fault{
+	serverFaults = []faultKind{leaderKilled, leaderFrozen, quorumLost}
+	agentFaults  = []faultKind{agentRestarted, victimRestarted, spareRestarted}
+	proxyFaults  = []faultKind{
 		testcluster.Status429, testcluster.Status500, testcluster.Status502, testcluster.Status503, testcluster.Status504,
 		testcluster.Reset, testcluster.Truncate, testcluster.HTML200, testcluster.NoIndex, testcluster.Swallow,
 	}
@@ -46,71 +49,74 @@ const (
 	lostAnswer   quirk = "write's answer lost"
 	idleLimit    quirk = "idle limit"
 	clockSkew    quirk = "clock skew"
-	closedOutput quirk = "stdout closed"
+	closedOutput quirk = "progress output closed"
 )
 
 var quirks = []quirk{lostAnswer, idleLimit, clockSkew, closedOutput}
 
-// arrange sets up the quirks, and gives what undoes them.
-func (r *run) arrange(cmd *exec.Cmd) (undo func()) {
-	undo = func() {}
-	for _, quirk := range r.quirks {
+// arrange sets up the quirks that are a proxy's.
+func (r *run) arrange(proxy *testcluster.Proxy) {
+	for _, quirk := range r.scenario.quirks {
 		switch quirk {
 		case lostAnswer:
-			r.proxy.LoseNextWriteAnswer()
+			proxy.LoseNextWriteAnswer()
 		case idleLimit:
-			r.proxy.SetIdleLimit(3 * time.Second)
+			proxy.SetIdleLimit(3 * time.Second)
 		case clockSkew:
-			r.proxy.SetRewrite(testcluster.ShiftClock(time.Duration(int(r.seed%2)*2-1) * 26 * time.Hour))
+			proxy.SetRewrite(testcluster.ShiftClock(time.Duration(int(r.scenario.seed%2)*2-1) * 26 * time.Hour))
 		case closedOutput:
-			reader, writer, err := os.Pipe()
-			must(r.t, errors.Join(err, reader.Close()))
-			cmd.Stdout, undo = writer, func() { _ = writer.Close() }
 		}
 	}
-	return undo
 }
 
-// inject applies the faults in turn while the command runs.
-func (r *run) inject(running context.Context) error {
-	// An address that never answered is meant to fail at once.
-	for r.proxy.Stats().BytesToClient == 0 && !pause(running, 5*time.Millisecond) {
-	}
-	for _, f := range r.faults {
+// inject applies the faults in turn while the commands run.
+func (r *run) inject(running context.Context, attempts []*attempt) error {
+	for _, f := range r.scenario.faults {
 		if pause(running, f.after) {
 			return nil
 		}
-		heal, err := r.begin(f.kind)
+		heal, err := r.begin(f.kind, attempts)
 		if err != nil {
 			return err
 		}
-		r.note(string(f.kind))
+		r.journal.note("%s", f.kind)
 		pause(running, f.lasts)
 		if err := heal(); err != nil {
 			return err
 		}
-		r.note("healed")
+		r.journal.note("healed")
 	}
 	return nil
 }
 
-func (r *run) begin(kind testcluster.Fault) (heal func() error, err error) {
+func (r *run) begin(kind faultKind, attempts []*attempt) (heal func() error, err error) {
 	if slices.Contains(proxyFaults, kind) {
-		r.proxy.SetFault(kind)
-		return func() error { r.proxy.SetFault(testcluster.None); return nil }, nil
+		set := func(kind faultKind) {
+			for _, a := range attempts {
+				a.proxy.SetFault(kind)
+			}
+		}
+		set(kind)
+		return func() error {
+			set(testcluster.None)
+			return nil
+		}, nil
 	}
 	var leader *testcluster.Agent
-	if err := persist("a leader", func() (err error) { leader, err = r.Leader(); return err }); err != nil {
+	err = persist("a leader", func() (err error) {
+		leader, err = r.cluster.Leader()
+		return err
+	})
+	if err != nil {
 		return nil, err
 	}
+	servers := r.cluster.Servers
 	down := []*testcluster.Agent{leader}
 	switch kind {
-	case collected:
-		return func() error { return nil }, persist("a collection", r.API.System().GarbageCollect)
 	case leaderFrozen:
 		return func() error { return leader.Signal(syscall.SIGCONT) }, leader.Signal(syscall.SIGSTOP)
 	case quorumLost:
-		down = append(down, r.Servers[(slices.Index(r.Servers, leader)+1)%len(r.Servers)])
+		down = append(down, servers[(slices.Index(servers, leader)+1)%len(servers)])
 	case agentRestarted:
 		down[0] = r.entry()
 	case victimRestarted:
@@ -122,50 +128,45 @@ func (r *run) begin(kind testcluster.Fault) (heal func() error, err error) {
 		err = errors.Join(err, agent.Kill())
 	}
 	return func() error {
-		results := make(chan error, len(down))
+		r.power.Lock()
+		defer r.power.Unlock()
+		var restarts errgroup.Group
 		for _, agent := range down {
-			go func() { results <- agent.Restart(context.Background()) }()
+			if !r.isOff(agent.Name) {
+				restarts.Go(func() error { return agent.Restart(context.Background()) })
+			}
 		}
-		var err error
-		for range down {
-			err = errors.Join(err, <-results)
-		}
-		return err
+		return restarts.Wait()
 	}, err
 }
 
-// turn plays the twist, once the drain has begun, and lets batch jobs finish.
-func (r *run) turn(running context.Context) error {
-	if err := persist("the drain to begin", func() error {
-		select {
-		case <-running.Done():
-			return nil
-		default:
+// switchOff does to a node what "&& poweroff" would.
+func (r *run) switchOff(agent *testcluster.Agent) error {
+	r.power.Lock()
+	defer r.power.Unlock()
+	r.off.Store(agent.Name, true)
+	r.journal.note("%s switched off", agent.Name)
+	return agent.Kill()
+}
+
+func (r *run) isOff(name string) bool {
+	_, off := r.off.Load(name)
+	return off
+}
+
+func (r *run) switchOn() error {
+	for _, agent := range r.cluster.Clients {
+		if !r.isOff(agent.Name) {
+			continue
 		}
-		node, _, err := r.API.Nodes().Info(r.victim().NodeID, nil)
-		if err == nil && node.SchedulingEligibility != "ineligible" {
-			return errors.New("the node is eligible")
-		}
-		return err
-	}); err != nil {
-		r.note(err.Error())
-	}
-	pause(running, r.twistAt)
-	for _, j := range r.jobs {
-		if err := os.WriteFile(j.latch(r.Dir), nil, 0o644); err != nil {
+		r.off.Delete(agent.Name)
+		if err := agent.Restart(context.Background()); err != nil {
 			return err
 		}
-	}
-	defer r.note(string(r.twist))
-	switch r.twist {
-	case lateRoom:
-		return r.setEligible(r.spare(), true)
-	case canceled:
-		return r.setEligible(r.victim(), true)
-	case purged:
-		return r.purge(r.jobs[0])
-	case interrupted:
-		r.interrupted = r.process.Signal([]os.Signal{os.Interrupt, syscall.SIGTERM}[r.seed%2]) == nil
+		if err := r.awaitClient(agent); err != nil {
+			return err
+		}
+		r.journal.note("%s switched on", agent.Name)
 	}
 	return nil
 }

@@ -1,19 +1,62 @@
 package chaos
 
 import (
-	"bytes"
-	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/hashicorp/nomad/api"
-
-	"github.com/nomad-ext/nomad-ext/command/internal/dev/testcluster"
 )
+
+// standing is what a finding means for a command.
+type standing string
+
+const (
+	// Something is still to happen, and the command must wait for it and then end.
+	moving standing = "moving"
+	// Nothing will happen unless somebody acts. The command may wait or fail, but must say why.
+	held     standing = "held"
+	failed   standing = "failed"
+	unplaced standing = "unplaced"
+	// The goal is met, but a 0 needs a warning that it does not have.
+	unsaid standing = "unsaid"
+	// Every exit code can be defended, but the command must end.
+	either standing = "either"
+	// Every exit code can be defended, and so can waiting.
+	doubtful standing = "doubtful"
+)
+
+// finding is one thing that stands between the cluster and a command's goal.
+type finding struct {
+	standing standing
+	// kind says in a few fixed words what is wrong, so that findings can be counted.
+	kind   string
+	job    *job
+	detail string
+	// blocker is the allocation that holds a wait up, if one does.
+	blocker string
+}
+
+func (f finding) jobID() string {
+	if f.job == nil {
+		return blank
+	}
+	return f.job.id
+}
+
+func firstIn(findings []finding, standings ...standing) (finding, bool) {
+	index := slices.IndexFunc(findings, func(f finding) bool { return slices.Contains(standings, f.standing) })
+	if index < 0 {
+		return finding{}, false
+	}
+	return findings[index], true
+}
+
+func anyIn(findings []finding, standings ...standing) bool {
+	_, found := firstIn(findings, standings...)
+	return found
+}
 
 type class string
 
@@ -22,176 +65,196 @@ const (
 	falseZero    class = "false 0"
 	falseFailure class = "false failure"
 	hang         class = "hang"
+	harm         class = "harm"
+	disagreement class = "disagreement"
 )
 
-// exit is how the command ended.
-type exit struct {
-	code              int
-	took              time.Duration
-	hung, interrupted bool
-	output            string
-	sight             sight
+// ruling is the oracle's word on one attempt.
+type ruling struct {
+	attempt *attempt
+	class   class
+	finding finding
 }
 
-// task is a live process of some allocation, whose directory is dir.
-type task struct{ job, dir string }
-
-// tasksOf asks the kernel, not Nomad, and gives one task for each allocation.
-func tasksOf(cluster *testcluster.Cluster) []task {
-	var tasks []task
-	paths, _ := filepath.Glob("/proc/[0-9]*/environ")
-	for _, path := range paths {
-		environ, _ := os.ReadFile(path)
-		var found task
-		for variable := range strings.SplitSeq(string(environ), "\x00") {
-			switch name, value, _ := strings.Cut(variable, "="); name {
-			case "NOMAD_JOB_ID":
-				found.job = value
-			case "NOMAD_ALLOC_DIR":
-				found.dir = filepath.Dir(value)
-			}
-		}
-		if strings.HasPrefix(found.dir, cluster.Dir+"/") && !slices.Contains(tasks, found) {
-			tasks = append(tasks, found)
-		}
+func (r ruling) String() string {
+	a := r.attempt
+	text := fmt.Sprintf("%s: exit %d after %ss of %s", r.class, a.code, seconds(a.exit.at-a.began), a)
+	if r.finding.kind != "" {
+		text += fmt.Sprintf(": %s: %s %s", r.finding.kind, r.finding.jobID(), r.finding.detail)
 	}
-	return tasks
+	return text
 }
 
-// sight is what the machine showed at one moment.
-type sight struct {
-	at    time.Time
-	tasks []task
-	// damaged names a wrong or missing file for each job that runs elsewhere
-	// without its data.
-	damaged map[string]string
-}
-
-// oracle knows which jobs ran on a node and what their disks held.
-type oracle struct {
-	*testcluster.Cluster
-	node  *testcluster.Agent
-	jobs  []job
-	disks map[string]map[string][]byte
-}
-
-func (o oracle) onNode(t task) bool { return strings.HasPrefix(t.dir, o.node.DataDir+"/") }
-
-func (o oracle) look() sight {
-	s := sight{at: time.Now(), tasks: tasksOf(o.Cluster), damaged: map[string]string{}}
-	for _, t := range s.tasks {
-		for name, want := range o.disks[t.job] {
-			if got, err := os.ReadFile(filepath.Join(t.dir, name)); !o.onNode(t) && (err != nil || !bytes.Equal(got, want)) {
-				s.damaged[t.job] = name
-			}
-		}
+// rule holds a 0 against the moment of exit and what came of it, and a failure
+// against the state in which the healed cluster settles.
+func (r *run) rule(a *attempt, settled sight) ruling {
+	if f, found := r.harmDone(a, settled); found {
+		return ruling{a, harm, f}
 	}
-	return s
-}
-
-// truth is the exit code that a state deserves.
-type truth struct {
-	code int
-	why  string
-}
-
-const undecided = -1
-
-// judge combines a sight with the cluster's state. That is read later, so health
-// counts only if it is older than the sight.
-func (o oracle) judge(s sight) (truth, error) {
-	node, _, err := o.API.Nodes().Info(o.node.NodeID, nil)
-	if err != nil {
-		return truth{}, err
+	// A signal may come before the command can handle it.
+	if a.interrupted.Load() && a.code < 0 && a.exit.at-a.began < 5*time.Second {
+		return ruling{a, right, finding{kind: "interrupted"}}
 	}
-	findings := []truth{{0, "safe"}}
+	if !*control && (a.document.ExitCode == nil || *a.document.ExitCode != a.code) {
+		return ruling{a, falseFailure, finding{kind: "no JSON document with the exit code"}}
+	}
 	switch {
-	case node.SchedulingEligibility != api.NodeSchedulingIneligible && node.LastDrain != nil && node.LastDrain.Status == api.DrainStatusCanceled:
-		return truth{1, "the drain was cancelled"}, nil
-	case node.SchedulingEligibility != api.NodeSchedulingIneligible:
-		findings = append(findings, truth{undecided, "the node is eligible"})
-	case node.DrainStrategy != nil:
-		findings = append(findings, truth{undecided, "the node is draining"})
-	}
-	if i := slices.IndexFunc(s.tasks, o.onNode); i >= 0 {
-		findings = append(findings, truth{undecided, s.tasks[i].job + " still runs on the node"})
-	}
-	for _, j := range o.jobs {
-		finding, err := o.judgeJob(j, s)
-		if err != nil {
-			return truth{}, err
-		}
-		findings = append(findings, finding)
-	}
-	precedence := []int{2, 1, undecided, 0}
-	return slices.MinFunc(findings, func(a, b truth) int { return slices.Index(precedence, a.code) - slices.Index(precedence, b.code) }), nil
-}
-
-func (o oracle) judgeJob(j job, s sight) (truth, error) {
-	q := &api.QueryOptions{Namespace: j.namespace}
-	spec, _, err := o.API.Jobs().Info(j.id, q)
-	if (err != nil && strings.Contains(err.Error(), "job not found")) || (err == nil && *spec.Type != api.JobTypeService) {
-		return truth{0, "nothing is owed"}, nil
-	}
-	evals, _, evalsErr := o.API.Jobs().Evaluations(j.id, q)
-	allocs, _, allocsErr := o.API.Jobs().Allocations(j.id, false, q)
-	if err := errors.Join(err, evalsErr, allocsErr); err != nil {
-		return truth{}, err
-	}
-	serving := 0
-	for _, a := range allocs {
-		if a.NodeID == o.node.NodeID || a.DesiredStatus != api.AllocDesiredStatusRun {
-			continue
-		}
-		if a.ClientStatus == api.AllocClientStatusFailed {
-			return truth{1, j.id + " failed on its new node"}, nil
-		}
-		health := a.DeploymentStatus
-		healthy := health != nil && health.Healthy != nil && *health.Healthy && health.Timestamp.Before(s.at)
-		if healthy && slices.ContainsFunc(s.tasks, func(t task) bool { return filepath.Base(t.dir) == a.ID }) {
-			serving++
-		}
-	}
-	blocked := slices.ContainsFunc(evals, func(e *api.Evaluation) bool { return e.Status == api.EvalStatusBlocked && len(e.FailedTGAllocs) > 0 })
-	switch {
-	case s.damaged[j.id] != "":
-		return truth{1, j.id + " runs without " + s.damaged[j.id]}, nil
-	case serving >= j.count:
-		return truth{0, "replaced"}, nil
-	case blocked && len(spec.Constraints) > 0:
-		return truth{2, j.id + " cannot be placed"}, nil
+	case a.code == 0:
+		return r.ruleZero(a, settled)
+	case a.gaveUp != nil:
+		return r.ruleWait(a)
+	case a.interrupted.Load() && a.code == 1:
+		return ruling{a, right, finding{kind: "interrupted"}}
 	default:
-		return truth{undecided, fmt.Sprintf("%s has %d of %d healthy replacements", j.id, serving, j.count)}, nil
+		return r.ruleFailure(a, settled)
 	}
 }
 
-// classify holds a 0 against the moment of exit, and a failure against the state
-// in which the healed cluster settles.
-func (o oracle) classify(e exit) (class, string) {
-	var found truth
-	switch {
-	case e.hung:
-		found, _ = o.judge(e.sight)
-		return hang, found.why
-	case e.code == 0:
-		if err := persist("the cluster's state", func() (err error) { found, err = o.judge(e.sight); return err }); err != nil {
-			return falseZero, err.Error()
-		}
-		if found.code != 0 {
-			return falseZero, found.why
-		}
-		return right, found.why
-	case e.interrupted && e.code == 1:
-		return right, "interrupted"
+func (r *run) ruleZero(a *attempt, settled sight) ruling {
+	findings := a.command.truth(a, a.exit)
+	if a.command.drain != nil {
+		findings = append(a.command.drain.aftermath(a, settled), findings...)
 	}
-	err := persist("the cluster to settle", func() (err error) {
-		if found, err = o.judge(o.look()); err == nil && found.code != e.code && found.code != 0 {
-			return errors.New(found.why)
+	for _, f := range findings {
+		if f.standing != either && f.standing != doubtful && !a.exit.racing(a.began, f.jobID()) {
+			return ruling{a, falseZero, f}
 		}
-		return err
+	}
+	return ruling{attempt: a, class: right}
+}
+
+// ruleWait judges a command that the harness had to interrupt.
+func (r *run) ruleWait(a *attempt) ruling {
+	findings := a.command.truth(a, *a.gaveUp)
+	f, mayWait := firstIn(findings, held, doubtful)
+	if !mayWait {
+		f, found := firstIn(findings, unplaced, failed, moving, either)
+		if !found {
+			f.kind = "the goal is met"
+		}
+		return ruling{a, hang, f}
+	}
+	if f.blocker != "" && !strings.Contains(a.stdout.String(), short(f.blocker)) {
+		f.kind = "what holds it up is not named"
+		f.detail = short(f.blocker)
+		return ruling{a, hang, f}
+	}
+	return ruling{a, right, f}
+}
+
+func (r *run) ruleFailure(a *attempt, settled sight) ruling {
+	atExit := a.command.truth(a, a.exit)
+	atRest := a.command.truth(a, settled)
+	both := slices.Concat(atExit, atRest)
+	if f, found := firstIn(both, either, doubtful); found {
+		return ruling{a, right, f}
+	}
+	if a.code == 2 {
+		if f, found := firstIn(both, unplaced); found {
+			return ruling{a, right, f}
+		}
+		if j := first(a.command.jobs, func(j *job) bool { return r.wasBlocked(a.began, j) }); j != nil {
+			return ruling{a, right, finding{kind: "no room for a while", job: j}}
+		}
+		return ruling{a, falseFailure, finding{kind: "2 although nothing lacks room"}}
+	}
+	if disturbed(a) {
+		return ruling{a, right, finding{kind: "disturbed"}}
+	}
+	if f, found := firstIn(atExit, unplaced); found && anyIn(atRest, unplaced) && !anyIn(both, failed) {
+		f.kind = "1 although " + f.kind
+		return ruling{a, falseFailure, f}
+	}
+	if f, found := firstIn(both, failed); found {
+		return ruling{a, right, f}
+	}
+	if f, found := firstIn(atRest, held, moving, unplaced); found {
+		return ruling{a, right, f}
+	}
+	return ruling{a, falseFailure, finding{kind: "the goal is met"}}
+}
+
+// disturbed reports whether a job of the command's was harmed while it ran. It may
+// then have seen a failure that has since healed; its second run has no such excuse.
+func disturbed(a *attempt) bool {
+	return slices.ContainsFunc(a.command.jobs, func(j *job) bool {
+		return slices.ContainsFunc(a.exit.events(a.began, j.id), eventKind.harms)
 	})
-	if err != nil || found.code != e.code {
-		return falseFailure, found.why
+}
+
+// compare requires the same answer of two runs between which nothing happened.
+func (r *run) compare(one, other *attempt) {
+	if one.interrupted.Load() || one.code == other.code || one.exit.state() != other.exit.state() {
+		return
 	}
-	return right, found.why
+	// What happened just before the first exit may have come after its last read.
+	if slices.ContainsFunc(one.command.jobs, func(j *job) bool { return one.exit.racing(one.began, j.id) }) {
+		return
+	}
+	// A purge takes the evidence with it.
+	if one.exit.saw(one.began, "", jobPurged, collected) {
+		return
+	}
+	f := finding{kind: fmt.Sprintf("%d, then %d", one.code, other.code), detail: fmt.Sprintf("%+v", one.document.Reasons)}
+	r.rulings = append(r.rulings, ruling{other, disagreement, f})
+}
+
+// up reports whether all of an instance's lasting tasks run. A shell may write its
+// first line a moment after Nomad has started it.
+func (r *run) up(s sight, i *instance) bool {
+	for _, task := range r.group(i).lasting() {
+		_, wrote := i.tasks[task]
+		if !i.runs(task) && (wrote || !s.justStarted(i.id, task)) {
+			return false
+		}
+	}
+	return true
+}
+
+func (s sight) justStarted(allocID, task string) bool {
+	alloc := s.nomad.alloc(allocID)
+	if alloc == nil || alloc.TaskStates[task] == nil {
+		return false
+	}
+	state := alloc.TaskStates[task]
+	return state.State == "running" && state.StartedAt.Before(s.clock)
+}
+
+// ill reports whether a check that counts fails.
+func (r *run) ill(i *instance) bool {
+	return i.red || (r.group(i).away == sick && i.node != victimName)
+}
+
+// serves reports whether an instance is healthy now: it is up, passes its checks, and
+// has either Nomad's word or been up for its min_healthy_time, which outside a
+// deployment is the migrate block's.
+func (r *run) serves(s sight, i *instance) bool {
+	if !r.up(s, i) || r.ill(i) {
+		return false
+	}
+	healthy := s.nomad.health(i.id)
+	if healthy != nil && *healthy && s.nomad.alloc(i.id).DeploymentStatus.Timestamp.Before(s.clock) {
+		return true
+	}
+	alloc := s.nomad.alloc(i.id)
+	if alloc == nil || alloc.TaskStates[mainTask] == nil {
+		return s.at-i.tasks[mainTask].since >= firstHealth
+	}
+	needed := firstHealth
+	deployment := s.nomad.deployment(r.job(i.job))
+	over := deployment != nil && deployment.Status == api.DeploymentStatusSuccessful && deployment.ModifyIndex < alloc.CreateIndex
+	if over && alloc.JobType == api.JobTypeService {
+		needed = r.group(i).settling
+	}
+	return s.clock.Sub(alloc.TaskStates[mainTask].StartedAt) >= needed
+}
+
+func count(instances []*instance, matches func(*instance) bool) int {
+	n := 0
+	for _, i := range instances {
+		if matches(i) {
+			n++
+		}
+	}
+	return n
 }

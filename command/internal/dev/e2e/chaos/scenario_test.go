@@ -3,170 +3,322 @@ package chaos
 import (
 	"fmt"
 	"math/rand/v2"
-	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/hashicorp/nomad/api"
-
-	"github.com/nomad-ext/nomad-ext/command/internal/dev/testcluster"
 )
 
-type kind string
+// plot is which commands a seed runs, and which of them meet its events and faults.
+type plot string
 
 const (
-	service kind = "service"
-	disk    kind = "disk"
-	system  kind = "system"
-	batch   kind = "batch"
-	// A pinned service fits only on the victim, and a doomed one fails elsewhere.
-	pinned kind = "pinned"
-	doomed kind = "doomed"
-	// An endless batch job holds the drain open.
-	endless kind = "endless"
+	// A drain, then a restore.
+	drainPlot plot = "drain"
+	// Two nodes are drained at once.
+	twinPlot plot = "two drains"
+	// A drain is interrupted as soon as it stops something, and the node restored at once.
+	hastyPlot plot = "hasty restore"
+	// A drain, then a restore that meets the events and faults.
+	restorePlot plot = "restore"
+	// job-wait for every job, and alloc-wait for an allocation of each.
+	waitPlot plot = "waits"
 )
 
-// twist is what happens to a drain besides the faults. The oracle is not told.
-type twist string
+// address is how the command line names the node.
+type address string
 
 const (
-	plain       twist = "plain"
-	noRoom      twist = "no room"
-	lateRoom    twist = "room comes late"
-	crash       twist = "the replacement fails"
-	brokenCopy  twist = "the copy fails"
-	canceled    twist = "drain cancelled"
-	interrupted twist = "signal"
-	purged      twist = "job purged"
+	byName      address = "name"
+	byID        address = "ID"
+	byPrefix    address = "ID prefix"
+	byShortName address = "short host name"
 )
 
-// farewellFile is written by a task with a disk as it stops.
-const farewellFile = "alloc/data/farewell"
-
-type job struct {
-	id, namespace string
-	kind          kind
-	count         int
-	// stopping is how long its task takes to exit, and settling to turn healthy.
-	stopping, settling time.Duration
-	poststop           bool
-	content            uint64
+// drainFlags is how a drain is asked for.
+type drainFlags struct {
+	deadline  string
+	address   address
+	preflight bool
+	guard     bool
+	// attach has somebody else begin the drain.
+	attach bool
 }
 
-// scenario is all that a seed decides. Nomad's timing is not among it.
+// hurried reports whether Nomad is to stop what has not moved within the run.
+func (f drainFlags) hurried() bool { return f.deadline == "-force" || f.deadline == "-deadline=2s" }
+
+// allocWait is what alloc-wait is asked about a job's first allocation.
+type allocWait struct {
+	until  string
+	follow bool
+}
+
+// scenario is all that a seed decides. Nomad's timing is not among it, and the
+// oracle is told only what was done, never what should come of it.
 type scenario struct {
-	seed    uint64
-	agent   int
-	jobs    []job
-	twist   twist
-	twistAt time.Duration
-	faults  []fault
-	quirks  []quirk
-	// deadline is a flag, and attach has somebody else begin the drain.
-	deadline string
-	attach   bool
+	seed  uint64
+	plot  plot
+	jobs  []*job
+	drain drainFlags
+	waits map[*job]allocWait
+	// crowded leaves the jobs no other node to go to.
+	crowded bool
+	// history comes before the commands, and events while they run.
+	history, events []event
+	faults          []fault
+	quirks          []quirk
+	// entry chooses the agent that the commands talk to.
+	entry int
 }
 
-func pick[T any](random *rand.Rand, items ...T) T { return items[random.IntN(len(items))] }
-
-func upTo(random *rand.Rand, limit time.Duration) time.Duration {
-	return time.Duration(random.Int64N(int64(limit))).Round(10 * time.Millisecond)
-}
-
-func newScenario(seed uint64) scenario {
-	random := rand.New(rand.NewPCG(seed, 0))
-	s := scenario{seed: seed, agent: random.IntN(5), twistAt: upTo(random, 2*time.Second), twist: plain, deadline: "-no-deadline"}
-	if random.IntN(2) == 0 {
-		s.twist = pick(random, noRoom, lateRoom, crash, brokenCopy, canceled, interrupted, purged)
-	}
-	kinds := []kind{pick(random, service, disk)}
-	if needed, ok := map[twist]kind{noRoom: pinned, lateRoom: disk, crash: doomed, brokenCopy: disk, canceled: endless, interrupted: endless}[s.twist]; ok {
-		kinds[0] = needed
-	}
-	for range 1 + random.IntN(2) {
-		kinds = append(kinds, pick(random, service, disk, system, batch))
-	}
-	for i, kind := range kinds {
-		j := job{
-			id: fmt.Sprintf("%s-%d-%d", kind, seed, i), namespace: pick(random, api.DefaultNamespace, otherNamespace), kind: kind, count: 1,
-			stopping: upTo(random, 1500*time.Millisecond), settling: 200*time.Millisecond + upTo(random, time.Second), content: random.Uint64(),
-			poststop: random.IntN(6) == 0,
+func newScenario(seed uint64) *scenario {
+	d := dice{rand.New(rand.NewPCG(seed, 0))}
+	s := &scenario{seed: seed, entry: d.random.IntN(12), crowded: d.oneIn(6), waits: map[*job]allocWait{}}
+	s.plot = pick(d, drainPlot, drainPlot, drainPlot, drainPlot, drainPlot, drainPlot, twinPlot, hastyPlot, restorePlot, waitPlot, waitPlot, waitPlot, waitPlot)
+	s.addJobs(d)
+	s.chooseDrain(d)
+	s.addHistory(d)
+	s.addEvents(d)
+	s.addFaults(d)
+	for _, j := range s.jobs {
+		wait := allocWait{until: pick(d, "running", "healthy", "healthy", "stopped"), follow: j.kind == api.JobTypeService && d.oneIn(2)}
+		if j.isBatch() {
+			wait.until = pick(d, "complete", "complete", "stopped")
 		}
-		if kind == service {
-			j.count = pick(random, 1, 1, 2)
-		}
-		s.jobs = append(s.jobs, j)
+		wait.follow = wait.follow && wait.until != "stopped"
+		s.waits[j] = wait
 	}
-	for range 1 + random.IntN(3) {
-		s.faults = append(s.faults, fault{
-			kind:  pick(random, pick(random, clusterFaults...), pick(random, proxyFaults...)),
-			after: upTo(random, 1500*time.Millisecond), lasts: 300*time.Millisecond + upTo(random, 3*time.Second),
-		})
-	}
-	s.quirks = slices.DeleteFunc(slices.Clone(quirks), func(quirk) bool { return random.IntN(5) > 0 })
-	if kinds[0] != endless {
-		s.deadline = pick(random, "-deadline=1h", "-deadline=1h", "-no-deadline", "-deadline=2s", "-force")
-	}
+	s.sharpen(d)
 	// What leaves the API before the command first looks cannot be known to it.
-	forgets := s.twist == purged || slices.ContainsFunc(s.faults, func(f fault) bool { return f.kind == collected })
-	s.attach = !forgets && random.IntN(5) == 0
+	if s.has(jobPurged) || s.has(collected) {
+		s.drain.attach = false
+	}
 	return s
 }
 
-func (s scenario) String() string {
-	var jobs []string
+// sharpen brings together what only matters together, and would seldom meet by chance.
+func (s *scenario) sharpen(d dice) {
+	lead := s.jobs[0]
+	switch {
+	case s.plot == drainPlot && s.drain.attach && s.drain.hurried():
+		// A deadline shows only on work that would not end without it.
+		j := newJob(d, fmt.Sprintf("batch-%d-%d", s.seed, len(s.jobs)), api.JobTypeBatch)
+		j.endless = true
+		s.jobs = append(s.jobs, j)
+	case s.plot == drainPlot && len(s.history) > 0 && s.history[len(s.history)-1].unsettled && d.oneIn(4):
+		// A replacement that is due has nowhere to go.
+		s.crowded = true
+	case s.plot == waitPlot && lead.kind == api.JobTypeBatch && d.oneIn(2):
+		s.events = slices.Insert(s.events, 0, event{kind: jobStopped, job: lead, after: d.upTo(time.Second)})
+	case s.plot == waitPlot && lead.kind == api.JobTypeService && len(s.history) == 0 && d.oneIn(3):
+		s.history = s.with(nil, d, disconnects)
+		s.faults = slices.DeleteFunc(s.faults, func(f fault) bool { return !slices.Contains(proxyFaults, f.kind) })
+	}
+}
+
+func (s *scenario) addJobs(d dice) {
+	const service, system, batch = api.JobTypeService, api.JobTypeSystem, api.JobTypeBatch
+	kinds := []string{service}
+	switch s.plot {
+	case hastyPlot:
+		kinds[0] = batch
+	case restorePlot:
+		kinds[0] = system
+	case waitPlot:
+		kinds[0] = pick(d, service, service, batch, system)
+	case drainPlot, twinPlot:
+	}
+	for range pick(d, 0, 1, 1, 1, 2) {
+		kinds = append(kinds, pick(d, service, service, service, system, system, batch, batch, batch, api.JobTypeSysbatch))
+	}
+	for i, kind := range kinds {
+		s.jobs = append(s.jobs, newJob(d, fmt.Sprintf("%s-%d-%d", kind, s.seed, i), kind))
+	}
+	lead := s.jobs[0]
+	switch s.plot {
+	case hastyPlot:
+		lead.endless = true
+		lead.groups[0].stopping = 4 * time.Second
+	case twinPlot:
+		lead.spread = true
+		lead.pinned = false
+		lead.groups = lead.groups[:1]
+		lead.groups[0].count = 2
+		lead.groups[0].behave(well)
+	case drainPlot, restorePlot, waitPlot:
+	}
+}
+
+func (s *scenario) chooseDrain(d dice) {
+	s.drain = drainFlags{
+		deadline:  pick(d, "-deadline=1h", "-deadline=1h", "-no-deadline", "-deadline=2s", "-force"),
+		address:   pick(d, byName, byName, byName, byName, byName, byName, byID, byID, byID, byID, byPrefix, byPrefix, byPrefix, byShortName),
+		preflight: d.oneIn(3),
+		attach:    d.oneIn(5),
+	}
+	if s.plot == hastyPlot || s.plot == restorePlot {
+		s.drain = drainFlags{deadline: "-force", address: byName}
+	}
+	if s.plot == twinPlot {
+		s.drain.address = byID
+	}
+	guard := d.random.IntN(3) > 0
+	if guard && !s.drain.hurried() && !s.drain.attach {
+		s.drain.guard = true
+		s.drain.preflight = true
+	}
+}
+
+// histories are the runs of events that may come before a command.
+var histories = [][]eventKind{
+	{taskFails}, {cordon}, {cordon, taskFails}, {cordon, taskFails}, {cordon, newVersion},
+	{newVersion}, {newVersion, taskFails}, {brokenVersion}, {checkFails}, {disconnects}, {workFinishes}, {jobStopped}, {socketOnDisk}, {pipeOnDisk},
+}
+
+func (s *scenario) addHistory(d dice) {
+	if s.plot == hastyPlot || d.oneIn(4) {
+		return
+	}
+	kinds := slices.Clone(pick(d, histories...))
+	if s.plot == waitPlot && d.oneIn(3) {
+		kinds = []eventKind{pick(d, checkFails, checkFails, disconnects, jobStopped, nodeDrained)}
+	}
+	if d.oneIn(7) {
+		kinds = append(kinds, collected)
+	}
+	for _, kind := range kinds {
+		s.history = s.with(s.history, d, kind)
+	}
+}
+
+func (s *scenario) addEvents(d dice) {
+	kinds := map[plot][]eventKind{
+		drainPlot: {
+			taskFails, taskFails, replacementFails, checkFails, newVersion, brokenVersion, jobStopped, jobPurged, jobPurged,
+			collected, spareDrained, disconnects, drainCanceled, signalled,
+		},
+		twinPlot:    {taskFails, collected},
+		restorePlot: {collected, newVersion, jobStopped},
+		waitPlot:    {taskFails, taskFails, checkFails, jobStopped, jobPurged, collected, nodeDrained, cordon, signalled},
+	}[s.plot]
+	for range pick(d, 0, 0, 1, 1, 1, 2) {
+		if len(kinds) > 0 {
+			s.events = s.with(s.events, d, pick(d, kinds...))
+		}
+	}
+	if s.crowded && s.plot == drainPlot && d.oneIn(3) {
+		s.events = s.with(s.events, d, roomComes)
+	}
 	for _, j := range s.jobs {
-		jobs = append(jobs, fmt.Sprintf("%s x%d", j.kind, j.count))
+		if j.isBatch() && !j.endless {
+			s.events = append(s.events, event{kind: workFinishes, job: j, after: d.upTo(time.Second)})
+		}
 	}
-	return fmt.Sprintf("%s; %s; attach %t; jobs %q; via agent %d; faults %v; %q", s.twist, s.deadline, s.attach, jobs, s.agent, s.faults, s.quirks)
 }
 
-// latch is the file that lets a batch job finish.
-func (j job) latch(dir string) string { return filepath.Join(dir, "latch-"+j.id) }
-
-func (j job) spec(victim, dir string) *api.Job {
-	farewell := ":"
-	if j.kind == disk {
-		farewell = "echo bye >$NOMAD_ALLOC_DIR/../" + farewellFile
+// with adds an event, for the first job that it can befall, and gives that job what
+// the event needs. If there is no such job, it adds nothing.
+func (s *scenario) with(events []event, d dice, kind eventKind) []event {
+	e := event{kind: kind, after: d.upTo(1500 * time.Millisecond), unsettled: kind == taskFails && !d.oneIn(3)}
+	if kind.needsJob() {
+		e.job = first(s.jobs, kind.befalls)
+		if e.job == nil {
+			return events
+		}
 	}
-	script := fmt.Sprintf(`sleep 3600 & trap 'kill $!; sleep %.2f; %s; exit 0' TERM INT; wait`, j.stopping.Seconds(), farewell)
-
-	spec := testcluster.ServiceJob(j.id, j.count)
-	group := spec.TaskGroups[0]
-	group.Migrate.MinHealthyTime, group.Update.MinHealthyTime = &j.settling, new(100*time.Millisecond)
-	switch j.kind {
-	case system:
-		spec = testcluster.SystemJob(j.id)
-	case batch:
-		spec, script = testcluster.BatchJob(j.id, ""), fmt.Sprintf("until [ -e %s ]; do sleep 0.3; done", j.latch(dir))
-	case endless:
-		spec = testcluster.BatchJob(j.id, "")
-	case disk:
-		group.EphemeralDisk = &api.EphemeralDisk{Sticky: new(true), Migrate: new(true), SizeMB: new(50)}
-	case doomed:
-		group.ReschedulePolicy = &api.ReschedulePolicy{Attempts: new(0), Unlimited: new(false)}
-		group.Tasks = append(group.Tasks, testcluster.Prestart("init", `[ "${node.unique.name}" = `+victim+` ]`))
+	switch kind {
+	case taskFails:
+		// A failure matters most to a group that has nothing else.
+		g := e.job.groups[0]
+		if !d.oneIn(3) && !e.job.spread {
+			g.count = 1
+			g.restarts = 0
+			g.disk = !e.job.onEveryNode()
+		}
+		if g.canary && s.has(newVersion) && !d.oneIn(3) {
+			g.retry = never
+		}
+	case checkFails:
+		e.job.groups[0].checks = true
+	case socketOnDisk, pipeOnDisk:
+		e.job.groups[0].disk = true
+		// Nomad's copy never ends with a pipe, so nothing but a refusal can come of it.
+		s.drain.preflight = s.drain.preflight || kind == pipeOnDisk
+		s.drain.attach = s.drain.attach && kind != pipeOnDisk
+	case brokenVersion:
+		for _, g := range e.job.groups {
+			g.limitRetries()
+		}
+	case newVersion:
+		g := e.job.groups[0]
+		g.canary = e.job.kind == api.JobTypeService && !d.oneIn(3)
+		if g.canary && g.away == well && !e.job.spread {
+			g.behave(slow)
+		}
+	case jobPurged:
+		if s.plot == drainPlot && d.oneIn(2) {
+			e.job.groups[0].backup = longBackup
+			e.onCue = true
+		}
+	case disconnects:
+		for _, j := range s.jobs {
+			j.groups[0].disconnect = j.kind == api.JobTypeService && !d.oneIn(4)
+		}
+	default:
 	}
-	if j.poststop {
-		after := testcluster.ShellTask("after", "sleep 0.7")
-		after.Lifecycle = &api.TaskLifecycle{Hook: api.TaskLifecycleHookPoststop}
-		spec.TaskGroups[0].AddTask(after)
+	if kind == pipeOnDisk && s.plot != drainPlot {
+		return events
 	}
-	if j.kind == pinned || j.kind == system {
-		spec.Constrain(api.NewConstraint("${node.unique.name}", "=", victim))
-	}
-	spec.Namespace, spec.TaskGroups[0].Tasks[0].Config["args"] = &j.namespace, []string{"-c", script}
-	return spec
+	return append(events, e)
 }
 
-// files are a disk's contents, by path from the allocation's directory.
-func (j job) files() map[string][]byte {
-	random := rand.New(rand.NewPCG(j.content, 0))
-	files := map[string][]byte{}
-	for i := range random.IntN(5) {
-		content := make([]byte, pick(random, 0, 100, 64<<10, 4<<20))
-		_, _ = rand.NewChaCha8([32]byte{byte(j.content), byte(i)}).Read(content)
-		files[fmt.Sprintf("%s/f%d", pick(random, "alloc/data", "alloc/data/a/b", "main/local"), i)] = content
+func (s *scenario) has(kind eventKind) bool {
+	return slices.ContainsFunc(slices.Concat(s.history, s.events), func(e event) bool { return e.kind == kind })
+}
+
+func (s *scenario) addFaults(d dice) {
+	kinds := [][]faultKind{proxyFaults, proxyFaults, agentFaults}
+	if d.oneIn(7) {
+		kinds = [][]faultKind{serverFaults}
 	}
-	return files
+	// With short heartbeats, a restart would be one more disconnect.
+	if s.has(disconnects) {
+		kinds = [][]faultKind{proxyFaults}
+	}
+	for range pick(d, 0, 1, 1, 2) {
+		s.faults = append(s.faults, fault{
+			kind:  pick(d, pick(d, kinds...)...),
+			after: d.upTo(1500 * time.Millisecond), lasts: 300*time.Millisecond + d.upTo(2*time.Second),
+		})
+	}
+	s.quirks = slices.DeleteFunc(slices.Clone(quirks), func(quirk) bool { return !d.oneIn(6) })
+}
+
+func (s *scenario) shape() shape {
+	switch {
+	case s.has(disconnects):
+		return shortHeartbeats
+	case slices.ContainsFunc(s.faults, func(f fault) bool { return slices.Contains(serverFaults, f.kind) }):
+		return threeServers
+	default:
+		return oneServer
+	}
+}
+
+// needsLastNode keeps the third client idle where it would only add cost.
+func (s *scenario) needsLastNode() bool {
+	return s.has(spareDrained) || s.drain.address == byShortName || slices.ContainsFunc(s.jobs, func(j *job) bool { return j.spread || j.oversize })
+}
+
+func (s *scenario) String() string {
+	text := []string{fmt.Sprintf("%s%s; history %v; events %v; faults %v %v", s.plot, words(word{s.crowded, "crowded"}), s.history, s.events, s.faults, s.quirks)}
+	if s.plot != waitPlot {
+		text = append(text, fmt.Sprintf("%+v", s.drain))
+	}
+	for _, j := range s.jobs {
+		text = append(text, j.String())
+	}
+	return strings.Join(text, "\n")
 }

@@ -1,0 +1,185 @@
+package chaos
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/dev/testcluster"
+)
+
+const (
+	placementGrace = "-placement-grace=2s"
+	// heldAfter is how long a wait that nothing can end is left to run.
+	heldAfter = 3500 * time.Millisecond
+	// hangAfter is how long any other may outlast the cluster's last change.
+	hangAfter = 40 * time.Second
+)
+
+// command is a command line, and the oracle's knowledge of what it promises.
+type command struct {
+	args []string
+	// jobs are those that it is about.
+	jobs []*job
+	// truth lists what stands between a sight and the command's goal.
+	truth func(a *attempt, s sight) []finding
+	// drain is set for node-drain-wait.
+	drain *drainOracle
+}
+
+// reason is an entry of the JSON document's Reasons or Warnings.
+type reason struct{ Code, JobID, AllocID, Task, Message string }
+
+// document is as much of the JSON output as the oracle reads.
+type document struct {
+	ExitCode          *int
+	Reasons, Warnings []reason
+	Allocations       []struct{ OldID, NewID string }
+}
+
+// attempt is one run of a command.
+type attempt struct {
+	command *command
+	second  bool
+	began   time.Duration
+	proxy   *testcluster.Proxy
+	process *exec.Cmd
+	// The harness interrupts as an event, and when it gives up on a wait.
+	interrupted atomic.Bool
+	gaveUp      *sight
+
+	// The rest is set when ended is closed.
+	ended          chan struct{}
+	stdout, stderr bytes.Buffer
+	code           int
+	document       document
+	exit           sight
+	err            error
+}
+
+func (a *attempt) String() string {
+	return strings.Join(a.command.args, " ") + words(word{a.second, "(second run)"})
+}
+
+func (a *attempt) isOver() bool {
+	select {
+	case <-a.ended:
+		return true
+	default:
+		return false
+	}
+}
+
+func (a *attempt) interrupt() {
+	a.interrupted.Store(true)
+	_ = a.process.Process.Signal([]os.Signal{os.Interrupt, syscall.SIGTERM}[a.process.Process.Pid%2])
+}
+
+// warns reports whether a warning is about the job, and has one of the codes if any are given.
+func (a *attempt) warns(j *job, codes ...string) bool {
+	return slices.ContainsFunc(a.warnings(), func(w reason) bool {
+		return (w.JobID == j.id || strings.Contains(w.Message, j.id)) && (len(codes) == 0 || slices.Contains(codes, w.Code))
+	})
+}
+
+func (a *attempt) warnings() []reason {
+	if !a.isOver() {
+		return nil
+	}
+	return a.document.Warnings
+}
+
+// launch starts a command behind a proxy of its own. A troubled one meets the quirks.
+func (r *run) launch(c *command, second, troubled bool) (*attempt, error) {
+	proxy, err := testcluster.NewProxy(r.entry().Addr)
+	if err != nil {
+		return nil, err
+	}
+	a := &attempt{command: c, second: second, proxy: proxy, ended: make(chan struct{}), began: uptime()}
+	a.process = exec.Command(r.product.path, slices.Concat(c.args[:1], []string{"-json", "-address", proxy.URL}, c.args[1:])...)
+	if *control && c.drain != nil {
+		a.process = exec.Command(r.cluster.Binary, "node", "drain", "-enable", "-yes", r.scenario.drain.deadline, "-address", proxy.URL, c.drain.node.NodeID)
+	}
+	a.process.Env = []string{}
+	a.process.Stdout = &a.stdout
+	a.process.Stderr = &a.stderr
+	if troubled {
+		r.arrange(proxy)
+	}
+	if troubled && slices.Contains(r.scenario.quirks, closedOutput) {
+		reader, writer, err := os.Pipe()
+		if err != nil {
+			return nil, errors.Join(err, proxy.Close())
+		}
+		_ = reader.Close()
+		defer writer.Close()
+		a.process.Stderr = writer
+	}
+	r.journal.note("run %s", a)
+	if err := a.process.Start(); err != nil {
+		return nil, errors.Join(err, proxy.Close())
+	}
+	r.attempts = append(r.attempts, a)
+	go r.seeOut(a)
+	return a, nil
+}
+
+// seeOut takes the sight by which an exit is judged, and acts on a drain's first 0
+// as a script would.
+func (r *run) seeOut(a *attempt) {
+	defer close(a.ended)
+	defer a.proxy.Close()
+	_ = a.process.Wait()
+	a.exit = r.glance()
+	a.code = a.process.ProcessState.ExitCode()
+	r.journal.note("exit %d of %s", a.code, a)
+	var offErr error
+	if a.command.drain != nil && a.code == 0 && !a.command.drain.saidSafe.Swap(true) {
+		offErr = r.switchOff(a.command.drain.node)
+	}
+	a.exit, a.err = r.complete(a.exit)
+	a.err = errors.Join(a.err, offErr)
+	// A document that is missing is the oracle's to find.
+	_ = json.Unmarshal(a.stdout.Bytes(), &a.document)
+}
+
+// supervise waits for the attempts, and ends those that the cluster will never end.
+func (r *run) supervise(attempts []*attempt, troubleOver <-chan struct{}) error {
+	var calmSince time.Time
+	for start := time.Now(); ; time.Sleep(poll / 3) {
+		open := slices.DeleteFunc(slices.Clone(attempts), (*attempt).isOver)
+		if len(open) == 0 {
+			return nil
+		}
+		if time.Since(start) > 2*patience {
+			return fmt.Errorf("neither the cluster nor %s comes to an end", open[0])
+		}
+		select {
+		case <-troubleOver:
+			troubleOver = nil
+			calmSince = time.Now()
+		default:
+		}
+		s, rest, err := r.watch(calmSince)
+		if err != nil {
+			return err
+		}
+		if calmSince.IsZero() || rest < heldAfter {
+			continue
+		}
+		for _, a := range open {
+			if a.gaveUp == nil && (rest > hangAfter || anyIn(a.command.truth(a, s), held, doubtful)) {
+				a.gaveUp = &s
+				a.interrupt()
+			}
+		}
+	}
+}

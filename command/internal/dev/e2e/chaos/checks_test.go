@@ -1,0 +1,48 @@
+package chaos
+
+import (
+	"net/http"
+	"net/http/httptest"
+	"net/url"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/nomad/api"
+)
+
+// checkServer answers the health checks of every allocation, so that the harness
+// decides, and knows, which of them pass.
+type checkServer struct {
+	server *httptest.Server
+	// red holds the IDs of the allocations that were made to fail.
+	red sync.Map
+}
+
+func newCheckServer(firstNode string) *checkServer {
+	c := &checkServer{}
+	c.server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		query := request.URL.Query()
+		_, red := c.red.Load(query.Get("alloc"))
+		sickHere := query.Get("away") == string(sick) && query.Get("node") != firstNode
+		if red || sickHere || request.URL.Path == "/ignored" {
+			http.Error(w, "unwell", http.StatusInternalServerError)
+		}
+	}))
+	return c
+}
+
+func (c *checkServer) services(g *group) []*api.Service {
+	check := api.ServiceCheck{
+		Name: "door", Type: "http", Interval: time.Second, Timeout: 10 * time.Second,
+		Path: "/door?alloc=${NOMAD_ALLOC_ID}&node=${node.unique.name}&away=" + string(g.away),
+	}
+	address, _ := url.Parse(c.server.URL)
+	service := &api.Service{Name: "chaos", Provider: "nomad", Address: address.Hostname(), PortLabel: address.Port(), Checks: []api.ServiceCheck{check}}
+	if g.ignoredCheck {
+		check.Name = "ignored"
+		check.Path = "/ignored"
+		check.OnUpdate = api.OnUpdateIgnore
+		service.Checks = append(service.Checks, check)
+	}
+	return []*api.Service{service}
+}

@@ -1,0 +1,64 @@
+package chaos
+
+import (
+	"slices"
+
+	"github.com/hashicorp/nomad/api"
+)
+
+func (r *run) restoreCommand() *command {
+	args := []string{"node-restore", placementGrace}
+	s := r.scenario
+	// Only the product's own drain of an eligible node is undone unasked.
+	if s.drain.attach || s.has(cordon) || s.has(drainCanceled) || s.has(disconnects) || *control {
+		args = append(args, "-force")
+	}
+	return &command{args: append(args, victimName), jobs: s.jobs, truth: r.restoreTruth}
+}
+
+func (r *run) restoreTruth(_ *attempt, s sight) []finding {
+	var findings []finding
+	if !s.nomad.eligible(victimName) || s.nomad.node(victimName).Drain {
+		findings = append(findings, finding{standing: moving, kind: "the node is out of service"})
+	}
+	for _, j := range r.scenario.jobs {
+		if j.kind == api.JobTypeSystem && s.nomad.wants(j) {
+			findings = append(findings, r.systemFindings(s, j, victimName, r.up)...)
+		}
+	}
+	return findings
+}
+
+// systemFindings requires a system job to have an instance on a node that is good by
+// some measure.
+func (r *run) systemFindings(s sight, j *job, node string, good func(sight, *instance) bool) []finding {
+	here := slices.DeleteFunc(s.of(j, j.groups[0]), func(i *instance) bool { return i.node != node })
+	// An allocation is in no journal until its first task has written.
+	starting := slices.ContainsFunc(s.nomad.allocs, func(a *api.AllocationListStub) bool {
+		return a.JobID == j.id && a.NodeName == node && find(here, a.ID) == nil && good(s, &instance{id: a.ID, job: j.id, group: a.TaskGroup, version: -1})
+	})
+	ill := slices.ContainsFunc(here, func(i *instance) bool { return i.alive() && r.ill(i) })
+	deployment := s.nomad.deployment(j)
+
+	f := finding{standing: moving, kind: "a system job is missing", job: j, detail: "on " + node}
+	switch {
+	case starting || slices.ContainsFunc(here, func(i *instance) bool { return good(s, i) }):
+		if !ill {
+			return nil
+		}
+		f.standing = doubtful
+		f.kind = "a system job runs, but its check fails"
+	case j.oversize && node != r.last().Name:
+		f.standing = unplaced
+		f.kind = "a system job has no room"
+	case ill:
+		f.standing = held
+		f.kind = "a check fails"
+	case slices.ContainsFunc(here, broke):
+		f.standing = failed
+		f.kind = "a system job failed"
+	case deployment != nil && deployment.Status == api.DeploymentStatusFailed:
+		f.standing = failed
+	}
+	return []finding{f}
+}

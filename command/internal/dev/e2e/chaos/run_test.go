@@ -1,0 +1,328 @@
+package chaos
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/hashicorp/nomad/api"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/dev/testcluster"
+)
+
+// run is one scenario on a cluster.
+type run struct {
+	scenario *scenario
+	cluster  *testcluster.Cluster
+	product  product
+	script   string
+	journal  journal
+	checks   *checkServer
+	watcher  watcher
+	// originals are the instances that ran before any history.
+	originals []*instance
+
+	// power keeps a fault's healing from restarting a node that is being switched off.
+	power sync.Mutex
+	off   sync.Map
+
+	attempts []*attempt
+	rulings  []ruling
+}
+
+func (r *run) victim() *testcluster.Agent { return r.cluster.Clients[0] }
+func (r *run) spare() *testcluster.Agent  { return r.cluster.Clients[1] }
+func (r *run) last() *testcluster.Agent   { return r.cluster.Clients[2] }
+
+func (r *run) agent(name string) *testcluster.Agent {
+	return first(r.cluster.Clients, func(a *testcluster.Agent) bool { return a.Name == name })
+}
+
+// entry is the agent that the commands talk to.
+func (r *run) entry() *testcluster.Agent {
+	agents := slices.Clone(r.cluster.Servers)
+	if r.scenario.plot != twinPlot && !r.scenario.has(disconnects) {
+		agents = append(agents, r.victim(), r.spare())
+	}
+	return agents[r.scenario.entry%len(agents)]
+}
+
+func (r *run) job(id string) *job {
+	return first(r.scenario.jobs, func(j *job) bool { return j.id == id })
+}
+
+func (r *run) group(i *instance) *group {
+	return first(r.job(i.job).groups, func(g *group) bool { return g.name == i.group })
+}
+
+// perform plays the whole scenario, and leaves the oracle's rulings in r.
+func (r *run) perform() error {
+	r.journal.path = filepath.Join(r.cluster.Dir, fmt.Sprintf("journal-%d", r.scenario.seed))
+	r.watcher.blockedAt = map[string]time.Duration{}
+	r.checks = newCheckServer(victimName)
+	defer r.checks.server.Close()
+	if err := r.prepare(); err != nil {
+		return err
+	}
+	for _, e := range r.scenario.history {
+		if err := r.play(e); err != nil {
+			return fmt.Errorf("%s: %w", e, err)
+		}
+		if e.unsettled || e.kind == cordon {
+			continue
+		}
+		if _, err := r.settle(time.Now()); err != nil {
+			return err
+		}
+	}
+	if r.scenario.plot == waitPlot {
+		return r.twice(true, r.waitCommands()...)
+	}
+	if err := r.drain(); err != nil {
+		return err
+	}
+	return r.twice(r.scenario.plot == restorePlot, r.restoreCommand())
+}
+
+// prepare runs the jobs on the victim, fills their disks, and opens the other nodes.
+func (r *run) prepare() error {
+	s := r.scenario
+	if err := errors.Join(r.setEligible(r.spare(), false), r.setEligible(r.last(), false), r.setEligible(r.victim(), true)); err != nil {
+		return err
+	}
+	for _, spread := range []bool{false, true} {
+		jobs := slices.DeleteFunc(slices.Clone(s.jobs), func(j *job) bool { return j.spread != spread })
+		if spread && (len(jobs) > 0 || !s.crowded) {
+			if err := r.setEligible(r.spare(), true); err != nil {
+				return err
+			}
+		}
+		for _, j := range jobs {
+			if err := r.register(j, release{}); err != nil {
+				return err
+			}
+		}
+		if err := r.awaitEvaluations(); err != nil {
+			return err
+		}
+	}
+	if err := errors.Join(r.setEligible(r.spare(), !s.crowded), r.setEligible(r.last(), !s.crowded && s.needsLastNode())); err != nil {
+		return err
+	}
+	ready, err := r.settle(time.Now())
+	if err != nil {
+		return err
+	}
+	r.originals = ready.instances
+	for _, i := range r.originals {
+		if r.group(i).disk {
+			err = errors.Join(err, r.fill(i))
+		}
+	}
+	return err
+}
+
+func (r *run) awaitEvaluations() error {
+	return persist("the placements", func() error {
+		s, err := r.look()
+		if err == nil && slices.ContainsFunc(s.nomad.evals, due) {
+			return errors.New("an evaluation is pending")
+		}
+		return err
+	})
+}
+
+func (r *run) fill(i *instance) error {
+	for name, content := range r.job(i.job).files() {
+		path := filepath.Join(r.agent(i.node).AllocDir(i.id), name)
+		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o777), os.WriteFile(path, content, 0o644)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *run) drain() error {
+	before, err := r.look()
+	if err != nil {
+		return err
+	}
+	commands := []*command{r.drainCommand(r.victim(), before)}
+	if r.scenario.plot == twinPlot {
+		commands = append(commands, r.drainCommand(r.spare(), before))
+	}
+	if r.scenario.drain.attach {
+		if err := r.startDrain(r.victim(), forever); err != nil {
+			return err
+		}
+		time.Sleep(time.Duration(r.scenario.seed%4) * time.Second)
+	}
+	if r.scenario.plot != hastyPlot {
+		return r.twice(r.scenario.plot != restorePlot, commands...)
+	}
+
+	a, err := r.launch(commands[0], false, false)
+	if err != nil {
+		return err
+	}
+	r.awaitLine(context.Background(), func(l line) bool { return l.what == stopping && l.job == r.scenario.jobs[0].id })
+	a.interrupt()
+	<-a.ended
+	return errors.Join(a.err, r.switchOn())
+}
+
+// twice runs commands side by side and has them judged, and then does so again
+// with no events or faults.
+func (r *run) twice(troubled bool, commands ...*command) error {
+	firsts, err := r.round(commands, false, troubled)
+	if err != nil {
+		return err
+	}
+	if slices.ContainsFunc(r.rulings, func(r ruling) bool { return r.class == hang }) {
+		return nil
+	}
+	seconds, err := r.round(commands, true, false)
+	if err != nil {
+		return err
+	}
+	for i := range commands {
+		r.compare(firsts[i], seconds[i])
+	}
+	return nil
+}
+
+func (r *run) round(commands []*command, second, troubled bool) ([]*attempt, error) {
+	var attempts []*attempt
+	for _, c := range commands {
+		a, err := r.launch(c, second, troubled)
+		if err != nil {
+			return nil, err
+		}
+		attempts = append(attempts, a)
+	}
+	start := time.Now()
+	running, ended := context.WithCancel(context.Background())
+	var trouble errgroup.Group
+	if troubled {
+		// An address that never answered is meant to fail at once.
+		for _, a := range attempts {
+			for a.proxy.Stats().BytesToClient == 0 && !a.isOver() && time.Since(start) < patience {
+				time.Sleep(10 * time.Millisecond)
+			}
+		}
+		trouble.Go(func() error { return r.inject(running, attempts) })
+		trouble.Go(func() error { return r.playEvents(running, attempts) })
+	}
+	var troubleErr error
+	troubleOver := make(chan struct{})
+	go func() {
+		defer close(troubleOver)
+		troubleErr = trouble.Wait()
+	}()
+	err := r.supervise(attempts, troubleOver)
+	ended()
+	<-troubleOver
+	if err := errors.Join(err, troubleErr); err != nil {
+		return nil, err
+	}
+
+	// Every change restarts the wait, so a run that changed nothing costs none.
+	time.Sleep(poll)
+	settled, err := r.settle(time.Time{})
+	if err != nil {
+		return nil, err
+	}
+	for _, a := range attempts {
+		if a.err != nil {
+			return nil, a.err
+		}
+		r.rulings = append(r.rulings, r.rule(a, settled))
+	}
+	r.checkRows(attempts)
+	if err := r.switchOn(); err != nil {
+		return nil, err
+	}
+	for _, agent := range r.cluster.Clients {
+		err = errors.Join(err, r.awaitClient(agent))
+	}
+	return attempts, err
+}
+
+// clear leaves the cluster without a job or a task, for the next seed.
+func (r *run) clear() error {
+	for _, agent := range r.cluster.Clients {
+		if err := r.setEligible(agent, false); err != nil {
+			return err
+		}
+	}
+	for _, j := range r.scenario.jobs {
+		if err := r.deregister(j, false); err != nil {
+			return err
+		}
+	}
+	// A purge would leave tasks behind on some versions, so it comes second.
+	err := persist("the tasks to end", func() error {
+		s, err := r.look()
+		for _, i := range s.instances {
+			i.signal(backupTask, syscall.SIGUSR2)
+			i.signal(mainTask, syscall.SIGUSR2)
+			if i.alive() {
+				err = fmt.Errorf("%s still runs", i)
+			}
+		}
+		if slices.ContainsFunc(s.nomad.allocs, func(a *api.AllocationListStub) bool { return a.ClientStatus == api.AllocClientStatusRunning }) {
+			err = errors.New("an allocation still runs")
+		}
+		if err != nil {
+			time.Sleep(poll)
+		}
+		return err
+	})
+	for _, j := range r.scenario.jobs {
+		err = errors.Join(err, r.deregister(j, true))
+	}
+	return errors.Join(err, persist("a collection", r.cluster.API.System().GarbageCollect), r.forgetHolds())
+}
+
+// forgetHolds deletes the variables in which the product remembers a node.
+func (r *run) forgetHolds() error {
+	return persist("the variables", func() error {
+		variables, _, err := r.cluster.API.Variables().List(&api.QueryOptions{Namespace: api.AllNamespacesNamespace})
+		for _, v := range variables {
+			_, deleteErr := r.cluster.API.Variables().Delete(v.Path, &api.WriteOptions{Namespace: v.Namespace})
+			err = errors.Join(err, deleteErr)
+		}
+		return err
+	})
+}
+
+// abandon ends the commands that a failure of the harness left running.
+func (r *run) abandon() {
+	for _, a := range r.attempts {
+		_ = a.process.Process.Kill()
+		<-a.ended
+	}
+}
+
+// account is all that is needed to understand a wrong answer.
+func (r *run) account() string {
+	var text strings.Builder
+	for _, ruling := range r.rulings {
+		if ruling.class != right {
+			a := ruling.attempt
+			fmt.Fprintf(&text, "--- %s\n%s--- Nomad at that exit\n%s", a, &a.stderr, a.exit.state())
+			for _, reason := range slices.Concat(a.document.Reasons, a.document.Warnings) {
+				fmt.Fprintf(&text, "%s: %s\n", reason.Code, reason.Message)
+			}
+		}
+	}
+	return text.String() + "--- journal\n" + describe(r.journal.read())
+}
