@@ -163,7 +163,10 @@ func (r roundTripper) RoundTrip(request *http.Request) (*http.Response, error) {
 	// Without the api package's header, the transport asks for gzip and unpacks
 	// it by itself, so the bound applies to the unpacked size.
 	request = request.Clone(request.Context())
-	request.Header.Del("Accept-Encoding")
+	// A download of files asks for no compression, which would only slow it.
+	if request.Header.Get("Accept-Encoding") != "identity" {
+		request.Header.Del("Accept-Encoding")
+	}
 	response, err := r.client.transport.RoundTrip(request)
 	if err != nil {
 		return nil, err
