@@ -56,3 +56,22 @@ func TestAFailureOfANodeIsNotRepeatedAtTheEnd(t *testing.T) {
 	})
 	p.want(t, 1, "", "==> T: n1: Error: broken\n==> T: n2: Error: broken\n")
 }
+
+func TestAWaitForTheSchedulerIsToldOnceAndOnlyIfItLasts(t *testing.T) {
+	pending := verdict.Of(verdict.Waiting, verdict.Because(verdict.CodePlacementPending, verdict.Subject{JobID: "web"}, "Scheduling"))
+	for lasts, want := range map[time.Duration]int{time.Second: 0, 3 * time.Second: 1} {
+		p := monitored(t, Options{}, "", func(m *Monitor) verdict.Verdict {
+			for range 4 {
+				for range 2 {
+					m.Show(pending, "")
+					time.Sleep(lasts / 2)
+				}
+				m.Show(verdict.Of(verdict.Waiting, verdict.Because("other", verdict.Subject{}, "Starting")), "")
+			}
+			return verdict.Passed()
+		})
+		if got := strings.Count(p.stdout, "Scheduling"); got != want {
+			t.Errorf("waits of %s were told %d times, want %d", lasts, got, want)
+		}
+	}
+}

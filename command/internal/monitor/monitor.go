@@ -41,6 +41,8 @@ type board struct {
 	waits    map[*Monitor]standing
 	// tellers gives, by its message, the monitor that first printed a failure.
 	tellers map[string]*Monitor
+	// toldRoutines holds the lines that lastingRoutines has given.
+	toldRoutines map[string]bool
 	// changed is when a monitor last had something new to tell.
 	changed time.Time
 	// panel, if set, replaces the progress line.
@@ -56,7 +58,8 @@ func New(ui cli.Ui, streams *Streams, options Options) *Monitor {
 		console: newConsole(ui, streams, options),
 		board: &board{
 			start: now, changed: now, stop: make(chan struct{}),
-			warned: map[verdict.Key]bool{}, waits: map[*Monitor]standing{}, tellers: map[string]*Monitor{},
+			warned: map[verdict.Key]bool{}, waits: map[*Monitor]standing{},
+			tellers: map[string]*Monitor{}, toldRoutines: map[string]bool{},
 		},
 	}
 	m := root.Within("")
@@ -164,6 +167,7 @@ func (m *Monitor) Show(v verdict.Verdict, slowest string) {
 		isWarning := slices.ContainsFunc(v.Warnings, func(w verdict.Reason) bool { return w.Event() == part.Event() })
 		switch {
 		case !isNew(part.Event()) || isWarning || part.IsFailure():
+		case m.isRoutine(part):
 		case part.Notable:
 			m.Notice(part.Message, part.Details...)
 		default:

@@ -24,6 +24,7 @@ type standing struct {
 	open            []string
 	slowest         string
 	copying         bool
+	routines        []routine
 }
 
 // post records how this monitor's wait stands.
@@ -41,6 +42,7 @@ func (m *Monitor) post(v verdict.Verdict, slowest string, changed bool) {
 	}
 	m.board.lock.Lock()
 	defer m.board.lock.Unlock()
+	s.routines = m.routines(v, m.board.waits[m].routines)
 	m.board.waits[m] = s
 	if len(s.open) == 0 {
 		delete(m.board.waits, m)
@@ -120,6 +122,9 @@ func (m *Monitor) tick() {
 		case <-remind.C:
 			m.remind()
 		case <-redraw.C:
+			for _, line := range m.board.lastingRoutines() {
+				m.Detail(line)
+			}
 			work := quiet.observe(m.board.doing(), m.console.printedAt())
 			if m.console.terminal != nil {
 				m.redraw(work)
