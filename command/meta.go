@@ -26,7 +26,7 @@ type Meta struct {
 	Ui      cli.Ui
 	Streams *monitor.Streams
 	Stdin   io.Reader
-	// Signals delivers SIGINT and SIGTERM.
+	// Signals delivers SIGINT, SIGTERM and SIGHUP.
 	Signals <-chan os.Signal
 	Version string
 
@@ -39,6 +39,8 @@ type Meta struct {
 	goal      judge.Goal
 
 	flags *flagSet
+	// monitor is set while a command runs.
+	monitor *monitor.Monitor
 	// windDown, if set, is called for a first Ctrl-C, and reports whether it
 	// took care of it.
 	windDown func() bool
@@ -128,6 +130,8 @@ func (m *Meta) connected(ctx context.Context, mon *monitor.Monitor, args []strin
 		return v, usageError("Cannot connect: " + err.Error())
 	}
 	defer client.Close()
+	m.monitor = mon
+	defer mon.Doing(client.Activity)()
 	defer host.NotifySystemd(ctx, mon.Status)()
 	return run(ctx, wait.Session{Client: client, Monitor: mon, FailFast: m.failFast}, args)
 }

@@ -37,8 +37,14 @@ func (j *judgement) placement(job *jobView, group string) verdict.Part {
 // Brief blocking is normal: a stopping allocation holds its resources.
 func (j *judgement) blocked(job model.JobKey, group string, metric *model.Metric) verdict.Part {
 	name := groupName(job, group)
-	return waiting(verdict.CodePlacementBlocked, verdict.AboutGroup(job, group), name+" has no room yet", Explain(metric)...).AsNotable().
-		Lapses(j.goal.PlacementGrace, verdict.Unplaced, verdict.CodePlacementBlocked, name+" cannot be placed; add capacity or change the job")
+	lack := " has no room yet"
+	advice := "; add capacity or change the job"
+	if TieOf(metric) == TiedByVolume {
+		lack = " has no node with its host volume yet"
+		advice = ": it is tied to a host volume that no eligible node has; return that node to service"
+	}
+	return waiting(verdict.CodePlacementBlocked, verdict.AboutGroup(job, group), name+lack, Explain(metric)...).AsNotable().
+		Lapses(j.goal.PlacementGrace, verdict.Unplaced, verdict.CodePlacementBlocked, name+" cannot be placed"+advice)
 }
 
 // dropped is the part for a placement that no evaluation is working on. Nomad

@@ -88,7 +88,10 @@ type CSIPlugin struct {
 
 // NodeEvent is one of a node's last ten events.
 type NodeEvent struct {
-	Message string
+	Message     string
+	Details     map[string]string
+	Timestamp   time.Time
+	CreateIndex uint64
 }
 
 // Draining reports whether a drain is under way.

@@ -15,6 +15,9 @@ type Part struct {
 	Fatal bool
 	// Notable marks a waiting part that an operator may have to act on.
 	Notable bool
+	// Quiet marks a waiting part that is the usual course of things. It gets no line
+	// of its own, and shows only in the progress display and the result.
+	Quiet bool
 	// Poll marks a waiting part whose change no blocking query reports.
 	Poll bool
 }
@@ -45,6 +48,12 @@ func (p Part) Key() Key {
 // DependentIf sets Dependent.
 func (p Part) DependentIf(dependent bool) Part {
 	p.Dependent = dependent
+	return p
+}
+
+// QuietIf sets Quiet.
+func (p Part) QuietIf(quiet bool) Part {
+	p.Quiet = quiet
 	return p
 }
 
