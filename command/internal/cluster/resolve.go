@@ -30,14 +30,28 @@ func (a *Ambiguous) Error() string { return a.Message }
 // Prefix is the start of a UUID: lower-case hex digits without dashes.
 type Prefix string
 
-// ParsePrefix accepts a UUID or its start, in any letter case.
+// ParsePrefix accepts a UUID or its start, in any letter case. Dashes may be left
+// out, but count only where a UUID has them: "db-1" is a name.
 func ParsePrefix(text string) (Prefix, bool) {
-	digits := strings.ToLower(strings.ReplaceAll(strings.TrimSpace(text), "-", ""))
-	if digits == "" || len(digits) > uuidDigits || strings.Trim(digits, "0123456789abcdef") != "" || strings.HasPrefix(strings.TrimSpace(text), "-") {
+	var digits strings.Builder
+	previous := '-'
+	for _, char := range strings.ToLower(strings.TrimSpace(text)) {
+		switch {
+		case strings.ContainsRune("0123456789abcdef", char):
+			digits.WriteRune(char)
+		case char != '-' || previous == '-' || !dashBefore(digits.Len()):
+			return "", false
+		}
+		previous = char
+	}
+	if digits.Len() == 0 || digits.Len() > uuidDigits {
 		return "", false
 	}
-	return Prefix(digits), true
+	return Prefix(digits.String()), true
 }
+
+// dashBefore reports whether a UUID has a dash before the digit at an index.
+func dashBefore(index int) bool { return index == 8 || index == 12 || index == 16 || index == 20 }
 
 // Matches reports whether an ID starts with the prefix.
 func (p Prefix) Matches(id string) bool {
@@ -48,7 +62,7 @@ func (p Prefix) Matches(id string) bool {
 func (p Prefix) String() string {
 	var text strings.Builder
 	for i, digit := range string(p) {
-		if i == 8 || i == 12 || i == 16 || i == 20 {
+		if dashBefore(i) {
 			text.WriteByte('-')
 		}
 		text.WriteRune(digit)
@@ -92,49 +106,81 @@ func only[T any](matches []*T, noun, text string, header []string, row func(*T) 
 func (c *Client) ResolveNode(ctx context.Context, text string) (*model.Node, error) {
 	text = strings.TrimSpace(text)
 	prefix, isPrefix := ParsePrefix(text)
-	id := prefix.String()
-	if len(prefix) != uuidDigits {
-		filter := "Name matches `(?i)^" + literal(text) + "$`"
-		if isPrefix {
-			filter += " or " + matchFilters("ID", []string{id}, "")[0]
+	if len(prefix) == uuidDigits {
+		node, err := c.Node(ctx, prefix.String())
+		if err != nil || node != nil {
+			return node, err
 		}
-		nodes, err := nodesQuery("filter", filter).get(ctx, c)
-		if err != nil {
-			return nil, err
-		}
-		match, err := PickNode(nodes, text)
-		if err != nil {
-			return nil, err
-		}
-		id = match.ID
 	}
-	node, err := c.Node(ctx, id)
+	filter := "Name matches `(?i)^" + literal(text) + "($|[.])`"
+	if isPrefix {
+		filter += " or " + matchFilters("ID", []string{prefix.String()}, "")[0]
+	}
+	nodes, err := nodesQuery("filter", filter).get(ctx, c)
+	if err != nil {
+		return nil, err
+	}
+	match, err := PickNode(nodes, text)
+	if err != nil {
+		return nil, err
+	}
+	node, err := c.Node(ctx, match.ID)
 	if err == nil && node == nil {
 		err = noSuchNode(text)
 	}
 	return node, err
 }
 
-func noSuchNode(text string) error {
-	return notFound(fmt.Sprintf(`No node has the name or ID %q; "nomad node status" lists them`, text))
+func noSuchNode(text string, similar ...*model.Node) error {
+	missing := verdict.Because(verdict.CodeNotFound, verdict.Subject{}, fmt.Sprintf(`No node has the name or ID %q; "nomad node status" lists them`, text))
+	for _, node := range similar[:min(len(similar), maxMatches)] {
+		missing.Details = append(missing.Details, fmt.Sprintf("Did you mean %q?", node.Name))
+	}
+	slices.Sort(missing.Details)
+	missing.Details = slices.Compact(missing.Details)
+	return missing
 }
 
-// PickNode finds a node in a list by name, ID or ID prefix. A name wins over a
-// prefix: "db1" is also hexadecimal.
+// PickNode finds a node in a list by whole ID, name or ID prefix, in that order.
+// "db1" is also hexadecimal, so a word that is a node's short host name is never
+// taken for a prefix.
 func PickNode(nodes []*model.Node, text string) (*model.Node, error) {
 	prefix, isPrefix := ParsePrefix(text)
-	for _, fits := range []func(*model.Node) bool{
-		func(n *model.Node) bool { return n.Name == text },
-		func(n *model.Node) bool { return strings.EqualFold(n.Name, text) },
-		func(n *model.Node) bool { return isPrefix && prefix.Matches(n.ID) },
-	} {
-		if matches := slices.DeleteFunc(slices.Clone(nodes), func(n *model.Node) bool { return !fits(n) }); len(matches) > 0 {
-			return only(matches, "node", text, []string{"ID", "Name", "Datacenter", "Status"}, func(n *model.Node) []string {
-				return []string{n.ID, n.Name, n.Datacenter, string(n.Status)}
-			})
-		}
+	where := func(fits func(*model.Node) bool) []*model.Node {
+		return slices.DeleteFunc(slices.Clone(nodes), func(n *model.Node) bool { return !fits(n) })
 	}
-	return nil, noSuchNode(text)
+	byID := where(func(n *model.Node) bool { return isPrefix && prefix.Matches(n.ID) })
+	exact := where(func(n *model.Node) bool { return n.Name == text })
+	anyCase := where(func(n *model.Node) bool { return strings.EqualFold(n.Name, text) })
+	short := where(func(n *model.Node) bool { return strings.HasPrefix(strings.ToLower(n.Name), strings.ToLower(text)+".") })
+	switch {
+	case len(byID) > 0 && len(prefix) == uuidDigits:
+		return onlyNode(byID, text)
+	case len(exact) > 0:
+		return onlyNamesake(exact, text)
+	case len(anyCase) > 0:
+		return onlyNamesake(anyCase, text)
+	case len(byID) > 0 && len(short) == 0:
+		return onlyNode(byID, text)
+	default:
+		return nil, noSuchNode(text, short...)
+	}
+}
+
+// onlyNamesake picks among nodes of one name. A reinstalled machine leaves its old
+// node behind, down, for a day.
+func onlyNamesake(nodes []*model.Node, text string) (*model.Node, error) {
+	up := slices.DeleteFunc(slices.Clone(nodes), func(n *model.Node) bool { return n.Status == model.NodeDown })
+	if len(up) == 1 {
+		return up[0], nil
+	}
+	return onlyNode(nodes, text)
+}
+
+func onlyNode(nodes []*model.Node, text string) (*model.Node, error) {
+	return only(nodes, "node", text, []string{"ID", "Name", "Datacenter", "Status"}, func(n *model.Node) []string {
+		return []string{n.ID, n.Name, n.Datacenter, string(n.Status)}
+	})
 }
 
 // listParams narrow a list to a prefix and a page. An empty namespace is all.

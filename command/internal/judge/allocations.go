@@ -72,20 +72,22 @@ func (j *judgement) allocation(job *jobView, target *model.Allocation, goal Allo
 			return *pending
 		}
 	}
+	how := following{until: j.goal.Until, final: !goal.Follow}
 	if goal.Task != "" {
-		if part, decided := j.task(a, goal.Task, target.Group().Task(goal.Task).RunsLast()); decided {
-			return part
+		if part, decided := j.task(job, a, goal.Task); decided {
+			return j.withinLimit(part, job, a, how)
 		}
 	}
-	return j.follow(job, a, following{until: j.goal.Until, final: !goal.Follow})
+	return j.follow(job, a, how)
 }
 
 func (j *judgement) stopped(job *jobView, a *model.Allocation, goal AllocationGoal) verdict.Part {
-	if goal.Follow {
-		a = j.replaced(job, a)
+	if goal.Follow && !j.workDone(job, a) {
+		a = j.trace(job, a)
 	}
 	j.found.Traced = append(j.found.Traced, a)
 	if goal.Task != "" && a.TaskStates[goal.Task].State == model.TaskDead {
+		j.warnOutOfSight(a)
 		return done(verdict.AboutAllocation(a), fmt.Sprintf("%s: task %q has stopped", j.names.Allocation(a), goal.Task))
 	}
 	if a.Live() && a.ClientStatus == model.ClientPending {
@@ -97,66 +99,61 @@ func (j *judgement) stopped(job *jobView, a *model.Allocation, goal AllocationGo
 // successor finds the allocation that carries on a's work. If that is yet to be
 // placed, it gives the part that says so instead.
 func (j *judgement) successor(job *jobView, a *model.Allocation) (*model.Allocation, *verdict.Part) {
-	for range len(job.allocations) {
-		a = j.replaced(job, a)
-		group := j.spec(job, a)
-		displaced := a.DesiredStatus != model.DesiredRun || a.ClientStatus == model.ClientLost
-		if !displaced || group == nil || succeeded(a, group) || a.JobType.PerNode() || a.DesiredTransition.MigrateDisablePlacement {
-			break
-		}
-		if next := job.unlinkedSuccessor(a); next != nil {
-			j.tellReplaced(a, next)
-			a = next
-			continue
-		}
-		live := job.where(func(b *model.Allocation) bool { return b.TaskGroup == a.TaskGroup && b.Live() })
-		if detail := j.detail(job); detail == nil || len(live) < detail.Job.Wants(a.TaskGroup) {
-			part := j.placement(job, a.TaskGroup)
-			return a, &part
-		}
-		break
+	if j.workDone(job, a) {
+		return a, nil
 	}
-	return a, nil
+	a = j.trace(job, job.stoodInFor(a))
+	if !vacates(a) || a.FailedInPlace() || a.JobType.PerNode() || j.spec(job, a) == nil || j.workDone(job, a) {
+		return a, nil
+	}
+	detail := j.detail(job)
+	if detail != nil && job.placesTaken(a.TaskGroup, detail.Job) >= detail.Job.Wants(a.TaskGroup) {
+		return a, nil
+	}
+	part := j.placement(job, a.TaskGroup)
+	return a, &part
 }
 
-// unlinkedSuccessor finds the allocation that took a's place after a blocked
-// placement, which keeps no link: its namesake, or else one made since a last
-// changed, since the scheduler takes the lowest free index.
-func (j *jobView) unlinkedSuccessor(a *model.Allocation) *model.Allocation {
-	later := j.where(func(b *model.Allocation) bool {
-		return b.TaskGroup == a.TaskGroup && b.CreateIndex > a.CreateIndex && j.previous[b.ID] == nil &&
-			b.DeploymentStatus.Canary == a.DeploymentStatus.Canary
-	})
-	candidates := append(
-		filter(later, func(b *model.Allocation) bool { return b.Name == a.Name }),
-		filter(later, func(b *model.Allocation) bool { return b.CreateIndex > a.ModifyIndex })...)
-	if len(candidates) == 0 {
-		return nil
+// workDone reports whether an allocation is batch work that has succeeded, so that
+// a later namesake is another run and no replacement.
+func (j *judgement) workDone(job *jobView, a *model.Allocation) bool {
+	if !a.JobType.Finite() || a.ClientStatus != model.ClientComplete {
+		return false
 	}
-	return candidates[0]
+	group := j.spec(job, a)
+	return group != nil && succeeded(a, group)
 }
 
 // task judges one task. It leaves the decision to the allocation where the
 // task's own state does not settle it. A task that runs last starts only once
 // its allocation is stopping.
-func (j *judgement) task(a *model.Allocation, task string, runsLast bool) (verdict.Part, bool) {
+func (j *judgement) task(job *jobView, a *model.Allocation, task string) (verdict.Part, bool) {
+	group := j.spec(job, a)
+	if group == nil {
+		return verdict.Part{}, false
+	}
 	subject := verdict.AboutAllocation(a)
 	name := fmt.Sprintf("%s: task %q", j.names.Allocation(a), task)
 	subject.Task = task
 	state := a.TaskStates[task]
-	stillToEnd := runsLast && state.State != model.TaskDead && !a.Stopped() && a.ClientStatus != model.ClientLost
+	spec := group.Task(task)
+	stillToEnd := spec.RunsLast() && state.State != model.TaskDead && !a.Stopped() && a.ClientStatus != model.ClientLost
 	var part verdict.Part
 	switch {
-	case j.goal.Until == UntilComplete && state.Succeeded():
+	case spec == nil:
+		part = failed(verdict.CodeUnreachableState, subject, fmt.Sprintf("%s is not in version %d of the job", name, a.JobVersion))
+	case j.goal.Until == UntilComplete && taskComplete(a, group, spec):
 		part = done(subject, name+" is complete")
 	case (!a.Live() || hasFailedTask(a)) && !stillToEnd:
 		if j.goal.Until == UntilComplete && a.ClientStatus == model.ClientComplete && a.Stopped() {
-			part = failed(verdict.CodeAllocStopped, subject, name+" was stopped before it was complete"+why(a))
+			part = failed(verdict.CodeAllocStopped, subject, name+" was stopped before it was complete"+cutShort(a))
 			break
 		}
 		return part, false
 	case state.State == model.TaskDead:
 		part = failed(verdict.CodeUnreachableState, subject, fmt.Sprintf("%s has already ended, so it cannot be %s", name, j.goal.Until), lastEvents(a)...)
+	case state.Killing() != nil && j.goal.Until != UntilComplete:
+		part = waiting(verdict.CodeAllocStopping, subject, name+" is stopping")
 	case state.State != model.TaskRunning:
 		part = j.pending(a)
 	case j.goal.Until == UntilRunning:

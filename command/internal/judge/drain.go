@@ -11,14 +11,9 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
-const (
-	// stuckDrainGrace is how long an emptied node may stay marked as draining.
-	// Nomad's drainer normally notices within a second.
-	stuckDrainGrace = 3 * time.Second
-	// unstartedGrace is how long an ended allocation may keep a task that has
-	// not started, such as a poststop task that is fetching its image.
-	unstartedGrace = time.Minute
-)
+// stuckDrainGrace is how long an emptied node may stay marked as draining.
+// Nomad's drainer normally notices within a second.
+const stuckDrainGrace = 3 * time.Second
 
 // DrainGoal is what node-drain-wait waits for.
 type DrainGoal struct {
@@ -39,74 +34,12 @@ type DrainSnapshot struct {
 	Since time.Time
 	// Owed are the full allocations that the drain must account for.
 	Owed []*model.Allocation
-	// Vanished holds the IDs of those that have left the API.
+	// Earlier are the full allocations for which MayOwe holds.
+	Earlier []*model.Allocation
+	// Vanished holds the IDs of the owed allocations that have left the API.
 	Vanished map[string]bool
 	// Raised holds the groups that have extra instances for this drain.
 	Raised map[verdict.Subject]bool
-}
-
-// MoveStatus sums up what became of a drained allocation.
-type MoveStatus string
-
-// The statuses of a move.
-const (
-	MoveWaiting   MoveStatus = "waiting"
-	MoveHealthy   MoveStatus = "healthy"
-	MoveRunning   MoveStatus = "running"
-	MoveComplete  MoveStatus = "complete"
-	MoveStopped   MoveStatus = "stopped"
-	MoveSystem    MoveStatus = "stopped (system job)"
-	MoveNotNeeded MoveStatus = "stopped (no longer needed)"
-	MoveKilled    MoveStatus = "killed"
-	MoveUnplaced  MoveStatus = "unplaced"
-	MoveFailed    MoveStatus = "failed"
-)
-
-// Move is one drained allocation and its replacement.
-type Move struct {
-	Namespace   string
-	JobID       string
-	TaskGroup   string
-	Name        string
-	OldID       string
-	NewID       string
-	NewNodeID   string
-	NewNodeName string
-	Disk        DiskStatus
-	Status      MoveStatus
-}
-
-// Ignores reports whether the goal leaves an allocation running.
-func (g DrainGoal) Ignores(a *model.Allocation) bool {
-	return g.IgnoreSystem && a.JobType == model.System
-}
-
-// Owes reports whether a drain that began at since must account for a full
-// allocation on its node. since is zero before the drain.
-func (g DrainGoal) Owes(a *model.Allocation, since time.Time) bool {
-	recent := !since.IsZero() && a.ModifyTime >= since.UnixNano()
-	switch {
-	case g.Ignores(a):
-		return false
-	case !a.Stopped():
-		return true
-	case a.ClientStatus == model.ClientFailed && a.NextAllocation == "" && a.DesiredStatus == model.DesiredRun:
-		// A reschedule to come would fetch its disk from this node.
-		return recent || (a.FollowupEvalID != "" && Migrates(a))
-	default:
-		return recent && (a.DesiredTransition.Migrate || a.NextAllocation != "")
-	}
-}
-
-// Migrates reports whether a full allocation's disk follows it to another node.
-func Migrates(a *model.Allocation) bool {
-	return !a.JobType.PerNode() && a.Group().EphemeralDisk.Migrate
-}
-
-// NeedsDrain reports whether an allocation stays on its node until a drain
-// moves it.
-func (g DrainGoal) NeedsDrain(a *model.Allocation) bool {
-	return a.Live() && !a.DesiredTransition.Migrate && !g.Ignores(a)
 }
 
 type drainJudge struct {
@@ -116,7 +49,8 @@ type drainJudge struct {
 	moves     []Move
 }
 
-// Drain judges whether a node can be switched off.
+// Drain judges whether a node can be switched off. It gives a move for each
+// allocation that it found to be owed.
 func Drain(evidence *Evidence, s DrainSnapshot, goal DrainGoal) (verdict.Verdict, []Move) {
 	d := &drainJudge{judgement: newJudgement(evidence, goal.Goal), seen: s, drainGoal: goal, moves: []Move{}}
 	if s.Node == nil {
@@ -126,18 +60,50 @@ func Drain(evidence *Evidence, s DrainSnapshot, goal DrainGoal) (verdict.Verdict
 	}
 	d.add(d.node())
 
+	jobs := d.views()
 	groups := map[verdict.Subject][]*model.Allocation{}
-	for _, a := range slices.SortedFunc(slices.Values(s.Owed), byAge) {
+	for _, a := range d.owed(jobs) {
 		key := verdict.AboutGroup(a.JobKey(), a.TaskGroup)
 		groups[key] = append(groups[key], a)
 	}
 	for _, key := range slices.SortedFunc(maps.Keys(groups), func(a, b verdict.Subject) int {
 		return cmp.Or(a.JobKey().Compare(b.JobKey()), cmp.Compare(a.TaskGroup, b.TaskGroup))
 	}) {
-		d.group(evidence.Jobs.view(key.JobKey()), groups[key])
+		d.group(jobs[key.JobKey()], groups[key])
 	}
 	d.excuseRaised()
 	return d.found, d.moves
+}
+
+// views indexes the jobs of the snapshot's allocations, each once.
+func (d *drainJudge) views() map[model.JobKey]*jobView {
+	jobs := map[model.JobKey]*jobView{}
+	for _, a := range slices.Concat(d.seen.Owed, d.seen.Earlier) {
+		key := a.JobKey()
+		if jobs[key] == nil {
+			jobs[key] = d.evidence.Jobs.view(key)
+		}
+		if jobs[key].byID[a.ID] == nil {
+			jobs[key].gone = append(jobs[key].gone, a)
+		}
+	}
+	return jobs
+}
+
+// owed lists all that the drain must account for, oldest first.
+func (d *drainJudge) owed(jobs map[model.JobKey]*jobView) []*model.Allocation {
+	owed := slices.Clone(d.seen.Owed)
+	for _, a := range slices.SortedFunc(slices.Values(d.seen.Earlier), byAge) {
+		isOwed, known := d.stillOwed(jobs[a.JobKey()], a)
+		if isOwed {
+			owed = append(owed, a)
+		}
+		if !known {
+			d.add(waiting(verdict.CodePlacementPending, verdict.AboutAllocation(a), d.names.Allocation(a)+" is being looked up"))
+		}
+	}
+	slices.SortFunc(owed, byAge)
+	return owed
 }
 
 func (d *drainJudge) canceled() bool {
@@ -156,6 +122,8 @@ func (d *drainJudge) node() verdict.Part {
 	emptied := !slices.ContainsFunc(present, func(a *model.Allocation) bool {
 		return !a.Job.StopsLast() && !a.Ended() && a.ClientStatus != model.ClientLost
 	})
+	// The heading has said that it is being drained.
+	draining := waiting(verdict.CodeDrainActive, subject, name+" is draining").DependentIf(true)
 	switch {
 	case node.Unreachable() && len(present) > 0:
 		return failed(verdict.CodeNodeDown, subject, fmt.Sprintf("%s is %s with %s not seen to stop; check the machine and its agent",
@@ -165,55 +133,15 @@ func (d *drainJudge) node() verdict.Part {
 	case node.Draining() && emptied:
 		// Seen after a failover, a sysbatch job, a job just stopped or purged,
 		// and two drains at once (1.3 to 1.11).
-		return waiting(verdict.CodeDrainActive, subject, name+" is draining").DependentIf(true).
-			Lapses(stuckDrainGrace, verdict.Waiting, verdict.CodeDrainStuck, name+" has nothing left to move, but Nomad still marks it as draining")
+		return draining.Lapses(stuckDrainGrace, verdict.Waiting, verdict.CodeDrainStuck, name+" has nothing left to move, but Nomad still marks it as draining")
 	case node.Draining():
-		return waiting(verdict.CodeDrainActive, subject, name+" is draining").DependentIf(true)
+		return draining
 	case slices.ContainsFunc(present, d.drainGoal.NeedsDrain):
 		// The drainer marks the last allocations and ends the drain in two
 		// steps, so this can be a passing sight.
 		return waiting(verdict.CodeDrainActive, subject, name+" is no longer draining").DependentIf(true).
 			Lapses(stuckDrainGrace, verdict.Waiting, verdict.CodeDrainNeeded, name+" still runs allocations that its drain left alone")
 	default:
-		return done(subject, name+" is ineligible, with no drain left to do")
+		return done(subject, name+" is ineligible, with nothing more to evict")
 	}
-}
-
-// departure judges an owed allocation's own end. stalled says that its group's
-// migration cannot go on.
-func (d *drainJudge) departure(a *model.Allocation, stalled bool) verdict.Part {
-	subject := verdict.AboutAllocation(a)
-	name := d.names.Allocation(a)
-	switch {
-	case a.Stopped():
-		return done(subject, name+" has stopped")
-	case d.seen.Vanished[a.ID]:
-		return d.unseen(a, a.Group(), "was purged")
-	case a.ClientStatus == model.ClientLost && a.ModifyTime < d.seen.Since.UnixNano() && !d.seen.Node.Unreachable():
-		return d.unseen(a, a.Group(), "was lost before the drain")
-	case a.Ended() && !anyTaskRuns(a):
-		return d.stopping(a).Lapses(unstartedGrace, verdict.Done, verdict.CodeStopUnseen, name+" has ended with a task that never started")
-	case !a.Live():
-		return d.stopping(a)
-	case a.DesiredTransition.Migrate:
-		return waiting(verdict.CodeAllocStopping, subject, name+" is stopping")
-	case a.Job.StopsLast():
-		return waiting(verdict.CodeAllocRunning, subject, name+" stops last").DependentIf(true)
-	case a.JobType.Finite():
-		return waiting(verdict.CodeAllocRunning, subject, name+" may finish its work until the deadline").DependentIf(d.canceled())
-	case a.Group().Migrate.MaxParallel == 0:
-		return waiting(verdict.CodeAllocRunning, subject, name+" moves only at the deadline: its migrate block has max_parallel = 0").
-			DependentIf(d.canceled()).AsNotable()
-	default:
-		return waiting(verdict.CodeAllocRunning, subject, name+" awaits its turn, which comes once enough of its group has a health status").DependentIf(stalled || d.canceled())
-	}
-}
-
-func anyTaskRuns(a *model.Allocation) bool {
-	for _, task := range a.TaskStates {
-		if task.State != model.TaskDead && task.State != model.TaskPending {
-			return true
-		}
-	}
-	return false
 }

@@ -33,13 +33,6 @@ func (e *DiskEvidence) ArrivalDue(next *model.Allocation) bool {
 	return e.Arrived == nil || (e.Arrived.Fault == model.ListingUnreachable && next.ModifyIndex > e.Receiver.ModifyIndex)
 }
 
-// StillCopying reports whether a stopped allocation's successor has yet to
-// fetch its disk, which a drain must wait for whoever stopped it.
-func StillCopying(old *model.Allocation, job *JobState) bool {
-	next := Jobs{job.Key: job}.view(job.Key).byID[old.NextAllocation]
-	return next != nil && next.NodeID != old.NodeID && next.Live() && !next.CopyOver()
-}
-
 // disk judges one owed allocation's disk. Only its direct successor copies it,
 // in one attempt, and a failure leaves no trace in that allocation's state.
 func (d *drainJudge) disk(job *jobView, s *slot) (DiskStatus, []verdict.Part) {
@@ -54,7 +47,7 @@ func (d *drainJudge) disk(job *jobView, s *slot) (DiskStatus, []verdict.Part) {
 	if evidence == nil {
 		evidence = &DiskEvidence{}
 	}
-	next := job.byID[old.NextAllocation]
+	next := job.linked(old)
 	if d.seen.Vanished[old.ID] && old.NextAllocation == "" {
 		// It was collected before its link was seen. The listings tell whether
 		// the allocation that took its place has its data.
@@ -92,12 +85,12 @@ func (d *drainJudge) disk(job *jobView, s *slot) (DiskStatus, []verdict.Part) {
 	case awaited && !old.Ended() && !over:
 		return wait(fmt.Sprintf("%s will copy its disk from this node", d.names.Allocation(next)))
 	case awaited:
-		status, parts := wait(fmt.Sprintf("%s is copying its disk from this node", d.names.Allocation(next)))
+		part := d.copying(old, next)
 		// With -until=stopped no other part watches the replacement.
 		if d.goal.Until == UntilStopped {
-			parts[0].Lapse = d.pending(next).Lapse
+			part.Lapse = d.pending(next).Lapse
 		}
-		return status, parts
+		return DiskWaiting, []verdict.Part{part}
 	case !s.owed && (!old.DeploymentStatus.Canary || s.status != MoveStopped):
 		return DiskNone, nil
 	case s.tip == old:
@@ -110,7 +103,7 @@ func (d *drainJudge) disk(job *jobView, s *slot) (DiskStatus, []verdict.Part) {
 		return d.diskResult(old, DiskVerified, "it was empty")
 	case next != nil:
 		return d.diskResult(old, DiskLost, "its replacement was stopped before the copy was over")
-	case old.NextAllocation != "":
+	case job.replaced(old):
 		return d.diskResult(old, DiskUnverified, "its replacement is no longer listed")
 	default:
 		return d.diskResult(old, DiskLost, "no replacement was placed when it stopped, and a later one never copies")

@@ -3,6 +3,7 @@ package judge
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
@@ -15,10 +16,16 @@ type slot struct {
 	owed bool
 	// undecided is set while the job's detail, which would tell, is unread.
 	undecided bool
-	// tip is the newest replacement, linked or not.
-	tip    *model.Allocation
+	// tip is the newest replacement, or the old allocation while it awaits its reschedule.
+	tip *model.Allocation
+	// linked is set if Nomad's own links lead all the way to tip.
+	linked bool
 	status MoveStatus
 	parts  []verdict.Part
+}
+
+func isTip(slots []*slot, a *model.Allocation) bool {
+	return slices.ContainsFunc(slots, func(s *slot) bool { return s.tip != nil && s.tip.ID == a.ID })
 }
 
 // group judges the owed allocations of one task group.
@@ -28,13 +35,22 @@ func (d *drainJudge) group(job *jobView, owed []*model.Allocation) {
 		d.found.Traced = append(d.found.Traced, old)
 		slots[i] = d.slot(job, old)
 	}
-	shared := d.cover(job, slots)
-	stalled := slices.ContainsFunc(shared, stalls)
+	shared := d.cover(job, filter(slots, func(s *slot) bool { return !s.old.DeploymentStatus.Canary }))
 	for _, s := range slots {
-		stalled = stalled || slices.ContainsFunc(s.parts, stalls)
+		if s.owed && s.old.DeploymentStatus.Canary {
+			d.coverCanary(job, s, slots)
+		}
 	}
+	progress := groupProgress{job: job, slots: slots}
+	if d.drainGoal.Pinned != nil && d.drainGoal.Pinned(job.state.Key) {
+		shared, progress.pinned = d.excusePinned(slots, shared)
+	}
+	progress.stalled = slices.ContainsFunc(shared, stalls) ||
+		slices.ContainsFunc(slots, func(s *slot) bool { return slices.ContainsFunc(s.parts, stalls) })
+	d.warnGoingOn(slots)
+
 	for _, s := range slots {
-		departure := d.departure(s.old, stalled)
+		departure := d.departure(s.old, progress)
 		disk, diskParts := d.disk(job, s)
 		parts := slices.Concat([]verdict.Part{departure}, diskParts, s.parts)
 		d.add(parts...)
@@ -48,92 +64,81 @@ func (d *drainJudge) group(job *jobView, owed []*model.Allocation) {
 }
 
 // stalls reports whether a part keeps Nomad from moving the rest of its group.
-// An unhealthy replacement does not: the drainer takes any verdict as leave.
+// An unhealthy replacement does not: the drainer takes any health status as leave.
 func stalls(p verdict.Part) bool {
 	return slices.Contains([]verdict.Code{verdict.CodePlacementBlocked, verdict.CodePlacementDropped, verdict.CodeAllocFailed, verdict.CodeRescheduleLimit}, p.Code)
 }
 
-func (s *slot) move(disk DiskStatus, departure verdict.Part) Move {
-	move := Move{
-		Namespace: s.old.Namespace, JobID: s.old.JobID, TaskGroup: s.old.TaskGroup, Name: s.old.Name,
-		OldID: s.old.ID, Disk: disk, Status: s.status,
-	}
-	if s.tip != nil {
-		move.NewID = s.tip.ID
-		move.NewNodeID = s.tip.NodeID
-		move.NewNodeName = s.tip.NodeName
-	}
-	if departure.State == verdict.Waiting && departure.Lapse == nil && move.Status != MoveUnplaced && move.Status != MoveFailed {
-		move.Status = MoveWaiting
-	}
-	return move
-}
-
-// slot applies each job type's rule on what is owed, and finds a linked replacement.
+// slot applies each job type's rule on what is owed, and finds the replacement.
 func (d *drainJudge) slot(job *jobView, old *model.Allocation) *slot {
 	s := &slot{old: old, status: MoveWaiting}
-	subject := verdict.AboutAllocation(old)
-	name := d.names.Allocation(old)
-	finished := succeeded(old, old.Group())
-	killed := old.JobType.Finite() && old.DesiredTransition.Migrate && !old.Live() && !finished
+	finite := old.JobType.Finite()
+	finished := finite && succeeded(old, old.Group())
+	killed := finite && old.DesiredTransition.Migrate && !old.Live() && !finished
 	if killed && old.Stopped() {
-		fate := "; Nomad does not run it again"
-		if old.JobType == model.Batch && !old.DesiredTransition.MigrateDisablePlacement {
-			fate = "; it starts again from the beginning"
-		}
-		d.warn(verdict.CodeBatchKilled, subject, name+" was killed by the drain before it finished"+fate)
+		d.warnKilled(old)
 	}
-	tip := d.replaced(job, old)
 	switch {
 	case old.JobType == model.System:
 		s.status = MoveSystem
+		return s
 	case old.Live() && !d.seen.Vanished[old.ID]:
+		return s
 	case killed && (old.JobType == model.Sysbatch || old.DesiredTransition.MigrateDisablePlacement):
 		s.status = MoveKilled
-	case old.JobType.Finite() && finished && tip == old:
+		return s
+	case finished && job.linked(old) == nil:
 		s.status = MoveComplete
-	case old.JobType.Finite() && !killed:
-		s.status = MoveStopped
+		return s
+	}
+
+	tip := d.trace(job, old)
+	switch {
 	case tip != old && tip.NodeID == d.seen.NodeID:
 		// The replacement is on this node too, and is owed in its own right.
 		s.status = MoveStopped
-	case old.DeploymentStatus.Canary && tip == old:
+	case tip == old && finite && !killed && !d.runsAgain(job, old):
 		s.status = MoveStopped
-		d.canary(job, old)
 	default:
 		s.owed = true
-		if tip.DesiredStatus == model.DesiredRun && tip.ClientStatus != model.ClientLost && !d.seen.Vanished[tip.ID] {
+		if (!vacates(tip) || tip.FailedInPlace()) && !tip.Dismissed() && !d.seen.Vanished[tip.ID] {
 			s.tip = tip
+			s.linked = !slices.ContainsFunc(job.chain(old)[1:], func(a *model.Allocation) bool { return job.lineage().unlinked[a.ID] })
 		}
 	}
 	return s
 }
 
-// canary reports a drained canary that has no successor. Nomad may never place
-// one, and the old version still serves, so it is not waited for.
-func (d *drainJudge) canary(job *jobView, old *model.Allocation) {
-	successors := job.where(func(a *model.Allocation) bool {
-		return a.TaskGroup == old.TaskGroup && a.Live() && a.JobVersion >= old.JobVersion && a.CreateIndex > old.CreateIndex
-	})
-	if len(successors) == 0 && old.Stopped() {
-		d.warn(verdict.CodeCanaryUnreplaced, verdict.AboutAllocation(old), d.names.Allocation(old)+" was a canary and has no replacement; check its deployment")
+func (d *drainJudge) warnKilled(a *model.Allocation) {
+	fate := "; Nomad does not run it again"
+	if a.JobType == model.Batch && !a.DesiredTransition.MigrateDisablePlacement {
+		fate = "; it starts again from the beginning"
 	}
+	d.warn(verdict.CodeBatchKilled, verdict.AboutAllocation(a), d.names.Allocation(a)+" was killed by the drain before it finished"+fate)
 }
 
-// cover judges whether a group is whole again, filling in its slots. It returns
-// the parts that belong to no one slot. Counts decide, because a placement that
-// was blocked first has no link to the allocation that it replaces.
+// runsAgain reports whether Nomad may yet replace batch work that the drain did
+// not kill. Work that failed for good is its job's affair, and no fault of the drain.
+func (d *drainJudge) runsAgain(job *jobView, a *model.Allocation) bool {
+	if a.FailedInPlace() {
+		return d.failure(job, a, a.Group(), following{origin: a.ID}).State != verdict.Failed
+	}
+	return a.JobType == model.Batch && displaced(a)
+}
+
+// cover judges whether a group is whole again, and fills in its slots. It returns
+// the parts that belong to no one slot. Where Nomad has no link to show, counts
+// have the last word.
 func (d *drainJudge) cover(job *jobView, slots []*slot) []verdict.Part {
-	group := slots[0].old.Group()
 	owed := filter(slots, func(s *slot) bool { return s.owed })
 	staying := slices.ContainsFunc(slots, func(s *slot) bool { return s.old.Live() && s.old.JobType == model.Service })
 	if len(owed) == 0 && !staying {
 		return nil
 	}
-	members := job.where(func(a *model.Allocation) bool {
-		return a.TaskGroup == group.Name && !a.DeploymentStatus.Canary && a.DesiredStatus == model.DesiredRun && a.NextAllocation == ""
-	})
-	inTrouble := slices.ContainsFunc(owed, func(s *slot) bool { return s.tip == nil || s.tip.Ended() || s.tip.Unhealthy() })
+	group := slots[0].old.Group()
+	members := job.members(group.Name)
+	unlinked := filter(owed, func(s *slot) bool { return !s.linked })
+	inTrouble := slices.ContainsFunc(owed, func(s *slot) bool { return !s.linked || s.tip.Ended() || s.tip.Unhealthy() })
 	want := group.Count
 	if inTrouble || (staying && len(filter(members, (*model.Allocation).Live)) < want) {
 		detail := d.detail(job)
@@ -146,23 +151,23 @@ func (d *drainJudge) cover(job *jobView, slots []*slot) []verdict.Part {
 		want = detail.Job.Wants(group.Name)
 	}
 
-	unlinked := filter(owed, func(s *slot) bool { return s.tip == nil })
-	extra := d.claim(members, owed, unlinked)
-	unfilled := filter(unlinked, func(s *slot) bool { return s.tip == nil })
-	short := d.holding(job, members, owed, len(unfilled) == 0) < want
+	unfilled := filter(owed, func(s *slot) bool { return s.tip == nil })
+	gap := want - holding(job, members, owed, len(unfilled) == 0)
 	for _, s := range owed {
-		if want == 0 || (s.tip == nil && !short) {
-			s.owed = false
-			s.tip = nil
-			s.status = MoveNotNeeded
+		if want == 0 || (s.tip == nil && gap <= 0) {
+			s.excuse(MoveNotNeeded)
 		}
 	}
 	if want == 0 {
 		return nil
 	}
 
-	shared := d.replacements(job, members, owed, extra, inTrouble, want)
-	if !short || job.state.Detail == nil {
+	var doubtful []*model.Allocation
+	if len(unlinked) > 0 {
+		doubtful = d.doubtful(job, members, owed, len(unfilled) > 0 && gap <= 0)
+	}
+	shared := d.replacements(job, owed, doubtful, inTrouble && d.wholeElsewhere(job, members, want))
+	if gap <= 0 || job.state.Detail == nil {
 		return shared
 	}
 	placement := d.placement(job, group.Name)
@@ -171,63 +176,83 @@ func (d *drainJudge) cover(job *jobView, slots []*slot) []verdict.Part {
 			s.status = MoveUnplaced
 		}
 	}
+	ours := len(unfilled) > 0 || (len(unlinked) > 0 && gap > d.vacantElsewhere(job, group.Name))
 	// With -until=stopped, a placement matters only if it holds the drain up.
-	if (len(unlinked) > 0 && d.goal.Until != UntilStopped) || (staying && placement.Code == verdict.CodePlacementBlocked) {
+	if (ours && d.goal.Until != UntilStopped) || (staying && placement.Code == verdict.CodePlacementBlocked) {
 		shared = append(shared, placement)
 	}
 	return shared
 }
 
-// claim pairs slots that have no linked replacement with allocations made since
-// the drain began, same name first. It returns the unpaired ones: which is whose
-// cannot be known, so they are followed too.
-func (d *drainJudge) claim(members []*model.Allocation, owed, unlinked []*slot) []*model.Allocation {
-	if len(unlinked) == 0 {
-		return nil
-	}
-	fresh := filter(members, func(a *model.Allocation) bool {
-		taken := slices.ContainsFunc(owed, func(s *slot) bool { return s.tip != nil && s.tip.ID == a.ID })
-		recent := slices.ContainsFunc(unlinked, func(s *slot) bool {
-			return a.CreateIndex > s.old.CreateIndex && (a.Name == s.old.Name || a.CreateTime >= d.seen.Since.UnixNano())
-		})
-		return !taken && recent && a.NodeID != d.seen.NodeID && a.ClientStatus != model.ClientLost
-	})
-	for _, byName := range []bool{true, false} {
-		for _, s := range unlinked {
-			i := slices.IndexFunc(fresh, func(a *model.Allocation) bool { return !byName || a.Name == s.old.Name })
-			if s.tip == nil && i >= 0 {
-				s.tip = fresh[i]
-				fresh = slices.Delete(fresh, i, i+1)
-				d.tellReplaced(s.old, s.tip)
-			}
-		}
-	}
-	return fresh
+// excuse lets a slot do without a replacement.
+func (s *slot) excuse(status MoveStatus) {
+	s.owed = false
+	s.tip = nil
+	s.status = status
 }
 
 // holding counts the allocations that hold one of the group's places. Failed
 // siblings explain a gap only once every owed slot has a replacement.
-func (d *drainJudge) holding(job *jobView, members []*model.Allocation, owed []*slot, filled bool) int {
+func holding(job *jobView, members []*model.Allocation, owed []*slot, filled bool) int {
+	var current *model.Job
+	if job.state.Detail != nil {
+		current = job.state.Detail.Job
+	}
 	return len(filter(members, func(a *model.Allocation) bool {
-		isTip := slices.ContainsFunc(owed, func(s *slot) bool { return s.tip != nil && s.tip.ID == a.ID })
-		finished := a.JobType.Finite() && a.Ended() && job.state.Detail != nil && job.state.Detail.Job != nil && a.JobVersion == job.state.Detail.Job.Version
-		return a.Live() || isTip || finished || (filled && a.ClientStatus == model.ClientFailed)
+		return a.Live() || isTip(owed, a) || workedAt(current, a) || (filled && a.ClientStatus == model.ClientFailed)
 	}))
 }
 
-// replacements follows the slots' tips, and returns the parts for the extra ones.
-func (d *drainJudge) replacements(job *jobView, members []*model.Allocation, owed []*slot, extra []*model.Allocation, inTrouble bool, want int) []verdict.Part {
-	// A group that is at full strength elsewhere owes nothing, whatever became
-	// of one replacement.
-	whole := false
-	if inTrouble {
-		trial := *d
-		trial.judgement = newJudgement(d.evidence, d.goal)
-		whole = want <= len(filter(members, func(a *model.Allocation) bool {
-			return a.NodeID != d.seen.NodeID && a.Live() && trial.replacement(job, a, "").State == verdict.Done
-		}))
-		d.found.Wants = append(d.found.Wants, trial.found.Wants...)
+// vacantElsewhere counts a group's allocations that have had to leave other nodes
+// and have no replacement. They are for those nodes' drains to answer for.
+func (d *drainJudge) vacantElsewhere(job *jobView, group string) int {
+	return len(job.where(func(a *model.Allocation) bool {
+		return a.TaskGroup == group && a.NodeID != d.seen.NodeID && !a.DeploymentStatus.Canary && vacates(a) && displaced(a) &&
+			job.next(a) == nil && !job.replaced(a) && !d.inChain(job, a)
+	}))
+}
+
+// inChain reports whether an allocation descends from one on the drained node.
+func (d *drainJudge) inChain(job *jobView, a *model.Allocation) bool {
+	for range len(job.allocations) {
+		a = job.lineage().previous[a.ID]
+		if a == nil {
+			return false
+		}
+		if a.NodeID == d.seen.NodeID {
+			return true
+		}
 	}
+	return false
+}
+
+// doubtful lists the members made since the drain began that might be what really
+// took an unlinked slot's place, and so are followed too. If they are all that
+// excuses a slot, even those that replace another count.
+func (d *drainJudge) doubtful(job *jobView, members []*model.Allocation, owed []*slot, excusing bool) []*model.Allocation {
+	return filter(members, func(a *model.Allocation) bool {
+		recent := a.CreateIndex > owed[0].old.CreateIndex && !time.Unix(0, a.CreateTime).Before(d.seen.Since)
+		spare := excusing || job.lineage().previous[a.ID] == nil
+		return recent && spare && !isTip(owed, a) && a.NodeID != d.seen.NodeID && a.ClientStatus != model.ClientLost
+	})
+}
+
+// wholeElsewhere reports whether a group is at full strength on other nodes. It
+// then owes nothing, whatever became of one replacement.
+func (d *drainJudge) wholeElsewhere(job *jobView, members []*model.Allocation, want int) bool {
+	elsewhere := filter(members, func(a *model.Allocation) bool { return a.NodeID != d.seen.NodeID && a.Live() })
+	if len(elsewhere) < want {
+		return false
+	}
+	trial := *d
+	trial.judgement = newJudgement(d.evidence, d.goal)
+	good := filter(elsewhere, func(a *model.Allocation) bool { return trial.replacement(job, a, "").State == verdict.Done })
+	d.found.Wants = append(d.found.Wants, trial.found.Wants...)
+	return len(good) >= want
+}
+
+// replacements follows the slots' tips, and returns the parts for the doubtful ones.
+func (d *drainJudge) replacements(job *jobView, owed []*slot, doubtful []*model.Allocation, whole bool) []verdict.Part {
 	for _, s := range owed {
 		if s.tip == nil {
 			continue
@@ -243,11 +268,12 @@ func (d *drainJudge) replacements(job *jobView, members []*model.Allocation, owe
 			s.parts = append(s.parts, part)
 		}
 	}
+	if whole || d.goal.Until == UntilStopped {
+		return nil
+	}
 	var shared []verdict.Part
-	for _, a := range extra {
-		if !whole && d.goal.Until != UntilStopped {
-			shared = append(shared, d.replacement(job, a, ""))
-		}
+	for _, a := range doubtful {
+		shared = append(shared, d.replacement(job, a, ""))
 	}
 	return shared
 }
@@ -261,27 +287,21 @@ func (d *drainJudge) replacement(job *jobView, a *model.Allocation, origin strin
 	}
 	part := d.follow(job, a, following{until: until, origin: origin, manualOK: true, finishedOK: true})
 	host := d.host(a)
-	if part.State == verdict.Done && !a.Ended() &&
-		(host == nil || host.Status != model.NodeReady || host.Draining() || a.DesiredTransition.Migrate) {
-		return waiting(verdict.CodeAllocPending, part.Subject,
-			fmt.Sprintf("%s is on %q, which is draining or not ready, so it may move again", d.names.Allocation(a), a.NodeName))
+	if part.State != verdict.Done || a.Ended() {
+		return part
 	}
-	return part
-}
-
-func moveStatus(part verdict.Part, tip *model.Allocation) MoveStatus {
+	var doubt string
 	switch {
-	case part.State == verdict.Failed || part.Code == verdict.CodeAllocUnhealthy:
-		return MoveFailed
-	case part.Code == verdict.CodePlacementBlocked:
-		return MoveUnplaced
-	case part.State != verdict.Done:
-		return MoveWaiting
-	case tip.Ended():
-		return MoveComplete
-	case tip.Healthy():
-		return MoveHealthy
+	case host == nil:
+		doubt = "cannot be read"
+	case host.Status != model.NodeReady:
+		doubt = "is " + string(host.Status)
+	case host.Draining():
+		doubt = "is being drained too"
+	case a.DesiredTransition.Migrate:
+		doubt = "it has been told to leave"
 	default:
-		return MoveRunning
+		return part
 	}
+	return waiting(verdict.CodeAllocPending, part.Subject, fmt.Sprintf("%s may move again: it is on %q, which %s", d.names.Allocation(a), a.NodeName, doubt))
 }

@@ -2,75 +2,119 @@ package judge
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
+const (
+	// purgeMargin is the time allowed for a client to hear of a purge.
+	purgeMargin = 3 * time.Second
+	// unstartedGrace is how long an ended allocation may keep a task that its
+	// client has not taken up.
+	unstartedGrace = time.Minute
+)
+
 // failure judges a failed allocation that has no successor yet.
 func (j *judgement) failure(job *jobView, a *model.Allocation, group *model.TaskGroup, how following) verdict.Part {
 	subject := verdict.AboutAllocation(a)
 	name := j.names.Allocation(a)
-	forGood := failed(verdict.CodeAllocFailed, subject, name+" failed, and Nomad will not reschedule it", lastEvents(a)...)
+	j.warnOutOfSight(a)
 	if how.final {
 		return failed(verdict.CodeAllocFailed, subject, name+" failed", lastEvents(a)...)
 	}
-	policy := group.ReschedulePolicy
-	tries := job.reschedules(a, how.origin)
-	if a.JobType.PerNode() || (!policy.Unlimited && policy.Attempts == 0) {
+	forGood := failed(verdict.CodeAllocFailed, subject, name+" failed, and Nomad will not reschedule it", lastEvents(a)...)
+	// One that outlived a stand-in is replaced whatever its policy says.
+	if a.JobType.PerNode() || (!a.Reschedulable(group.ReschedulePolicy) && a.NextAllocation == "") {
 		return forGood
 	}
+	// Until the scheduler has looked, there is nothing to say that will not be said better.
+	undecided := waiting(verdict.CodeReschedulePending, subject, name+" failed")
 	detail := j.detail(job)
-	if detail == nil || a.NextAllocation != "" {
-		return waiting(verdict.CodeReschedulePending, subject, name+" failed")
+	if detail == nil || job.replaced(a) {
+		return undecided
 	}
-	// A batch allocation that fails on a draining node has no FollowupEvalID
-	// during its delay, so any open evaluation of the job may be its reschedule.
-	eval := detail.due()
-	if own := detail.evaluation(a.FollowupEvalID); own != nil && own.Due() {
-		eval = own
-	} else if delayed := detail.newestEvaluation(func(e *model.Evaluation) bool { return e.Due() && !e.WaitUntil.IsZero() }); delayed != nil {
-		eval = delayed
-	}
+	eval := detail.rescheduling(a)
 	blocked, metric := detail.blocked(a.TaskGroup)
-	// Inside a deployment, Nomad reschedules only once its watcher says so.
-	expected := detail.ActiveDeployment() != nil && (policy.Unlimited || job.reschedules(a, "") < policy.Attempts)
+	tries := job.reschedules(a, how.origin)
 	switch {
-	case eval == nil && blocked == nil && !expected:
+	// Inside a deployment, Nomad reschedules only once its watcher says so.
+	case eval == nil && blocked == nil && detail.ActiveDeployment() == nil:
 		return forGood
-	case tries >= j.goal.MaxReschedules && a.ID != how.origin && (policy.Unlimited || !how.ownLimit):
-		return failed(verdict.CodeRescheduleLimit, subject,
-			fmt.Sprintf("%s failed after %s, the limit of -max-reschedules", name, verdict.Plural(tries, "reschedule")), lastEvents(a)...)
+	case tries >= j.goal.MaxReschedules && a.ID != how.origin && limited(group, how):
+		return j.limitReached(a, tries)
 	case blocked != nil:
 		return j.blocked(job.state.Key, a.TaskGroup, metric)
 	case eval != nil && !eval.WaitUntil.IsZero():
 		return waiting(verdict.CodeReschedulePending, subject, name+" failed; its reschedule waits"+delay(eval), lastEvents(a)...)
 	default:
-		return waiting(verdict.CodeReschedulePending, subject, name+" failed")
+		return undecided
 	}
 }
 
-// replaced tells of each link from an allocation to its tip, and returns the tip.
-func (j *judgement) replaced(job *jobView, a *model.Allocation) *model.Allocation {
-	tip := job.tip(a)
-	for a != tip {
+// limited reports whether -max-reschedules applies.
+func limited(group *model.TaskGroup, how following) bool {
+	return !how.final && (group.ReschedulePolicy.Unlimited || !how.ownLimit)
+}
+
+func (j *judgement) limitReached(a *model.Allocation, tries int) verdict.Part {
+	j.found.Traced = append(j.found.Traced, a)
+	return failed(verdict.CodeRescheduleLimit, verdict.AboutAllocation(a),
+		fmt.Sprintf("%s failed after %s, the limit of -max-reschedules", j.names.Allocation(a), verdict.Plural(tries, "reschedule")), lastEvents(a)...)
+}
+
+// withinLimit passes on the part for an attempt, unless that is still open and
+// one more than -max-reschedules allows. A failure is often never seen by itself:
+// if it took as long as the reschedule's delay, its successor comes with it.
+func (j *judgement) withinLimit(part verdict.Part, job *jobView, a *model.Allocation, how following) verdict.Part {
+	group := job.state.Specs[a.JobVersion].Group(a.TaskGroup)
+	if part.State != verdict.Waiting || group == nil || !limited(group, how) || !a.Live() || a.Healthy() {
+		return part
+	}
+	tries := job.reschedules(a, how.origin)
+	before := job.failedBefore(a)
+	if tries <= j.goal.MaxReschedules || before == nil {
+		return part
+	}
+	return j.limitReached(before, tries-1)
+}
+
+// trace tells of each replacement from an allocation to its tip, and returns the tip.
+func (j *judgement) trace(job *jobView, a *model.Allocation) *model.Allocation {
+	for _, next := range job.chain(a)[1:] {
 		j.found.Traced = append(j.found.Traced, a)
-		next := job.byID[a.NextAllocation]
 		j.tellReplaced(a, next)
 		a = next
 	}
-	return tip
+	return a
 }
 
 func (j *judgement) tellReplaced(old, next *model.Allocation) {
 	j.tell(verdict.EventReplaced, verdict.AboutAllocation(old), fmt.Sprintf("%s replaced by %q on %q", j.names.Allocation(old), j.names.ID(next.ID), next.NodeName))
 }
 
+// cutShort words why an allocation ended before its work did, after a colon, or is empty.
+func cutShort(a *model.Allocation) string {
+	switch {
+	case a.TimedOut():
+		return ": " + a.ClientDescription
+	case a.DesiredDescription != "":
+		return ": " + a.DesiredDescription
+	default:
+		return ""
+	}
+}
+
 // stopping judges an allocation that must stop with all its tasks dead.
 func (j *judgement) stopping(a *model.Allocation) verdict.Part {
 	subject := verdict.AboutAllocation(a)
 	name := j.names.Allocation(a)
+	j.warnOutOfSight(a)
+	j.warnFailedTasks(a, failedWhileStopping(a))
+	late := lateTasks(a)
 	switch {
 	case a.Stopped():
 		return done(subject, name+" has stopped")
@@ -78,18 +122,113 @@ func (j *judgement) stopping(a *model.Allocation) verdict.Part {
 		return failed(verdict.CodeAllocLost, subject, fmt.Sprintf("%s was lost with node %q, so its tasks were not seen to stop", name, a.NodeName))
 	case a.Live():
 		return waiting(verdict.CodeAllocRunning, subject, fmt.Sprintf("%s is %s", name, a.ClientStatus))
+	case a.ClientStatus == model.ClientUnknown:
+		return waiting(verdict.CodeAllocStopping, subject, fmt.Sprintf("%s must stop, but node %q has not reported on it since it was disconnected", name, a.NodeName)).AsNotable()
+	case len(late) > 0:
+		return waiting(verdict.CodeAllocStopping, subject, fmt.Sprintf("%s is stopping, and waits for task %s", name, strings.Join(late, " and ")))
+	case a.Ended() && !anyTaskRuns(a):
+		return waiting(verdict.CodeAllocStopping, subject, name+" is stopping").
+			Lapses(unstartedGrace, verdict.Done, verdict.CodeStopUnseen, name+" has ended with a task that never started")
 	default:
 		return waiting(verdict.CodeAllocStopping, subject, name+" is stopping")
 	}
 }
 
-// purgeMargin is the time allowed for a client to hear of a purge.
-const purgeMargin = 3 * time.Second
+// anyTaskRuns reports whether a task runs, or is being set up in order to.
+func anyTaskRuns(a *model.Allocation) bool {
+	return slices.ContainsFunc(a.TaskNames(), func(name string) bool { return underWay(a.TaskStates[name]) })
+}
 
-// unseen judges an allocation whose end cannot be watched. From 1.8 a purge
-// deletes allocations from the API at once, while their tasks still shut down,
-// so the longest shutdown that the job allows is waited out.
+func underWay(task model.TaskState) bool {
+	if task.State == model.TaskPending {
+		// It may be fetching its image, or waiting to restart.
+		return task.Last(model.EventSetup, model.EventRestarting) != nil && task.Killing() == nil
+	}
+	return task.State != model.TaskDead
+}
+
+// lateTasks quotes the names of the tasks that go on after the others were
+// stopped or failed. Those are poststop tasks, which Nomad never kills.
+func lateTasks(a *model.Allocation) []string {
+	if !a.Ended() && a.FirstEvent(model.EventKilling).IsZero() {
+		return nil
+	}
+	var names []string
+	for _, name := range a.TaskNames() {
+		task := a.TaskStates[name]
+		if !underWay(task) {
+			continue
+		}
+		if task.Killing() != nil {
+			return nil
+		}
+		names = append(names, fmt.Sprintf("%q", name))
+	}
+	return names
+}
+
+// failedWhileStopping names the tasks that failed after the order to stop.
+func failedWhileStopping(a *model.Allocation) []string {
+	ordered := a.FirstEvent(model.EventKilling)
+	if a.DesiredStatus == model.DesiredRun || ordered.IsZero() {
+		return nil
+	}
+	return filter(failedTasks(a), func(name string) bool {
+		setup := a.TaskStates[name].Last(model.EventSetup, model.EventRestarting)
+		return setup != nil && setup.Time > ordered.UnixNano()
+	})
+}
+
+func failedTasks(a *model.Allocation) []string {
+	return filter(a.TaskNames(), func(name string) bool { return a.TaskStates[name].Failed })
+}
+
+// warnFailedTasks tells of tasks whose failure does not keep their allocation from
+// stopping, and would pass in silence.
+func (j *judgement) warnFailedTasks(a *model.Allocation, tasks []string) {
+	for _, task := range tasks {
+		subject := verdict.AboutAllocation(a)
+		subject.Task = task
+		j.warn(verdict.CodeTaskFailed, subject, fmt.Sprintf("%s: task %q failed on %q", j.names.Allocation(a), task, a.NodeName), taskEvents(a, task)...)
+	}
+}
+
+// warnOutOfSight tells of tasks that count as dead only because their driver lost them.
+func (j *judgement) warnOutOfSight(a *model.Allocation) {
+	for _, task := range a.TaskNames() {
+		state := a.TaskStates[task]
+		if state.State != model.TaskDead || !state.OutOfSight() {
+			continue
+		}
+		subject := verdict.AboutAllocation(a)
+		subject.Task = task
+		j.warn(verdict.CodeTaskMayRun, subject, fmt.Sprintf("%s: task %q may still be running on %q", j.names.Allocation(a), task, a.NodeName),
+			fmt.Sprintf("Its driver lost touch with it (%s), as when dockerd dies.", state.Last(model.EventTerminated).Details.ExitMessage),
+			"Nomad counts it as dead; look for its container or process there.")
+	}
+}
+
+// unseen judges an allocation that has left the API before it was seen to stop.
+// From 1.8 a purge deletes allocations at once, while their tasks still shut down.
+// Nomad never kills a poststop task, so nothing says when one is over.
 func (j *judgement) unseen(a *model.Allocation, group *model.TaskGroup, cause string) verdict.Part {
+	i := slices.IndexFunc(group.Tasks, func(task *model.Task) bool {
+		return task.RunsLast() && a.TaskStates[task.Name].State != model.TaskDead
+	})
+	if i < 0 {
+		return j.waitedOut(a, group, cause)
+	}
+	subject := verdict.AboutAllocation(a)
+	subject.Task = group.Tasks[i].Name
+	return failed(verdict.CodeStopUnbounded, subject,
+		fmt.Sprintf("%s %s, and its poststop task %q may still be running", j.names.Allocation(a), cause, subject.Task),
+		fmt.Sprintf("Nomad no longer reports on it, and gives it no time limit; check on %q that it has ended.", a.NodeName),
+		"Running this command again cannot tell: it will not see the allocation at all.")
+}
+
+// waitedOut judges an allocation whose end cannot be watched by the longest
+// shutdown that its job allows.
+func (j *judgement) waitedOut(a *model.Allocation, group *model.TaskGroup, cause string) verdict.Part {
 	wait := group.ShutdownTime() + purgeMargin
 	name := j.names.Allocation(a) + " " + cause
 	return waiting(verdict.CodeAllocStopping, verdict.AboutAllocation(a), fmt.Sprintf("%s; allowing %s for its tasks to stop", name, wait)).

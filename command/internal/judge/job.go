@@ -153,7 +153,7 @@ func (t *jobJudge) stopped(vanished []*model.Allocation) {
 		t.add(waiting(verdict.CodeJobNotStopped, t.subject, fmt.Sprintf("Job %q has not been stopped", t.job.state.Key)))
 	}
 	for _, a := range t.job.allocations {
-		if !a.Stopped() || a.NextAllocation == "" {
+		if !a.Stopped() || !t.job.replaced(a) {
 			t.found.Traced = append(t.found.Traced, a)
 			t.add(t.stopping(a))
 		}

@@ -26,14 +26,14 @@ func (t *jobJudge) work() {
 	for _, group := range t.pinned.TaskGroups {
 		attempts := t.own(group.Name, ofVersion)
 		t.found.Traced = append(t.found.Traced, attempts...)
-		last := latest(attempts)
+		last := t.lastAttempts(attempts)
 		for _, a := range attempts {
-			if next := t.job.byID[a.NextAllocation]; next != nil && ofVersion(next) {
+			if next := t.job.next(a); next != nil && ofVersion(next) {
 				t.tellReplaced(a, next)
 			}
 		}
 		for _, a := range last {
-			parts = append(parts, t.attempt(a, isReplaced))
+			parts = append(parts, t.lastAttempt(a, isReplaced))
 		}
 		switch {
 		case isReplaced && (!placed || (t.pinned.Type == model.Batch && len(last) < group.Count)):
@@ -55,8 +55,23 @@ func (t *jobJudge) work() {
 	}
 }
 
-// attempt judges the last attempt at one piece of work.
-func (t *jobJudge) attempt(a *model.Allocation, jobOver bool) verdict.Part {
+// lastAttempts keeps the last attempt at each piece of work. Nomad may give a
+// replacement another name, and a name to two allocations.
+func (t *jobJudge) lastAttempts(attempts []*model.Allocation) []*model.Allocation {
+	if t.pinned.Type.PerNode() {
+		return latest(attempts)
+	}
+	attempts = filter(attempts, func(a *model.Allocation) bool {
+		next := t.job.next(a)
+		return !a.Dismissed() && (next == nil || next.JobVersion != a.JobVersion)
+	})
+	// A link that leads to a collected attempt leaves only the name to go by.
+	last := latest(attempts)
+	return filter(attempts, func(a *model.Allocation) bool { return a.Live() || slices.Contains(last, a) })
+}
+
+// lastAttempt judges the last attempt at one piece of work.
+func (t *jobJudge) lastAttempt(a *model.Allocation, jobOver bool) verdict.Part {
 	part := t.follow(t.job, a, following{until: t.until, finishedOK: true, ownLimit: true, final: jobOver})
 	if part.Code != verdict.CodeAllocStopped && part.Code != verdict.CodeAllocLost {
 		return part
@@ -77,8 +92,8 @@ func (t *jobJudge) attempt(a *model.Allocation, jobOver bool) verdict.Part {
 // missing judges work that has no allocation. If the scheduler has nothing to
 // say of it, it ran, and the record is gone.
 func (t *jobJudge) missing(group string) verdict.Part {
-	open := t.scheduler.newestEvaluation(func(e *model.Evaluation) bool { return e.Due() || e.LacksRoom() || e.FailedTGAllocs[group] != nil })
-	if open != nil {
+	open := t.scheduler.newestEvaluation(func(e *model.Evaluation) bool { return e.LacksRoom() || e.FailedTGAllocs[group] != nil })
+	if open != nil || t.scheduler.due() != nil {
 		return t.placement(t.job, group)
 	}
 	subject := verdict.AboutGroup(t.job.state.Key, group)

@@ -110,7 +110,7 @@ func (t *jobJudge) groupRollout(group *model.TaskGroup, canaries int, deploying 
 	})
 	t.found.Traced = append(t.found.Traced, attempts...)
 	members := filter(attempts, func(a *model.Allocation) bool {
-		return a.DesiredStatus == model.DesiredRun && a.NextAllocation == "" && (canaries == 0 || a.DeploymentStatus.Canary)
+		return a.DesiredStatus == model.DesiredRun && !t.job.replaced(a) && t.job.next(a) == nil && (canaries == 0 || a.DeploymentStatus.Canary)
 	})
 	if t.pinned.Type == model.System {
 		members = filter(latest(members), t.stillWanted)

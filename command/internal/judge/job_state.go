@@ -45,7 +45,10 @@ type jobView struct {
 	state       *JobState
 	allocations []*model.Allocation
 	byID        map[string]*model.Allocation
-	previous    map[string]*model.Allocation
+	// gone holds allocations that have left the job's list, as they were last seen.
+	gone []*model.Allocation
+	// matched is worked out when it is first needed: see lineage.
+	matched *lineage
 }
 
 // view indexes a job. One that was not read is treated as having no evidence.
@@ -58,13 +61,9 @@ func (jobs Jobs) view(key model.JobKey) *jobView {
 		state:       state,
 		allocations: slices.SortedFunc(slices.Values(state.Allocations), byAge),
 		byID:        make(map[string]*model.Allocation, len(state.Allocations)),
-		previous:    map[string]*model.Allocation{},
 	}
 	for _, a := range view.allocations {
 		view.byID[a.ID] = a
-		if a.NextAllocation != "" {
-			view.previous[a.NextAllocation] = a
-		}
 	}
 	return view
 }
@@ -76,28 +75,6 @@ func byAge(a, b *model.Allocation) int {
 // where lists the job's allocations that pass the test, oldest first.
 func (j *jobView) where(keep func(*model.Allocation) bool) []*model.Allocation {
 	return filter(j.allocations, keep)
-}
-
-// tip follows an allocation's replacements as far as they are listed.
-func (j *jobView) tip(a *model.Allocation) *model.Allocation {
-	for range len(j.allocations) {
-		next := j.byID[a.NextAllocation]
-		if next == nil {
-			break
-		}
-		a = next
-	}
-	return a
-}
-
-// reschedules counts the failed attempts directly behind an allocation, back to
-// but not including the one with the ID stop.
-func (j *jobView) reschedules(a *model.Allocation, stop string) int {
-	count := 0
-	for a = j.previous[a.ID]; a != nil && a.ID != stop && a.ClientStatus == model.ClientFailed && count < len(j.allocations); a = j.previous[a.ID] {
-		count++
-	}
-	return count
 }
 
 // detail gives the job's Detail, or asks for it.
@@ -128,8 +105,25 @@ func (d *JobDetail) newestEvaluation(keep func(*model.Evaluation) bool) *model.E
 	})
 }
 
-// due is an evaluation that the scheduler has yet to run, or nil.
-func (d *JobDetail) due() *model.Evaluation { return d.newestEvaluation((*model.Evaluation).Due) }
+// due is an evaluation that the scheduler has yet to run, or nil. The end of a
+// disconnect's grace, hours away, is not what anything waits for.
+func (d *JobDetail) due() *model.Evaluation {
+	return d.newestEvaluation(func(e *model.Evaluation) bool { return e.Due() && e.TriggeredBy != model.TriggerDisconnectTimeout })
+}
+
+// rescheduling is the evaluation that will reschedule a failed allocation, or nil.
+// FollowupEvalID stays empty on an ineligible node, so any open evaluation of the
+// job may be the one, and a delayed one most likely is.
+func (d *JobDetail) rescheduling(a *model.Allocation) *model.Evaluation {
+	own := d.evaluation(a.FollowupEvalID)
+	if own != nil && own.Due() && own.TriggeredBy != model.TriggerDisconnectTimeout {
+		return own
+	}
+	delayed := d.newestEvaluation(func(e *model.Evaluation) bool {
+		return e.Due() && !e.WaitUntil.IsZero() && e.TriggeredBy != model.TriggerDisconnectTimeout
+	})
+	return cmp.Or(delayed, d.due())
+}
 
 // imminent is like due, but leaves out evaluations that wait for a set time.
 func (d *JobDetail) imminent() *model.Evaluation {
@@ -188,4 +182,25 @@ func (d *JobDetail) ActiveDeployment() *model.Deployment {
 		return deployment
 	}
 	return nil
+}
+
+// members lists the allocations that hold a group's places, whatever their state.
+// Canaries come on top of those.
+func (j *jobView) members(group string) []*model.Allocation {
+	return j.where(func(a *model.Allocation) bool {
+		holds := a.DesiredStatus == model.DesiredRun || a.FailedInPlace()
+		return a.TaskGroup == group && holds && !a.DeploymentStatus.Canary && j.next(a) == nil && !j.replaced(a)
+	})
+}
+
+// placesTaken counts the members of a group that run, or have done their work at
+// the job's current version. current is nil if the job was purged.
+func (j *jobView) placesTaken(group string, current *model.Job) int {
+	return len(filter(j.members(group), func(a *model.Allocation) bool { return a.Live() || workedAt(current, a) }))
+}
+
+// workedAt reports whether an allocation is batch work that has ended, well or
+// badly, at a version of its job.
+func workedAt(version *model.Job, a *model.Allocation) bool {
+	return a.JobType.Finite() && a.Ended() && version != nil && a.JobVersion == version.Version && a.CreateIndex >= version.CreateIndex
 }

@@ -12,16 +12,16 @@ import (
 const shownEvents = 4
 
 // tasksUp reports whether the main tasks and sidecars run. ClientStatus is
-// "running" while only a prestart task does.
+// "running" while only a prestart task does, and while all are being killed.
 func tasksUp(a *model.Allocation, group *model.TaskGroup) bool {
 	anyRunning := false
 	for _, task := range group.Tasks {
-		if !task.LongLived() {
+		if !task.Main() && !task.Sidecar() {
 			continue
 		}
 		state := a.TaskStates[task.Name]
-		running := state.State == model.TaskRunning
-		finished := a.JobType.Finite() && state.Succeeded()
+		running := state.State == model.TaskRunning && state.Killing() == nil
+		finished := a.JobType.Finite() && !task.Leader && state.Succeeded()
 		if !running && !finished {
 			return false
 		}
@@ -31,14 +31,38 @@ func tasksUp(a *model.Allocation, group *model.TaskGroup) bool {
 }
 
 // succeeded reports whether an allocation ran to its own successful end. Nomad
-// also calls work "complete" that was stopped, preempted or drained.
+// also calls work "complete" that was stopped, preempted, drained or timed out.
 func succeeded(a *model.Allocation, group *model.TaskGroup) bool {
-	if a.ClientStatus != model.ClientComplete || !a.Stopped() {
+	if a.ClientStatus != model.ClientComplete || !a.Stopped() || a.TimedOut() {
 		return false
 	}
-	return !slices.ContainsFunc(group.Tasks, func(task *model.Task) bool {
-		state := a.TaskStates[task.Name]
-		return state.Failed || (task.Main() && !state.Succeeded())
+	return !slices.ContainsFunc(group.Tasks, func(task *model.Task) bool { return !taskComplete(a, group, task) })
+}
+
+// taskComplete reports whether a task ended by itself with success, or was stopped
+// because the work that it served had. The events "Leader Task Dead" and "Main
+// Tasks Dead" do not show that: they also follow a stop from outside.
+func taskComplete(a *model.Allocation, group *model.TaskGroup, task *model.Task) bool {
+	state := a.TaskStates[task.Name]
+	switch {
+	case state.Succeeded():
+		return true
+	case state.State != model.TaskDead || state.Failed || task.RunsLast():
+		return false
+	case leaderFinished(a, group):
+		return true
+	default:
+		return task.Sidecar() && !slices.ContainsFunc(group.Tasks, func(other *model.Task) bool {
+			return !other.Sidecar() && !other.RunsLast() && !a.TaskStates[other.Name].Succeeded()
+		})
+	}
+}
+
+// leaderFinished reports whether the group has a leader that did the work to its
+// end. A prestart task that leads ends the allocation before any work is done.
+func leaderFinished(a *model.Allocation, group *model.TaskGroup) bool {
+	return slices.ContainsFunc(group.Tasks, func(task *model.Task) bool {
+		return task.Leader && !task.RunsFirst() && !task.RunsLast() && a.TaskStates[task.Name].Succeeded()
 	})
 }
 
@@ -73,6 +97,8 @@ func ResultOf(a *model.Allocation, task string) TaskResult {
 		model.EventInvalid, model.EventArtifact, model.EventHookFailed)
 	switch {
 	case last == nil:
+	case last.Type == model.EventTerminated && state.OutOfSight():
+		result.Error = "its driver losing touch with it: " + last.Details.ExitMessage
 	case last.Type == model.EventTerminated:
 		result.ExitCode = &last.ExitCode
 		result.Signal = last.Signal
@@ -118,28 +144,70 @@ func Culprits(a *model.Allocation) []string {
 func lastEvents(a *model.Allocation) []string {
 	var lines []string
 	for _, name := range Culprits(a) {
-		if ending := ResultOf(a, name).Ending(); ending != "" {
-			lines = append(lines, fmt.Sprintf("Task %q ended with %s", name, ending))
-		}
-		events := a.TaskStates[name].Events
-		for _, event := range events[max(0, len(events)-shownEvents):] {
-			lines = append(lines, fmt.Sprintf("Task %q: %s", name, event))
-		}
+		lines = append(lines, taskEvents(a, name)...)
 	}
 	return lines
 }
 
-// lastEvent is an allocation's newest task event, for one line.
-func lastEvent(a *model.Allocation) string {
-	text := "none yet"
-	newest := int64(0)
-	for _, name := range a.TaskNames() {
-		if events := a.TaskStates[name].Events; len(events) > 0 && events[len(events)-1].Time >= newest {
-			text = events[len(events)-1].String()
-			newest = events[len(events)-1].Time
+// taskEvents says how a task ended, and quotes the events that add to that.
+func taskEvents(a *model.Allocation, task string) []string {
+	var lines []string
+	state := a.TaskStates[task]
+	ending := ResultOf(a, task).Ending()
+	if ending != "" {
+		lines = append(lines, fmt.Sprintf("Task %q ended with %s", task, ending))
+	}
+	var quoted []string
+	for _, event := range filter(state.Events, explains) {
+		line := fmt.Sprintf("Task %q: %s", task, event)
+		plainExit := event.Type == model.EventTerminated && (event.Details.ExitMessage == "" || state.OutOfSight())
+		if !plainExit && event.String() != ending && !slices.Contains(quoted, line) {
+			quoted = append(quoted, line)
 		}
 	}
-	return text
+	if len(quoted) == 0 && ending == "" && len(state.Events) > 0 {
+		quoted = append(quoted, fmt.Sprintf("Task %q: %s", task, state.Events[len(state.Events)-1]))
+	}
+	return append(lines, quoted[max(0, len(quoted)-shownEvents):]...)
+}
+
+// explains reports whether an event can tell why a task is in trouble. The others
+// come to every task, or to every one whose sibling fails.
+func explains(event model.TaskEvent) bool {
+	switch event.Type {
+	case model.EventReceived, model.EventSetup, model.EventStarted, model.EventKilled, model.EventSiblingFailed:
+		return false
+	case model.EventKilling:
+		return event.KillReason != ""
+	default:
+		return true
+	}
+}
+
+// lastEvent is, for one line, the event that best tells why an allocation is not
+// up: the newest that explains anything, else the newest of a task that has begun.
+func lastEvent(a *model.Allocation) string {
+	unfinished := filter(a.TaskNames(), func(name string) bool { return !a.TaskStates[name].Succeeded() })
+	for _, telling := range []func(model.TaskEvent) bool{
+		func(event model.TaskEvent) bool { return explains(event) && event.Type != model.EventRestarting },
+		func(event model.TaskEvent) bool { return event.Type != model.EventReceived },
+		func(model.TaskEvent) bool { return true },
+	} {
+		text := ""
+		newest := int64(0)
+		for _, name := range unfinished {
+			for _, event := range a.TaskStates[name].Events {
+				if telling(event) && event.Time >= newest {
+					text = fmt.Sprintf("%s (task %q)", event, name)
+					newest = event.Time
+				}
+			}
+		}
+		if text != "" {
+			return text
+		}
+	}
+	return "none yet"
 }
 
 // AllocationResult is one allocation's line in a command's results.

@@ -35,20 +35,29 @@ const (
 	ClientUnknown  ClientStatus = "unknown"
 )
 
+// The descriptions that tell what no other field does.
+const (
+	describedMigrating   = "alloc is being migrated"
+	describedRescheduled = "alloc was rescheduled because it failed"
+	describedDismissed   = "alloc not needed due to disconnected client reconnect"
+	describedTimedOut    = "allocation exceeded max_run_duration"
+)
+
 // Allocation is either a list stub or a full allocation. Only a full one has
 // Job and DeploymentID.
 type Allocation struct {
-	ID             string
-	Name           string
-	Namespace      string
-	JobID          string
-	JobType        JobType
-	JobVersion     uint64
-	TaskGroup      string
-	NodeID         string
-	NodeName       string
-	EvalID         string
-	DeploymentID   string `json:",omitempty"`
+	ID           string
+	Name         string
+	Namespace    string
+	JobID        string
+	JobType      JobType
+	JobVersion   uint64
+	TaskGroup    string
+	NodeID       string
+	NodeName     string
+	EvalID       string
+	DeploymentID string `json:",omitempty"`
+	// NextAllocation is never cleared, even when it has stopped being true.
 	NextAllocation string
 	// PreviousAllocation is missing from stubs.
 	PreviousAllocation string `json:",omitempty"`
@@ -60,6 +69,7 @@ type Allocation struct {
 	ClientDescription  string `json:",omitempty"`
 	TaskStates         map[string]TaskState
 	DeploymentStatus   Health
+	RescheduleTracker  RescheduleTracker `json:",omitzero"`
 	CreateIndex        uint64
 	ModifyIndex        uint64
 	CreateTime         int64
@@ -73,6 +83,9 @@ type Transition struct {
 	// MigrateDisablePlacement marks batch work that a drain kills without
 	// replacing it (1.11 and later).
 	MigrateDisablePlacement bool
+	// ForceReschedule marks a failed allocation that an operator has had
+	// rescheduled whatever its policy says.
+	ForceReschedule bool `json:",omitempty"`
 }
 
 // Health is an allocation's health status, which Nomad gives once and never
@@ -93,6 +106,10 @@ func (a *Allocation) Group() *TaskGroup { return a.Job.Group(a.TaskGroup) }
 func (a *Allocation) Ended() bool {
 	return a.ClientStatus == ClientComplete || a.ClientStatus == ClientFailed
 }
+
+// TimedOut reports whether max_run_duration cut the allocation off, which Nomad
+// calls "complete" (2.0.3 and later).
+func (a *Allocation) TimedOut() bool { return a.ClientDescription == describedTimedOut }
 
 // Stopped reports whether every task is known to be dead. Nomad sets "failed"
 // before poststop tasks have run, and "lost" without hearing from the client.
@@ -118,6 +135,28 @@ func (a *Allocation) Healthy() bool {
 // Unhealthy reports whether the health status is in and bad.
 func (a *Allocation) Unhealthy() bool {
 	return a.DeploymentStatus.Healthy != nil && !*a.DeploymentStatus.Healthy
+}
+
+// StoppedToMigrate reports whether the scheduler stopped the allocation in order
+// to place it elsewhere.
+func (a *Allocation) StoppedToMigrate() bool { return a.DesiredDescription == describedMigrating }
+
+// Dismissed reports whether the allocation stood in for one on a disconnected
+// node, and was stopped because that one came back.
+func (a *Allocation) Dismissed() bool { return a.DesiredDescription == describedDismissed }
+
+// Reconnected reports whether the allocation's events show a return from a
+// disconnect.
+func (a *Allocation) Reconnected() bool { return !a.FirstEvent(EventReconnected).IsZero() }
+
+// EndedBefore reports whether every task had ended by a time on the client's clock.
+func (a *Allocation) EndedBefore(limit time.Time) bool {
+	for _, task := range a.TaskStates {
+		if task.FinishedAt.IsZero() || !task.FinishedAt.Before(limit) {
+			return false
+		}
+	}
+	return len(a.TaskStates) > 0
 }
 
 // TaskNames lists the tasks that have a state, in a stable order.

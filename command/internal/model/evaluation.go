@@ -21,8 +21,11 @@ type Trigger string
 const (
 	TriggerRegister Trigger = "job-register"
 	TriggerPeriodic Trigger = "periodic-job"
+	// TriggerDisconnectTimeout marks an evaluation that waits until a disconnected
+	// node is given up. It stays pending after the node's return.
+	TriggerDisconnectTimeout Trigger = "max-disconnect-timeout"
 	// TriggerPlanConflict marks an evaluation that is blocked because its
-	// plans kept colliding with others, not for lack of room.
+	// plans kept being rejected.
 	TriggerPlanConflict Trigger = "max-plan-attempts"
 )
 
@@ -57,8 +60,10 @@ func (e *Evaluation) Launches() bool {
 }
 
 // LacksRoom reports whether the evaluation is parked until the cluster changes.
+// A reschedule from an ineligible node that finds no room also has its plans
+// rejected, and goes on like that for ever.
 func (e *Evaluation) LacksRoom() bool {
-	return e.Status == EvalBlocked && e.TriggeredBy != TriggerPlanConflict
+	return e.Status == EvalBlocked && (e.TriggeredBy != TriggerPlanConflict || len(e.FailedTGAllocs) > 0)
 }
 
 // Due reports whether the scheduler will run the evaluation without any change

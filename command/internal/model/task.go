@@ -2,6 +2,7 @@ package model
 
 import (
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -22,10 +23,12 @@ type EventType string
 const (
 	EventReceived      EventType = "Received"
 	EventSetup         EventType = "Task Setup"
+	EventStarted       EventType = "Started"
+	EventRestarting    EventType = "Restarting"
+	EventReconnected   EventType = "Reconnected"
 	EventTerminated    EventType = "Terminated"
 	EventKilling       EventType = "Killing"
-	EventLeaderDead    EventType = "Leader Task Dead"
-	EventMainDead      EventType = "Main Tasks Dead"
+	EventKilled        EventType = "Killed"
 	EventSiblingFailed EventType = "Sibling Task Failed"
 	EventDriverFailure EventType = "Driver Failure"
 	EventSetupFailure  EventType = "Setup Failure"
@@ -40,7 +43,9 @@ type TaskState struct {
 	Failed    bool
 	Restarts  int
 	StartedAt time.Time
-	Events    []TaskEvent
+	// FinishedAt is set on every task once the allocation has ended, dead or not.
+	FinishedAt time.Time
+	Events     []TaskEvent
 }
 
 // TaskEvent is one of a task's last ten events.
@@ -48,6 +53,7 @@ type TaskEvent struct {
 	Type           EventType
 	Time           int64
 	DisplayMessage string
+	KillReason     string `json:",omitempty"`
 	ExitCode       int
 	Signal         int
 	Details        EventDetails
@@ -56,6 +62,8 @@ type TaskEvent struct {
 // EventDetails are an event's optional annotations.
 type EventDetails struct {
 	OOMKilled string `json:"oom_killed,omitempty"`
+	// ExitMessage is the driver's own error on waiting for the task.
+	ExitMessage string `json:"exit_message,omitempty"`
 }
 
 // String gives the event as Nomad words it.
@@ -82,18 +90,48 @@ func (t TaskState) Succeeded() bool {
 	if t.State != TaskDead || t.Failed || t.StartedAt.IsZero() {
 		return false
 	}
-	if t.Last(EventLeaderDead, EventMainDead) != nil {
-		return true
-	}
 	exit := t.Last(EventTerminated)
-	if exit == nil || exit.ExitCode != 0 || exit.Signal != 0 {
+	if exit == nil || exit.ExitCode != 0 || exit.Signal != 0 || t.OutOfSight() {
 		return false
 	}
-	kill := t.Last(EventKilling)
+	kill := t.Killing()
 	return kill == nil || kill.Time > exit.Time
+}
+
+// Killing is the first order to stop the task's latest run, or nil. Nomad may
+// give several, and older versions give them to tasks that have long ended too.
+func (t TaskState) Killing() *TaskEvent {
+	var first *TaskEvent
+	for i, event := range slices.Backward(t.Events) {
+		// "Started" is no boundary: an order can come while the driver starts the task.
+		if event.Type == EventRestarting {
+			break
+		}
+		if event.Type == EventKilling {
+			first = &t.Events[i]
+		}
+	}
+	return first
+}
+
+// OutOfSight reports whether the task last "ended" only in that its driver lost
+// touch with it, as when dockerd or an executor dies. It may still be running.
+func (t TaskState) OutOfSight() bool {
+	exit := t.Last(EventTerminated)
+	if exit == nil || exit.Details.ExitMessage == "" || exit.Details.OOMKilled == "true" {
+		return false
+	}
+	// Docker gives a message with every real failure too, but never with code 0.
+	return (exit.ExitCode == 0 && exit.Signal == 0) || strings.HasPrefix(exit.Details.ExitMessage, "executor:")
 }
 
 // RunsLast reports whether a task exists and starts once the main ones have ended.
 func (t *Task) RunsLast() bool {
 	return t != nil && t.Lifecycle != nil && t.Lifecycle.Hook == "poststop"
 }
+
+// RunsFirst reports whether the task starts before the main ones.
+func (t *Task) RunsFirst() bool { return t.Lifecycle != nil && t.Lifecycle.Hook == "prestart" }
+
+// Sidecar reports whether the task runs beside the others until Nomad stops it.
+func (t *Task) Sidecar() bool { return !t.Main() && t.Lifecycle.Sidecar && !t.RunsLast() }

@@ -24,8 +24,8 @@ type Drain struct {
 	since    time.Time
 	owed     map[string]*model.Allocation
 	vanished map[string]bool
-	// earlier holds allocations that stopped before the drain, and whose
-	// successors may still be fetching their disks. Each is looked at once.
+	// earlier holds allocations that stopped before the drain, and that their jobs
+	// may show to be owed. checked holds the IDs of those that get only one look.
 	earlier map[string]*model.Allocation
 	checked map[string]bool
 	disks   map[string]*judge.DiskEvidence
@@ -48,24 +48,30 @@ func (d *Drain) Absorb(node *model.Node, allocations []*model.Allocation) {
 	for _, a := range allocations {
 		switch {
 		case d.owed[a.ID] != nil:
-			d.update(a)
+			update(d.owed, a)
 		case d.Goal.Owes(a, d.since):
 			d.owed[a.ID] = a
-		case judge.Migrates(a) && a.NextAllocation != "" && !d.checked[a.ID]:
+			delete(d.earlier, a.ID)
+		case d.earlier[a.ID] != nil:
+			update(d.earlier, a)
+		case !d.checked[a.ID] && judge.MayOwe(a, d.since):
 			d.earlier[a.ID] = a
+			d.checked[a.ID] = judge.OneLookSuffices(a)
 		}
 	}
 }
 
-// update takes in a newer state of an owed allocation, which may be a stub.
-func (d *Drain) update(a *model.Allocation) {
-	if known := d.owed[a.ID]; a.ModifyIndex > known.ModifyIndex {
-		newer := *a
-		if newer.Job == nil {
-			newer.Job = known.Job
-		}
-		d.owed[a.ID] = &newer
+// update takes in a newer state, which may be a stub, of an allocation in a set.
+func update(set map[string]*model.Allocation, a *model.Allocation) {
+	known := set[a.ID]
+	if known == nil || a.ModifyIndex <= known.ModifyIndex {
+		return
 	}
+	newer := *a
+	if newer.Job == nil {
+		newer.Job = known.Job
+	}
+	set[a.ID] = &newer
 }
 
 // Owes reports whether the drain must account for an allocation.
@@ -79,13 +85,28 @@ func (d *Drain) Step(ctx context.Context, o *Observer) (verdict.Verdict, error) 
 	}
 	o.evidence.Disks = d.disks
 	o.evidence.Holds.OwnNode = d.nodeID
-	return o.Judge(ctx, func(evidence *judge.Evidence) verdict.Verdict {
+	v, err := o.Judge(ctx, func(evidence *judge.Evidence) verdict.Verdict {
 		v, moves := judge.Drain(evidence, snapshot, d.Goal)
 		if snapshot.Node != nil {
 			d.Moves = moves
 		}
 		return v
 	})
+	if err == nil {
+		d.settleEarlier()
+	}
+	return v, err
+}
+
+// settleEarlier keeps what was judged to be owed as owed to the end, and forgets
+// what has had its one look.
+func (d *Drain) settleEarlier() {
+	for _, move := range d.Moves {
+		if a := d.earlier[move.OldID]; a != nil {
+			d.owed[a.ID] = a
+		}
+	}
+	maps.DeleteFunc(d.earlier, func(id string, _ *model.Allocation) bool { return d.owed[id] != nil || d.checked[id] })
 }
 
 func (d *Drain) read(ctx context.Context, o *Observer) (judge.DrainSnapshot, error) {
@@ -109,6 +130,7 @@ func (d *Drain) read(ctx context.Context, o *Observer) (judge.DrainSnapshot, err
 	}
 	snapshot.Since = d.since
 	snapshot.Owed = slices.Collect(maps.Values(d.owed))
+	snapshot.Earlier = slices.Collect(maps.Values(d.earlier))
 	return snapshot, nil
 }
 
@@ -124,18 +146,7 @@ func (d *Drain) readJobs(ctx context.Context, o *Observer) (judge.Jobs, error) {
 			}
 		}
 	}
-	jobs, err := o.Jobs(ctx, slices.Collect(maps.Keys(keys)))
-	if err != nil {
-		return nil, err
-	}
-	for id, a := range d.earlier {
-		if judge.StillCopying(a, jobs[a.JobKey()]) {
-			d.owed[id] = a
-		}
-		d.checked[id] = true
-	}
-	clear(d.earlier)
-	return jobs, nil
+	return o.Jobs(ctx, slices.Collect(maps.Keys(keys)))
 }
 
 // readUnlisted brings the owed allocations up to date from their jobs' lists,
@@ -147,8 +158,9 @@ func (d *Drain) readUnlisted(ctx context.Context, o *Observer, jobs judge.Jobs) 
 		for _, a := range job.Allocations {
 			if d.owed[a.ID] != nil {
 				listed[a.ID] = true
-				d.update(a)
 			}
+			update(d.owed, a)
+			update(d.earlier, a)
 		}
 	}
 	var ids []string
@@ -161,7 +173,7 @@ func (d *Drain) readUnlisted(ctx context.Context, o *Observer, jobs judge.Jobs) 
 	for id, a := range allocations {
 		d.vanished[id] = a == nil
 		if a != nil {
-			d.update(a)
+			update(d.owed, a)
 		}
 	}
 	return err

@@ -1,0 +1,167 @@
+package judge
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
+)
+
+// groupProgress is how the move of one group off the node stands.
+type groupProgress struct {
+	job   *jobView
+	slots []*slot
+	// stalled says that a failure, told elsewhere, keeps the rest from moving.
+	stalled bool
+	// pinned says that the group has nowhere to go, and may wait for its node.
+	pinned bool
+}
+
+// departure judges an owed allocation's own end.
+func (d *drainJudge) departure(a *model.Allocation, progress groupProgress) verdict.Part {
+	subject := verdict.AboutAllocation(a)
+	name := d.names.Allocation(a)
+	running := func(message string) verdict.Part {
+		return waiting(verdict.CodeAllocRunning, subject, name+message).DependentIf(d.canceled())
+	}
+	d.warnFailedTasks(a, failedTasks(a))
+	switch {
+	case a.Stopped():
+		return d.stopping(a)
+	case d.seen.Vanished[a.ID]:
+		return d.unseen(a, a.Group(), "was purged")
+	case a.ClientStatus == model.ClientLost && a.ModifyTime < d.seen.Since.UnixNano() && !d.seen.Node.Unreachable():
+		// Its client is back, and would report on any task of it that it still ran.
+		return d.waitedOut(a, a.Group(), "was lost before the drain")
+	case !a.Live():
+		return d.stopping(a)
+	case a.DesiredTransition.Migrate:
+		return waiting(verdict.CodeAllocStopping, subject, name+" is stopping")
+	case a.Job.StopsLast():
+		return running(" stops last").DependentIf(true)
+	case !d.seen.Node.Draining():
+		return running(" has yet to be moved").DependentIf(progress.stalled || d.canceled())
+	case a.JobType.Finite():
+		return running(" may finish its work " + d.untilDeadline())
+	case a.Group().Migrate.MaxParallel == 0:
+		return running(" stays " + d.untilDeadline() + ": its migrate block has max_parallel = 0").AsNotable()
+	default:
+		return d.turn(a, progress)
+	}
+}
+
+// untilDeadline words how long the drain leaves an allocation alone.
+func (d *drainJudge) untilDeadline() string {
+	strategy := d.seen.Node.DrainStrategy
+	switch {
+	case strategy == nil || strategy.Deadline < 0:
+		return "until the deadline"
+	case strategy.Deadline == 0:
+		return "indefinitely, as the drain has no deadline"
+	default:
+		return "until the deadline, " + strategy.ForceDeadline.UTC().Format(time.RFC3339)
+	}
+}
+
+// turn judges a service that Nomad's drainer has yet to pick. It picks one while
+// more than count - max_parallel of the group have a health status, good or bad,
+// on any node.
+func (d *drainJudge) turn(a *model.Allocation, progress groupProgress) verdict.Part {
+	subject := verdict.AboutAllocation(a)
+	name := d.names.Allocation(a)
+	group := a.Group()
+	if detail := progress.job.state.Detail; detail != nil && detail.Job.Group(a.TaskGroup) != nil {
+		group = detail.Job.Group(a.TaskGroup)
+	}
+	staying := progress.job.where(func(b *model.Allocation) bool {
+		return b.TaskGroup == a.TaskGroup && b.Live() && !b.DesiredTransition.Migrate
+	})
+	unjudged := filter(staying, func(b *model.Allocation) bool { return b.DeploymentStatus.Healthy == nil })
+	judged := len(staying) - len(unjudged)
+	needed := group.Count - group.Migrate.MaxParallel + 1
+	blockers := slices.Concat(unjudged, filter(progress.job.members(a.TaskGroup), (*model.Allocation).FailedInPlace))
+	// What becomes of this drain's own replacements is told anyway.
+	stranger := slices.IndexFunc(blockers, func(b *model.Allocation) bool { return !isTip(progress.slots, b) })
+
+	part := waiting(verdict.CodeAllocRunning, subject, "").DependentIf(progress.stalled || d.canceled())
+	switch {
+	case judged >= needed:
+		part.Message = name + " moves next"
+	case progress.pinned && len(unjudged) == 0:
+		part.Code = verdict.CodePinnedHeld
+		part.Message = fmt.Sprintf("%s stays %s: Nomad moves no more of a group that has nowhere to go", name, d.untilDeadline())
+		part.Details = []string{"To stop it now, run: nomad alloc stop " + a.ID}
+		part.Notable = true
+	case stranger >= 0:
+		part = d.heldBy(part, progress.job, a, blockers[stranger])
+	case len(blockers) > 0:
+		part = d.heldBy(part, progress.job, a, blockers[0])
+	default:
+		part.Message = fmt.Sprintf("%s moves once %d of its group are healthy; %d are", name, needed, judged)
+	}
+	return part
+}
+
+// heldBy words the part for an allocation whose turn waits for a blocker, which may
+// be the allocation itself.
+func (d *drainJudge) heldBy(part verdict.Part, job *jobView, a, blocker *model.Allocation) verdict.Part {
+	name := d.names.Allocation(a)
+	other := fmt.Sprintf("%q (%s) on %q", d.names.ID(blocker.ID), blocker.Name, blocker.NodeName)
+	if !blocker.Live() {
+		part.Message = fmt.Sprintf("%s waits for %s, which has failed, to be replaced", name, other)
+		return part
+	}
+	lack := d.neverJudged(job, blocker)
+	switch {
+	case lack != "":
+		if blocker.ID == a.ID {
+			other = "it"
+		}
+		part.Message = fmt.Sprintf("%s stays %s: %s has no health status", name, d.untilDeadline(), other)
+		part.Details = []string{lack, "Nomad's drain waits for one; -guard and -force do not."}
+		part.Notable = true
+	case blocker.ID == a.ID:
+		part.Message = name + " moves once it is healthy itself"
+	default:
+		part.Message = fmt.Sprintf("%s waits for %s to be healthy", name, other)
+	}
+	return part
+}
+
+// neverJudged says why Nomad will not give an allocation a health status by
+// itself, or is empty.
+func (d *drainJudge) neverJudged(job *jobView, a *model.Allocation) string {
+	group := job.state.Specs[a.JobVersion].Group(a.TaskGroup)
+	if group == nil || (group.Update.MaxParallel > 0 && !group.ManualHealth()) {
+		return ""
+	}
+	deployment, known := job.state.DeploymentOf[RevisionOf(a)]
+	switch {
+	case !known:
+		d.want(WantRevision{Allocation: a})
+		return ""
+	case deployment == "":
+		return ""
+	case group.Update.MaxParallel == 0:
+		return "Its group has update.max_parallel = 0, and so gets none during another group's deployment."
+	default:
+		return "Its health checks are manual, and no operator has set its health."
+	}
+}
+
+// warnGoingOn tells that Nomad's drainer is about to do more harm: it takes an
+// unhealthy replacement as leave to stop the next instance.
+func (d *drainJudge) warnGoingOn(slots []*slot) {
+	left := len(filter(slots, func(s *slot) bool { return s.old.Live() && !d.seen.Vanished[s.old.ID] }))
+	i := slices.IndexFunc(slots, func(s *slot) bool { return s.tip != nil && s.tip.Live() && s.tip.Unhealthy() && !hasFailedTask(s.tip) })
+	if !d.seen.Node.Draining() || left == 0 || i < 0 {
+		return
+	}
+	bad := slots[i].tip
+	d.warn(verdict.CodeDrainGoesOn, verdict.AboutGroup(bad.JobKey(), bad.TaskGroup),
+		fmt.Sprintf("%s is unhealthy, yet Nomad will go on to stop the %s of its group still on this node", d.names.Allocation(bad), verdict.Plural(left, "instance")),
+		"To stop it, run: nomad node drain -disable "+d.seen.NodeID,
+		"The next one may be chosen already. A drain with -guard stops at the first bad replacement.")
+}

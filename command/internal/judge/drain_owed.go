@@ -1,0 +1,100 @@
+package judge
+
+import (
+	"time"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+)
+
+// clockSlack is how far a client's clock may be behind the servers'.
+const clockSlack = time.Minute
+
+// Ignores reports whether the goal leaves an allocation running.
+func (g DrainGoal) Ignores(a *model.Allocation) bool {
+	return g.IgnoreSystem && a.JobType == model.System
+}
+
+// NeedsDrain reports whether an allocation stays on its node until a drain
+// moves it.
+func (g DrainGoal) NeedsDrain(a *model.Allocation) bool {
+	return a.Live() && !a.DesiredTransition.Migrate && !g.Ignores(a)
+}
+
+// Migrates reports whether a full allocation's disk follows it to another node.
+func Migrates(a *model.Allocation) bool {
+	return !a.JobType.PerNode() && a.Group().EphemeralDisk.Migrate
+}
+
+// Owes reports whether a drain that began at since must account for a full
+// allocation on its node, whatever its job's state. since is zero before the
+// drain. Those that ended in the course of the drain are owed however they did,
+// so that a second run asks what the first one asked.
+func (g DrainGoal) Owes(a *model.Allocation, since time.Time) bool {
+	switch {
+	case g.Ignores(a):
+		return false
+	case !a.Stopped():
+		return true
+	// An allocation also changes when its client collects its directory.
+	case !changedSince(a, since) || a.EndedBefore(since.Add(-clockSlack)):
+		return false
+	default:
+		return a.DesiredTransition.Migrate || !a.JobType.Finite() || !succeeded(a, a.Group())
+	}
+}
+
+func changedSince(a *model.Allocation, since time.Time) bool {
+	return !since.IsZero() && a.ModifyTime >= since.UnixNano()
+}
+
+// MayOwe reports whether a full allocation that stopped before the drain is worth
+// a look at its job: Nomad may have yet to replace it, or to copy its disk.
+func MayOwe(a *model.Allocation, since time.Time) bool {
+	switch {
+	case a.JobType.PerNode() || !vacates(a):
+		return false
+	case plainlyReplaced(a):
+		return Migrates(a) || changedSince(a, since)
+	case a.FailedInPlace():
+		return a.Reschedulable(a.Group().ReschedulePolicy) || a.NextAllocation != ""
+	case a.JobType.Finite():
+		return displaced(a) && !succeeded(a, a.Group())
+	default:
+		return displaced(a) || a.DesiredStatus == model.DesiredRun
+	}
+}
+
+// OneLookSuffices reports whether an allocation for which MayOwe holds can be
+// forgotten once a drain has been judged without owing it.
+func OneLookSuffices(a *model.Allocation) bool { return plainlyReplaced(a) }
+
+// stillOwed decides on an allocation for which MayOwe holds. known is false while
+// the evidence that would tell is unread.
+func (d *drainJudge) stillOwed(job *jobView, a *model.Allocation) (owed, known bool) {
+	if next := job.next(a); next != nil {
+		copying := Migrates(a) && job.linked(a) != nil && next.Live() && !next.CopyOver()
+		recent := !d.seen.Since.IsZero() && next.CreateTime >= d.seen.Since.UnixNano()
+		return next.NodeID != a.NodeID && (copying || recent), true
+	}
+	if job.replaced(a) {
+		return false, true
+	}
+	detail := d.detail(job)
+	if detail == nil {
+		return false, false
+	}
+	current := detail.Job
+	if current.Wants(a.TaskGroup) == 0 || a.CreateIndex < current.CreateIndex || (a.JobType.Finite() && a.JobVersion != current.Version) {
+		return false, true
+	}
+	blocked, _ := detail.blocked(a.TaskGroup)
+	open := blocked != nil || detail.due() != nil
+	if a.FailedInPlace() {
+		// Nomad leaves the failures of a failed deployment where they are.
+		last := detail.deployment(current.Version)
+		givenUp := last != nil && last.Status == model.DeploymentFailed && a.JobVersion == current.Version
+		return !givenUp && (open || last.Active()), true
+	}
+	// A service stays short until its next evaluation, even if none is open.
+	return len(job.members(a.TaskGroup)) < current.Wants(a.TaskGroup) && (open || !a.JobType.Finite()), true
+}

@@ -1,0 +1,11 @@
+package verdict
+
+// How allocations end, and what keeps them from it.
+const (
+	CodeTaskFailed    Code = "task-failed"
+	CodeTaskMayRun    Code = "task-may-run"
+	CodeStopUnbounded Code = "stop-unbounded"
+	CodeDrainGoesOn   Code = "drain-goes-on"
+	CodePinnedWaiting Code = "pinned-waiting"
+	CodePinnedHeld    Code = "pinned-held"
+)
