@@ -134,13 +134,12 @@ func (c *AllocDiskSaveCommand) resolve(ctx context.Context, s wait.Session, args
 			return &a.ID, nil
 		case whole && cluster.Is(err, cluster.Denied):
 			return new(prefix.String()), nil
-		case !whole && cluster.Is(err, cluster.Denied, cluster.NotFound):
-			reason := wait.Cause(ctx, err)
-			reason.Details = append(reason.Details, "With only read-fs, give the allocation's whole ID")
-			return nil, reason
-		default:
-			return nil, err
 		}
+		reason := wait.Cause(ctx, err)
+		if !whole && (reason.Code == verdict.CodeNotFound || reason.Code == verdict.CodeDenied) {
+			reason.Details = append(reason.Details, "With only read-fs, give the allocation's whole ID")
+		}
+		return nil, reason
 	}, func(id *string) string { return *id })
 	if err != nil {
 		return "", err
