@@ -37,6 +37,17 @@ func files(tree ...string) scripted.Fault {
 	}
 }
 
+// unlistable makes a directory that its parent shows impossible to find.
+func unlistable(dir string, fault scripted.Fault) scripted.Fault {
+	return func(w http.ResponseWriter, r *http.Request, serve http.HandlerFunc) {
+		if r.FormValue("path") == dir {
+			http.Error(w, "open /a/"+dir+": no such file or directory", http.StatusNotFound)
+			return
+		}
+		fault(w, r, serve)
+	}
+}
+
 func onListings(fault scripted.Fault) scripted.Fault {
 	return func(w http.ResponseWriter, r *http.Request, serve http.HandlerFunc) {
 		if strings.Contains(r.URL.Path, "/fs/ls/") {
@@ -63,6 +74,7 @@ func TestListDisk(t *testing.T) {
 	}{
 		"whole":                       {fault: files(whole...)},
 		"wide":                        {fault: files(wide...), partial: true},
+		"a name that is not UTF-8":    {fault: unlistable("alloc/data/donn\uFFFDes", files(append(whole[:len(whole):len(whole)], "alloc/data/donn\uFFFDes/")...)), partial: true},
 		"deleted":                     {fault: files(), want: model.ListingGone},
 		"data being deleted":          {fault: files("alloc/", "main/", "main/local/"), want: model.ListingGone},
 		"local being deleted":         {fault: files("alloc/", "alloc/data/", "main/"), want: model.ListingGone},

@@ -11,7 +11,8 @@ import (
 )
 
 // diskTree gives each path's time, in milliseconds after the replacement was
-// received. Directories end in a slash, and a "+" marks a file that is larger.
+// received. Directories end in a slash, and each "+" makes a file larger. A
+// link ends in "@", a socket in "=" and a named pipe in "|".
 type diskTree map[string]int
 
 func (tree diskTree) with(changes diskTree) diskTree {
@@ -30,7 +31,10 @@ func (tree diskTree) listing() *model.Listing {
 			file.FileMode = "drwxrwxrwx"
 			l.Listed[path.Clean(name)] = true
 		}
-		l.Files[strings.TrimRight(name, "/+")] = file
+		if mode := map[byte]string{'@': "Lrwxrwxrwx", '=': "Srwxr-xr-x", '|': "prw-r--r--"}[name[len(name)-1]]; mode != "" {
+			file.FileMode = mode
+		}
+		l.Files[strings.TrimRight(name, "/+@=|")] = file
 	}
 	return l
 }
@@ -53,6 +57,11 @@ func TestCompareDisk(t *testing.T) {
 	gone := &model.Listing{Fault: model.ListingGone}
 	cutShort := rebuilt.listing()
 	cutShort.Partial = true
+	// after is a copy whose task has changed alloc/data, and left it with these entries.
+	after := func(entries diskTree) diskTree {
+		return rebuilt.with(diskTree{"alloc/tmp/": 895, "alloc/data/": 2000}).with(entries)
+	}
+	links := diskTree{"alloc/data/current@": 880, "alloc/data/queue/": 880}
 
 	for name, c := range map[string]struct {
 		before, stopped *model.Listing
@@ -61,32 +70,43 @@ func TestCompareDisk(t *testing.T) {
 		eventsGone      bool
 		want            DiskStatus
 	}{
-		"copied":                            {stopped: full, arrived: copied, want: DiskVerified},
-		"copied, one file appended to":      {stopped: full, arrived: copied.with(diskTree{a: diskAbsent, a + "+": 2000}), want: DiskVerified},
-		"copied, all rewritten":             {stopped: full, arrived: copied.with(rewrite), want: DiskVerified},
-		"copied, all removed":               {stopped: full, arrived: copied.with(removal), want: DiskVerified},
-		"copied in an instant, data anew":   {stopped: diskTree{a: 0}.listing(), arrived: copied.with(diskTree{"alloc/tmp/": 888, "alloc/data/": 2000, a: 2000, b: diskAbsent}), want: DiskVerified},
-		"copied, template rendered anew":    {stopped: copied.with(diskTree{config + "+": 0}).listing(), arrived: copied.with(diskTree{config: 995}), want: DiskVerified},
-		"copied, no trace left":             {stopped: full, arrived: copied.with(rewrite).with(diskTree{"alloc/": 2000}), want: DiskUnverified},
-		"copied, first events pushed out":   {stopped: full, arrived: copied, eventsGone: true, want: DiskUnverified},
-		"copied, then collected":            {before: full, stopped: gone, arrived: copied, want: DiskVerified},
-		"copied, never listed":              {stopped: gone, arrived: copied, want: DiskVerified},
-		"copied while being collected":      {before: full, stopped: gone, arrived: copied.with(diskTree{b: diskAbsent}), want: DiskUnverified},
-		"a file is missing":                 {stopped: full, arrived: copied.with(diskTree{b: diskAbsent}), want: DiskLost},
-		"a file has the wrong size":         {stopped: full, arrived: copied.with(diskTree{a: diskAbsent, a + "+": 880}), want: DiskLost},
-		"failed":                            {stopped: full, arrived: rebuilt, want: DiskLost},
-		"failed, names recreated":           {stopped: full, arrived: rebuilt.with(rewrite), want: DiskLost},
-		"failed, a backup restored":         {stopped: full, arrived: rebuilt.with(rewrite).with(diskTree{a: -5000, b: -5000, "main/local/": -5000}), want: DiskLost},
-		"failed, a stall while rebuilding":  {stopped: full, arrived: rebuilt.with(rewrite).with(diskTree{"alloc/tmp/": 800}), want: DiskLost},
-		"failed, a long stall":              {stopped: full, arrived: rebuilt.with(rewrite).with(diskTree{"alloc/tmp/": 600}), want: DiskUnverified},
-		"failed, an artifact in its place":  {stopped: diskTree{b: 0}.listing(), arrived: rebuilt.with(diskTree{b: 500, "main/local/": 500}), artifacts: true, want: DiskLost},
-		"failed, local made in the tick":    {stopped: diskTree{b: 0}.listing(), arrived: rebuilt.with(diskTree{"main/local/": 900}), want: DiskLost},
-		"collected first":                   {before: full, stopped: gone, arrived: rebuilt, want: DiskLost},
-		"collected, empty until it stopped": {before: empty, stopped: gone, arrived: rebuilt, want: DiskLost},
-		"empty":                             {stopped: empty, arrived: rebuilt, want: DiskVerified},
-		"only a template":                   {stopped: rebuilt.with(diskTree{config: 0}).listing(), arrived: rebuilt, want: DiskVerified},
-		"no file within the bound":          {stopped: cutShort, arrived: rebuilt, want: DiskLost},
-		"the new one cannot be listed":      {stopped: full, want: DiskUnverified},
+		"copied":                          {stopped: full, arrived: copied, want: DiskVerified},
+		"copied, one file appended to":    {stopped: full, arrived: copied.with(diskTree{a: diskAbsent, a + "+": 2000}), want: DiskVerified},
+		"copied, all rewritten":           {stopped: full, arrived: copied.with(rewrite), want: DiskVerified},
+		"copied, all removed":             {stopped: full, arrived: copied.with(removal), want: DiskVerified},
+		"copied in an instant, data anew": {stopped: diskTree{a: 0}.listing(), arrived: copied.with(diskTree{"alloc/tmp/": 888, "alloc/data/": 2000, a: 2000, b: diskAbsent}), want: DiskVerified},
+		"copied, template rendered anew":  {stopped: copied.with(diskTree{config + "+": 0}).listing(), arrived: copied.with(diskTree{config: 995}), want: DiskVerified},
+		"copied, no trace left":           {stopped: full, arrived: copied.with(rewrite).with(diskTree{"alloc/": 2000}), want: DiskUnverified},
+		"copied, first events pushed out": {stopped: full, arrived: copied, eventsGone: true, want: DiskUnverified},
+		"copied, then collected":          {before: full, stopped: gone, arrived: copied, want: DiskVerified},
+		"copied, never listed":            {stopped: gone, arrived: copied, want: DiskVerified},
+		"copied while being collected":    {before: full, stopped: gone, arrived: copied.with(diskTree{b: diskAbsent}), want: DiskUnverified},
+		"a log is rotated": {stopped: diskTree{"alloc/data/LOG++": 0, "alloc/data/LOG.old+": 0}.listing(),
+			arrived: after(diskTree{"alloc/data/LOG": 2000, "alloc/data/LOG.old++": 880}), want: DiskVerified},
+		"a directory is swapped": {stopped: diskTree{"alloc/data/cur/": 0, "alloc/data/cur/a": 0, "alloc/data/prev/": 0, "alloc/data/prev/b": 0}.listing(),
+			arrived: after(diskTree{"alloc/data/cur/": 2000, "alloc/data/prev/": 880, "alloc/data/prev/a": 880}), want: DiskVerified},
+		"an archive is unpacked": {stopped: diskTree{a: 0, "alloc/data/lib/": 0, "alloc/data/lib/cache": 0}.listing(),
+			arrived: after(diskTree{a: 880, "alloc/data/lib/": -5000}), want: DiskVerified},
+		"an archive is unpacked over the root": {stopped: diskTree{a: 0, "alloc/data/cache": 0}.listing(),
+			arrived: after(diskTree{a: 880, "alloc/data/": -5000}), want: DiskVerified},
+		"only links and directories, copied": {stopped: links.listing(), arrived: after(links), want: DiskVerified},
+		"only links and directories, failed": {stopped: links.listing(), arrived: rebuilt, want: DiskLost},
+		"only a socket, failed":              {stopped: diskTree{"alloc/data/s=": 0}.listing(), arrived: rebuilt, want: DiskUnverified},
+		"a file is missing":                  {stopped: full, arrived: copied.with(diskTree{b: diskAbsent}), want: DiskLost},
+		"a file has the wrong size":          {stopped: full, arrived: copied.with(diskTree{a: diskAbsent, a + "+": 880}), want: DiskLost},
+		"failed":                             {stopped: full, arrived: rebuilt, want: DiskLost},
+		"failed, names recreated":            {stopped: full, arrived: rebuilt.with(rewrite), want: DiskLost},
+		"failed, a backup restored":          {stopped: full, arrived: rebuilt.with(rewrite).with(diskTree{a: -5000, b: -5000, "main/local/": -5000}), want: DiskLost},
+		"failed, a stall while rebuilding":   {stopped: full, arrived: rebuilt.with(rewrite).with(diskTree{"alloc/tmp/": 800}), want: DiskLost},
+		"failed, a long stall":               {stopped: full, arrived: rebuilt.with(rewrite).with(diskTree{"alloc/tmp/": 600}), want: DiskUnverified},
+		"failed, an artifact in its place":   {stopped: diskTree{b: 0}.listing(), arrived: rebuilt.with(diskTree{b: 500, "main/local/": 500}), artifacts: true, want: DiskLost},
+		"failed, local made in the tick":     {stopped: diskTree{b: 0}.listing(), arrived: rebuilt.with(diskTree{"main/local/": 900}), want: DiskLost},
+		"collected first":                    {before: full, stopped: gone, arrived: rebuilt, want: DiskLost},
+		"collected, empty until it stopped":  {before: empty, stopped: gone, arrived: rebuilt, want: DiskLost},
+		"empty":                              {stopped: empty, arrived: rebuilt, want: DiskVerified},
+		"only a template":                    {stopped: rebuilt.with(diskTree{config: 0}).listing(), arrived: rebuilt, want: DiskVerified},
+		"no file within the bound":           {stopped: cutShort, arrived: rebuilt, want: DiskLost},
+		"the new one cannot be listed":       {stopped: full, want: DiskUnverified},
 	} {
 		task := &model.Task{Name: "main", Templates: []struct{ DestPath string }{{DestPath: "${NOMAD_TASK_DIR}/config"}}}
 		if c.artifacts {

@@ -143,12 +143,18 @@ func (p *planner) readElsewhere(ctx context.Context, keys []model.JobKey) error 
 	return err
 }
 
-// groupsOf sorts one job's allocations on the nodes into groups.
+// groupsOf reads a job, and gives its displaced groups.
 func (p *planner) groupsOf(ctx context.Context, key model.JobKey, allocations []*model.Allocation, replacesBatch bool) ([]*group, error) {
 	current, err := p.client.Specification(ctx, key)
 	if err != nil || current == nil || current.Outline.Type.PerNode() {
 		return nil, err
 	}
+	return p.sortIntoGroups(ctx, current, allocations, replacesBatch)
+}
+
+// sortIntoGroups sorts one job's allocations on the nodes into groups.
+func (p *planner) sortIntoGroups(ctx context.Context, current *cluster.Specification, allocations []*model.Allocation, replacesBatch bool) ([]*group, error) {
+	key := current.Outline.Key()
 	var groups []*group
 	for _, spec := range current.Outline.TaskGroups {
 		members := slices.DeleteFunc(slices.Clone(allocations), func(a *model.Allocation) bool { return a.TaskGroup != spec.Name })
