@@ -16,6 +16,8 @@ type Evidence struct {
 	Disks map[string]*DiskEvidence
 	// Holds tells which nodes are out of service through nomad-ext.
 	Holds Holds
+	// Plugins holds the reports of the CSI plugins that were asked for.
+	Plugins PluginEvidence
 	// Vitals holds the present state of the allocations that this round has asked
 	// about, by ID.
 	Vitals map[string]Vitals

@@ -53,9 +53,9 @@ func (j *judgement) follow(job *jobView, a *model.Allocation, how following) ver
 	case how.until == UntilComplete || !tasksUp(a, group):
 		return waiting(verdict.CodeAllocRunning, subject, name+" is running")
 	case how.until == UntilHealthy:
-		return j.health(job, a, group, how)
+		return j.unlessPluginPending(j.health(job, a, group, how), a, group)
 	default:
-		return done(subject, name+" is running")
+		return j.unlessPluginPending(done(subject, name+" is running"), a, group)
 	}
 }
 

@@ -27,6 +27,8 @@ type Observer struct {
 	// hosts holds the ID prefixes of the nodes that judgements have asked for.
 	hosts  map[string]bool
 	vitals vitalsLog
+	// pluginsDenied is set once the token has been refused plugin:read.
+	pluginsDenied bool
 }
 
 // New starts an observer that knows nothing yet.

@@ -18,6 +18,7 @@ var sources = []source{
 	sourceOf((*Observer).addRevisions, nil),
 	sourceOf((*Observer).addHosts, (*Observer).readHosts),
 	sourceOf((*Observer).addVitals, (*Observer).forgetVitals),
+	sourceOf((*Observer).addPlugins, (*Observer).forgetPlugins),
 	sourceOf((*Observer).addListings, nil),
 }
 

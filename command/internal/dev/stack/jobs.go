@@ -68,6 +68,8 @@ func withVolume(job *api.Job, request *api.VolumeRequest) *api.Job {
 	if task.Driver == "raw_exec" {
 		// Debian's static busybox runs its own applets without links to them.
 		task.Driver = "exec"
+		// As the first process of its namespace, the task ignores the signal to stop.
+		task.KillTimeout = new(500 * time.Millisecond)
 		task.Config = map[string]any{"command": "/bin/busybox", "args": append([]string{"sh"}, task.Config["args"].([]string)...)}
 	}
 	return job

@@ -1,0 +1,134 @@
+package observe
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+)
+
+// Storage builds the snapshots of a draining node's CSI volumes. It remembers
+// what Nomad forgets: purged allocations, and all but the last ten node events.
+type Storage struct {
+	nodeID string
+	since  time.Time
+	// users holds the allocations that have been seen to ask for a volume.
+	users map[string]*model.Allocation
+	// drained holds the IDs of those that had not ended when the drain began.
+	drained  map[string]bool
+	unmounts map[string][]model.NodeEvent
+	stages   map[model.VolumeKey]releaseStage
+}
+
+// releaseStage is how far a volume's release has come, and since when.
+type releaseStage struct {
+	users   int
+	claimed bool
+	since   time.Time
+	// unmounts is how many had been reported by then.
+	unmounts int
+}
+
+// NewStorage starts to observe the volumes of a node.
+func NewStorage(nodeID string) *Storage {
+	return &Storage{
+		nodeID: nodeID, users: map[string]*model.Allocation{}, drained: map[string]bool{},
+		unmounts: map[string][]model.NodeEvent{}, stages: map[model.VolumeKey]releaseStage{},
+	}
+}
+
+// Absorb takes in a state of the node and of its allocations.
+func (s *Storage) Absorb(node *model.Node, allocations []*model.Allocation) {
+	if s.since.IsZero() {
+		s.since = judge.DrainedSince(node)
+	}
+	for _, a := range allocations {
+		if len(a.CSIVolumes()) == 0 {
+			continue
+		}
+		s.users[a.ID] = a
+		if !judge.Finished(a) || (!s.since.IsZero() && a.ModifyTime >= s.since.UnixNano()) {
+			s.drained[a.ID] = true
+		}
+	}
+	for _, event := range node.Events {
+		id, isUnmount := judge.UnmountOf(event)
+		known := slices.ContainsFunc(s.unmounts[id], func(e model.NodeEvent) bool { return e.Timestamp.Equal(event.Timestamp) })
+		if isUnmount && !known {
+			s.unmounts[id] = append(s.unmounts[id], event)
+		}
+	}
+}
+
+// Read gives the present snapshot, whose Node is nil if it was purged. It asks
+// for no volume until an allocation that used it has ended.
+func (s *Storage) Read(ctx context.Context, o *Observer) (judge.StorageSnapshot, error) {
+	var snapshot judge.StorageSnapshot
+	var err error
+	snapshot.Node, err = o.View.WatchNode(ctx, s.nodeID)
+	if err != nil || snapshot.Node == nil {
+		return snapshot, err
+	}
+	snapshot.Allocations, err = o.View.WatchNodeAllocations(ctx, snapshot.Node)
+	if err != nil {
+		return snapshot, err
+	}
+	s.Absorb(snapshot.Node, snapshot.Allocations)
+
+	ended := s.endedUsers(snapshot.Allocations)
+	wanted := make(map[model.VolumeKey]string, len(ended))
+	for key, users := range ended {
+		wanted[key] = users[0].ID
+	}
+	volumes, err := o.View.WatchCSIVolumes(ctx, wanted)
+	if err != nil {
+		return snapshot, err
+	}
+	for _, key := range slices.SortedFunc(maps.Keys(ended), model.VolumeKey.Compare) {
+		snapshot.Uses = append(snapshot.Uses, s.use(key, volumes[key], ended[key]))
+	}
+	return snapshot, nil
+}
+
+// endedUsers groups by volume the allocations that have ended or were purged.
+func (s *Storage) endedUsers(listed []*model.Allocation) map[model.VolumeKey][]*model.Allocation {
+	unfinished := map[string]bool{}
+	for _, a := range listed {
+		unfinished[a.ID] = !judge.Finished(a)
+	}
+	newestFirst := func(a, b *model.Allocation) int {
+		return cmp.Or(cmp.Compare(b.CreateIndex, a.CreateIndex), cmp.Compare(a.ID, b.ID))
+	}
+	ended := map[model.VolumeKey][]*model.Allocation{}
+	for _, a := range slices.SortedFunc(maps.Values(s.users), newestFirst) {
+		if unfinished[a.ID] {
+			continue
+		}
+		for _, key := range a.CSIVolumes() {
+			ended[key] = append(ended[key], a)
+		}
+	}
+	return ended
+}
+
+func (s *Storage) use(key model.VolumeKey, volume *model.CSIVolume, users []*model.Allocation) judge.VolumeUse {
+	use := judge.VolumeUse{Key: key, Volume: volume, Users: users, Unmounts: s.unmounts[key.ID]}
+	for _, a := range users {
+		if s.drained[a.ID] {
+			use.Drained = append(use.Drained, a)
+		}
+	}
+	claimed := use.Claimant() != nil
+	stage := s.stages[key]
+	if stage.users != len(users) || stage.claimed != claimed {
+		stage = releaseStage{users: len(users), claimed: claimed, since: time.Now(), unmounts: len(use.Unmounts)}
+		s.stages[key] = stage
+	}
+	use.Lasted = time.Since(stage.since)
+	use.Reported = len(use.Unmounts) > stage.unmounts
+	return use
+}
