@@ -60,7 +60,7 @@ func BadReplacements(drain verdict.Verdict, nodeID string) []*model.Allocation {
 			return p.AllocID == a.ID && (p.IsFailure() || p.Code == verdict.CodeAllocUnhealthy)
 		})
 		listed := slices.ContainsFunc(bad, func(b *model.Allocation) bool { return b.ID == a.ID })
-		if blamed && !listed && a.NodeID != nodeID && a.JobType == model.Service && a.DesiredStatus == model.DesiredRun && a.NextAllocation == "" {
+		if blamed && !listed && a.NodeID != nodeID && a.JobType == model.Service && a.DesiredStatus == model.DesiredRun {
 			bad = append(bad, a)
 		}
 	}

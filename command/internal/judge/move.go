@@ -150,7 +150,7 @@ func (m *moveJudge) review(job *jobView, targets []*model.Allocation) (troubled 
 		if !m.seen.Started[old.ID] {
 			continue
 		}
-		for _, next := range successors(job, old) {
+		for _, next := range job.chain(old)[1:] {
 			troubled = troubled || hasFailedTask(next)
 			if next.ClientStatus == model.ClientFailed {
 				m.replacementFailed(old, next)
@@ -159,15 +159,6 @@ func (m *moveJudge) review(job *jobView, targets []*model.Allocation) (troubled 
 		}
 	}
 	return troubled
-}
-
-// successors lists an allocation's replacement, that one's, and so on.
-func successors(job *jobView, a *model.Allocation) []*model.Allocation {
-	var chain []*model.Allocation
-	for next := job.byID[a.NextAllocation]; next != nil && len(chain) < len(job.allocations); next = job.byID[next.NextAllocation] {
-		chain = append(chain, next)
-	}
-	return chain
 }
 
 // replacementFailed puts a failure in the place of the wait for a reschedule.

@@ -121,7 +121,7 @@ func (m *moveJudge) floor(q moveQueue, group *model.TaskGroup) int {
 	}
 	if m.moveGoal.pins(q.subject.JobKey()) {
 		// Those that wait for their node come back only after the last has left.
-		floor -= len(filter(q.left, func(a *model.Allocation) bool { return !a.Live() && a.NextAllocation == "" }))
+		floor -= len(filter(q.left, func(a *model.Allocation) bool { return !a.Live() && q.job.next(a) == nil }))
 	}
 	if !slices.ContainsFunc(q.staying, func(a *model.Allocation) bool { return !a.DeploymentStatus.Canary }) {
 		// Nomad may never replace a canary, so it must not be all that is running.
