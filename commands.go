@@ -10,6 +10,7 @@ import (
 func commands(meta command.Meta) map[string]cli.CommandFactory {
 	factories := map[string]cli.CommandFactory{}
 	for _, c := range []namedCommand{
+		&command.AllocDiskSaveCommand{Meta: meta},
 		&command.AllocWaitCommand{Meta: meta},
 		&command.CompletionCommand{Meta: meta},
 		&command.EvalMonitorCommand{Meta: meta},
