@@ -72,6 +72,7 @@ func (s *moveScene) leave(id string) {
 	old := s.byID[id]
 	old.DesiredTransition.Migrate = true
 	old.DesiredStatus = model.DesiredStop
+	old.ModifyIndex = uint64(len(s.byID))
 	s.snapshot.Started[id] = true
 }
 
