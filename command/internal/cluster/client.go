@@ -64,6 +64,7 @@ type Client struct {
 	// skew is the agent's clock less ours, in nanoseconds.
 	skew     atomic.Int64
 	outage   outage
+	tables   tableIndexes
 	activity activity
 	crowding crowding
 	// sightKnown is set once BlindSpot has given an answer that leaves no doubt.

@@ -79,7 +79,7 @@ func (c *Client) countCopies(ctx context.Context, filter string) (map[string]int
 	seen := map[finishedStub]bool{}
 	for next := ""; ; {
 		page := query[[]finishedStub]{
-			call: call{what: "list finished allocations", needs: "read-job"},
+			call: call{what: "list finished allocations", needs: "read-job"}, table: allocationsTable,
 			path: withParams("/v1/allocations", "namespace", AllNamespaces, "filter", filter,
 				"task_states", "false", "per_page", strconv.Itoa(countPage), "next_token", next),
 		}

@@ -40,6 +40,9 @@ type answer[T any] struct {
 	value T
 	index uint64
 	bytes int64
+	// asOf is an index that the query's table had reached when the value was read.
+	// The index of a node's list is only that of its newest allocation.
+	asOf uint64
 	// next is the token of the next page, if there is one.
 	next string
 }
@@ -47,6 +50,7 @@ type answer[T any] struct {
 // once makes a single request, which blocks if options say so.
 func (q query[T]) once(ctx context.Context, c *Client, options api.QueryOptions) (answer[T], error) {
 	var a answer[T]
+	before := c.tables.note(q.table, 0)
 	meta, err := c.api.Raw().Query(q.path, &a.value, options.WithContext(countBytes(ctx, &a.bytes)))
 	if err != nil {
 		if failure := c.classify(err); q.optional && failure.Kind == NotFound {
@@ -60,6 +64,8 @@ func (q query[T]) once(ctx context.Context, c *Client, options api.QueryOptions)
 		return a, err
 	}
 	a.index = meta.LastIndex
+	a.asOf = max(before, a.index)
+	c.tables.note(q.table, a.index)
 	a.next = meta.NextToken
 	if q.check != nil {
 		err = q.check(&a.value)

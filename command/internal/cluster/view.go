@@ -22,8 +22,8 @@ const (
 	// A watch rests after a large answer, to keep to this many bytes a second.
 	paceBytes = 100_000
 	smallSize = 32_000
-	// largeSize is the size of an answer that is not worth getting unchanged.
-	largeSize = 500_000
+	// largeSize is where that rest becomes as long as the time between sweeps.
+	largeSize = paceBytes * int64(sweepEvery/time.Second)
 	// These bound the rest of a watch that fails or returns nothing new.
 	firstRest = 25 * time.Millisecond
 	maxRest   = 2 * time.Second
@@ -196,7 +196,7 @@ func (v *View) watchList(subjects []verdict.Subject) []*state {
 			delete(v.entries, path)
 		case s.round != v.round:
 			s.fresh = false
-		case s.rank == unwatched || s.dormant:
+		case s.rank == unwatched || s.dormant():
 		case open || s.rank == rankNode:
 			urgent = append(urgent, s)
 		default:

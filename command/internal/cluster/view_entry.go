@@ -40,12 +40,11 @@ type state struct {
 	version uint64
 	index   uint64
 	table   table
-	// sweptAt is the table's index just before a sweep last had the entry read.
-	sweptAt uint64
-	// dormant leaves a large entry to the sweep until it changes: a watch that
-	// times out sends the whole answer again.
-	dormant bool
-	fresh   bool
+	// asOf is an index that the table had reached when the entry was read.
+	asOf uint64
+	// large is set for an answer that is not worth getting unchanged.
+	large bool
+	fresh bool
 	// settled exempts the entry from Expire: its value can only be stale in a
 	// way that keeps a wait open.
 	settled  bool
@@ -95,7 +94,8 @@ func (e *entry[T]) store(a answer[T]) (changed bool) {
 	e.state.version = version
 	e.state.index = a.index
 	e.state.fresh = true
-	e.state.dormant = e.state.dormant && !changed
+	e.state.asOf = a.asOf
+	e.state.large = a.bytes > largeSize
 	e.state.readAt = time.Now()
 	if a.bytes > smallSize {
 		e.state.rest = e.state.readAt.Add(min(time.Duration(a.bytes)*time.Second/paceBytes, watchWait))
@@ -144,7 +144,6 @@ func (e *entry[T]) block(ctx context.Context, c *Client, index uint64) func() bo
 			e.state.misses = nil
 			return true
 		case err == nil && took >= watchWait:
-			e.state.dormant = a.bytes > largeSize && e.state.table != ""
 			e.state.misses = nil
 			return false
 		}
@@ -154,6 +153,10 @@ func (e *entry[T]) block(ctx context.Context, c *Client, index uint64) func() bo
 		return !e.state.fresh
 	}
 }
+
+// dormant entries are left to the sweep, since a watch that times out sends the
+// whole answer again. The allocations of a closed node are watched by job too.
+func (s *state) dormant() bool { return s.large && s.settled }
 
 // miss makes a watch rest, for longer each time, so that a proxy which defeats
 // blocking queries cannot make it spin. The first miss in a row costs nothing.

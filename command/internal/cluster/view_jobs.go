@@ -43,7 +43,7 @@ func refreshLists[T any](ctx context.Context, v *View, entries []*entry[[]*T], b
 	}
 	for _, e := range stale {
 		if list := lists[e.state.topic.job]; len(list) > 0 {
-			e.store(answer[[]*T]{value: list, index: indexes[e.state.topic.job]})
+			e.store(answer[[]*T]{value: list, index: indexes[e.state.topic.job], asOf: indexes[e.state.topic.job]})
 		}
 	}
 	return refresh(ctx, v, stale...)

@@ -18,15 +18,6 @@ const (
 	calmSweep = 30 * time.Second
 )
 
-// table is one of the server's tables, named as in the path of a job's list.
-// The index of such a list is that of the whole table.
-type table string
-
-const (
-	allocationsTable table = "allocations"
-	evaluationsTable table = "evaluations"
-)
-
 // sweeper is what a view remembers of its sweeps.
 type sweeper struct {
 	next time.Time
@@ -60,14 +51,14 @@ func (v *View) sweep(ctx context.Context) error {
 	due := map[table][]*state{}
 	for _, e := range v.entries {
 		s := e.bookkeeping()
-		rested := time.Since(s.readAt) > maxRest && time.Now().After(s.rest)
+		rested := time.Since(s.readAt) > maxRest && (s.dormant() || time.Now().After(s.rest))
 		if !s.watching && rested && (s.rank != rankDetail || len(v.jobs) <= bulkAbove) {
 			due[s.table] = append(due[s.table], s)
 		}
 	}
 	calm := v.sweeps.calm(v.contents())
 	for name, entries := range due {
-		costly := len(entries) > bulkAbove || slices.ContainsFunc(entries, func(s *state) bool { return s.dormant })
+		costly := len(entries) > bulkAbove || slices.ContainsFunc(entries, (*state).dormant)
 		if name == "" || !costly {
 			for _, s := range entries {
 				s.fresh = false
@@ -108,17 +99,16 @@ func (v *View) sweepTable(ctx context.Context, name table, entries []*state) err
 	for _, s := range entries {
 		key.Namespace = cmp.Or(s.topic.job.Namespace, key.Namespace)
 	}
-	probe := query[[]struct{}]{call: call{what: "list " + string(name), needs: "read-job"}, path: jobPath(key, "/"+string(name))}
+	probe := query[[]struct{}]{call: call{what: "list " + string(name), needs: "read-job"}, path: jobPath(key, "/"+string(name)), table: name}
 	a, err := probe.read(ctx, v.client)
 	if err != nil && !Is(err, Denied) {
 		return err
 	}
 	for _, s := range entries {
-		if a.index != 0 && (a.index == s.index || a.index == s.sweptAt) {
+		if a.index != 0 && a.index == s.asOf {
 			continue
 		}
 		s.fresh = false
-		s.sweptAt = a.index
 		v.sweeps.costlyAt = time.Now()
 		v.sweeps.pending = true
 	}
