@@ -19,6 +19,8 @@ require (
 	golang.org/x/text v0.37.0
 )
 
+require github.com/hashicorp/go-version v1.9.0
+
 require (
 	github.com/armon/go-metrics v0.4.1 // indirect
 	github.com/armon/go-radix v1.0.0 // indirect

@@ -21,6 +21,8 @@ type Evidence struct {
 	// Vitals holds the present state of the allocations that this round has asked
 	// about, by ID.
 	Vitals map[string]Vitals
+	// Fleet tells where system jobs belong.
+	Fleet Fleet
 }
 
 // WantDetail asks for a job's Detail.

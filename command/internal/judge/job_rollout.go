@@ -51,6 +51,10 @@ func (t *jobJudge) rollout() {
 			return inService(host) || (host == nil && len(parts) == 0)
 		})
 	}
+	settled := !slices.ContainsFunc(parts, func(p verdict.Part) bool { return p.State != verdict.Done })
+	if t.pinned.Type == model.System && settled && len(outdated) == 0 && t.scheduler.imminent() == nil {
+		t.warnOutOfService()
+	}
 	switch {
 	case deployment.Active() && (t.until != UntilRunning || len(outdated) > 0 || deployment.AwaitsPromotion()):
 		t.add(t.deploying(deployment, parts))
@@ -137,7 +141,7 @@ func (t *jobJudge) groupRollout(group *model.TaskGroup, canaries int, deploying 
 	switch {
 	case t.pinned.Type == model.System && canaries == 0:
 		placed := group.Count == 0 || len(t.own("", func(a *model.Allocation) bool { return a.DesiredStatus == model.DesiredRun })) > 0
-		return append(parts, t.perNodeGap(group.Name, placed)...)
+		return append(parts, t.systemGaps(group, placed)...)
 	case len(good) >= want:
 		return good
 	case len(members) >= want:

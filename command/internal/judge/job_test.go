@@ -51,7 +51,7 @@ func TestAJobIsDoneOnlyOnEvidence(t *testing.T) {
 			state, a := finishedJob(jobType)
 			target := JobTarget{Job: state.Detail.Job, Until: DefaultUntil(jobType)}
 			change(state, a)
-			return afterGrace(JobOutcomes(&Evidence{Jobs: Jobs{state.Key: state}}, JobSnapshot{Targets: []JobTarget{target}}, Goal{})).State(false)
+			return afterGrace(JobOutcomes(&Evidence{Jobs: Jobs{state.Key: state}, Fleet: Fleet{Listed: true, Denied: true}}, JobSnapshot{Targets: []JobTarget{target}}, Goal{})).State(false)
 		}
 		if got := judge(func(*JobState, *model.Allocation) {}); got != verdict.Done {
 			t.Errorf("%s: %v, want done", jobType, got)

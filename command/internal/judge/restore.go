@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
@@ -28,33 +27,33 @@ func Ready(id string, node *model.Node, stats *model.HostStats, goal Goal) verdi
 	default:
 		v.Add(done(subject, name+" is ready"))
 	}
-	for _, driver := range slices.Sorted(maps.Keys(node.Drivers)) {
-		if state := node.Drivers[driver]; state.Detected && !state.Healthy {
-			v.Add(waiting(verdict.CodeNodeNotReady, subject, fmt.Sprintf("%s has an unhealthy driver %q: %s", name, driver, state.HealthDescription)).AsNotable())
-		}
-	}
+	v.Add(unhealthyDrivers(node, goal)...)
 	return v
 }
 
-// evaluationLag covers the gap between a change to a node and the evaluations
-// that the leader creates for it in a second step.
-const evaluationLag = 500 * time.Millisecond
+func unhealthyDrivers(node *model.Node, goal Goal) []verdict.Part {
+	var parts []verdict.Part
+	for _, driver := range slices.Sorted(maps.Keys(node.Drivers)) {
+		if state := node.Drivers[driver]; state.Detected && !state.Healthy {
+			parts = append(parts, waiting(verdict.CodeNodeNotReady, verdict.Subject{NodeID: node.ID},
+				fmt.Sprintf("Node %s has an unhealthy driver %q: %s", goal.Names.Node(node), driver, state.HealthDescription)).AsNotable())
+		}
+	}
+	return parts
+}
 
-// ServiceSnapshot is the evidence about the system jobs of one node.
+// ServiceSnapshot is the evidence about the system jobs of one node. Their states
+// are in the evidence, with at least the node's own allocations.
 type ServiceSnapshot struct {
 	NodeID string
 	Node   *model.Node
-	// Allocations are the node's, in full.
-	Allocations []*model.Allocation
-	// Evaluations lists those of each system job that may belong on the node.
-	Evaluations map[model.JobKey][]*model.Evaluation
-	// Evaluated is set if the node's latest change is known to have its evaluations.
-	Evaluated bool
+	// Jobs are the system jobs that may belong on the node, in order.
+	Jobs []model.JobKey
+	Past NodePast
 }
 
-// InService judges whether a node takes work and runs its system jobs. Nomad's
-// scheduler says which belong there: it evaluates each one for a node that
-// returns, and leaves a blocked evaluation naming the node where one has no room.
+// InService judges whether a node takes work, and runs every system job that
+// belongs on it.
 func InService(evidence *Evidence, s ServiceSnapshot, goal Goal) verdict.Verdict {
 	j := newJudgement(evidence, goal)
 	subject := verdict.Subject{NodeID: s.NodeID}
@@ -67,61 +66,9 @@ func InService(evidence *Evidence, s ServiceSnapshot, goal Goal) verdict.Verdict
 		j.add(failed(verdict.CodeNotOurs, subject, name+" was taken out of service again").AsFatal())
 	case s.Node.Status != model.NodeReady:
 		j.add(waiting(verdict.CodeNodeNotReady, subject, fmt.Sprintf("%s is %s", name, s.Node.Status)))
-	case !s.Evaluated:
-		j.add(waiting(verdict.CodeEvalPending, subject, name+" is eligible").Lapses(evaluationLag, verdict.Done, "", name+" is eligible"))
 	default:
 		j.add(done(subject, name+" is eligible"))
-	}
-	for _, key := range slices.SortedFunc(maps.Keys(s.Evaluations), model.JobKey.Compare) {
-		j.systemJobOn(s, key)
+		j.add(j.systemJobsOn([]*model.Node{s.Node}, s.Jobs, s.Past)[s.NodeID]...)
 	}
 	return j.found
-}
-
-func (j *judgement) systemJobOn(s ServiceSnapshot, key model.JobKey) {
-	evals := &JobDetail{Evaluations: s.Evaluations[key]}
-	state := &JobState{Key: key, Specs: map[uint64]*model.Job{}}
-	for _, a := range s.Allocations {
-		if a.JobKey() == key {
-			state.Allocations = append(state.Allocations, a)
-			state.Specs[a.JobVersion] = a.Job
-		}
-	}
-	job := Jobs{key: state}.view(key)
-	pending := evals.newestEvaluation(func(e *model.Evaluation) bool { return e.Due() && e.Wait == 0 })
-	if pending != nil {
-		j.add(waiting(verdict.CodePlacementPending, verdict.AboutGroup(key, ""), fmt.Sprintf("Job %q is waiting for the scheduler", key)))
-		return
-	}
-
-	ours := evals.newestEvaluation(func(e *model.Evaluation) bool { return e.NodeID == s.NodeID })
-	newest := map[string]*model.Allocation{}
-	for _, a := range job.allocations {
-		// A failure from before the node was last evaluated is history.
-		if a.Live() || (a.DesiredStatus == model.DesiredRun && a.ClientStatus == model.ClientFailed && (ours == nil || a.CreateIndex > ours.CreateIndex)) {
-			newest[a.TaskGroup] = a
-		}
-	}
-	for _, group := range slices.Sorted(maps.Keys(newest)) {
-		j.add(j.follow(job, newest[group], following{until: UntilRunning, final: true}))
-	}
-
-	// Any later run covers this node too.
-	last := evals.lastRun()
-	if ours != nil && ours.Status == model.EvalFailed && len(newest) == 0 && (last == nil || last.ModifyIndex < ours.ModifyIndex) {
-		if retry := evals.due(); retry != nil {
-			j.add(waiting(verdict.CodePlacementPending, verdict.AboutGroup(key, ""), fmt.Sprintf("Job %q is waiting for the scheduler to try again", key)))
-		} else {
-			j.add(failed(verdict.CodeEvalFailed, verdict.AboutGroup(key, ""), fmt.Sprintf("The scheduler gave up on job %q: %s", key, ours.StatusDescription)))
-		}
-	}
-
-	blocked := evals.newestEvaluation(func(e *model.Evaluation) bool { return e.LacksRoom() && e.NodeID == s.NodeID })
-	if blocked != nil && last != nil {
-		for _, group := range slices.Sorted(maps.Keys(last.FailedTGAllocs)) {
-			if metric := last.FailedTGAllocs[group]; metric.Exhausted() && newest[group] == nil {
-				j.add(j.blocked(key, group, metric))
-			}
-		}
-	}
 }

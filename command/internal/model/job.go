@@ -59,7 +59,11 @@ type Job struct {
 	Dispatched       bool
 	Periodic         *struct{}
 	ParameterizedJob *struct{}
+	Datacenters      []string
+	NodePool         string
+	Constraints      []Constraint
 	TaskGroups       []*TaskGroup
+	SubmitTime       int64
 	CreateIndex      uint64
 	JobModifyIndex   uint64
 }
@@ -113,6 +117,8 @@ type TaskGroup struct {
 	Volumes          map[string]Volume
 	Scaling          *ScalingPolicy
 	Services         []ServiceBlock
+	Constraints      []Constraint
+	Networks         []Network
 }
 
 // UpdateStrategy says how a deployment judges a group's health.
@@ -195,6 +201,8 @@ type Task struct {
 	Name            string
 	Driver          string
 	Services        []ServiceBlock
+	Constraints     []Constraint
+	Resources       Resources
 	Leader          bool
 	Lifecycle       *Lifecycle
 	KillTimeout     time.Duration

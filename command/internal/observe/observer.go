@@ -29,6 +29,7 @@ type Observer struct {
 	vitals vitalsLog
 	// pluginsDenied is set once the token has been refused plugin:read.
 	pluginsDenied bool
+	fleet         fleetLog
 }
 
 // New starts an observer that knows nothing yet.

@@ -6,3 +6,10 @@ const (
 	CodeChecksUnread Code = "checks-unread"
 	CodeHealthyLate  Code = "healthy-late"
 )
+
+// Where system jobs run.
+const (
+	CodeSystemMissing    Code = "system-job-missing"
+	CodeSystemOutdated   Code = "system-job-outdated"
+	CodeSystemUnverified Code = "system-job-unverified"
+)

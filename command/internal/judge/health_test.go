@@ -1,0 +1,148 @@
+package judge
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
+)
+
+// healthScene is a running allocation of a deployment, whose one check has passed
+// for a minute.
+type healthScene struct {
+	state  *JobState
+	alloc  *model.Allocation
+	group  *model.TaskGroup
+	vitals Vitals
+}
+
+func newHealthScene(jobType model.JobType, status *bool) *healthScene {
+	state, a := finishedJob(jobType)
+	a.DeploymentStatus.Healthy = status
+	state.DeploymentOf = map[Revision]string{RevisionOf(a): "deployment"}
+	group := state.Detail.Job.TaskGroups[0]
+	state.Detail = nil
+	group.Update = model.UpdateStrategy{MaxParallel: 1, HealthCheck: model.HealthByChecks, MinHealthyTime: 10 * time.Second}
+	group.Migrate = model.MigrateStrategy{HealthCheck: model.HealthByChecks, MinHealthyTime: 10 * time.Second}
+	group.Tasks[0].Services = []model.ServiceBlock{{Provider: model.ProviderNomad, Checks: []model.CheckBlock{{Name: "door"}}}}
+	report := CheckReport{Checks: []model.Check{{Name: "door", Service: "web", Status: model.CheckPassing}}}
+	return &healthScene{state: state, alloc: a, group: group, vitals: Vitals{Up: time.Minute, Steady: time.Minute, Report: report}}
+}
+
+func (s *healthScene) red() {
+	s.vitals.Report.Checks[0].Status = model.CheckFailing
+	s.vitals.Report.Checks[0].Output = "HTTP 503: no database"
+}
+
+func (s *healthScene) undeployed() { s.state.DeploymentOf[RevisionOf(s.alloc)] = "" }
+
+func (s *healthScene) restarted(ago time.Duration) {
+	s.alloc.TaskStates["main"] = model.TaskState{State: model.TaskRunning, Restarts: 1}
+	s.vitals.Up = ago
+}
+
+func (s *healthScene) judge() verdict.Verdict {
+	j := newJudgement(&Evidence{Jobs: Jobs{s.state.Key: s.state}, Vitals: map[string]Vitals{s.alloc.ID: s.vitals}}, Goal{})
+	j.add(j.follow(j.alone(s.alloc), s.alloc, following{until: UntilHealthy}))
+	return j.found
+}
+
+func TestHealthyMeansNow(t *testing.T) {
+	const healthy, pending = "done>done", "waiting>waiting health-pending"
+	const failing, unhealthy = "waiting>failed check-failing", "waiting>failed alloc-unhealthy"
+	good, bad := new(true), new(false)
+	asItIs := func(*healthScene) {}
+	justGreen := func(s *healthScene) { s.vitals.Steady = time.Second }
+	consulUnasked := func(s *healthScene) { s.vitals.Report = CheckReport{NotAsked: true} }
+	noChecks := func(s *healthScene) { s.group.Tasks[0].Services = nil }
+	apart := func(s *healthScene) { s.group.Update.MaxParallel = 0 }
+	byTasks := func(s *healthScene) { s.group.Update.HealthCheck = model.HealthByTaskStates }
+	manual := func(s *healthScene) { s.group.Update.HealthCheck = model.HealthManual }
+	silent := func(s *healthScene) { s.vitals.Report = CheckReport{Unread: "no path to node", Retry: true} }
+	red, undeployed := (*healthScene).red, (*healthScene).undeployed
+	type changes []func(*healthScene)
+	for name, c := range map[string]struct {
+		jobType model.JobType
+		status  *bool
+		changes changes
+		want    string
+	}{
+		"passing":                         {model.Service, good, changes{justGreen}, healthy},
+		"turned red":                      {model.Service, good, changes{red}, failing},
+		"no result yet":                   {model.Service, good, changes{func(s *healthScene) { s.vitals.Report.Checks = nil }}, failing},
+		"red, and ignored":                {model.Service, good, changes{red, func(s *healthScene) { s.vitals.Report.Checks[0].Ignored = true }}, healthy},
+		"red, deployed by task states":    {model.Service, good, changes{red, byTasks}, healthy},
+		"red, migrated by checks":         {model.Service, good, changes{red, byTasks, undeployed}, failing},
+		"red, deployment unknown":         {model.Service, good, changes{red, byTasks, func(s *healthScene) { s.state.DeploymentOf = nil }}, pending},
+		"red, passed by an operator":      {model.Service, good, changes{red, manual}, healthy},
+		"its client just fell silent":     {model.Service, good, changes{silent, justGreen}, "waiting>waiting checks-unread"},
+		"its client stays silent":         {model.Service, good, changes{silent}, healthy + " !checks-unread"},
+		"Consul is not asked":             {model.Service, good, changes{consulUnasked}, healthy},
+		"just restarted":                  {model.Service, good, changes{noChecks, func(s *healthScene) { s.restarted(time.Second) }}, pending},
+		"restarted long ago":              {model.Service, good, changes{func(s *healthScene) { s.restarted(time.Hour) }}, healthy},
+		"late, and recovered":             {model.Service, bad, changes{asItIs}, healthy + " !healthy-late"},
+		"late, and recovering":            {model.Service, bad, changes{justGreen}, unhealthy},
+		"late, and still red":             {model.Service, bad, changes{red}, unhealthy},
+		"late, with no checks":            {model.Service, bad, changes{noChecks}, healthy + " !healthy-late"},
+		"late, with unseen checks":        {model.Service, bad, changes{consulUnasked}, unhealthy},
+		"late, with unread checks":        {model.Service, bad, changes{silent}, unhealthy},
+		"failed by an operator":           {model.Service, bad, changes{manual}, unhealthy},
+		"a status is to come":             {model.Service, nil, changes{asItIs}, pending},
+		"apart from the deployment":       {model.Service, nil, changes{apart}, healthy},
+		"apart, and red":                  {model.Service, nil, changes{apart, red}, failing},
+		"apart, with no deployment":       {model.Service, nil, changes{apart, undeployed}, pending},
+		"system, in a deployment":         {model.System, nil, changes{asItIs}, pending},
+		"system":                          {model.System, nil, changes{undeployed}, healthy},
+		"system, red":                     {model.System, nil, changes{undeployed, red}, failing},
+		"system, just green":              {model.System, nil, changes{undeployed, justGreen}, pending},
+		"system, red, by task states":     {model.System, nil, changes{undeployed, red, byTasks}, healthy},
+		"system, just restarted":          {model.System, nil, changes{undeployed, noChecks, func(s *healthScene) { s.restarted(time.Second) }}, pending},
+		"system, and Consul is not asked": {model.System, nil, changes{undeployed, consulUnasked}, healthy + " !checks-unread"},
+	} {
+		s := newHealthScene(c.jobType, c.status)
+		for _, change := range c.changes {
+			change(s)
+		}
+		if got := summary(s.judge()); got != c.want {
+			t.Errorf("%s: got %q, want %q", name, got, c.want)
+		}
+	}
+}
+
+func TestAFailingCheckIsNamedWithItsOutput(t *testing.T) {
+	for _, status := range []*bool{nil, new(true), new(false)} {
+		s := newHealthScene(model.Service, status)
+		s.red()
+		part := s.judge().Parts[0]
+		named := func(line string) bool {
+			return strings.Contains(line, `"door"`) && strings.Contains(line, "no database")
+		}
+		if !slices.ContainsFunc(part.Details, named) || !part.Poll {
+			t.Errorf("%+v", part)
+		}
+	}
+}
+
+func TestARecoveryHasTimeToCountButFlappingDoesNotRenewIt(t *testing.T) {
+	s := newHealthScene(model.Service, new(false))
+	s.vitals.Steady = 0
+	recovering := s.judge().Parts[0]
+	s.red()
+	relapsed := s.judge().Parts[0]
+	if recovering.Key() != relapsed.Key() || recovering.Lapse.After <= s.group.Update.MinHealthyTime+relapsed.Lapse.After {
+		t.Fatalf("%+v, then %+v", recovering.Lapse, relapsed.Lapse)
+	}
+}
+
+func TestHealthNowWantsTheChecks(t *testing.T) {
+	s := newHealthScene(model.Service, new(true))
+	s.alloc.Job = s.state.Specs[1]
+	v := HealthNow(&Evidence{}, s.alloc, Goal{})
+	want := WantVitals{Allocation: s.alloc, Group: s.group, Provider: model.ProviderNomad}
+	if afterGrace(v).State(false) != verdict.Waiting || !slices.Contains(v.Wants, verdict.Want(want)) {
+		t.Fatalf("%+v", v)
+	}
+}

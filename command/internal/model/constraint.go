@@ -1,0 +1,31 @@
+package model
+
+import "fmt"
+
+// AllPools is the node pool of a job that may run in any.
+const AllPools = "all"
+
+// Constraint limits the nodes on which a job, group or task may run.
+type Constraint struct {
+	LTarget string
+	RTarget string
+	Operand string
+}
+
+// String gives the constraint as the scheduler reports it.
+func (c Constraint) String() string { return fmt.Sprintf("%s %s %s", c.LTarget, c.Operand, c.RTarget) }
+
+// Network is a group's request for a network.
+type Network struct {
+	Mode          string
+	ReservedPorts []Port
+	DynamicPorts  []Port
+}
+
+// Port is a port of a network.
+type Port struct{ HostNetwork string }
+
+// Resources is what a task asks for that only some nodes have.
+type Resources struct {
+	Devices []struct{ Name string }
+}
