@@ -24,6 +24,11 @@ type following struct {
 
 // follow judges an allocation on its way to running, healthy or complete.
 func (j *judgement) follow(job *jobView, a *model.Allocation, how following) verdict.Part {
+	return j.withinLimit(j.attempt(job, a, how), job, a, how)
+}
+
+// attempt judges one allocation by itself, whatever came before it.
+func (j *judgement) attempt(job *jobView, a *model.Allocation, how following) verdict.Part {
 	j.found.Traced = append(j.found.Traced, a)
 	subject := verdict.AboutAllocation(a)
 	name := j.names.Allocation(a)
@@ -40,8 +45,8 @@ func (j *judgement) follow(job *jobView, a *model.Allocation, how following) ver
 		return j.failure(job, a, group, how)
 	case a.ClientStatus == model.ClientLost:
 		return failed(verdict.CodeAllocLost, subject, fmt.Sprintf("%s was lost with node %q", name, a.NodeName))
-	case a.DesiredStatus != model.DesiredRun || a.Stopped():
-		return failed(verdict.CodeAllocStopped, subject, fmt.Sprintf("%s was stopped before it was %s%s", name, how.until, why(a)))
+	case a.DesiredStatus != model.DesiredRun || a.Stopped() || a.TimedOut():
+		return failed(verdict.CodeAllocStopped, subject, fmt.Sprintf("%s was stopped before it was %s%s", name, how.until, cutShort(a)))
 	case a.ClientStatus != model.ClientPending && a.ClientStatus != model.ClientRunning && !a.Ended():
 		return waiting(verdict.CodeAllocUnknown, subject, fmt.Sprintf("%s has status %q on node %q", name, a.ClientStatus, a.NodeName)).AsNotable()
 	case hasFailedTask(a):
@@ -59,13 +64,6 @@ func (j *judgement) follow(job *jobView, a *model.Allocation, how following) ver
 	}
 }
 
-func why(a *model.Allocation) string {
-	if a.DesiredDescription == "" {
-		return ""
-	}
-	return ": " + a.DesiredDescription
-}
-
 func mainStarted(a *model.Allocation, group *model.TaskGroup) bool {
 	return len(filter(group.Tasks, func(t *model.Task) bool {
 		state := a.TaskStates[t.Name]
@@ -76,9 +74,25 @@ func mainStarted(a *model.Allocation, group *model.TaskGroup) bool {
 // pending is the part for an allocation whose main tasks are not up.
 func (j *judgement) pending(a *model.Allocation) verdict.Part {
 	part := waiting(verdict.CodeAllocPending, verdict.AboutAllocation(a), fmt.Sprintf("%s is starting on %q", j.names.Allocation(a), a.NodeName))
+	if restarts(a) > 0 {
+		// In delay mode a task restarts for ever, and its allocation never fails.
+		part.Message = fmt.Sprintf("%s is restarting on %q", j.names.Allocation(a), a.NodeName)
+		part.Details = endings(a)
+	}
 	if j.goal.StuckAfter == 0 {
 		return part
 	}
 	return part.Lapses(j.goal.StuckAfter, verdict.Failed, verdict.CodeAllocStuck,
 		fmt.Sprintf("%s has been pending on node %q for %s; its last event: %s", j.names.Allocation(a), a.NodeName, j.goal.StuckAfter, lastEvent(a)))
+}
+
+// endings says how each task that has been restarted last ended.
+func endings(a *model.Allocation) []string {
+	var lines []string
+	for _, task := range a.TaskNames() {
+		if result := ResultOf(a, task); result.Restarts > 0 && result.Ending() != "" {
+			lines = append(lines, fmt.Sprintf("Task %q ended with %s (restart %d)", task, result.Ending(), result.Restarts))
+		}
+	}
+	return lines
 }

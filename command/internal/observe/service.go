@@ -13,8 +13,13 @@ import (
 // read, and not those of the system jobs, which grow with the cluster.
 const fewNodes = 4
 
-// InService watches whether a node takes work and runs its system jobs.
-func InService(nodeID string, past judge.NodePast, goal judge.Goal) Step {
+// InService is NodeInService for a node of whose past nothing is known.
+func InService(nodeID string, _ bool, goal judge.Goal) Step {
+	return NodeInService(nodeID, judge.NodePast{}, goal)
+}
+
+// NodeInService watches whether a node takes work and runs its system jobs.
+func NodeInService(nodeID string, past judge.NodePast, goal judge.Goal) Step {
 	return func(ctx context.Context, o *Observer) (verdict.Verdict, error) {
 		node, err := o.View.WatchNode(ctx, nodeID)
 		if err != nil {
