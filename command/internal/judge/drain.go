@@ -123,7 +123,7 @@ func (d *drainJudge) node() verdict.Part {
 		return !a.Job.StopsLast() && !a.Ended() && a.ClientStatus != model.ClientLost
 	})
 	// The heading has said that it is being drained.
-	draining := waiting(verdict.CodeDrainActive, subject, name+" is draining").DependentIf(true)
+	draining := waiting(verdict.CodeDrainActive, subject, name+" is draining").DependentIf(true).QuietIf(true)
 	switch {
 	case node.Unreachable() && len(present) > 0:
 		return failed(verdict.CodeNodeDown, subject, fmt.Sprintf("%s is %s with %s not seen to stop; check the machine and its agent",
@@ -139,7 +139,7 @@ func (d *drainJudge) node() verdict.Part {
 	case slices.ContainsFunc(present, d.drainGoal.NeedsDrain):
 		// The drainer marks the last allocations and ends the drain in two
 		// steps, so this can be a passing sight.
-		return waiting(verdict.CodeDrainActive, subject, name+" is no longer draining").DependentIf(true).
+		return waiting(verdict.CodeDrainActive, subject, name+" is no longer draining").DependentIf(true).QuietIf(true).
 			Lapses(stuckDrainGrace, verdict.Waiting, verdict.CodeDrainNeeded, name+" still runs allocations that its drain left alone")
 	default:
 		return done(subject, name+" is ineligible, with nothing more to evict")

@@ -40,9 +40,9 @@ func (d *drainJudge) departure(a *model.Allocation, progress groupProgress) verd
 	case a.DesiredTransition.Migrate:
 		return waiting(verdict.CodeAllocStopping, subject, name+" is stopping")
 	case a.Job.StopsLast():
-		return running(" stops last").DependentIf(true)
+		return running(" stops last").DependentIf(true).QuietIf(true)
 	case !d.seen.Node.Draining():
-		return running(" has yet to be moved").DependentIf(progress.stalled || d.canceled())
+		return running(" has yet to be moved").DependentIf(progress.stalled || d.canceled()).QuietIf(true)
 	case a.JobType.Finite():
 		return running(" may finish its work " + d.untilDeadline())
 	case a.Group().Migrate.MaxParallel == 0:
@@ -84,11 +84,15 @@ func (d *drainJudge) turn(a *model.Allocation, progress groupProgress) verdict.P
 	blockers := slices.Concat(unjudged, filter(progress.job.members(a.TaskGroup), (*model.Allocation).FailedInPlace))
 	// What becomes of this drain's own replacements is told anyway.
 	stranger := slices.IndexFunc(blockers, func(b *model.Allocation) bool { return !isTip(progress.slots, b) })
+	underWay := slices.ContainsFunc(progress.slots, func(s *slot) bool {
+		return (s.owed || s.old.DesiredTransition.Migrate) && s.status == MoveWaiting
+	})
 
 	part := waiting(verdict.CodeAllocRunning, subject, "").DependentIf(progress.stalled || d.canceled())
 	switch {
 	case judged >= needed:
 		part.Message = name + " moves next"
+		part.Quiet = true
 	case progress.pinned && len(unjudged) == 0:
 		part.Code = verdict.CodePinnedHeld
 		part.Message = fmt.Sprintf("%s stays %s: Nomad moves no more of a group that has nowhere to go", name, d.untilDeadline())
@@ -98,8 +102,10 @@ func (d *drainJudge) turn(a *model.Allocation, progress groupProgress) verdict.P
 		part = d.heldBy(part, progress.job, a, blockers[stranger])
 	case len(blockers) > 0:
 		part = d.heldBy(part, progress.job, a, blockers[0])
+		part.Quiet = !part.Notable
 	default:
 		part.Message = fmt.Sprintf("%s moves once %d of its group are healthy; %d are", name, needed, judged)
+		part.Quiet = underWay || progress.stalled
 	}
 	return part
 }

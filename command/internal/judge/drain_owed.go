@@ -1,6 +1,7 @@
 package judge
 
 import (
+	"slices"
 	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
@@ -47,14 +48,29 @@ func changedSince(a *model.Allocation, since time.Time) bool {
 	return !since.IsZero() && a.ModifyTime >= since.UnixNano()
 }
 
+// watchedSince is from when replacements of a node's allocations count as its
+// drain's. A node that was already ineligible, with nothing left running, gets no
+// drain, and a second run must still ask what the first one asked.
+func watchedSince(node *model.Node, since time.Time) time.Time {
+	if !since.IsZero() || node.Eligible() {
+		return since
+	}
+	for _, event := range slices.Backward(node.Events) {
+		if event.Message == eventIneligible {
+			return event.Timestamp
+		}
+	}
+	return since
+}
+
 // MayOwe reports whether a full allocation that stopped before the drain is worth
 // a look at its job: Nomad may have yet to replace it, or to copy its disk.
-func MayOwe(a *model.Allocation, since time.Time) bool {
+func MayOwe(a *model.Allocation, node *model.Node, since time.Time) bool {
 	switch {
 	case a.JobType.PerNode() || !vacates(a):
 		return false
 	case plainlyReplaced(a):
-		return Migrates(a) || changedSince(a, since)
+		return Migrates(a) || changedSince(a, watchedSince(node, since))
 	case a.FailedInPlace():
 		return a.Reschedulable(a.Group().ReschedulePolicy) || a.NextAllocation != ""
 	case a.JobType.Finite():
@@ -73,7 +89,8 @@ func OneLookSuffices(a *model.Allocation) bool { return plainlyReplaced(a) }
 func (d *drainJudge) stillOwed(job *jobView, a *model.Allocation) (owed, known bool) {
 	if next := job.next(a); next != nil {
 		copying := Migrates(a) && job.linked(a) != nil && next.Live() && !next.CopyOver()
-		recent := !d.seen.Since.IsZero() && next.CreateTime >= d.seen.Since.UnixNano()
+		since := watchedSince(d.seen.Node, d.seen.Since)
+		recent := !since.IsZero() && next.CreateTime >= since.UnixNano()
 		return next.NodeID != a.NodeID && (copying || recent), true
 	}
 	if job.replaced(a) {

@@ -32,7 +32,7 @@ func (j *judgement) failure(job *jobView, a *model.Allocation, group *model.Task
 		return forGood
 	}
 	// Until the scheduler has looked, there is nothing to say that will not be said better.
-	undecided := waiting(verdict.CodeReschedulePending, subject, name+" failed")
+	undecided := waiting(verdict.CodeReschedulePending, subject, name+" failed").QuietIf(true)
 	detail := j.detail(job)
 	if detail == nil || job.replaced(a) {
 		return undecided

@@ -119,10 +119,14 @@ func standardGoal(until Until) Goal {
 func drainOfN1(goal DrainGoal) question {
 	return func(r *recording) func() verdict.Verdict {
 		node := r.node("n1")
-		s := DrainSnapshot{NodeID: node.ID, Node: node, Since: node.LastDrain.StartedAt}
+		s := DrainSnapshot{NodeID: node.ID, Node: node, Since: DrainedSince(node)}
 		for _, a := range r.allocations {
-			if a.NodeID == node.ID && goal.Owes(r.full(a), s.Since) {
+			switch {
+			case a.NodeID != node.ID:
+			case goal.Owes(r.full(a), s.Since):
 				s.Owed = append(s.Owed, r.full(a))
+			case MayOwe(r.full(a), node, s.Since):
+				s.Earlier = append(s.Earlier, r.full(a))
 			}
 		}
 		return func() verdict.Verdict {

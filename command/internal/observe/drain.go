@@ -40,6 +40,10 @@ func NewDrain(nodeID string, goal judge.DrainGoal) *Drain {
 	}
 }
 
+// Begin says when the node's allocations began to be moved, on the servers' clock,
+// if that is before any drain is sent. It comes before the first Absorb or Step.
+func (d *Drain) Begin(since time.Time) { d.since = since }
+
 // Absorb takes in a list of the node's allocations.
 func (d *Drain) Absorb(node *model.Node, allocations []*model.Allocation) {
 	if d.since.IsZero() {
@@ -54,7 +58,7 @@ func (d *Drain) Absorb(node *model.Node, allocations []*model.Allocation) {
 			delete(d.earlier, a.ID)
 		case d.earlier[a.ID] != nil:
 			update(d.earlier, a)
-		case !d.checked[a.ID] && judge.MayOwe(a, d.since):
+		case !d.checked[a.ID] && judge.MayOwe(a, node, d.since):
 			d.earlier[a.ID] = a
 			d.checked[a.ID] = judge.OneLookSuffices(a)
 		}
