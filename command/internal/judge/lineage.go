@@ -205,7 +205,7 @@ func (j *jobView) reschedules(a *model.Allocation, origin string) int {
 	}
 	// The attempts before that were collected. Those that went early still count.
 	for _, event := range slices.Backward(oldest.RescheduleTracker.Events) {
-		if event.PrevAllocID == origin || time.Duration(a.CreateTime-event.RescheduleTime) > collectedAfter {
+		if event.PrevAllocID == origin || time.Duration(a.ModifyTime-event.RescheduleTime) > collectedAfter {
 			break
 		}
 		count++

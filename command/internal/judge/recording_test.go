@@ -189,3 +189,33 @@ func summary(v verdict.Verdict) string {
 	slices.Sort(codes)
 	return strings.TrimSpace(fmt.Sprintf("%s>%s %s", v.State(false), ripe.State(false), strings.Join(slices.Compact(codes), " ")))
 }
+
+// tells reports whether a verdict's reasons or warnings hold some words.
+func tells(v verdict.Verdict, words string) bool {
+	var lines []string
+	for _, reason := range slices.Concat(v.Reasons(), v.Warnings) {
+		lines = append(lines, reason.Message)
+		lines = append(lines, reason.Details...)
+	}
+	return strings.Contains(strings.Join(lines, "\n"), words)
+}
+
+// jobUntil asks what job-wait would of a job's current version.
+func jobUntil(id string, until Until) question {
+	return func(r *recording) func() verdict.Verdict {
+		targets := []JobTarget{{Job: r.job(id).Detail.Job, Until: until}}
+		return func() verdict.Verdict {
+			return JobOutcomes(r.evidence(), JobSnapshot{Targets: targets}, standardGoal(until))
+		}
+	}
+}
+
+// allocationOf asks what alloc-wait would of a job's oldest allocation.
+func allocationOf(id string, until Until, task string) question {
+	return func(r *recording) func() verdict.Verdict {
+		targets := []*model.Allocation{r.full(slices.MinFunc(r.job(id).Allocations, byAge))}
+		return func() verdict.Verdict {
+			return Allocations(r.evidence(), targets, AllocationGoal{Goal: standardGoal(until), Task: task})
+		}
+	}
+}

@@ -1,0 +1,163 @@
+package judge
+
+import (
+	"testing"
+	"time"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+)
+
+const (
+	byFailure = "alloc-failure"
+	byQueue   = "queued-allocs"
+)
+
+// longBefore plays something on n1 well before its drain.
+func longBefore(play func(*history, *model.Allocation)) func(*history) {
+	return func(h *history) {
+		play(h, h.run("old", 0, "n1"))
+		h.wait(10 * time.Minute)
+		h.drain("n1")
+	}
+}
+
+// during plays something on n1 in the course of its drain.
+func during(play func(*history, *model.Allocation)) func(*history) {
+	return func(h *history) {
+		old := h.run("old", 0, "n1")
+		h.drain("n1")
+		play(h, old)
+	}
+}
+
+func awaitsReschedule(h *history, old *model.Allocation) {
+	h.fail(old)
+	h.delay(byFailure)
+}
+
+func preempted(h *history, old *model.Allocation) {
+	h.stop(old, "Preempted by alloc ID other")
+	old.DesiredStatus = model.DesiredEvict
+	h.block(byQueue)
+}
+
+// givenUp leaves what a reschedule without room does before 1.8.
+func givenUp(h *history, old *model.Allocation) {
+	h.stop(h.fail(old), rescheduledAway)
+	h.block(byQueue)
+}
+
+func TestWhatADrainOwes(t *testing.T) {
+	const (
+		done     = "done>done"
+		pending  = "waiting>waiting !task-failed reschedule-pending"
+		unplaced = "waiting>unplaced placement-blocked"
+		noRoom   = "waiting>unplaced !task-failed placement-blocked"
+	)
+	drain := drainUntil(UntilHealthy)
+	tellStories(t, []story{
+		{"a service awaits its reschedule", model.Service, 1, longBefore(awaitsReschedule), drain, pending, "its reschedule waits until"},
+		{"batch work awaits its reschedule", model.Batch, 1, longBefore(awaitsReschedule), drain, pending, ""},
+		{"batch work fails in the drain", model.Batch, 1, during(awaitsReschedule), drain, pending, ""},
+		{"batch work fails for good in the drain", model.Batch, 1, during(func(h *history, old *model.Allocation) {
+			h.group.ReschedulePolicy = model.ReschedulePolicy{}
+			h.fail(old)
+		}), drain, "done>done !task-failed", ""},
+		{"-until=stopped waits for a disk's reschedule", model.Batch, 1, longBefore(func(h *history, old *model.Allocation) {
+			h.group.EphemeralDisk.Migrate = true
+			awaitsReschedule(h, old)
+		}), drainUntil(UntilStopped), "waiting>waiting !task-failed disk-copying", ""},
+		{"-until=stopped waits for no other reschedule", model.Service, 1, longBefore(awaitsReschedule), drainUntil(UntilStopped), "done>done !task-failed", ""},
+		{"attempts used up, whatever evaluation is open", model.Service, 1, func(h *history) {
+			h.group.ReschedulePolicy = model.ReschedulePolicy{Attempts: 1, Interval: time.Hour}
+			awaitsReschedule(h, h.reschedule(h.fail(h.run("first", 0, "n2")), "old", "n1"))
+			h.drain("n1")
+		}, drain, done, ""},
+		{"attempts that have expired", model.Service, 1, func(h *history) {
+			h.group.ReschedulePolicy = model.ReschedulePolicy{Attempts: 1, Interval: time.Hour}
+			old := h.start(h.reschedule(h.fail(h.run("first", 0, "n2")), "old", "n1"))
+			h.wait(2 * time.Hour)
+			awaitsReschedule(h, old)
+			h.drain("n1")
+		}, drain, pending, ""},
+		{"a failure of a failed deployment", model.Service, 1, longBefore(func(h *history, old *model.Allocation) {
+			awaitsReschedule(h, old)
+			h.state.Detail.Deployments = []*model.Deployment{{Status: model.DeploymentFailed}}
+		}), drain, done, ""},
+		{"a failure of a job since stopped", model.Service, 1, longBefore(func(h *history, old *model.Allocation) {
+			awaitsReschedule(h, old)
+			h.spec.Stop = true
+		}), drain, done, ""},
+		{"a disconnect's timeout is no reschedule", model.Service, 1, during(func(h *history, old *model.Allocation) {
+			h.fail(old)
+			h.delay(model.TriggerDisconnectTimeout)
+		}), drain, "failed>failed !task-failed alloc-failed", ""},
+		{"plans rejected for ever, for lack of room", model.Service, 1, during(func(h *history, old *model.Allocation) {
+			h.fail(old)
+			h.block(model.TriggerPlanConflict)
+		}), drain, noRoom, ""},
+		{"stopped for a reschedule without room, before", model.Service, 1, longBefore(givenUp), drain, noRoom, ""},
+		{"stopped for a reschedule without room, during", model.Service, 1, during(givenUp), drain, noRoom, ""},
+		{"a service preempted before", model.Service, 1, longBefore(preempted), drain, unplaced, ""},
+		{"batch work preempted before", model.Batch, 1, longBefore(preempted), drain, unplaced, ""},
+		{"batch work preempted during", model.Batch, 1, during(preempted), drain, unplaced, ""},
+		{"left without room by an earlier drain", model.Service, 1, longBefore(func(h *history, old *model.Allocation) {
+			h.evict(old)
+			h.block(byQueue)
+		}), drain, unplaced, ""},
+		{"replaced long before by one that is now in trouble", model.Service, 1, longBefore(func(h *history, old *model.Allocation) {
+			awaitsReschedule(h, h.migrate(old, "new", "n2"))
+		}), drain, done, ""},
+		{"and then collected by its client", model.Service, 1, func(h *history) {
+			longBefore(func(h *history, old *model.Allocation) { awaitsReschedule(h, h.migrate(old, "new", "n2")) })(h)
+			h.touch(h.state.Allocations[0])
+		}, drain, done, ""},
+		{"failed before, replaced during", model.Service, 1, func(h *history) {
+			longBefore(awaitsReschedule)(h)
+			h.reschedule(h.state.Allocations[0], "new", "n2")
+		}, drain, "waiting>waiting !task-failed alloc-pending", ""},
+		{"given up before, replaced during with no link", model.Service, 1, func(h *history) {
+			longBefore(givenUp)(h)
+			h.place("new", 0, "n2")
+		}, drain, "waiting>waiting !task-failed alloc-pending", ""},
+		{"replaced since a cordon, with no drain", model.Service, 1, func(h *history) {
+			old := h.fail(h.run("old", 0, "n1"))
+			h.cordon("n1")
+			h.reschedule(old, "new", "n2")
+		}, drain, "waiting>waiting !task-failed alloc-pending", ""},
+	})
+}
+
+func canaryOn(h *history, id, node string) *model.Allocation {
+	canary := h.place(id, 0, node)
+	canary.DeploymentStatus.Canary = true
+	return canary
+}
+
+func TestADrainedCanary(t *testing.T) {
+	play := func(regular func(*history, *model.Allocation), then func(*history)) func(*history) {
+		return func(h *history) {
+			h.group.ReschedulePolicy = model.ReschedulePolicy{}
+			regular(h, h.run("regular", 0, "n2"))
+			canary := h.start(canaryOn(h, "canary", "n1"))
+			h.drain("n1")
+			h.evict(canary)
+			then(h)
+		}
+	}
+	serves := func(*history, *model.Allocation) {}
+	fails := func(h *history, a *model.Allocation) { h.fail(a) }
+	restarts := func(h *history, a *model.Allocation) {
+		h.event(a, model.TaskPending, model.TaskEvent{Type: model.EventRestarting})
+	}
+	nothing := func(*history) {}
+	drain := drainUntil(UntilHealthy)
+	tellStories(t, []story{
+		{"beside an instance that serves", model.Service, 1, play(serves, nothing), drain, "done>done !canary-unreplaced", ""},
+		{"beside one that has failed", model.Service, 1, play(fails, nothing), drain, "waiting>unplaced placement-dropped", ""},
+		{"beside one that keeps restarting", model.Service, 1, play(restarts, nothing), drain, "waiting>unplaced placement-dropped", ""},
+		{"with another starting", model.Service, 1, play(fails, func(h *history) { canaryOn(h, "new", "n3") }), drain, "waiting>waiting alloc-pending", ""},
+		{"with another healthy", model.Service, 1, play(fails, func(h *history) { h.start(canaryOn(h, "new", "n3")) }), drain, "done>done", ""},
+		{"of a job since stopped", model.Service, 1, play(fails, func(h *history) { h.spec.Stop = true }), drain, "done>done", ""},
+	})
+}
