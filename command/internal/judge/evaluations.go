@@ -68,6 +68,7 @@ func Evaluations(evidence *Evidence, s EvaluationSnapshot, goal Goal) (verdict.V
 			if target.LacksRoom() && current.Status != model.EvalBlocked {
 				e.failures(target)
 			}
+			e.systemEvaluated(current)
 		} else {
 			e.add(failed(verdict.CodeEvalGone, e.about(target), e.name(target)+" was garbage-collected or purged"))
 		}

@@ -75,7 +75,9 @@ func loadRecording(t *testing.T, version, name string) *recording {
 	return r
 }
 
-func (r *recording) evidence() *Evidence { return &Evidence{Jobs: r.jobs, Hosts: r.nodes} }
+func (r *recording) evidence() *Evidence {
+	return &Evidence{Jobs: r.jobs, Hosts: r.nodes, Fleet: Fleet{Listed: true}}
+}
 
 func (r *recording) job(id string) *JobState {
 	return r.jobs[model.JobKey{Namespace: model.DefaultNamespace, ID: id}]

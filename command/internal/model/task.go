@@ -90,8 +90,8 @@ func (t TaskState) Succeeded() bool {
 	if t.State != TaskDead || t.Failed || t.StartedAt.IsZero() {
 		return false
 	}
-	exit := t.Last(EventTerminated)
-	if exit == nil || exit.ExitCode != 0 || exit.Signal != 0 || t.OutOfSight() {
+	exit := t.Last(EventTerminated, EventRestarting)
+	if exit == nil || exit.Type != EventTerminated || exit.ExitCode != 0 || exit.Signal != 0 || t.OutOfSight() {
 		return false
 	}
 	kill := t.Killing()
