@@ -23,6 +23,10 @@ const listSeparators = ",;[]"
 
 // readInput reads standard input, but gives way to a signal or the timeout.
 func (m *Meta) readInput(ctx context.Context) ([]byte, error) {
+	if m.monitor != nil {
+		done := m.monitor.Doing(func() string { return "Waiting for standard input to end" })
+		defer done()
+	}
 	var input []byte
 	result := make(chan error, 1)
 	crash.Go(func() {

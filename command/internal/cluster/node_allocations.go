@@ -26,11 +26,15 @@ func (c *Client) NodeAllocations(ctx context.Context, id string) ([]*model.Alloc
 	if err != nil || node == nil {
 		return nil, err
 	}
+	open, err := openEvaluationsQuery().get(ctx, c)
+	if err != nil {
+		return nil, err
+	}
 	stubs, err := sparingQuery(id).get(ctx, c)
 	if err != nil {
 		return nil, err
 	}
-	return fullAllocations{}.fill(ctx, c, node, stubs)
+	return fullAllocations{}.fill(ctx, c, node, stubs, open)
 }
 
 // VisibleAllocations is NodeAllocations, and reports whether the answer proves
@@ -54,20 +58,26 @@ func (c *Client) VisibleAllocations(ctx context.Context, nodeID string) (allocat
 }
 
 // sparingQuery lists the stubs of a node's allocations, less the batch runs that
-// succeeded. With them come the replacements, anywhere, that have yet to start.
+// succeeded. With them come the batch replacements, anywhere, that have not ended.
 func sparingQuery(nodeID string) query[[]*stub] {
 	filter := fmt.Sprintf(`NodeID == %q and (ClientStatus != "complete" or DesiredStatus != "run" or Job.Type not matches "batch")`+
-		` or ClientStatus == "pending" and PreviousAllocation != ""`, nodeID)
+		` or PreviousAllocation != "" and ClientStatus matches "pending|running" and Job.Type == "batch"`, nodeID)
 	return stubsQuery(nodeAllocationsQuery(nodeID).call, withParams("/v1/allocations", "namespace", AllNamespaces, "filter", filter))
 }
 
+// openEvaluationsQuery lists the evaluations that may yet place something. It is
+// read before the allocations, so that none is seen finished without what it placed.
+func openEvaluationsQuery() query[[]*model.Evaluation] {
+	filter := fmt.Sprintf("Status == %q or Status == %q", model.EvalPending, model.EvalBlocked)
+	return evaluationsQuery(call{what: "list open evaluations", needs: "read-job"}, withParams("/v1/evaluations", "namespace", AllNamespaces, "filter", filter))
+}
+
 // isHistory reports whether an allocation is a batch run from which nothing
-// follows: it ended before the drain, no retry is due, and no replacement can be
-// fetching its disk.
-func isHistory(a *model.Allocation, drained time.Time, starting map[model.JobKey]bool) bool {
+// follows: it ended before the drain, and its job has no replacement under way
+// or to come. FollowupEvalID cannot tell, being left empty on an ineligible node.
+func isHistory(a *model.Allocation, drained time.Time, replacing map[model.JobKey]bool) bool {
 	recent := !drained.IsZero() && a.ModifyTime >= drained.UnixNano()
-	retryDue := a.FollowupEvalID != "" && a.NextAllocation == "" && a.DesiredStatus == model.DesiredRun
-	return isRun(a.JobType) && a.Stopped() && !recent && !retryDue && !starting[a.JobKey()]
+	return isRun(a.JobType) && a.Stopped() && !recent && !replacing[a.JobKey()]
 }
 
 // earliestDrain is the earliest time from which a judgement may count a node as
@@ -87,12 +97,15 @@ type fullAllocations map[string]*model.Allocation
 
 // fill turns the answer to a sparingQuery into full allocations. It reads only
 // those that have changed. One that it has given once stays, though it be history.
-func (known fullAllocations) fill(ctx context.Context, c *Client, node *model.Node, stubs []*stub) ([]*model.Allocation, error) {
-	starting := map[model.JobKey]bool{}
+func (known fullAllocations) fill(ctx context.Context, c *Client, node *model.Node, stubs []*stub, open []*model.Evaluation) ([]*model.Allocation, error) {
+	replacing := map[model.JobKey]bool{}
 	for _, s := range stubs {
-		if s.ClientStatus == model.ClientPending {
-			starting[s.JobKey()] = true
+		if !s.Ended() {
+			replacing[s.JobKey()] = true
 		}
+	}
+	for _, eval := range open {
+		replacing[eval.JobKey()] = true
 	}
 	type version struct {
 		job    model.JobKey
@@ -115,7 +128,7 @@ func (known fullAllocations) fill(ctx context.Context, c *Client, node *model.No
 		switch {
 		case s.NodeID != node.ID:
 		case old != nil && old.ModifyIndex >= s.ModifyIndex:
-		case old == nil && isHistory(&s.Allocation, drained, starting):
+		case old == nil && isHistory(&s.Allocation, drained, replacing):
 		case old == nil && s.Stopped() && s.Next != nil && (asked[v] || jobs[v] != nil):
 			// The stub says all that matters of one that has stopped, but for its job.
 			borrowers = append(borrowers, new(s.Allocation))

@@ -29,7 +29,7 @@ func TestWhatIsKeptOfACrowdedNode(t *testing.T) {
 		add("lost", func(a *model.Allocation) { a.ClientStatus = model.ClientLost })
 		add("poststop", func(a *model.Allocation) { a.TaskStates = map[string]model.TaskState{"t": {}} })
 		add("recent", func(a *model.Allocation) { a.ModifyTime = drained.UnixNano() })
-		add("retry-due", func(a *model.Allocation) { a.FollowupEvalID = "e" })
+		add("retry-due", func(*model.Allocation) {})
 		add("being-copied", func(a *model.Allocation) { a.NextAllocation = "copier" })
 		add("copier", func(a *model.Allocation) {
 			a.JobID = "being-copied"
@@ -48,7 +48,7 @@ func TestWhatIsKeptOfACrowdedNode(t *testing.T) {
 		check := func(stubs []*stub, requests int) {
 			t.Helper()
 			before := len(r.Requests())
-			list, err := known.fill(t.Context(), r.client, node, stubs)
+			list, err := known.fill(t.Context(), r.client, node, stubs, []*model.Evaluation{{JobID: "retry-due"}})
 			var ids []string
 			for _, a := range list {
 				if a.Group() != nil {

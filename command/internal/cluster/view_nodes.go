@@ -33,11 +33,15 @@ func (v *View) WatchNodeAllocations(ctx context.Context, node *model.Node) ([]*m
 	if known == nil {
 		return watchNodeList(ctx, v, node, nodeAllocationsQuery(node.ID))
 	}
+	open := entryFor(v, openEvaluationsQuery(), topic{node: node.ID}, unwatched, node.ModifyIndex)
+	if err := refresh(ctx, v, open); err != nil {
+		return nil, err
+	}
 	stubs, err := watchNodeList(ctx, v, node, sparingQuery(node.ID))
 	if err != nil {
 		return nil, err
 	}
-	return known.fill(ctx, v.client, node, stubs)
+	return known.fill(ctx, v.client, node, stubs, open.value)
 }
 
 func watchNodeList[T any](ctx context.Context, v *View, node *model.Node, q query[T]) (T, error) {

@@ -167,7 +167,7 @@ func (m *Monitor) Show(v verdict.Verdict, slowest string) {
 		isWarning := slices.ContainsFunc(v.Warnings, func(w verdict.Reason) bool { return w.Event() == part.Event() })
 		switch {
 		case !isNew(part.Event()) || isWarning || part.IsFailure():
-		case m.isRoutine(part):
+		case m.isRoutine(part), part.Quiet && !m.console.options.Verbose:
 		case part.Notable:
 			m.Notice(part.Message, part.Details...)
 		default:

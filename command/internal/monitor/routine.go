@@ -20,7 +20,7 @@ func (m *Monitor) isRoutine(part verdict.Part) bool {
 		return false
 	}
 	scheduling := part.Code == verdict.CodeEvalPending || part.Code == verdict.CodePlacementPending
-	return scheduling && part.State == verdict.Waiting && !part.Notable && len(part.Details) == 0
+	return scheduling && part.State == verdict.Waiting && !part.Quiet && !part.Notable && len(part.Details) == 0
 }
 
 // routines lists a verdict's routine waits, with their starts from the last list.

@@ -53,7 +53,7 @@ func (b *bench) lastHealthy(latch string, count int) (exit, query time.Duration)
 	check(os.Remove(latch))
 	r := b.start(nil, b.ours, "node-drain-wait", b.Clients[0].NodeID)
 	b.await("the others", func() bool {
-		return b.countHealthy() == count-1 && r.said("no drain left") &&
+		return b.countHealthy() == count-1 && (r.said("nothing more to evict") || r.said("no drain left")) &&
 			!slices.ContainsFunc(b.allocations(), func(a *api.AllocationListStub) bool { return a.NodeID == b.Clients[0].NodeID })
 	})
 	check(os.WriteFile(latch, nil, 0o644))

@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -72,6 +73,28 @@ func TestFinishedAllocationsAreNotDownloaded(t *testing.T) {
 		if lists := proxy.Stats().Paths[nodeList]; lists > 0 || (full > 30 && w.AtLeast("1.6")) {
 			w.t.Errorf("%d reads of the node's whole list, and %d of single allocations", lists, full)
 		}
+	})
+
+	w.sub("a run that failed and has no room to be retried is still owed", func(w *world) {
+		job := rescheduling(testcluster.BatchJob("retried", "false"), 1)
+		job.TaskGroups[0].EphemeralDisk = &api.EphemeralDisk{SizeMB: new(10), Sticky: new(true), Migrate: new(true)}
+		job.Constrain(api.NewConstraint("${node.unique.name}", "=", "a"))
+		fleet.Hold("retried")
+		w.submit(job)
+		failed := w.nthAllocation(job, 1)
+		_, err := w.API.Nodes().ToggleEligibility(node, false, nil)
+		w.must(err)
+		w.must(fleet.Fail(failed))
+		w.await("the blocked retry", func() bool {
+			evals, _, err := w.API.Jobs().Evaluations("retried", nil)
+			w.must(err)
+			return slices.ContainsFunc(evals, func(e *api.Evaluation) bool { return e.Status == api.EvalStatusBlocked })
+		})
+		// A drain's start is rounded down to a second, and must come after the failure.
+		time.Sleep(time.Second)
+		w.run(2, "node-drain-wait", "-placement-grace=0s", "a").says("retried")
+		w.deregister(job, true)
+		metered.run(0, "node-restore", "-force", "a")
 	})
 
 	w.sub("a token whose rules cannot be read is still found out", func(w *world) {

@@ -40,7 +40,7 @@ func holdMove(w *world, via *testcluster.Agent) *heldMove {
 		m.proxies = append(m.proxies, proxy)
 		return p
 	}
-	start("node-drain-wait", "n1").says("no drain left to do", "replaced by")
+	start("node-drain-wait", "n1").says("nothing more to evict", "replaced by")
 	next := w.live(m.job)[0]
 	if next.ID == old.ID {
 		w.t.Fatal("the allocation did not move")

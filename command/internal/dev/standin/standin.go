@@ -33,6 +33,8 @@ type Fleet struct {
 	encoder *codec.Encoder
 	decoder *codec.Decoder
 	secrets map[string]string
+	// held holds the jobs whose allocations Settle leaves alone.
+	held map[string]bool
 }
 
 // New connects to the RPC port of a cluster's leader, which must not use TLS.
@@ -58,6 +60,7 @@ func New(ctx context.Context, cluster *testcluster.Cluster) (*Fleet, error) {
 		encoder: codec.NewEncoder(link, handle),
 		decoder: codec.NewDecoder(bufio.NewReader(link), handle),
 		secrets: map[string]string{},
+		held:    map[string]bool{},
 	}, nil
 }
 
@@ -136,7 +139,7 @@ func (f *Fleet) Settle() (int, error) {
 	var updates []object
 	var secret string
 	for _, a := range due {
-		if f.secrets[a.NodeID] != "" {
+		if f.secrets[a.NodeID] != "" && !f.held[a.JobID] {
 			updates = append(updates, update(a))
 			secret = f.secrets[updates[0]["NodeID"].(string)]
 		}
@@ -161,6 +164,23 @@ func update(a *api.AllocationListStub) object {
 		report["DeploymentStatus"] = object{"Healthy": true, "Timestamp": now}
 	}
 	return report
+}
+
+// Hold makes Settle leave a job's allocations as they are.
+func (f *Fleet) Hold(jobID string) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.held[jobID] = true
+}
+
+// Fail reports that an allocation's task has failed.
+func (f *Fleet) Fail(a *api.AllocationListStub) error {
+	now := time.Now()
+	task := object{"State": "dead", "Failed": true, "StartedAt": now, "FinishedAt": now}
+	report := object{"ID": a.ID, "NodeID": a.NodeID, "TaskGroup": a.TaskGroup, "ClientStatus": "failed", "TaskStates": object{"main": task}}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.call("Node.UpdateAlloc", f.secrets[a.NodeID], object{"Alloc": []object{report}})
 }
 
 // Quiet settles until the scheduler and the clients have nothing left to do.
