@@ -27,9 +27,6 @@ func (o *Observer) forgetFleet(context.Context) error {
 	fleet := &o.evidence.Fleet
 	fleet.Listed = false
 	fleet.Nodes = nil
-	if fleet.Full == nil {
-		fleet.Full = map[string]*model.Node{}
-	}
 	if o.fleet.epoch != o.View.Epoch() || time.Since(o.fleet.forgotAt) > answersLast {
 		o.fleet.epoch = o.View.Epoch()
 		o.fleet.forgotAt = time.Now()

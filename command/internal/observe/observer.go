@@ -36,7 +36,8 @@ type Observer struct {
 func New(client *cluster.Client) *Observer {
 	return &Observer{
 		View: client.NewView(), client: client, jobs: judge.Jobs{}, hosts: map[string]bool{},
-		vitals: vitalsLog{records: map[string]*vitalsRecord{}},
+		evidence: judge.Evidence{Fleet: judge.Fleet{Full: map[string]*model.Node{}}},
+		vitals:   vitalsLog{records: map[string]*vitalsRecord{}},
 	}
 }
 

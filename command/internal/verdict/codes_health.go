@@ -13,3 +13,9 @@ const (
 	CodeSystemOutdated   Code = "system-job-outdated"
 	CodeSystemUnverified Code = "system-job-unverified"
 )
+
+// Waits for nodes.
+const (
+	CodeTooFewNodes    Code = "too-few-nodes"
+	CodeNodeRegistered Code = "node-still-registered"
+)

@@ -1,0 +1,151 @@
+package observe
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
+)
+
+// NodeChoice says which nodes a wait covers. They need not have registered yet.
+type NodeChoice struct {
+	// Names holds names and IDs. If it is empty, the nodes are selected.
+	Names []string
+	// Selects tests a node's stub, and SelectsFull, if set, then the full node.
+	Selects, SelectsFull func(*model.Node) bool
+	// Count is how many of the selected nodes must reach the goal; 0 is all.
+	Count int
+}
+
+// Nodes builds the snapshots of a wait for nodes.
+type Nodes struct {
+	// Standings sums up the nodes that the last step covered.
+	Standings []judge.NodeStanding
+
+	choice NodeChoice
+	goal   judge.Goal
+	// seen remembers the nodes that were chosen, by name as given or else by ID.
+	seen map[string]*model.Node
+}
+
+// NewNodes starts to observe a choice of nodes.
+func NewNodes(choice NodeChoice, goal judge.Goal) *Nodes {
+	return &Nodes{Standings: []judge.NodeStanding{}, choice: choice, goal: goal, seen: map[string]*model.Node{}}
+}
+
+// Step judges whether enough of the nodes have reached the goal.
+func (n *Nodes) Step(ctx context.Context, o *Observer) (verdict.Verdict, error) {
+	fleet, err := o.View.WatchFleet(ctx, true)
+	if err != nil {
+		return verdict.Verdict{}, err
+	}
+	var snapshot judge.NodesSnapshot
+	if len(n.choice.Names) > 0 {
+		snapshot, err = n.named(fleet)
+	} else {
+		snapshot, err = n.selected(ctx, o, fleet)
+	}
+	if err != nil {
+		return verdict.Verdict{}, err
+	}
+	if candidates := snapshot.Candidates(); len(candidates) > 0 && !n.goal.Until.Departs() {
+		snapshot.Jobs, err = o.systemJobs(ctx, candidates, nil)
+		if err != nil {
+			return verdict.Verdict{}, err
+		}
+	}
+	return o.Judge(ctx, func(evidence *judge.Evidence) (v verdict.Verdict) {
+		v, n.Standings = judge.NodesReach(evidence, snapshot, n.goal)
+		return v
+	})
+}
+
+// named takes a word for an ID only from eight characters up. A shorter one may
+// be the name of a node that is yet to come, and "db1" starts many an ID.
+func (n *Nodes) named(fleet []*model.Node) (judge.NodesSnapshot, error) {
+	var s judge.NodesSnapshot
+	names := map[string][]*model.Node{}
+	ids := map[string][]*model.Node{}
+	for _, node := range fleet {
+		names[strings.ToLower(node.Name)] = append(names[strings.ToLower(node.Name)], node)
+		ids[model.Short(node.ID)] = append(ids[model.Short(node.ID)], node)
+	}
+	chosen := map[string]*model.Node{}
+	for _, name := range n.choice.Names {
+		lower := strings.ToLower(name)
+		candidates := names[lower]
+		if len(candidates) == 0 {
+			candidates = ids[model.Short(lower)]
+		}
+		node, err := pickOrAwait(candidates, name)
+		switch {
+		case err != nil:
+			return s, err
+		case node != nil:
+			n.seen[name] = node
+			chosen[node.ID] = node
+		case n.seen[name] != nil:
+			s.Vanished = append(s.Vanished, n.seen[name])
+		default:
+			s.Unseen = append(s.Unseen, name)
+		}
+	}
+	s.Nodes = byName(slices.Collect(maps.Values(chosen)))
+	return s, nil
+}
+
+// pickOrAwait gives nil for a name that no node has. Dead namesakes are not
+// ambiguous: they are all down, and none is the one that is awaited.
+func pickOrAwait(candidates []*model.Node, name string) (*model.Node, error) {
+	alive := func(node *model.Node) bool { return node.Status != model.NodeDown }
+	if len(candidates) > 1 && strings.EqualFold(candidates[0].Name, name) && !slices.ContainsFunc(candidates, alive) {
+		return candidates[0], nil
+	}
+	if len(candidates) == 0 {
+		return nil, nil
+	}
+	node, err := cluster.PickNode(candidates, name)
+	if cluster.Is(err, cluster.NotFound) {
+		return nil, nil
+	}
+	return node, err
+}
+
+func (n *Nodes) selected(ctx context.Context, o *Observer, fleet []*model.Node) (judge.NodesSnapshot, error) {
+	s := judge.NodesSnapshot{Selected: true, Count: n.choice.Count}
+	s.Nodes = slices.DeleteFunc(byName(fleet), func(node *model.Node) bool { return !n.choice.Selects(node) })
+	if n.choice.SelectsFull != nil {
+		if err := o.readFullNodes(ctx, s.Nodes); err != nil {
+			return s, err
+		}
+		s.Nodes = slices.DeleteFunc(s.Nodes, func(stub *model.Node) bool {
+			full := o.evidence.Fleet.Full[stub.ID]
+			return full == nil || !n.choice.SelectsFull(full)
+		})
+	}
+	for _, node := range s.Nodes {
+		n.seen[node.ID] = node
+	}
+	vanished := maps.Clone(n.seen)
+	for _, node := range fleet {
+		delete(vanished, node.ID)
+	}
+	s.Vanished = byName(slices.Collect(maps.Values(vanished)))
+	return s, nil
+}
+
+// readFullNodes reads in full the nodes that have changed since they last were.
+func (o *Observer) readFullNodes(ctx context.Context, stubs []*model.Node) error {
+	var wants []judge.WantFullNode
+	for _, stub := range stubs {
+		if full := o.evidence.Fleet.Full[stub.ID]; full == nil || full.ModifyIndex < stub.ModifyIndex {
+			wants = append(wants, judge.WantFullNode{Stub: stub})
+		}
+	}
+	return o.addFullNodes(ctx, wants)
+}
