@@ -50,7 +50,7 @@ func WithStorage(drain verdict.Verdict, s StorageSnapshot, goal DrainGoal) verdi
 	for _, a := range slices.SortedFunc(slices.Values(s.Allocations), byAge) {
 		if usesVolumes(a) && !goal.Ignores(a) {
 			message := fmt.Sprintf("%s uses volume %q", goal.Goal.Names.Allocation(a), a.CSIVolumes()[0].ID)
-			v.Add(waiting(verdict.CodeVolumeInUse, verdict.AboutAllocation(a), message).DependentIf(true))
+			v.Add(waiting(verdict.CodeVolumeInUse, verdict.AboutAllocation(a), message).DependentIf(true).QuietIf(true))
 		}
 	}
 	if !s.PluginsSpared(goal) {
