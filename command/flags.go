@@ -117,13 +117,18 @@ func shortDuration(d time.Duration) string {
 
 func (f *flagSet) number(target *int, name string, fallback, least, most int, usage string) {
 	*target = fallback
-	f.custom(flagInfo{name: name, value: "n", usage: usage, fallback: strconv.Itoa(fallback)}, func(text string) (err error) {
+	f.custom(flagInfo{name: name, value: "n", usage: usage, fallback: strconv.Itoa(fallback)}, wholeNumber(target, least, most))
+}
+
+// wholeNumber parses a flag's value into target.
+func wholeNumber(target *int, least, most int) func(string) error {
+	return func(text string) (err error) {
 		*target, err = strconv.Atoi(strings.TrimSpace(text))
 		if err != nil || *target < least || *target > most {
 			return fmt.Errorf("give a whole number from %d to %d", least, most)
 		}
 		return nil
-	})
+	}
 }
 
 func (f *flagSet) pairs(target *map[string]string, name, usage string) {

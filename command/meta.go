@@ -38,6 +38,8 @@ type Meta struct {
 	failFast  bool
 	goal      judge.Goal
 
+	// name is the running command's.
+	name  string
 	flags *flagSet
 	// monitor is set while a command runs.
 	monitor *monitor.Monitor
@@ -70,6 +72,7 @@ func usageError(message string) error {
 // execute is the frame of every Run: it parses, connects, runs the body, and
 // reports results, which the body fills in as far as it gets.
 func (m *Meta) execute(c definition, args []string, results monitor.Results, run body) int {
+	m.name = c.Name()
 	m.flags = flagsOf(c)
 	args, err := m.flags.parse(args)
 	if isHelp(err) {

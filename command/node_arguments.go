@@ -3,13 +3,17 @@ package command
 import (
 	"context"
 	"fmt"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
+	"github.com/nomad-ext/nomad-ext/command/internal/hold"
+	"github.com/nomad-ext/nomad-ext/command/internal/host"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/drain"
+	"github.com/nomad-ext/nomad-ext/command/internal/op/roll"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
 )
 
@@ -87,10 +91,30 @@ func (d *drainFlags) declareWait(f *flagSet, m *Meta, preflight judge.Preflight)
 	m.declareFollowing(f)
 }
 
+// declareTurns declares the flags by which hosts take turns.
+func (d *drainFlags) declareTurns(f *flagSet, fallback int) {
+	const mostTurns = 100
+	d.values.MaxConcurrent = fallback
+	info := flagInfo{name: "max-concurrent", value: "n", usage: "First wait for one of this many turns. The node keeps its turn until node-restore finds it healthy."}
+	if fallback > 0 {
+		info.fallback = strconv.Itoa(fallback)
+	}
+	f.custom(info, wholeNumber(&d.values.MaxConcurrent, 1, mostTurns))
+	d.values.TurnGroup = hold.DefaultTurnGroup
+	f.custom(flagInfo{name: "turn-group", value: "name", usage: "The queue to wait in. Each has its own turns.", fallback: hold.DefaultTurnGroup}, func(text string) error {
+		d.values.TurnGroup = strings.TrimSpace(text)
+		return roll.CheckRunID(d.values.TurnGroup)
+	})
+}
+
 // options checks the flags, and gives the drain that they describe.
 func (d *drainFlags) options(m *Meta) (drain.Options, error) {
 	options := d.values
 	options.Goal = m.goal
+	options.Holder = host.Self(m.name)
+	if len(m.flags.given("turn-group")) > 0 && options.MaxConcurrent == 0 {
+		return options, usageError("-turn-group needs -max-concurrent")
+	}
 	if err := m.flags.exclusive("deadline", "no-deadline", "force"); err != nil {
 		return options, err
 	}

@@ -69,6 +69,7 @@ func (c *NodeDrainWaitCommand) declare(f *flagSet) {
 	f.toggle(&c.drain.values.AttachOnly, "monitor", "Only attach to an existing drain, and write nothing.")
 	c.drain.declareSurge(f, &c.Meta, c)
 	c.drain.declareWait(f, &c.Meta, judge.PreflightAuto)
+	c.drain.declareTurns(f, 0)
 	f.custom(flagInfo{name: "pid", value: "pid", usage: "On success, signal this process and wait until it is gone. May be empty."},
 		func(text string) (err error) {
 			c.pid, err = host.ParsePID(text)
@@ -125,7 +126,7 @@ func (c *NodeDrainWaitCommand) run(ctx context.Context, s wait.Session, args []s
 }
 
 func (c *NodeDrainWaitCommand) options() (drain.Options, error) {
-	for _, writes := range []string{"deadline", "no-deadline", "force", "m", "meta", "rollback", "surge"} {
+	for _, writes := range []string{"deadline", "no-deadline", "force", "m", "meta", "rollback", "surge", "max-concurrent"} {
 		if err := c.flags.exclusive("monitor", writes); err != nil {
 			return drain.Options{}, err
 		}

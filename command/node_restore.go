@@ -1,6 +1,7 @@
 package command
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -8,7 +9,10 @@ import (
 	"github.com/posener/complete"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
+	"github.com/nomad-ext/nomad-ext/command/internal/hold"
+	"github.com/nomad-ext/nomad-ext/command/internal/host"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/restore"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
@@ -17,9 +21,10 @@ import (
 // NodeRestoreCommand returns a drained node to service.
 type NodeRestoreCommand struct {
 	Meta
-	self    bool
-	options restore.Options
-	results restoreResults
+	self        bool
+	releaseTurn bool
+	options     restore.Options
+	results     restoreResults
 }
 
 // Name is the command's name.
@@ -57,6 +62,7 @@ func (c *NodeRestoreCommand) declare(f *flagSet) {
 	f.toggle(&c.self, "self", "Restore the node of the agent at -address.")
 	f.toggle(&c.options.IfOurs, "if-ours", "Exit 0, changing nothing, if somebody else took the node out of service.")
 	f.toggle(&c.options.Force, "force", "Return the node to service whoever took it out.")
+	f.toggle(&c.releaseTurn, "release-turn", "Only free the node's turn, so that other hosts go on.")
 	declarePartialView(f, &c.options.AllowPartialView)
 	c.declareGrace(f, defaultGrace)
 	c.declareGeneral(f)
@@ -71,7 +77,7 @@ func (c *NodeRestoreCommand) Run(args []string) int {
 }
 
 func (c *NodeRestoreCommand) run(ctx context.Context, s wait.Session, args []string) (v verdict.Verdict, err error) {
-	if err := c.flags.exclusive("if-ours", "force"); err != nil {
+	if err := c.flags.exclusive("if-ours", "force", "release-turn"); err != nil {
 		return v, err
 	}
 	name, err := c.nodeName(ctx, args, c.self)
@@ -82,10 +88,26 @@ func (c *NodeRestoreCommand) run(ctx context.Context, s wait.Session, args []str
 	if err != nil {
 		return v, err
 	}
+	if c.releaseTurn {
+		return c.freeTurn(ctx, s, id)
+	}
 	c.options.Goal = c.goal
+	c.options.Holder = host.Self(c.Name())
 	v, restored := restore.Run(ctx, s, id, c.options)
 	c.results = restoreResults{Node: resultOf(restored.Node), Restored: restored.Changed, LeftAlone: restored.LeftAlone, Allocations: judge.Results(v)}
 	return v, nil
+}
+
+func (c *NodeRestoreCommand) freeTurn(ctx context.Context, s wait.Session, id string) (verdict.Verdict, error) {
+	node, err := s.Client.Node(ctx, id)
+	if err != nil {
+		return verdict.Verdict{}, err
+	}
+	c.results.Node = resultOf(cmp.Or(node, &model.Node{ID: id, Name: model.Short(id)}))
+	c.results.onlyTurn = true
+	groups, err := hold.FreeTurns(ctx, s.Client, id)
+	c.results.TurnReleased = len(groups) > 0
+	return verdict.Passed(), err
 }
 
 // awaitTarget believes the rejection of a token only from the leader. A client
@@ -121,13 +143,22 @@ func restoreTarget(ctx context.Context, s wait.Session, name string) (string, er
 }
 
 type restoreResults struct {
-	Node        *nodeResult
-	Restored    bool
-	LeftAlone   bool
-	Allocations []judge.AllocationResult
+	Node         *nodeResult
+	Restored     bool
+	LeftAlone    bool
+	Allocations  []judge.AllocationResult
+	TurnReleased bool `json:",omitempty"`
+	// onlyTurn is set by -release-turn.
+	onlyTurn bool
 }
 
 func (r *restoreResults) Headline() string {
+	if r.onlyTurn && r.TurnReleased {
+		return fmt.Sprintf("The turn of node %q is free", r.Node.Name)
+	}
+	if r.onlyTurn {
+		return fmt.Sprintf("Node %q has no turn", r.Node.Name)
+	}
 	if r.LeftAlone {
 		return fmt.Sprintf("Node %q was left as it is", r.Node.Name)
 	}

@@ -1,37 +1,100 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"slices"
+	"time"
+
+	"github.com/hashicorp/nomad/api"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 )
 
-// LatestScalings reads the metadata of each group's latest change of count.
-func (c *Client) LatestScalings(ctx context.Context, key model.JobKey) (map[string]map[string]string, error) {
-	type event struct {
-		Count *int64
-		Meta  map[string]json.RawMessage
-	}
-	type scaleStatus struct {
-		TaskGroups map[string]struct{ Events []event }
-	}
-	status, err := query[scaleStatus]{call: readJob("the scaling events of ", key), path: jobPath(key, "/scale"), optional: true}.get(ctx, c)
-	latest := map[string]map[string]string{}
-	for name, group := range status.TaskGroups {
-		// Events come newest first, and one without a count changed nothing.
-		i := slices.IndexFunc(group.Events, func(e event) bool { return e.Count != nil })
-		if i < 0 {
-			continue
-		}
-		latest[name] = map[string]string{}
-		for key, value := range group.Events[i].Meta {
-			var text string
-			if json.Unmarshal(value, &text) == nil {
-				latest[name][key] = text
+type scaleStatus struct {
+	TaskGroups map[string]struct{ Events []scalingEvent }
+}
+
+type scalingEvent struct {
+	Count       *int
+	Meta        map[string]json.RawMessage
+	Time        int64
+	CreateIndex uint64
+}
+
+func scalingQuery(key model.JobKey) query[scaleStatus] {
+	return query[scaleStatus]{
+		call: readJob("the scaling events of ", key), path: jobPath(key, "/scale"), optional: true,
+		version: func(status scaleStatus) (newest uint64) {
+			for _, group := range status.TaskGroups {
+				for _, event := range group.Events {
+					newest = max(newest, event.CreateIndex)
+				}
 			}
+			return newest
+		},
+	}
+}
+
+// events lists the events of all groups, oldest first, with the metadata that is text.
+func (s scaleStatus) events() []model.ScalingEvent {
+	var events []model.ScalingEvent
+	for name, group := range s.TaskGroups {
+		for _, event := range group.Events {
+			meta := map[string]string{}
+			for key, value := range event.Meta {
+				var text string
+				if json.Unmarshal(value, &text) == nil {
+					meta[key] = text
+				}
+			}
+			events = append(events, model.ScalingEvent{Group: name, Count: event.Count, Meta: meta, Time: time.Unix(0, event.Time), CreateIndex: event.CreateIndex})
 		}
 	}
-	return latest, err
+	slices.SortFunc(events, func(a, b model.ScalingEvent) int { return cmp.Compare(a.CreateIndex, b.CreateIndex) })
+	return events
+}
+
+// ScalingEvents reads a job's scaling history, oldest first.
+func (c *Client) ScalingEvents(ctx context.Context, key model.JobKey) ([]model.ScalingEvent, error) {
+	status, err := scalingQuery(key).get(ctx, c)
+	return status.events(), err
+}
+
+// WatchScalingEvents gives a job's scaling history, oldest first.
+func (v *View) WatchScalingEvents(ctx context.Context, key model.JobKey) ([]model.ScalingEvent, error) {
+	e := entryFor(v, scalingQuery(key), topic{job: key}, rankNode, 0)
+	err := refresh(ctx, v, e)
+	return e.value.events(), err
+}
+
+func scalingRequest(key model.JobKey, group, message string, meta map[string]string) *api.ScalingRequest {
+	request := &api.ScalingRequest{Target: map[string]string{"Job": key.ID, "Group": group}, Message: message, Meta: map[string]any{}}
+	for name, value := range meta {
+		request.Meta[name] = value
+	}
+	return request
+}
+
+// NoteScaling adds an event to a group's scaling history, and changes nothing
+// else. It works during a deployment. A lost answer may add it twice.
+func (w Writer) NoteScaling(ctx context.Context, key model.JobKey, group, message string, meta map[string]string) error {
+	return w.client.do(ctx, submitJob("scale job %q", key), func(ctx context.Context) error {
+		options := &api.WriteOptions{Namespace: key.Namespace}
+		_, _, err := w.client.api.Jobs().ScaleWithRequest(key.ID, scalingRequest(key, group, message, meta), options.WithContext(ctx))
+		return err
+	})
+}
+
+// Scale sets a group's count, and records meta with the change. Servers before
+// 1.8.4 may not check that the job is still as it was read.
+func (w Writer) Scale(ctx context.Context, job *model.Job, group string, count int, message string, meta map[string]string) error {
+	request := scalingRequest(job.Key(), group, message, meta)
+	request.Count = new(int64(count))
+	request.JobModifyIndex = job.JobModifyIndex
+	return w.writeJob(ctx, "scale job %q", job, func(options *api.WriteOptions) error {
+		_, _, err := w.client.api.Jobs().ScaleWithRequest(job.ID, request, options)
+		return err
+	})
 }

@@ -16,7 +16,10 @@ import (
 type Variable struct {
 	Path        string
 	Items       map[string]string
+	CreateIndex uint64 `json:",omitempty"`
 	ModifyIndex uint64
+	// ModifyTime is in nanoseconds, on the leader's clock.
+	ModifyTime int64 `json:",omitempty"`
 }
 
 func variableCall(verb, path string) call {
@@ -69,6 +72,7 @@ func (w Writer) PutVariable(ctx context.Context, variable Variable) (uint64, err
 // DeleteVariable removes a variable if it is still at the index.
 func (w Writer) DeleteVariable(ctx context.Context, path string, index uint64) error {
 	return w.write(ctx, variableCall("destroy", path), func(options *api.WriteOptions) error {
+		options.Namespace = model.DefaultNamespace
 		_, err := w.client.api.Variables().CheckedDelete(path, index, options)
 		if _, conflict := errors.AsType[api.ErrCASConflict](err); conflict {
 			return &Error{Kind: Conflict, Message: "somebody else has changed it"}
@@ -77,5 +81,34 @@ func (w Writer) DeleteVariable(ctx context.Context, path string, index uint64) e
 	}, func(ctx context.Context) (bool, error) {
 		now, err := variableQuery(path).once(ctx, w.client, api.QueryOptions{})
 		return err == nil && now.value == nil, err
+	})
+}
+
+// Variables lists the variables under a prefix, without their items. It leaves out,
+// without any sign, those that the token may not list.
+func (c *Client) Variables(ctx context.Context, prefix string) ([]*Variable, error) {
+	return query[[]*Variable]{
+		call: variableCall("list", prefix+"*"), path: withParams("/v1/vars", "prefix", prefix, "namespace", model.DefaultNamespace),
+		check: objects(func(v *Variable) string { return v.Path }),
+	}.get(ctx, c)
+}
+
+// HasVariables reports whether the servers have variables.
+func (c *Client) HasVariables(ctx context.Context) (bool, error) { return c.ServersAtLeast(ctx, 1, 4) }
+
+// SetVariable writes a variable that only this process writes.
+func (w Writer) SetVariable(ctx context.Context, path string, items map[string]string) error {
+	return w.client.do(ctx, variableCall("write", path), func(ctx context.Context) error {
+		_, err := w.client.api.Raw().Write(variablePath(path), Variable{Path: path, Items: items}, &Variable{}, new(api.WriteOptions).WithContext(ctx))
+		return err
+	})
+}
+
+// RemoveVariable removes a variable, whatever it holds.
+func (w Writer) RemoveVariable(ctx context.Context, path string) error {
+	return w.client.do(ctx, variableCall("destroy", path), func(ctx context.Context) error {
+		options := &api.WriteOptions{Namespace: model.DefaultNamespace}
+		_, err := w.client.api.Variables().Delete(path, options.WithContext(ctx))
+		return err
 	})
 }

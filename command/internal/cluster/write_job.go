@@ -15,7 +15,7 @@ import (
 
 // writeJob is write for a change that makes a new version of a job, as last read.
 func (w Writer) writeJob(ctx context.Context, what string, job *model.Job, send func(*api.WriteOptions) error) error {
-	request := call{what: fmt.Sprintf(what, job.Key()), needs: fmt.Sprintf("submit-job in namespace %q", job.Namespace)}
+	request := submitJob(what, job.Key())
 	inNamespace := func(options *api.WriteOptions) error {
 		options.Namespace = job.Namespace
 		return send(options)
@@ -24,22 +24,6 @@ func (w Writer) writeJob(ctx context.Context, what string, job *model.Job, send 
 		// The new version may be somebody else's; callers look at what it holds.
 		now, err := jobQuery(job.Key()).once(ctx, w.client, api.QueryOptions{})
 		return err == nil && (now.value == nil || now.value.Version != job.Version), err
-	})
-}
-
-// Scale sets a group's count, and records meta with the change. Servers before
-// 1.8.4 may not check that the job is still as it was read.
-func (w Writer) Scale(ctx context.Context, job *model.Job, group string, count uint64, message string, meta map[string]string) error {
-	request := &api.ScalingRequest{
-		Count: new(int64(count)), Target: map[string]string{"Job": job.ID, "Group": group},
-		Message: message, Meta: map[string]any{}, JobModifyIndex: job.JobModifyIndex,
-	}
-	for key, value := range meta {
-		request.Meta[key] = value
-	}
-	return w.writeJob(ctx, "scale job %q", job, func(options *api.WriteOptions) error {
-		_, _, err := w.client.api.Jobs().ScaleWithRequest(job.ID, request, options)
-		return err
 	})
 }
 
@@ -69,14 +53,13 @@ func (w Writer) Revert(ctx context.Context, job *model.Job, version uint64) erro
 // with one field of some groups replaced. The rest is passed through as text, so
 // that no field which this release does not know is lost.
 func (w Writer) Amend(ctx context.Context, job *model.Job, version uint64, field string, byGroup map[string]json.RawMessage) error {
-	type object = map[string]json.RawMessage
-	history, err := query[struct{ Versions []object }]{call: readJob("the versions of ", job.Key()), path: jobPath(job.Key(), "/versions")}.get(ctx, w.client)
+	history, err := w.client.RawJobVersions(ctx, job.Key())
 	if err != nil {
 		return err
 	}
-	var groups []object
-	i := slices.IndexFunc(history.Versions, func(v object) bool { return string(v["Version"]) == strconv.FormatUint(version, 10) })
-	if i < 0 || json.Unmarshal(history.Versions[i]["TaskGroups"], &groups) != nil {
+	var groups []RawObject
+	i := slices.IndexFunc(history, func(v RawObject) bool { return string(v["Version"]) == strconv.FormatUint(version, 10) })
+	if i < 0 || json.Unmarshal(history[i]["TaskGroups"], &groups) != nil {
 		return &Error{Kind: Conflict, Message: fmt.Sprintf("Job %q was changed by somebody else", job.Key())}
 	}
 	for _, group := range groups {
@@ -85,12 +68,13 @@ func (w Writer) Amend(ctx context.Context, job *model.Job, version uint64, field
 			group[field] = byGroup[name]
 		}
 	}
-	history.Versions[i]["TaskGroups"], _ = json.Marshal(groups)
+	history[i]["TaskGroups"], _ = json.Marshal(groups)
+	delete(history[i], "VersionTag")
 	request := struct {
-		Job            object
+		Job            RawObject
 		EnforceIndex   bool
 		JobModifyIndex uint64
-	}{history.Versions[i], true, job.JobModifyIndex}
+	}{history[i], true, job.JobModifyIndex}
 	return w.writeJob(ctx, "update job %q", job, func(options *api.WriteOptions) error {
 		_, err := w.client.api.Raw().Write("/v1/job/"+url.PathEscape(job.ID), request, &struct{}{}, options)
 		return err
@@ -100,10 +84,50 @@ func (w Writer) Amend(ctx context.Context, job *model.Job, version uint64, field
 // Reschedule has a job's failed allocations replaced at once. Repeating it does
 // no harm.
 func (w Writer) Reschedule(ctx context.Context, key model.JobKey) error {
-	request := call{what: fmt.Sprintf("evaluate job %q", key), needs: fmt.Sprintf("submit-job in namespace %q", key.Namespace)}
+	request := submitJob("evaluate job %q", key)
 	return w.client.do(ctx, request, func(ctx context.Context) error {
 		options := &api.WriteOptions{Namespace: key.Namespace}
 		_, _, err := w.client.api.Jobs().EvaluateWithOpts(key.ID, api.EvalOptions{ForceReschedule: true}, options.WithContext(ctx))
+		return err
+	})
+}
+
+func submitJob(what string, key model.JobKey) call {
+	return call{what: fmt.Sprintf(what, key), needs: fmt.Sprintf("submit-job in namespace %q", key.Namespace)}
+}
+
+// RawObject is a JSON object with its values undecoded.
+type RawObject = map[string]json.RawMessage
+
+// RawJobVersions reads a job's kept versions with every field, newest first.
+func (c *Client) RawJobVersions(ctx context.Context, key model.JobKey) ([]RawObject, error) {
+	history, err := query[struct{ Versions []RawObject }]{call: readJob("the versions of ", key), path: jobPath(key, "/versions")}.get(ctx, c)
+	return history.Versions, err
+}
+
+// Untag removes a tag from the given version, which is the newest that has it.
+func (w Writer) Untag(ctx context.Context, tagged *model.Job) error {
+	return w.write(ctx, submitJob("remove a copied tag from job %q", tagged.Key()), func(options *api.WriteOptions) error {
+		options.Namespace = tagged.Namespace
+		_, err := w.client.api.Jobs().UntagVersion(tagged.ID, url.PathEscape(tagged.VersionTag.Name), options)
+		return err
+	}, func(ctx context.Context) (bool, error) {
+		// A second removal would take the tag from the version that it belongs to.
+		versions, err := w.client.JobVersions(ctx, tagged.Key())
+		remains := slices.ContainsFunc(versions, func(job *model.Job) bool { return job.Version == tagged.Version && job.VersionTag != nil })
+		return err == nil && !remains, err
+	})
+}
+
+// FailDeployment ends an active deployment as failed.
+func (w Writer) FailDeployment(ctx context.Context, deployment *model.Deployment) error {
+	key := model.JobKey{Namespace: deployment.Namespace, ID: deployment.JobID}
+	return w.client.do(ctx, submitJob("end the deployment of job %q", key), func(ctx context.Context) error {
+		options := &api.WriteOptions{Namespace: key.Namespace}
+		_, _, err := w.client.api.Deployments().Fail(deployment.ID, options.WithContext(ctx))
+		if err != nil && Says(w.client.classify(err), "terminal deployment") {
+			return nil
+		}
 		return err
 	})
 }

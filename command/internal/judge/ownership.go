@@ -56,15 +56,6 @@ func Ownership(node *model.Node) (*model.DrainMark, string) {
 	return mark, ""
 }
 
-// WasEligible reports whether a node is in service, or would be but for us.
-func WasEligible(node *model.Node) bool {
-	if node.Eligible() {
-		return true
-	}
-	mark, _ := Ownership(node)
-	return mark != nil && mark.WasEligible
-}
-
 // DrainedSince is when a drain took a node out of service, on the servers'
 // clock. It is zero if there was no drain, or the node has been back since.
 func DrainedSince(node *model.Node) time.Time {

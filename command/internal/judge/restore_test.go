@@ -29,13 +29,13 @@ func TestOwnership(t *testing.T) {
 		"sent again, then taken over":  {resent, model.DrainComplete, []string{set, updated, updated, complete}, false},
 		"cancelled":                    {ours, model.DrainCanceled, []string{set}, false},
 		"an operator's":                {map[string]string{"message": "disk"}, model.DrainComplete, []string{set, complete}, false},
-		"from a newer release":         {map[string]string{"nomad-ext.version": "2"}, model.DrainComplete, []string{set, complete}, false},
+		"from a newer release":         {map[string]string{"nomad-ext.version": "3"}, model.DrainComplete, []string{set, complete}, false},
 	} {
 		node := &model.Node{SchedulingEligibility: model.Ineligible, Drain: c.status == "draining", LastDrain: &model.LastDrain{Status: c.status, Meta: c.meta}}
 		for _, message := range c.events {
 			node.Events = append(node.Events, model.NodeEvent{Message: message})
 		}
-		if mark, why := Ownership(node); (mark != nil) != c.wantOurs || (why == "") != c.wantOurs || WasEligible(node) != c.wantOurs {
+		if mark, why := Ownership(node); (mark != nil) != c.wantOurs || (why == "") != c.wantOurs {
 			t.Errorf("%s: got %+v, %q", name, mark, why)
 		}
 	}

@@ -12,8 +12,12 @@ import (
 // MetaPrefix starts every key that nomad-ext stores in drain metadata.
 const MetaPrefix = "nomad-ext."
 
-// MarkVersion is the format of the drain metadata that this release writes.
-const MarkVersion = 1
+// The formats of drain metadata. They have the same keys. A drain gets format 2,
+// which the first release refuses, only if its record must not be ignored.
+const (
+	markFormat1 = "1"
+	markFormat2 = "2"
+)
 
 const (
 	keyVersion      = MetaPrefix + "version"
@@ -22,6 +26,7 @@ const (
 	keySince        = MetaPrefix + "since"
 	keyResent       = MetaPrefix + "resent"
 	keySurged       = MetaPrefix + "surged"
+	keyRecord       = MetaPrefix + "record"
 )
 
 // DrainMark is the metadata by which a drain is known as ours.
@@ -37,14 +42,22 @@ type DrainMark struct {
 	Resent int
 	// Surged lists the jobs whose counts were raised for the drain.
 	Surged []JobKey
+	// Record is the node's record as of the drain. The first release wrote none.
+	Record NodeRecord
 }
 
 // Meta encodes the mark.
 func (m DrainMark) Meta() map[string]string {
 	meta := map[string]string{
-		keyVersion:      strconv.Itoa(MarkVersion),
+		keyVersion:      markFormat1,
 		keyWasEligible:  strconv.FormatBool(m.WasEligible),
 		keyIgnoreSystem: strconv.FormatBool(m.IgnoreSystem),
+	}
+	if m.Record.Revision > 0 {
+		meta[keyRecord] = m.Record.Encode()
+	}
+	if m.Record.beyondFormat1() {
+		meta[keyVersion] = markFormat2
 	}
 	if !m.Since.IsZero() {
 		meta[keySince] = m.Since.UTC().Format(time.RFC3339)
@@ -69,8 +82,8 @@ func ParseDrainMark(meta map[string]string) (*DrainMark, error) {
 	if !ours {
 		return nil, nil
 	}
-	if version != strconv.Itoa(MarkVersion) {
-		return nil, fmt.Errorf("drain metadata has format %q, and this release reads format %d", version, MarkVersion)
+	if version != markFormat1 && version != markFormat2 {
+		return nil, fmt.Errorf("drain metadata has format %q, and this release reads up to format %s", version, markFormat2)
 	}
 	var mark DrainMark
 	var err error
@@ -95,6 +108,10 @@ func ParseDrainMark(meta map[string]string) (*DrainMark, error) {
 		if err != nil || mark.Resent < 0 {
 			return nil, damaged(keyResent)
 		}
+	}
+	mark.Record, err = ParseNodeRecord(meta[keyRecord])
+	if err != nil {
+		return nil, fmt.Errorf("drain metadata's %w", err)
 	}
 	jobs, err := url.ParseQuery(meta[keySurged])
 	if err != nil {

@@ -42,7 +42,7 @@ func TestOtherMetadataIsNoMark(t *testing.T) {
 		t.Errorf("got %v, %v", mark, err)
 	}
 	for key, value := range map[string]string{
-		keyVersion: "2", keyWasEligible: "", keyIgnoreSystem: "yes", keySince: "2026-01-05", keyResent: "-1", keySurged: "a=%zz",
+		keyVersion: "3", keyWasEligible: "", keyIgnoreSystem: "yes", keySince: "2026-01-05", keyResent: "-1", keySurged: "a=%zz",
 	} {
 		if mark, err := ParseDrainMark(markWith(key, value)); mark != nil || err == nil {
 			t.Errorf("%s=%s: got %v, %v", key, value, mark, err)

@@ -173,3 +173,20 @@ func (v Verdict) About(job model.JobKey) Verdict {
 	others := func(p Part) bool { return p.JobKey() != job }
 	return Verdict{Parts: slices.DeleteFunc(slices.Clone(v.Parts), others)}
 }
+
+// Err is nil for a verdict that is done. Otherwise it is the first reason, with
+// the others among its details.
+func (v Verdict) Err() error {
+	if v.Outcome() == Done {
+		return nil
+	}
+	reasons := v.Reasons()
+	if len(reasons) == 0 {
+		return Because(CodeInternal, Subject{}, "Internal error: nothing was judged")
+	}
+	first := reasons[0]
+	for _, open := range reasons[1:] {
+		first.Details = slices.Concat(first.Details, []string{open.Message}, open.Details)
+	}
+	return first
+}

@@ -26,6 +26,8 @@ func TestDrainFlags(t *testing.T) {
 			drain := w.drainJSON("n1", flag, "-enable", "-m", "new kernel", "-meta", "ticket=a=1").says("may finish its work")
 			node := w.node(n1)
 			w.wantSame(flag, node.DrainStrategy.Deadline, want)
+			w.wantSame("the record has the message", strings.Contains(node.LastDrain.Meta["nomad-ext.record"], "new kernel"), true)
+			delete(node.LastDrain.Meta, "nomad-ext.record")
 			w.wantSame("metadata", node.LastDrain.Meta, map[string]string{
 				"message": "new kernel", "ticket": "a=1",
 				"nomad-ext.version": "1", "nomad-ext.was-eligible": "true", "nomad-ext.ignore-system": "false",

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nomad-ext/nomad-ext/command/internal/hold"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
@@ -36,6 +37,12 @@ type Options struct {
 	OnBlocked func(context.Context) error
 	// Surge holds the patterns of the jobs to start before they are stopped.
 	Surge surge.Patterns
+	// Holder is this process, as the node's hold will name it.
+	Holder model.Holder
+	// MaxConcurrent, unless it is 0, is how many nodes of TurnGroup may be out of
+	// service at once.
+	MaxConcurrent int
+	TurnGroup     string
 	// Cordoned says that the caller made the node ineligible, and that it was
 	// in service before.
 	Cordoned bool
@@ -48,9 +55,18 @@ type drainer struct {
 	observer *observe.Drain
 	// node is the latest state of the node that is known.
 	node *model.Node
-	// wasEligible is whether the node was in service before we touched it.
-	wasEligible bool
-	surge       *surge.Surge
+	// standing is who held the node when it was last read.
+	standing judge.Standing
+	// allocations are the node's as they were before the drain.
+	allocations []*model.Allocation
+	// cordoned is set once this process, or a record other than the hold, shows
+	// that we took the node out of service.
+	cordoned bool
+	// turn is nil without MaxConcurrent.
+	turn *hold.Turn
+	// rolledBack is set once the hold has been released again.
+	rolledBack bool
+	surge      *surge.Surge
 	// followedUp is set once a drain has been sent for what another left behind.
 	followedUp bool
 }
@@ -59,37 +75,32 @@ type drainer struct {
 // switched off.
 func Run(ctx context.Context, s wait.Session, node *model.Node, options Options) (verdict.Verdict, []judge.Move) {
 	d := &drainer{
-		session: s, options: options, node: node, wasEligible: options.Cordoned || judge.WasEligible(node),
-		observer: observe.NewDrain(node.ID, options.DrainGoal()), surge: surge.New(s, node, options.Surge, options.PlanGoal()),
+		session: s, options: options, node: node, cordoned: options.Cordoned,
+		observer: observe.NewDrain(node.ID, options.DrainGoal()),
 	}
-	v := d.run(ctx)
+	v := d.inTurn(ctx, d.run)
 	return v, d.observer.Moves
 }
 
 func (d *drainer) run(ctx context.Context) verdict.Verdict {
-	allocations, err := d.inspect(ctx)
-	if err != nil {
-		return wait.Failed(ctx, err)
+	if err := d.prepare(ctx); err != nil {
+		return wait.Failed(ctx, err).Join(d.abandonSurge(ctx))
 	}
-	start := !d.options.AttachOnly && d.needsDrain(allocations)
+	start := !d.options.AttachOnly && d.needsDrain(d.allocations)
 	if start {
-		if v := d.preflight(ctx, allocations); v.Outcome() != verdict.Done {
-			return v
+		if v := d.preflight(ctx, d.allocations); v.Outcome() != verdict.Done {
+			return v.Join(d.abandonSurge(ctx))
 		}
 	}
-	v := verdict.Passed()
-	if !d.options.AttachOnly {
-		v = d.surge.Raise(ctx, allocations, start, d.wasEligible)
-		d.wasEligible = d.wasEligible || d.surge.Cordoned()
-	}
+	v := d.raise(ctx, start)
 	if v.Outcome() == verdict.Done {
-		v = d.drain(ctx, allocations, start)
+		v = d.drain(ctx, d.allocations, start)
 	}
 	if v.Outcome() != verdict.Done {
 		d.session.Monitor.Fail(v)
-		v = v.Join(d.surge.Abandon(ctx))
+		v = v.Join(d.abandonSurge(ctx))
 	}
-	if d.options.Rollback && v.Outcome() != verdict.Done && !v.Has(verdict.CodeInterrupted) {
+	if d.options.Rollback && v.Outcome() != verdict.Done && !v.Has(verdict.CodeInterrupted) && !v.Has(verdict.CodeSurgeBusy) {
 		v = v.Join(d.rollBack(ctx))
 	}
 	return v
@@ -101,12 +112,13 @@ func (d *drainer) drain(ctx context.Context, allocations []*model.Allocation, st
 	if err := d.announce(ctx, allocations, start); err != nil {
 		return wait.Failed(ctx, err)
 	}
+	begin := d.noteTurn
 	if start {
-		if err := d.start(ctx); err != nil {
-			return wait.Failed(ctx, err)
-		}
+		begin = d.start
 	}
-	d.surge.HandOver()
+	if err := begin(ctx); err != nil {
+		return wait.Failed(ctx, err)
+	}
 	v := d.moveSurged(ctx)
 	if v.Outcome() == verdict.Done {
 		v = d.passGates(ctx, &wait.Loop{Session: d.session, Step: d.observer.Step, Act: d.act})
@@ -160,8 +172,8 @@ func (d *drainer) announce(ctx context.Context, allocations []*model.Allocation,
 // Replacements must be healthy by then, whatever -until says, because the extra
 // instances are the ones that Nomad stops.
 func (d *drainer) moveSurged(ctx context.Context) verdict.Verdict {
-	if len(d.surge.Jobs()) == 0 {
-		return verdict.Passed()
+	if len(d.surge.Groups()) == 0 {
+		return d.surge.Lower(ctx)
 	}
 	d.observer.Goal.Goal.Until = judge.UntilHealthy
 	defer func() { d.observer.Goal.Goal.Until = d.options.Goal.Until }()

@@ -72,6 +72,6 @@ func RefuseFromInside(node *model.Node, allocations []*model.Allocation, goal ju
 func (d *drainer) needsDrain(allocations []*model.Allocation) bool {
 	node := d.node
 	canceled := node.LastDrain != nil && node.LastDrain.Status == model.DrainCanceled
-	unmarked := d.options.Cordoned && judge.DrainedSince(node).IsZero()
+	unmarked := (d.cordoned || d.standing.Hold != nil) && judge.DrainedSince(node).IsZero()
 	return !node.Draining() && (node.Eligible() || canceled || unmarked || slices.ContainsFunc(allocations, d.options.DrainGoal().NeedsDrain))
 }

@@ -8,22 +8,12 @@ import (
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
-	"github.com/nomad-ext/nomad-ext/command/internal/model"
-	"github.com/nomad-ext/nomad-ext/command/internal/op/restore"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
-	"github.com/nomad-ext/nomad-ext/command/internal/wait"
 )
 
 // start sends our drain, unless somebody has begun one since we looked.
 func (d *drainer) start(ctx context.Context) error {
-	node, err := d.session.Client.Node(ctx, d.node.ID)
-	if err != nil || node == nil || node.Draining() {
-		return err
-	}
-	mark := model.DrainMark{WasEligible: d.wasEligible, IgnoreSystem: d.options.IgnoreSystem, Since: judge.DrainedSince(node), Surged: d.surge.Jobs()}
-	meta := mark.Meta()
-	maps.Copy(meta, d.options.Meta)
-	return d.session.Client.Write().Drain(ctx, node, cluster.DrainRequest{Deadline: d.options.Deadline, IgnoreSystem: d.options.IgnoreSystem, Meta: meta})
+	return d.take(ctx, &cluster.DrainRequest{Deadline: d.options.Deadline, IgnoreSystem: d.options.IgnoreSystem, Meta: d.options.Meta})
 }
 
 // act gets a drain moving that Nomad will not finish by itself.
@@ -74,33 +64,4 @@ func (d *drainer) resend(ctx context.Context) error {
 	}
 	d.session.Monitor.Detail("Sending the drain again, with its remaining deadline and its metadata")
 	return d.session.Client.Write().Drain(ctx, node, request)
-}
-
-// rollBack cancels our own drain, and restores the node's earlier eligibility.
-func (d *drainer) rollBack(ctx context.Context) verdict.Verdict {
-	ctx, cancel := wait.Tidy(ctx, wait.TidyLimit)
-	defer cancel()
-	subject := verdict.Subject{NodeID: d.node.ID}
-	name := d.options.Goal.Names.Node(d.node)
-	node, err := d.session.Client.Node(ctx, d.node.ID)
-	if err == nil && node != nil && !node.Eligible() {
-		mark, why := judge.Ownership(node)
-		if mark == nil {
-			d.session.Monitor.Warn(verdict.Because(verdict.CodeNotOurs, subject, fmt.Sprintf("Node %s was not rolled back: %s", name, why)))
-			return verdict.Passed()
-		}
-		err = restore.EndDrain(ctx, d.session.Client, node, mark.WasEligible)
-		if err == nil {
-			state := "ineligible, as it was before"
-			if mark.WasEligible {
-				state = "eligible again"
-			}
-			d.session.Monitor.Warn(verdict.Because(verdict.CodeRolledBack, subject, fmt.Sprintf("The drain was rolled back, and node %s is %s", name, state)))
-		}
-	}
-	if err != nil {
-		return verdict.Of(verdict.Failed, verdict.Because(verdict.CodeRollbackFailed, subject,
-			fmt.Sprintf(`Node %s could not be rolled back; run "nomad-ext node-restore"`, name), wait.Cause(ctx, err).Message))
-	}
-	return verdict.Passed()
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/nomad-ext/nomad-ext/command/internal/hold"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/restore"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
@@ -15,10 +16,10 @@ func (r *Roll) Abort(ctx context.Context) verdict.Verdict {
 	stored, err := r.hasVariables(ctx)
 	r.progress.id = r.options.RunID
 	if err == nil && stored && r.options.RunID == "" {
-		variable, readErr := r.session.Client.Variable(ctx, claimPath)
-		err = readErr
-		if variable != nil && CheckRunID(variable.Items["run"]) == nil {
-			r.progress.id = variable.Items["run"]
+		var claimant *hold.Claimant
+		claimant, err = hold.ReadClaim(ctx, r.session.Client)
+		if claimant != nil && CheckRunID(claimant.RunID) == nil {
+			r.progress.id = claimant.RunID
 		}
 	}
 	if err == nil && r.progress.id == "" {
@@ -40,23 +41,24 @@ func (r *Roll) undo(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if !found && !r.progress.claim.inherited {
+	if !found && !r.progress.claim.Inherited {
 		return verdict.Because(verdict.CodeNotFound, verdict.Subject{}, fmt.Sprintf("There is no run %q", r.progress.id))
 	}
 	r.session.Monitor.Heading(fmt.Sprintf("Undoing run %q", r.progress.id))
 	if err := r.release(ctx, r.pending()); err != nil {
 		return err
 	}
-	for _, record := range r.progress.where(func(record Record) bool { return record.Held }) {
-		why := "its -exec command failed"
+	for _, record := range r.progress.where(func(record Record) bool { return record.Cordoned }) {
+		obstacle := new(verdict.Because(verdict.CodeNotOurs, verdict.Subject{NodeID: record.ID},
+			fmt.Sprintf("Node %q stays out of service: its -exec command failed", record.Name)))
 		if !record.HookFailed {
-			why, err = restore.Undo(ctx, r.session, record.ID, r.options.Drain.Goal)
+			obstacle, err = restore.Undo(ctx, r.session, record.ID, r.terms(record))
 			if err != nil {
 				return err
 			}
 		}
-		if why != "" {
-			r.session.Monitor.Warn(verdict.Because(verdict.CodeNotOurs, verdict.Subject{NodeID: record.ID}, fmt.Sprintf("Node %q stays out of service: %s", record.Name, why)))
+		if obstacle != nil {
+			r.session.Monitor.Warn(*obstacle)
 		} else {
 			r.session.Monitor.Detail(fmt.Sprintf("Node %q is back in service; it was %s", record.Name, record.Phase))
 		}

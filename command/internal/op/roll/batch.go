@@ -83,7 +83,7 @@ func (r *Roll) nextBatch(ctx context.Context) (ids []string, more bool, err erro
 			r.session.Monitor.Within(batch[0].Node.Name + ": ").Fail(v)
 			return nil, true, ctx.Err()
 		}
-		return ids, true, r.hold(ctx, r.progress.where(func(record Record) bool { return slices.Contains(ids, record.ID) }))
+		return ids, true, r.cordon(ctx, r.progress.where(func(record Record) bool { return slices.Contains(ids, record.ID) }))
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/crash"
+	"github.com/nomad-ext/nomad-ext/command/internal/hold"
 	"github.com/nomad-ext/nomad-ext/command/internal/host"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
@@ -67,7 +68,7 @@ func (r *Roll) node(run context.Context, id string) (crashed error) {
 			if ok {
 				record.HookFailed = false
 				record.Phase = next
-				record.Held = record.Held && next != Finished
+				record.Cordoned = record.Cordoned && next != Finished
 			}
 		}, id)
 		if err != nil {
@@ -125,18 +126,33 @@ func (t *turn) read(ctx context.Context) (*model.Node, error) {
 
 func (t *turn) drain(ctx context.Context, options drain.Options) verdict.Verdict {
 	// On a resume, somebody may have returned the node to service.
-	if err := t.roll.hold(ctx, []Record{t.roll.progress.record(t.id)}); err != nil {
+	if err := t.roll.cordon(ctx, []Record{t.roll.progress.record(t.id)}); err != nil {
 		return wait.Failed(ctx, err)
 	}
 	node, err := t.read(ctx)
+	if err == nil {
+		err = t.takeOver(ctx)
+	}
 	if err != nil {
 		return wait.Failed(ctx, err)
 	}
+	options.Holder = t.roll.holder()
 	options.Preflight = judge.PreflightOff
-	options.Cordoned = t.roll.progress.record(t.id).Held
+	options.Cordoned = t.roll.progress.record(t.id).Cordoned
 	options.OnBlocked = t.roll.giveUpSteering
 	v, _ := drain.Run(ctx, t.session, node, options)
 	return v
+}
+
+// takeOver makes the hold of a node that was out of service already this run's,
+// so that its boot unit leaves it alone.
+func (t *turn) takeOver(ctx context.Context) error {
+	state, err := hold.Read(ctx, t.session.Client, t.id)
+	held := state.Standing.Hold
+	if err != nil || held == nil || (held.Holder.IsRoll() && held.Holder.RunID == t.roll.progress.id) {
+		return err
+	}
+	return t.roll.take(ctx, t.roll.progress.record(t.id))
 }
 
 // execute runs the hook, having recorded what a restart will be told by.
@@ -218,11 +234,16 @@ func (t *turn) awaitReturn(ctx context.Context, before judge.Baseline) verdict.V
 }
 
 func (t *turn) restore(ctx context.Context, record Record) verdict.Verdict {
-	if !record.Held {
+	if !record.Cordoned {
 		t.session.Monitor.Detail("It was ineligible before the roll, and stays so")
+		if _, err := hold.Release(ctx, t.session, t.id, t.roll.terms(record)); err != nil {
+			return wait.Failed(ctx, err)
+		}
 		return verdict.Passed()
 	}
-	v, _ := restore.Run(ctx, t.session, t.id, restore.Options{Goal: t.roll.options.Drain.Goal, AllowPartialView: t.roll.options.Drain.AllowPartialView})
+	v, _ := restore.Run(ctx, t.session, t.id, restore.Options{
+		Goal: t.roll.options.Drain.Goal, Holder: t.roll.holder(), Cordoned: true, AllowPartialView: t.roll.options.Drain.AllowPartialView,
+	})
 	return v
 }
 

@@ -119,7 +119,7 @@ func (r *Roll) afterwards(node *model.Node) string {
 	switch {
 	case r.options.Retire:
 		return "purged"
-	case node.Eligible() || r.progress.record(node.ID).Held:
+	case node.Eligible() || r.progress.record(node.ID).Cordoned:
 		return "in service"
 	default:
 		return "ineligible"

@@ -12,6 +12,7 @@ import (
 	"sync"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
+	"github.com/nomad-ext/nomad-ext/command/internal/hold"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
@@ -46,9 +47,9 @@ type Record struct {
 	ID    string
 	Name  string
 	Phase Phase
-	// Held is set from just before we make the node ineligible until it is
-	// eligible again. A node that was ineligible anyway is never held.
-	Held       bool `json:",omitempty"`
+	// Cordoned is set from just before we make the node ineligible until it is
+	// eligible again. A node that was ineligible anyway is never cordoned.
+	Cordoned   bool `json:"Held,omitempty"`
 	HookFailed bool `json:",omitempty"`
 	Baseline   judge.Baseline
 	// Seconds is the time spent in each phase.
@@ -70,7 +71,7 @@ type progress struct {
 	client *cluster.Client
 	id     string
 	// claim fences every write. Without one, nothing is stored.
-	claim *claim
+	claim *hold.Claim
 	// selection and retire are what the run was started for.
 	selection string
 	retire    bool
@@ -164,7 +165,7 @@ func (p *progress) update(ctx context.Context, change func(*Record), ids ...stri
 	if p.claim == nil {
 		return nil
 	}
-	if err := p.claim.renew(ctx); err != nil {
+	if err := p.claim.Renew(ctx); err != nil {
 		return err
 	}
 	pages := p.encode()
@@ -186,7 +187,7 @@ func (p *progress) write(ctx context.Context, page int, items map[string]string)
 	index, err := p.client.Write().PutVariable(ctx, variable)
 	if cluster.Is(err, cluster.Conflict) {
 		var found *cluster.Variable
-		err = p.claim.renew(ctx)
+		err = p.claim.Renew(ctx)
 		if err == nil {
 			found, err = p.client.Variable(ctx, variable.Path)
 		}

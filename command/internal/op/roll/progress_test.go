@@ -21,7 +21,7 @@ func TestFormatOneIsReadWhole(t *testing.T) {
 	var p progress
 	pages, err := p.decode(&cluster.Variable{Items: formatOne})
 	want := []Record{
-		{ID: "a", Name: "n1", Phase: Executing, Held: true, HookFailed: true, Baseline: judge.Baseline{Drivers: 1, Sampled: 2, Uptime: 3}, Seconds: map[Phase]float64{Draining: 1.5}},
+		{ID: "a", Name: "n1", Phase: Executing, Cordoned: true, HookFailed: true, Baseline: judge.Baseline{Drivers: 1, Sampled: 2, Uptime: 3}, Seconds: map[Phase]float64{Draining: 1.5}},
 		{ID: "b", Name: "n2", Phase: Pending},
 	}
 	if err != nil || pages != 1 || !p.retire || p.selection != "abc" || !reflect.DeepEqual(p.records, want) {
@@ -47,7 +47,7 @@ func TestAPageFitsInAVariable(t *testing.T) {
 	var p progress
 	for range 5000 {
 		p.records = append(p.records, Record{
-			ID: strings.Repeat("0", 36), Name: strings.Repeat("n", 128), Phase: Restarting, Held: true, HookFailed: true,
+			ID: strings.Repeat("0", 36), Name: strings.Repeat("n", 128), Phase: Restarting, Cordoned: true, HookFailed: true,
 			Baseline: judge.Baseline{Drivers: nanoseconds, Sampled: nanoseconds, Uptime: 1 << 30},
 			Seconds:  map[Phase]float64{Draining: 12345.6, Executing: 12345.6, Restarting: 12345.6, Restoring: 12345.6},
 		})

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/crash"
+	"github.com/nomad-ext/nomad-ext/command/internal/hold"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/access"
@@ -98,8 +99,20 @@ func (r *Roll) Run(ctx context.Context) verdict.Verdict {
 	return r.claimed(ctx, r.run)
 }
 
+// holder is this process, as holds name it.
+func (r *Roll) holder() model.Holder {
+	holder := r.options.Drain.Holder
+	holder.RunID = r.progress.id
+	return holder
+}
+
+// terms allow the release of a node that this run holds.
+func (r *Roll) terms(record Record) hold.Terms {
+	return hold.Terms{By: r.holder(), Cordoned: record.Cordoned}
+}
+
 func (r *Roll) hasVariables(ctx context.Context) (bool, error) {
-	stored, err := r.session.Client.ServersAtLeast(ctx, 1, 4)
+	stored, err := r.session.Client.HasVariables(ctx)
 	if err != nil || stored {
 		return stored, err
 	}
@@ -114,13 +127,13 @@ func (r *Roll) hasVariables(ctx context.Context) (bool, error) {
 
 // claimed does some work while holding the cluster.
 func (r *Roll) claimed(ctx context.Context, work func(context.Context) verdict.Verdict) verdict.Verdict {
-	held, claim, err := acquire(ctx, r.session, r.progress.id)
+	claimed, claim, err := hold.AcquireClaim(ctx, r.session, r.holder())
 	if err != nil {
 		return wait.Failed(ctx, err)
 	}
 	r.progress.claim = claim
-	v := work(held)
-	return v.Join(r.tidy(ctx, "give up the claim", claim.release))
+	v := work(claimed)
+	return v.Join(r.tidy(ctx, "give up the claim", claim.Release))
 }
 
 // tidy undoes something even after a signal, but not after losing the claim.
@@ -158,6 +171,12 @@ func (r *Roll) run(ctx context.Context) verdict.Verdict {
 	}
 	if err != nil {
 		return wait.Failed(ctx, err)
+	}
+
+	if r.progress.claim != nil {
+		if v := hold.AwaitNoTurns(ctx, r.session); v.Outcome() != verdict.Done {
+			return v
+		}
 	}
 
 	r.running.Store(true)
@@ -204,7 +223,7 @@ func (r *Roll) stopped() bool {
 func (r *Roll) batches(ctx context.Context) error {
 	begun := r.progress.where(func(record Record) bool { return !record.over() && record.Phase != Pending })
 	if r.options.Retire {
-		if err := r.hold(ctx, r.pending()); err != nil {
+		if err := r.cordon(ctx, r.pending()); err != nil {
 			return err
 		}
 	}

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
-	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/hold"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
@@ -16,7 +16,7 @@ import (
 func (r *Roll) steer(ctx context.Context, batch []Load, later []Record) (forecast, error) {
 	moves := slices.ContainsFunc(batch, func(l Load) bool { return len(l.Groups) > 0 })
 	if r.options.Retire || (r.steering && moves) {
-		if err := r.hold(ctx, later); err != nil {
+		if err := r.cordon(ctx, later); err != nil {
 			return forecast{}, err
 		}
 	}
@@ -41,7 +41,7 @@ func (r *Roll) steer(ctx context.Context, batch []Load, later []Record) (forecas
 // giveUpSteering opens every node that is still to do, for a placement that is
 // blocked although its plan fitted.
 func (r *Roll) giveUpSteering(ctx context.Context) error {
-	held := slices.DeleteFunc(r.pending(), func(record Record) bool { return !record.Held })
+	held := slices.DeleteFunc(r.pending(), func(record Record) bool { return !record.Cordoned })
 	if r.options.Retire || len(held) == 0 {
 		return nil
 	}
@@ -58,8 +58,8 @@ func (r *Roll) nodesByID(ctx context.Context) (map[string]*model.Node, error) {
 	return byID, err
 }
 
-// hold makes nodes ineligible, having first recorded that it was us.
-func (r *Roll) hold(ctx context.Context, records []Record) error {
+// cordon makes nodes ineligible, having first recorded that it was us.
+func (r *Roll) cordon(ctx context.Context, records []Record) error {
 	if len(records) == 0 {
 		return nil
 	}
@@ -71,19 +71,26 @@ func (r *Roll) hold(ctx context.Context, records []Record) error {
 	if len(ids) == 0 {
 		return nil
 	}
-	if err := r.progress.update(ctx, func(record *Record) { record.Held = true }, ids...); err != nil {
+	if err := r.progress.update(ctx, func(record *Record) { record.Cordoned = true }, ids...); err != nil {
 		return err
 	}
 	return cluster.Each(ctx, ids, func(ctx context.Context, _ int, id string) error {
-		return r.session.Client.Write().SetEligible(ctx, nodes[id], false)
+		return r.take(ctx, r.progress.record(id))
 	})
+}
+
+// take takes a node's hold for this run.
+func (r *Roll) take(ctx context.Context, record Record) error {
+	request := hold.Request{Holder: r.holder(), Message: r.options.Drain.Meta["message"], Cordoned: record.Cordoned}
+	_, err := hold.Take(ctx, r.session, record.ID, request)
+	return err
 }
 
 // release returns the untouched nodes that we hold to service, unless somebody
 // has drained them meanwhile.
 func (r *Roll) release(ctx context.Context, records []Record) error {
 	wanted := setOf(idsOf(records))
-	ids := idsOf(r.progress.where(func(record Record) bool { return record.Held && wanted[record.ID] }))
+	ids := idsOf(r.progress.where(func(record Record) bool { return record.Cordoned && wanted[record.ID] }))
 	if len(ids) == 0 {
 		return nil
 	}
@@ -92,14 +99,11 @@ func (r *Roll) release(ctx context.Context, records []Record) error {
 		return err
 	}
 	err := cluster.Each(ctx, ids, func(ctx context.Context, _ int, id string) error {
-		node, err := r.session.Client.Node(ctx, id)
-		if err != nil || node == nil || node.Eligible() || !judge.DrainedSince(node).IsZero() {
-			return err
-		}
-		return r.session.Client.Write().SetEligible(ctx, node, true)
+		_, err := hold.Release(ctx, r.session, id, r.terms(r.progress.record(id)))
+		return err
 	})
 	if err != nil {
 		return err
 	}
-	return r.progress.update(ctx, func(record *Record) { record.Held = false }, ids...)
+	return r.progress.update(ctx, func(record *Record) { record.Cordoned = false }, ids...)
 }

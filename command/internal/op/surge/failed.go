@@ -5,9 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
-	"time"
-
-	"github.com/hashicorp/nomad/api"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
@@ -23,7 +20,7 @@ import (
 // no replacement, but picks what to stop among the live ones. Putting a count
 // back over a failed extra instance would therefore stop a healthy one. Its
 // replacement is stopped as surplus instead, before it can fail in turn.
-func (s *Surge) replaceFailed(ctx context.Context, job *model.Job, groups []string) (*model.Job, error) {
+func (s *Surge) replaceFailed(ctx context.Context, job *model.Job, groups []string, hasPolicy bool) (*model.Job, error) {
 	key := job.Key()
 	failed, err := s.hasFailed(ctx, key, groups)
 	if err != nil || !failed {
@@ -31,15 +28,12 @@ func (s *Surge) replaceFailed(ctx context.Context, job *model.Job, groups []stri
 	}
 	// A forced reschedule needs a policy that allows one, and is held back by the
 	// allocation's own deployment. A version that lasts until the revert cures both.
-	if err := s.allowReschedule(ctx, job, groups); err != nil {
-		return job, err
-	}
-	next, err := s.session.Client.Job(ctx, key)
-	if err != nil {
-		return job, err
-	}
-	if next == nil || next.CreateIndex != job.CreateIndex || next.Version != job.Version+1 {
-		return job, &cluster.Error{Kind: cluster.Conflict, Message: fmt.Sprintf("Job %q was changed by somebody else", key)}
+	next := job
+	if !hasPolicy {
+		next, err = s.allowReschedule(ctx, job, groups)
+		if err != nil {
+			return job, err
+		}
 	}
 	// An evaluation that is under way can overwrite the mark that forces it.
 	for range forceAttempts {
@@ -51,7 +45,7 @@ func (s *Surge) replaceFailed(ctx context.Context, job *model.Job, groups []stri
 			return judge.Scheduled(key, evaluations[key]), err
 		})
 		if v.Outcome() != verdict.Done {
-			return next, v.Reasons()[0]
+			return next, v.Err()
 		}
 		failed, err = s.hasFailed(ctx, key, groups)
 		if err != nil || !failed {
@@ -70,18 +64,22 @@ func (s *Surge) hasFailed(ctx context.Context, key model.JobKey, groups []string
 	}), err
 }
 
+// reschedulePolicy allows one reschedule, and waits an hour unless that is forced.
+const reschedulePolicy = `{"Attempts":1,"Interval":86400000000000,"Delay":3600000000000,"DelayFunction":"constant","MaxDelay":3600000000000,"Unlimited":false}`
+
 // allowReschedule registers a version of a job in which the given groups may be
-// rescheduled once.
-func (s *Surge) allowReschedule(ctx context.Context, job *model.Job, groups []string) error {
-	policy, err := json.Marshal(api.ReschedulePolicy{
-		Attempts: new(1), Unlimited: new(false), Interval: new(24 * time.Hour), Delay: new(time.Hour), DelayFunction: new("constant"),
-	})
-	if err != nil {
-		return err
-	}
+// rescheduled once, and gives it.
+func (s *Surge) allowReschedule(ctx context.Context, job *model.Job, groups []string) (*model.Job, error) {
 	policies := map[string]json.RawMessage{}
 	for _, group := range groups {
-		policies[group] = policy
+		policies[group] = json.RawMessage(reschedulePolicy)
 	}
-	return s.session.Client.Write().Amend(ctx, job, job.Version, "ReschedulePolicy", policies)
+	if err := s.session.Client.Write().Amend(ctx, job, job.Version, "ReschedulePolicy", policies); err != nil {
+		return nil, err
+	}
+	next, err := s.session.Client.Job(ctx, job.Key())
+	if err == nil && (next == nil || next.CreateIndex != job.CreateIndex || next.Version != job.Version+1) {
+		return nil, &cluster.Error{Kind: cluster.Conflict, Message: fmt.Sprintf("Job %q was changed by somebody else", job.Key())}
+	}
+	return next, err
 }

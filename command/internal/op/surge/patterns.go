@@ -41,22 +41,28 @@ func (p Patterns) Check(ctx context.Context, client *cluster.Client, allocations
 		if isGlob(pattern) || slices.ContainsFunc(allocations, func(a *model.Allocation) bool { return matches(pattern, a.JobKey()) }) {
 			continue
 		}
-		id, namespace, scoped := strings.Cut(strings.TrimSpace(pattern), "@")
-		namespaces := []string{namespace}
-		var err error
-		if !scoped {
-			namespaces, err = client.Namespaces(ctx)
-		}
-		var job *model.Job
-		for i := 0; i < len(namespaces) && job == nil && err == nil; i++ {
-			job, err = client.Job(ctx, model.JobKey{Namespace: namespaces[i], ID: id})
-		}
+		exists, err := existsAnywhere(ctx, client, strings.TrimSpace(pattern))
 		if err != nil {
 			return err
 		}
-		if job == nil {
+		if !exists {
 			return verdict.Because(verdict.CodeNotFound, verdict.Subject{}, fmt.Sprintf("-surge names %q, and there is no such job", pattern))
 		}
 	}
 	return nil
+}
+
+// existsAnywhere looks for job or job@namespace. A job's ID may hold an "@" too.
+func existsAnywhere(ctx context.Context, client *cluster.Client, name string) (bool, error) {
+	namespaces, err := client.Namespaces(ctx)
+	if err != nil {
+		return false, err
+	}
+	for _, namespace := range namespaces {
+		job, err := client.Job(ctx, model.JobKey{Namespace: namespace, ID: strings.TrimSuffix(name, "@"+namespace)})
+		if err != nil || job != nil {
+			return job != nil, err
+		}
+	}
+	return false, nil
 }

@@ -1,6 +1,7 @@
 package surge
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -34,55 +35,78 @@ func oneWave(group *model.TaskGroup, displaced int) bool {
 }
 
 // candidates picks the groups to raise, less those that are raised already. It
-// changes nothing, and its verdict is a refusal unless it is done.
+// changes and prints nothing, and its verdict is a refusal unless it is done.
 func (s *Surge) candidates(ctx context.Context, allocations []*model.Allocation) ([]candidate, verdict.Verdict, error) {
+	raised := s.Groups()
 	displaced := map[model.JobKey]map[string]int{}
 	for _, a := range allocations {
-		if key := a.JobKey(); a.Live() && s.patterns.Covers(key) && !s.has(key) && (a.JobType == model.Service || s.patterns.insists(key)) {
-			if displaced[key] == nil {
-				displaced[key] = map[string]int{}
-			}
-			displaced[key][a.TaskGroup]++
+		key := a.JobKey()
+		covered := s.patterns.Covers(key) && (a.JobType == model.Service || s.patterns.insists(key))
+		if !covered || !a.Live() || raised[verdict.AboutGroup(key, a.TaskGroup)] {
+			continue
 		}
+		if displaced[key] == nil {
+			displaced[key] = map[string]int{}
+		}
+		displaced[key][a.TaskGroup]++
 	}
 	v := verdict.Passed()
-	if len(displaced) == 0 {
-		return nil, v, nil
-	}
-	deployments, err := s.session.Client.ActiveDeployments(ctx)
-	if err != nil {
-		return nil, v, err
-	}
 	var chosen []candidate
 	for _, key := range slices.SortedFunc(maps.Keys(displaced), model.JobKey.Compare) {
-		job, err := s.session.Client.Job(ctx, key)
+		fit, refusals, err := s.candidatesOf(ctx, key, displaced[key])
 		if err != nil {
 			return nil, v, err
 		}
-		for i, name := range slices.Sorted(maps.Keys(displaced[key])) {
-			if job.Wants(name) == 0 {
-				continue
-			}
-			c := candidate{job, job.Group(name), displaced[key][name]}
-			why := judge.SurgeObstacle(job.Type, c.group, c.extra, deployments[key] != nil)
-			if i >= maxSurgedGroups {
-				why = fmt.Sprintf("at most %d groups of one job can surge at once", maxSurgedGroups)
-			}
-			if why == "" {
-				chosen = append(chosen, c)
-			} else {
-				v = v.Join(s.decline(c, verdict.Failed, why))
-			}
-		}
+		chosen = append(chosen, fit...)
+		v = v.Join(refusals)
 	}
 	if v.Outcome() != verdict.Done {
-		return nil, v, nil
+		return chosen, v, nil
 	}
-	return s.withRoom(ctx, chosen, allocations)
+	return s.withRoom(ctx, chosen, allocations, v)
 }
 
-// withRoom keeps the candidates whose extra instances fit.
-func (s *Surge) withRoom(ctx context.Context, chosen []candidate, allocations []*model.Allocation) ([]candidate, verdict.Verdict, error) {
+// candidatesOf sorts one job's groups, given how many of each are on the node.
+func (s *Surge) candidatesOf(ctx context.Context, key model.JobKey, displaced map[string]int) ([]candidate, verdict.Verdict, error) {
+	v := verdict.Passed()
+	job, err := s.session.Client.Job(ctx, key)
+	if err != nil || job == nil {
+		return nil, v, err
+	}
+	deployments, err := s.session.Client.Deployments(ctx, key)
+	if err != nil {
+		return nil, v, err
+	}
+	allocations, err := s.session.Client.JobAllocations(ctx, key)
+	if err != nil {
+		return nil, v, err
+	}
+	deploying := (&judge.JobDetail{Job: job, Deployments: deployments}).ActiveDeployment() != nil
+	room := maxSurgedGroups
+	if l := s.find(key); l != nil {
+		room -= len(l.lease.Surge().Counts)
+	}
+	var chosen []candidate
+	for _, name := range slices.Sorted(maps.Keys(displaced)) {
+		if job.Wants(name) == 0 {
+			continue
+		}
+		c := candidate{job, job.Group(name), displaced[name]}
+		why := cmp.Or(judge.SurgeObstacle(job.Type, c.group, c.extra, deploying), judge.UnfitToScale(job, allocations, deployments))
+		if why == "" && len(chosen) == room {
+			why = fmt.Sprintf("at most %d groups of one job can surge at once", maxSurgedGroups)
+		}
+		if why == "" {
+			chosen = append(chosen, c)
+		} else {
+			v = v.Join(s.decline(c, verdict.Failed, why))
+		}
+	}
+	return chosen, v, nil
+}
+
+// withRoom keeps the candidates whose extra instances fit, and adds to v.
+func (s *Surge) withRoom(ctx context.Context, chosen []candidate, allocations []*model.Allocation, v verdict.Verdict) ([]candidate, verdict.Verdict, error) {
 	for len(chosen) > 0 {
 		request := plan.Request{Nodes: []*model.Node{s.node}, Allocations: allocations, Goal: s.plan}
 		request.Extra = map[verdict.Subject]int{}
@@ -101,12 +125,10 @@ func (s *Surge) withRoom(ctx context.Context, chosen []candidate, allocations []
 			break
 		}
 		j := slices.IndexFunc(chosen, func(c candidate) bool { return c.subject() == fits[i].Subject() })
-		if refusal := s.decline(chosen[j], verdict.Unplaced, "there is no room for its extra instances", fits[i].Reasons...); refusal.Outcome() != verdict.Done {
-			return nil, refusal, nil
-		}
+		v = v.Join(s.decline(chosen[j], verdict.Unplaced, "there is no room for its extra instances", fits[i].Reasons...))
 		chosen = slices.Delete(chosen, j, j+1)
 	}
-	return chosen, verdict.Passed(), nil
+	return chosen, v, nil
 }
 
 // decline refuses a group that was named outright, and skips one that a glob matched.
@@ -116,8 +138,9 @@ func (s *Surge) decline(c candidate, state verdict.State, why string, details ..
 		return verdict.Of(state, verdict.Because(verdict.CodeSurgeRefused, c.subject(),
 			fmt.Sprintf("%s cannot surge, so nothing was changed: %s; leave it out of -surge", name, why), details...))
 	}
-	s.session.Monitor.Warn(verdict.Because(verdict.CodeSurgeSkipped, c.subject(), fmt.Sprintf("%s moves without a surge: %s", name, why), details...))
-	return verdict.Passed()
+	v := verdict.Passed()
+	v.Warnings = []verdict.Reason{verdict.Because(verdict.CodeSurgeSkipped, c.subject(), fmt.Sprintf("%s moves without a surge: %s", name, why), details...)}
+	return v
 }
 
 // Preview gives the refusals that -surge would meet on each node.
@@ -125,7 +148,7 @@ func Preview(ctx context.Context, session wait.Session, nodes []*model.Node, all
 	v := verdict.Passed()
 	for _, node := range nodes {
 		own := slices.DeleteFunc(slices.Clone(allocations), func(a *model.Allocation) bool { return a.NodeID != node.ID })
-		_, refusals, err := New(session, node, patterns, goal).candidates(ctx, own)
+		_, refusals, err := New(session, model.Holder{}, node, patterns, goal).candidates(ctx, own)
 		if err != nil {
 			return v, err
 		}

@@ -1,0 +1,181 @@
+package surge
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
+	"github.com/nomad-ext/nomad-ext/command/internal/hold"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
+)
+
+// changes compares a job's current version with the one before its surge.
+func (s *Surge) changes(ctx context.Context, current *model.Job, surge model.Surge) (judge.SurgeChanges, error) {
+	versions, err := s.session.Client.RawJobVersions(ctx, current.Key())
+	byNumber := map[string]cluster.RawObject{}
+	for _, version := range versions {
+		byNumber[string(version["Version"])] = version
+	}
+	base := byNumber[fmt.Sprint(surge.BaseVersion)]
+	return judge.CompareSurged(base, byNumber[fmt.Sprint(current.Version)], surge, json.RawMessage(reschedulePolicy)), err
+}
+
+// putBack makes a job what it was before its surge, unless somebody else has
+// changed it. It gives the version that it made, if any. It can be repeated.
+func (s *Surge) putBack(ctx context.Context, l *leased) (*model.Job, error) {
+	key := l.job.Key()
+	surge := l.lease.Surge()
+	if len(surge.Counts) == 0 {
+		return nil, nil
+	}
+	current, err := s.session.Client.Job(ctx, key)
+	if err != nil || current == nil || current.CreateIndex != surge.JobCreateIndex {
+		return nil, err
+	}
+	changes, err := s.changes(ctx, current, surge)
+	if err != nil {
+		return nil, err
+	}
+	if current.Stop || (changes.Foreign && !surge.Undoing) {
+		s.leave(current, surge)
+		return nil, s.untag(ctx, key, surge.BaseVersion)
+	}
+	if len(judge.StillRaised(current, surge)) == 0 && !changes.Policy {
+		return nil, s.untag(ctx, key, surge.BaseVersion)
+	}
+
+	err = l.lease.Record(ctx, func(surge *model.Surge) { surge.Undoing = true })
+	if errors.Is(err, hold.ErrLeaseLost) {
+		return nil, nil
+	}
+	if err == nil && !changes.Foreign {
+		s.session.Monitor.Heading(fmt.Sprintf("Putting back the count of job %q", key))
+		err = s.restoreVersion(ctx, current, surge, changes.Policy)
+	}
+	if err != nil && !cluster.Is(err, cluster.Conflict) {
+		return nil, err
+	}
+	current, err = s.session.Client.Job(ctx, key)
+	if err != nil || current == nil || current.Stop {
+		return nil, err
+	}
+	if len(judge.StillRaised(current, surge)) > 0 {
+		s.leave(current, surge)
+	}
+	return current, s.untag(ctx, key, surge.BaseVersion)
+}
+
+// leave warns of a job that somebody else has changed.
+func (s *Surge) leave(current *model.Job, surge model.Surge) {
+	key := current.Key()
+	raised := judge.StillRaised(current, surge)
+	for _, name := range raised {
+		s.session.Monitor.Warn(verdict.Because(verdict.CodeSurgeChanged, verdict.AboutGroup(key, name), fmt.Sprintf(
+			"Job %q was changed by somebody else after its surge, so group %q keeps its count of %d; it was %d",
+			key, name, surge.Counts[name].Raised, surge.Counts[name].Original)))
+	}
+	if len(raised) == 0 {
+		s.session.Monitor.Warn(verdict.Because(verdict.CodeSurgeChanged, verdict.AboutGroup(key, ""),
+			fmt.Sprintf("Job %q was changed by somebody else during its surge, and is left as it is", key)))
+	}
+}
+
+// restoreVersion goes back to the version before the surge. That is one write for
+// all groups, works during a deployment, and is checked against the current version
+// on every release of Nomad, none of which holds for scaling. But unlike scaling, it
+// needs the right to mount the job's volumes.
+func (s *Surge) restoreVersion(ctx context.Context, current *model.Job, surge model.Surge, hasPolicy bool) error {
+	current, err := s.replaceFailed(ctx, current, judge.StillRaised(current, surge), hasPolicy)
+	if cluster.Is(err, cluster.Denied) {
+		return verdict.Because(verdict.CodeSurgeLeft, verdict.AboutGroup(current.Key(), ""), fmt.Sprintf(
+			"Job %q keeps its raised count for now: an extra instance has failed, and lowering the count would stop a healthy one", current.Key()),
+			"Replacing the failed one needs a token that may submit this job, with its volumes")
+	}
+	if err != nil {
+		return err
+	}
+	err = s.revert(ctx, current, surge)
+	if cluster.Is(err, cluster.Denied, cluster.Refused) && !hasPolicy {
+		return s.scaleBack(ctx, current.Key(), surge)
+	}
+	return err
+}
+
+// revert registers the old version anew where a revert will not do: scaling on
+// Nomad 1.3 also changes the count in the version that it starts from, and old
+// servers want a Vault or Consul token to revert.
+func (s *Surge) revert(ctx context.Context, current *model.Job, surge model.Surge) error {
+	versions, err := s.session.Client.JobVersions(ctx, current.Key())
+	if err != nil {
+		return err
+	}
+	counts := map[string]json.RawMessage{}
+	intact := true
+	for name, count := range surge.Counts {
+		counts[name] = strconv.AppendInt(nil, int64(count.Original), 10)
+		intact = intact && slices.ContainsFunc(versions, func(job *model.Job) bool {
+			return job.Version == surge.BaseVersion && job.Wants(name) == count.Original
+		})
+	}
+	if intact {
+		if err := s.session.Client.Write().Revert(ctx, current, surge.BaseVersion); !cluster.Is(err, cluster.Refused) {
+			return err
+		}
+	}
+	return s.session.Client.Write().Amend(ctx, current, surge.BaseVersion, "Count", counts)
+}
+
+// scaleBack lowers the groups one by one. Nomad refuses that during a deployment,
+// so one of the raised version is failed, and one of a lowered version waited for.
+func (s *Surge) scaleBack(ctx context.Context, key model.JobKey, surge model.Surge) error {
+	for {
+		job, err := s.session.Client.Job(ctx, key)
+		raised := judge.StillRaised(job, surge)
+		if err != nil || len(raised) == 0 {
+			return err
+		}
+		deployments, err := s.session.Client.Deployments(ctx, key)
+		if err != nil {
+			return err
+		}
+		detail := judge.JobDetail{Job: job, Deployments: deployments}
+		switch {
+		case detail.ActiveDeployment() == nil:
+			message := "nomad-ext: put back after the drain of node " + surge.NodeName
+			err = s.session.Client.Write().Scale(ctx, job, raised[0], surge.Counts[raised[0]].Original, message, nil)
+		case len(raised) == len(surge.Counts):
+			err = s.session.Client.Write().FailDeployment(ctx, detail.ActiveDeployment())
+		default:
+			err = s.awaitDeployment(ctx, key)
+		}
+		if err != nil && !cluster.Says(err, "active deployment") {
+			return err
+		}
+	}
+}
+
+// untag removes the copies that scaling makes of a version's tag (1.9 and later).
+func (s *Surge) untag(ctx context.Context, key model.JobKey, base uint64) error {
+	versions, err := s.session.Client.JobVersions(ctx, key)
+	i := slices.IndexFunc(versions, func(job *model.Job) bool { return job.Version == base && job.VersionTag != nil })
+	if err != nil || i < 0 {
+		return err
+	}
+	tag := versions[i].VersionTag.Name
+	slices.SortFunc(versions, func(a, b *model.Job) int { return cmp.Compare(b.Version, a.Version) })
+	for _, job := range versions {
+		if job.Version > base && job.VersionTag != nil && job.VersionTag.Name == tag {
+			if err := s.session.Client.Write().Untag(ctx, job); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
