@@ -19,6 +19,7 @@ func commands(meta command.Meta) map[string]cli.CommandFactory {
 		&command.NodeDrainWaitCommand{Meta: meta},
 		&command.NodeRestoreCommand{Meta: meta},
 		&command.NodeRollCommand{Meta: meta},
+		&command.NodeWaitCommand{Meta: meta},
 		&command.VersionCommand{Meta: meta},
 	} {
 		factories[c.Name()] = func() (cli.Command, error) { return c, nil }
