@@ -94,6 +94,8 @@ func (c *AllocDiskSaveCommand) run(ctx context.Context, s wait.Session, args []s
 	whole := v.Outcome() == verdict.Done
 	c.results.Output, err = out.Finish(whole)
 	if !whole && c.results.Output != "" {
+		s.Monitor.Warn(v.Warnings...)
+		s.Monitor.Fail(v)
 		s.Monitor.Notice(fmt.Sprintf("What could be read is in %q", c.results.Output))
 	}
 	return v, err

@@ -3,6 +3,7 @@ package cluster
 import (
 	"bufio"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -19,8 +20,8 @@ import (
 const (
 	// maxRange keeps an answer well within MaxResponseBytes.
 	maxRange = MaxResponseBytes / 2
-	// heldBack is more than any error's text. An agent that fails in mid-answer adds
-	// that text to the data, so the end of an answer counts only if its length is right.
+	// heldBack is more than any error's text. An agent answers 200 and sends that text
+	// as if it were data (1.11.3), so an answer's end counts only if its length is right.
 	heldBack   = 8 << 10
 	fileBuffer = 256 << 10
 	// fileStall is how long an answer that has begun may stay silent.
@@ -35,15 +36,87 @@ var ErrCutShort = errors.New("the answer was cut short")
 // gives how many it wrote. It may stop sooner without an error, and whatever it has
 // written is the file's own, so a caller goes on from there. length is above zero.
 func (c *Client) ReadFile(ctx context.Context, allocID, name string, offset, length int64, w io.Writer) (int64, error) {
-	length = min(length, maxRange)
+	if length > heldBack {
+		written, err := c.readRaw(ctx, allocID, name, offset, min(length, maxRange), w)
+		if written > 0 || !errors.Is(err, ErrCutShort) {
+			return written, err
+		}
+	}
+	// Frames are slower, but tell an error from data of the same length, and say what
+	// was wrong with a raw answer.
+	data, err := c.readFramed(ctx, allocID, name, offset, min(length, heldBack))
+	if err != nil {
+		return 0, err
+	}
+	if len(data) == 0 {
+		return 0, ErrCutShort
+	}
+	written, err := w.Write(data)
+	return int64(written), err
+}
+
+func readingFile(allocID, name string) call {
+	return call{what: fmt.Sprintf("read %q of allocation %q", name, model.Short(allocID)), needs: "read-fs in its namespace"}
+}
+
+// readFramed reads a few bytes of a file, or as many of them as it still has.
+func (c *Client) readFramed(ctx context.Context, allocID, name string, offset, length int64) (data []byte, err error) {
+	path := withParams("/v1/client/fs/stream/"+url.PathEscape(allocID),
+		"path", name, "offset", strconv.FormatInt(offset, 10), "origin", "start", "follow", "false")
+	err = c.do(ctx, readingFile(allocID, name), func(ctx context.Context) error {
+		body, err := c.api.Raw().Response(path, uncompressed(ctx))
+		if err != nil {
+			return c.settleFileTrouble(err)
+		}
+		defer body.Close()
+		data = nil
+		for frames := json.NewDecoder(body); int64(len(data)) < length; {
+			var frame struct{ Data []byte }
+			err := frames.Decode(&frame)
+			if _, isText := errors.AsType[*json.SyntaxError](err); isText {
+				text, _ := io.ReadAll(io.LimitReader(io.MultiReader(frames.Buffered(), body), heldBack))
+				return c.streamError(string(text))
+			}
+			if errors.Is(err, io.EOF) {
+				break
+			}
+			if err != nil {
+				return err
+			}
+			data = append(data, frame.Data...)
+		}
+		return nil
+	})
+	return data[:min(int64(len(data)), length)], err
+}
+
+// streamError classifies the text that an agent sent in place of a file's frames.
+func (c *Client) streamError(text string) error {
+	failure := &Error{Body: text, Message: c.scrub(text)}
+	switch {
+	case FileTrouble(failure), DirectoryGone(failure):
+		failure.Kind = Refused
+	case Says(failure, "permission denied"), Says(failure, "acl token"):
+		failure.Kind = Denied
+	}
+	return failure
+}
+
+// uncompressed switches gzip off: an agent compresses more slowly than it reads.
+func uncompressed(ctx context.Context) *api.QueryOptions {
+	options := &api.QueryOptions{Headers: map[string]string{"Accept-Encoding": "identity"}}
+	return options.WithContext(ctx)
+}
+
+// readRaw copies a range of a file that is longer than heldBack.
+func (c *Client) readRaw(ctx context.Context, allocID, name string, offset, length int64, w io.Writer) (int64, error) {
 	// The answer outlives the attempt that opened it: a slow writer is no timeout.
 	bodyCtx, hangUp := context.WithCancel(ctx)
 	defer hangUp()
 	path := withParams("/v1/client/fs/readat/"+url.PathEscape(allocID),
 		"path", name, "offset", strconv.FormatInt(offset, 10), "limit", strconv.FormatInt(length, 10))
-	request := call{what: fmt.Sprintf("read %q of allocation %q", name, model.Short(allocID)), needs: "read-fs in its namespace"}
 	var body io.ReadCloser
-	err := c.do(ctx, request, func(attempt context.Context) (err error) {
+	err := c.do(ctx, readingFile(allocID, name), func(attempt context.Context) (err error) {
 		body, err = c.open(bodyCtx, attempt, path)
 		return c.settleFileTrouble(err)
 	})
@@ -67,9 +140,7 @@ func (c *Client) open(life, attempt context.Context, path string) (io.ReadCloser
 	ctx, cancel := context.WithCancel(life)
 	detach := context.AfterFunc(attempt, crash.Guard(cancel))
 	defer detach()
-	// An agent compresses more slowly than it reads.
-	options := &api.QueryOptions{Headers: map[string]string{"Accept-Encoding": "identity"}}
-	return c.api.Raw().Response(path, options.WithContext(ctx))
+	return c.api.Raw().Response(path, uncompressed(ctx))
 }
 
 // watchedReader runs a timer only while it waits for data.

@@ -7,6 +7,9 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
+// didNotArrive comes before the cause in the message for a lost disk.
+const didNotArrive = " did not arrive: "
+
 func (d *drainJudge) diskResult(old *model.Allocation, status DiskStatus, why string) (DiskStatus, []verdict.Part) {
 	subject := verdict.AboutAllocation(old)
 	name := fmt.Sprintf("The disk of allocation %q (%s)", d.names.ID(old.ID), old.Name)
@@ -14,7 +17,7 @@ func (d *drainJudge) diskResult(old *model.Allocation, status DiskStatus, why st
 	case status == DiskVerified:
 		return status, []verdict.Part{done(subject, name+" is verified: "+why)}
 	case status == DiskLost:
-		return status, []verdict.Part{failed(verdict.CodeDiskLost, subject, name+" did not arrive: "+why, d.afterLoss(old)...)}
+		return status, []verdict.Part{failed(verdict.CodeDiskLost, subject, name+didNotArrive+why, d.afterLoss(old)...)}
 	case d.drainGoal.RequireVerifiedDisks:
 		return status, []verdict.Part{failed(verdict.CodeDiskUnverified, subject, name+" is unverified, which -require-verified-disks forbids: "+why, d.likelyCause(old)...)}
 	default:

@@ -26,7 +26,8 @@ func (j *planJudge) doubt(group Displaced, fit Fit) Fit {
 	}
 	doubts := j.versionDoubts(group)
 	for _, a := range group.Allocations {
-		doubts = slices.Concat(doubts, j.diskDoubts(a), j.controllerDoubts(a, fit.roomy && a.JobType == model.Service))
+		movable := fit.roomy && a.JobType == model.Service
+		doubts = slices.Concat(doubts, j.diskDoubts(a), j.controllerDoubts(a, movable), j.mounterDoubts(a))
 	}
 	for _, d := range doubts {
 		if !slices.ContainsFunc(j.found.Warnings, func(w verdict.Reason) bool { return w.Key() == d.warning.Key() }) {
@@ -93,12 +94,12 @@ func (j *planJudge) diskDoubts(a *model.Allocation) (doubts []doubt) {
 // Nomad's drain stops it while volumes may still be detaching, and a detach that is
 // cut off is never sent again. The guard moves it at a safe time, if it can move.
 func (j *planJudge) controllerDoubts(a *model.Allocation, movable bool) []doubt {
-	tasks := a.Group().Tasks
-	i := slices.IndexFunc(tasks, func(t *model.Task) bool { return t.CSIPluginConfig != nil && t.CSIPluginConfig.Type != "node" })
+	duties := a.Group().PluginDuties()
+	i := slices.IndexFunc(duties, func(d model.PluginDuty) bool { return d.Role == model.ControllerPlugin })
 	if i < 0 || j.seen.hasSurvivor(a) {
 		return nil
 	}
-	plugin := tasks[i].CSIPluginConfig.ID
+	plugin := duties[i].ID
 	advice := "Run a second controller on another node"
 	switch {
 	case movable && j.planGoal.Guarded:
@@ -110,5 +111,28 @@ func (j *planJudge) controllerDoubts(a *model.Allocation, movable bool) []doubt 
 		brief: fmt.Sprintf("It is the only controller of CSI plugin %q", plugin),
 		warning: verdict.Because(verdict.CodeOnlyController, verdict.AboutAllocation(a),
 			fmt.Sprintf("%s is its job's only controller for CSI plugin %q; a volume that it is detaching when it stops can stay attached for good", j.names.Allocation(a), plugin), advice),
+	}}
+}
+
+// mounterDoubts is about a service that is a CSI node plugin. A drain can spare only
+// system jobs, so it stops this one while its node's volumes unmount. The guard
+// moves their users first, if those are services.
+func (j *planJudge) mounterDoubts(a *model.Allocation) []doubt {
+	if !slices.ContainsFunc(a.Group().PluginDuties(), func(d model.PluginDuty) bool { return d.Role == model.NodePlugin }) {
+		return nil
+	}
+	users := filter(j.seen.Allocations, func(b *model.Allocation) bool { return b.NodeID == a.NodeID && b.Live() && len(b.CSIVolumes()) > 0 })
+	guardable := !slices.ContainsFunc(users, func(b *model.Allocation) bool { return b.JobType != model.Service })
+	if len(users) == 0 || (guardable && j.planGoal.Guarded) {
+		return nil
+	}
+	advice := "Run it as a system job"
+	if guardable {
+		advice += ", or pass -guard"
+	}
+	return []doubt{{
+		brief: "It is a CSI node plugin that no drain can spare",
+		warning: verdict.Because(verdict.CodePluginsStopEarly, verdict.AboutAllocation(a),
+			j.names.Allocation(a)+" is a CSI node plugin that is stopped while volumes unmount", advice),
 	}}
 }

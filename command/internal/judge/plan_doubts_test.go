@@ -88,6 +88,16 @@ func TestWhatAPlanForeseesAndWhatAPreflightMakesOfIt(t *testing.T) {
 			s.pinned()
 			s.goal.Guarded = true
 		}, FitUnsure, [3]int{2, 0, 2}, "only controller", "-guard"},
+		"the only controller is a system job": {func(s *planScene) {
+			s.controller()
+			s.goal.Guarded = true
+			s.group.Allocations[0].JobType = model.System
+			s.group.Replaced = false
+		}, FitNotMoved, [3]int{2, 0, 2}, "only controller", "-guard"},
+		"a service mounts the volumes": {func(s *planScene) {
+			s.group.Spec.Tasks[0].CSIPluginConfig = &struct{ ID, Type string }{"ebs", "node"}
+			s.group.Spec.Volumes = map[string]model.Volume{"v": {Type: "csi", Source: "v"}}
+		}, FitUnsure, [3]int{2, 0, 2}, "while volumes unmount", "controller"},
 		"only room is asked about": {func(s *planScene) {
 			s.controller()
 			s.goal.RoomOnly = true

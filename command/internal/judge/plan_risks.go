@@ -128,8 +128,12 @@ func (s PlanSnapshot) hasSurvivor(a *model.Allocation) bool {
 
 // ByteSize words an amount of data.
 func ByteSize(bytes int64) string {
-	if bytes < 1<<20 {
+	switch {
+	case bytes < 1<<10:
 		return verdict.Plural(int(bytes), "byte")
+	case bytes < 1<<20:
+		return fmt.Sprintf("%.1f kB", float64(bytes)/(1<<10))
+	default:
+		return fmt.Sprintf("%.1f MB", float64(bytes)/(1<<20))
 	}
-	return fmt.Sprintf("%.1f MB", float64(bytes)/(1<<20))
 }

@@ -128,6 +128,7 @@ func TestDisksAreVerifiedWhateverTheirTasksDo(t *testing.T) {
 		diskCase{id: "appends", onArrival: "echo more >>../alloc/data/table", want: "verified"},
 		diskCase{id: "removes", onArrival: removeFiles, want: "verified"},
 		diskCase{id: "rewrites", onArrival: recreateFiles, want: "verified"},
+		diskCase{id: "renames", onArrival: "cd ../alloc/data; mv wal old; mkdir wal; mv table old/1; cd -", want: "verified"},
 		diskCase{id: "template", onArrival: ":", template: true, want: "verified"},
 		diskCase{id: "empty", onArrival: ":", empty: true, template: true, want: "verified"},
 	).omits("disk-at-risk")

@@ -13,7 +13,7 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/dev/testcluster"
 )
 
-var planClusters = flag.Int("plan-clusters", 0, "random clusters on which to compare ten plans each with real drains; 0 is a short check")
+var planClusters = flag.Int("plan-clusters", 0, "random clusters on which to compare ten plans each with real drains; 0 stops at one of each sure answer")
 
 func pick[T any](r *rand.Rand, options ...T) T { return options[r.IntN(len(options))] }
 
@@ -84,20 +84,15 @@ func (w *world) randomDrain(r *rand.Rand, name string) (planned, shown forecast)
 	}
 	planned, p := w.forecast(nodes)
 	shown = w.reallyDrain(nodes, jobs, time.Minute)
-	if planned == willFit && shown != willFit {
-		w.t.Errorf("%s: the plan said that it fits, and it did not\n%s", name, p.text())
+	if planned != mayFit && planned != shown {
+		w.t.Errorf("%s: the plan said %q, and the drain showed %q\n%s", name, planned, shown, p.text())
 	}
 	return planned, shown
 }
 
 func TestPlanAgreesWithRandomDrains(t *testing.T) {
 	t.Parallel()
-	clusters := *planClusters
-	drains := 10
-	if clusters == 0 {
-		clusters = 1
-		drains = 2
-	}
+	clusters := max(*planClusters, 1)
 	var mu sync.Mutex
 	tally := map[string]int{}
 	t.Cleanup(func() { t.Logf("plan / real drain: %v", tally) })
@@ -105,11 +100,20 @@ func TestPlanAgreesWithRandomDrains(t *testing.T) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			r := rand.New(rand.NewPCG(seed, 0))
 			w := newWorldWith(t, testcluster.Config{Clients: randomClients(r)})
-			for i := range drains {
+			seen := map[forecast]bool{}
+			for i := range 10 {
 				planned, shown := w.randomDrain(r, fmt.Sprintf("s%dd%d", seed, i))
 				mu.Lock()
 				tally[fmt.Sprintf("%s / %s", planned, shown)]++
 				mu.Unlock()
+				seen[planned] = true
+				if *planClusters == 0 && seen[willFit] && seen[willNotFit] {
+					return
+				}
+			}
+			// A planner that is always unsure would otherwise pass.
+			if *planClusters == 0 {
+				t.Errorf("ten plans gave only %v", seen)
 			}
 		})
 	}

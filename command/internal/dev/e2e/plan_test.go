@@ -48,7 +48,10 @@ func TestPlanSelectsNodesAndNamesRisks(t *testing.T) {
 		w.submit(revise(cache, "1"))
 		w.run(0, "job-wait", "-until=canaries", "cache")
 
-		p := w.with("NOMAD_ADDR="+n1.Addr).run(0, "node-drain-plan", "-json", "-self", "-deadline=20s").says("300 MB reserved, at least 3.0 MB used")
+		own := w.with("NOMAD_ADDR=" + n1.Addr)
+		own.run(1, "node-drain-wait", "-json", "-self").says("gc_max_allocs is 2").reason("preflight-refused")
+		w.wantInService(n1, true)
+		p := own.run(2, "node-drain-plan", "-json", "-self", "-deadline=20s").says("300 MB reserved, at least 3.0 MB used")
 		for code, job := range map[string]string{
 			"disk-migrates": "db", "disk-left-behind": "cache", "slow-shutdown": "cache", "awaiting-promotion": "cache", "batch-at-risk": "report", "disk-at-risk": "",
 		} {
@@ -59,6 +62,46 @@ func TestPlanSelectsNodesAndNamesRisks(t *testing.T) {
 		w.run(0, "node-drain-plan", "-json", "-no-deadline", "n1").omits("batch-at-risk").omits("slow-shutdown")
 		w.run(1, "node-drain-plan", "-json", "-surge=db", "n1").reason("surge-refused")
 		w.run(2, "node-drain-plan", "-all").says("does not fit", "No eligible node")
+	})
+}
+
+func TestPlanSeesMoreThanRoom(t *testing.T) {
+	w := newWorldWith(t, testcluster.Config{Clients: []testcluster.Client{{HostVolumes: []string{"pg", "only"}}, {HostVolumes: []string{"pg"}}}})
+	n1 := w.Clients[0]
+	w.scene("a version that failed", func(w *world) {
+		web := testcluster.ServiceJob("web", 2)
+		w.place(web, n1)
+		web.TaskGroups[0].Update.MaxParallel = new(1)
+		web.TaskGroups[0].Update.HealthCheck = new("manual")
+		w.submit(newVersion(web))
+		w.nthAllocation(web, 3)
+		deployment, _, err := w.API.Jobs().LatestDeployment("web", nil)
+		w.must(err)
+		_, _, err = w.API.Deployments().Fail(deployment.ID, nil)
+		w.must(err)
+		w.run(2, "node-drain-plan", "-json", "n1").says("version 0", "version 1").warning("failed-version")
+		w.run(2, "node-drain-wait", "-json", "-preflight=strict", "n1").reason("preflight-refused")
+		w.wantInService(n1, true)
+	})
+	w.scene("namespaces with rules of their own", func(w *world) {
+		if !w.AtLeast("1.9") {
+			w.t.Skip("this Nomad has no rules for networks")
+		}
+		_, err := w.API.Namespaces().Register(&api.Namespace{Name: "apps", Capabilities: &api.NamespaceCapabilities{DisabledNetworkModes: []string{"host"}}}, nil)
+		w.must(err)
+		worker := tuned(testcluster.ServiceJob("worker", 1), func(j *api.Job, _ *api.TaskGroup) { j.Namespace = new("apps") })
+		w.placeTogether(n1, worker, withPort(testcluster.ServiceJob("db", 1)))
+		w.run(0, "node-drain-plan", "n1")
+		w.run(2, "node-drain-plan", "-json", "-all").reason("does-not-fit")
+	})
+	w.scene("a volume that only this node has", func(w *world) {
+		w.place(withVolume(testcluster.ServiceJob("db", 1), "only", false))
+		w.run(2, "node-drain-wait", "-preflight=strict", "n1").says(`tied to its node by host volume "only"`, "-pinned=db").omits("add capacity")
+	})
+	w.scene("a volume that stays behind", func(w *world) {
+		w.place(withVolume(testcluster.ServiceJob("db", 1), "pg", false), n1)
+		w.run(0, "node-drain-plan", "-json", "n1").says(`host volume "pg" stays on node "n1"`).omits("-surge")
+		w.run(0, "node-drain-wait", "-json", "-preflight=off", "n1").warning("volume-left-behind")
 	})
 }
 

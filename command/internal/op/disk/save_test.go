@@ -3,6 +3,7 @@ package disk
 import (
 	"archive/tar"
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -32,8 +33,10 @@ import (
 )
 
 const (
-	large = "alloc/data/large"
-	small = "main/local/deep/small"
+	large       = "alloc/data/large"
+	small       = "main/local/deep/small"
+	locked      = "alloc/data/locked"
+	lockedError = "open /a/alloc/data/locked: permission denied"
 )
 
 // agent serves an allocation's directory as Nomad does.
@@ -42,7 +45,9 @@ type agent struct {
 	files fstest.MapFS
 	// extra are more entries in the listing of alloc/data.
 	extra []model.File
-	// onRead, if set, answers for the large file with the data that was asked for.
+	// broken gives the errors with which files are answered.
+	broken map[string]string
+	// onRead, if set, answers a raw read of the large file with the data that was asked for.
 	onRead func(a *agent, w http.ResponseWriter, data []byte)
 	reads  int
 }
@@ -52,6 +57,7 @@ func newAgent() *agent {
 	_, _ = rand.NewChaCha8([32]byte{}).Read(content)
 	return &agent{files: fstest.MapFS{
 		large: {Data: content, Mode: 0o640}, small: {Data: []byte("rows")}, "alloc/data/empty": {},
+		locked:                     {Data: make([]byte, len(lockedError))},
 		"alloc/logs/main.stdout.0": {Data: []byte("no data")}, "main/secrets/token": {Data: []byte("no data")},
 	}}
 }
@@ -65,14 +71,20 @@ func (a *agent) serve(w http.ResponseWriter, r *http.Request, _ http.HandlerFunc
 		a.list(w, files, name)
 		return
 	}
+	// Whatever goes wrong with a read, the status is 200.
 	file := files[name]
-	if file == nil {
-		http.Error(w, "stat /a/"+name+": no such file or directory", http.StatusBadRequest)
+	if file == nil || a.broken[name] != "" {
+		fmt.Fprint(w, cmp.Or(a.broken[name], "stat /a/"+name+": no such file or directory"))
 		return
 	}
 	offset, _ := strconv.Atoi(r.FormValue("offset"))
 	limit, _ := strconv.Atoi(r.FormValue("limit"))
-	data := file.Data[min(offset, len(file.Data)):min(offset+limit, len(file.Data))]
+	data := file.Data[min(offset, len(file.Data)):]
+	if strings.Contains(r.URL.Path, "/stream/") {
+		_ = json.NewEncoder(w).Encode(map[string][]byte{"Data": data[:min(len(data), 64<<10)]})
+		return
+	}
+	data = data[:min(limit, len(data))]
 	if name != large || a.onRead == nil {
 		_, _ = w.Write(data)
 		return
@@ -169,6 +181,7 @@ func TestSave(t *testing.T) {
 	for name, c := range map[string]struct {
 		onRead func(*agent, http.ResponseWriter, []byte)
 		extra  []model.File
+		broken map[string]string
 		// omitted is empty if the archive is whole, and damaged says that the large file is not.
 		omitted string
 		damaged bool
@@ -200,10 +213,10 @@ func TestSave(t *testing.T) {
 			}
 			_, _ = w.Write(data)
 		}},
-		"no answer gets anywhere": {onRead: func(_ *agent, w http.ResponseWriter, data []byte) { hangUp(w, data[:10]) }, omitted: large + " unreadable", damaged: true},
-		"the disk fails": {onRead: func(_ *agent, w http.ResponseWriter, _ []byte) {
-			http.Error(w, "read /a/large: input/output error", http.StatusInternalServerError)
-		}, omitted: large + " unreadable", damaged: true},
+		"only short answers get through":  {onRead: func(_ *agent, w http.ResponseWriter, data []byte) { hangUp(w, data[:10]) }},
+		"the agent falls mute on a file":  {broken: map[string]string{large: " "}, omitted: large + " unreadable", damaged: true},
+		"the disk fails":                  {broken: map[string]string{large: "read /a/large: input/output error"}, omitted: large + " unreadable", damaged: true},
+		"an error is as long as its file": {broken: map[string]string{locked: lockedError}, omitted: locked + " unreadable"},
 		"a file shrinks": {onRead: func(a *agent, w http.ResponseWriter, data []byte) {
 			a.set(large, &fstest.MapFile{})
 			_, _ = w.Write(data[:min(len(data), piece)])
@@ -226,6 +239,7 @@ func TestSave(t *testing.T) {
 				a := newAgent()
 				a.onRead = c.onRead
 				a.extra = c.extra
+				a.broken = c.broken
 				original := maps.Clone(a.files)
 				session, server := newSession(t)
 				server.SetFault(a.serve)
@@ -255,9 +269,7 @@ func TestSave(t *testing.T) {
 
 func TestADirectoryThatIsCollectedMeanwhileIsAnError(t *testing.T) {
 	a := newAgent()
-	a.onRead = func(_ *agent, w http.ResponseWriter, _ []byte) {
-		http.Error(w, `Unknown allocation "a"`, http.StatusNotFound)
-	}
+	a.broken = map[string]string{large: `Unknown allocation "a"`}
 	session, server := newSession(t)
 	server.SetFault(a.serve)
 	err := Save(t.Context(), session, "a", io.Discard, &Report{})
