@@ -54,6 +54,8 @@ type Displaced struct {
 	StickyVolume string
 	// Caveat says why the trials are no proof that the group fits, if they are not.
 	Caveat string
+	// Sampled is set if the trials had only some of the nodes that suit it.
+	Sampled bool
 	// Swap is set if its replacements would run a version that failed.
 	Swap *VersionSwap
 }
@@ -197,7 +199,10 @@ func (j *planJudge) weigh(group Displaced) (FitStatus, Refusal) {
 		return FitUnsure, because("The scheduler was not asked", nil)
 	}
 	failing := filter(s.Trials, func(t Trial) bool { return t.Failed[group.Subject] != nil })
-	if len(failing) == 0 {
+	if len(failing) > 0 && group.Sampled {
+		group.Caveat = "It found no room on a sample of the nodes that have its volumes"
+	}
+	if len(failing) == 0 || group.Sampled {
 		return s.confirm(group)
 	}
 	refusal := failing[0].Failed[group.Subject]

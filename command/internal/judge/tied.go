@@ -21,8 +21,8 @@ const (
 	TiedByVolume
 )
 
-// lacksHostVolume is the scheduler's word for a node without a group's host volume.
-const lacksHostVolume = "missing compatible host volumes"
+// LacksHostVolume is the scheduler's word for a node without a group's host volume.
+const LacksHostVolume = "missing compatible host volumes"
 
 // TieOf reads a failed placement. A group is tied if there are other nodes, and
 // its own requirements rule them all out.
@@ -30,7 +30,7 @@ func TieOf(metric *model.Metric) Tie {
 	switch {
 	case metric == nil || metric.Exhausted() || len(metric.ConstraintFiltered) == 0:
 		return NotTied
-	case metric.ConstraintFiltered[lacksHostVolume] > 0:
+	case metric.ConstraintFiltered[LacksHostVolume] > 0:
 		return TiedByVolume
 	default:
 		return TiedByRules

@@ -56,10 +56,6 @@ func (p *planner) tryAnywhere(ctx context.Context, groups []*group) (outcome, er
 	var refusal error
 	for i := 0; i < len(candidates); i++ {
 		result, err := p.tryIn(ctx, groups, candidates[i])
-		if err == nil {
-			noteUnseenVolumes(groups, candidates[i])
-			return result, nil
-		}
 		if !cluster.Is(err, cluster.Denied, cluster.Refused) {
 			return result, err
 		}
@@ -80,17 +76,6 @@ func (p *planner) tryAnywhere(ctx context.Context, groups []*group) (outcome, er
 func (p *planner) otherNamespaces(ctx context.Context, tried []string) []string {
 	namespaces, _ := p.client.Namespaces(ctx)
 	return slices.DeleteFunc(namespaces, func(name string) bool { return p.denied[name] || slices.Contains(tried, name) })
-}
-
-// noteUnseenVolumes marks the groups whose volumes a plan in a namespace left out.
-// The plan of such a group's own job sees them, but not the other jobs.
-func noteUnseenVolumes(groups []*group, namespace string) {
-	for _, g := range groups {
-		rival := func(other *group) bool { return other.displaced.Subject.JobKey() != g.displaced.Subject.JobKey() }
-		if len(g.scoped) > 0 && g.displaced.Subject.Namespace != namespace && slices.ContainsFunc(groups, rival) {
-			g.displaced.Caveat = "Other jobs may take the room on the nodes that have its volumes"
-		}
-	}
 }
 
 // tryApart plans each namespace's groups by themselves. What does not fit that way

@@ -39,6 +39,8 @@ type group struct {
 	job       *cluster.Specification
 	// scoped holds the keys of its volumes that belong to its namespace.
 	scoped map[string]bool
+	// located is set if the stand-in has the nodes of those volumes in their place.
+	located bool
 	// count is how many allocations to place.
 	count int
 	// neighbours are the job's allocations that stay where they are.
@@ -52,6 +54,7 @@ type planner struct {
 	// displaced has every group on the nodes, and groups those that need a place.
 	displaced, groups []*group
 	exclusion         exclusion
+	storage           storage
 	// denied holds the namespaces in which the token may not plan.
 	denied map[string]bool
 	// hosts holds nodes that were read in full.
@@ -76,7 +79,7 @@ func Run(ctx context.Context, client *cluster.Client, request Request) (verdict.
 }
 
 func (p *planner) gather(ctx context.Context) error {
-	for _, step := range []func(context.Context) error{p.readJobs, p.inspectDisks, p.tryTogether, p.tryAlone} {
+	for _, step := range []func(context.Context) error{p.readJobs, p.inspectDisks, p.tryTogether, p.tryAlone, p.countAttachments} {
 		if err := step(ctx); err != nil {
 			return err
 		}

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"regexp"
@@ -180,14 +181,21 @@ func TestAFailureIsExplainedInTheJobsOwnTerms(t *testing.T) {
 type scheduler struct {
 	// allowed gives each namespace's drivers. One that has none denies the token.
 	allowed map[string][]string
+	// objects holds the answers to other requests, by path.
+	objects map[string]string
 
 	mu    sync.Mutex
 	plans int
+	last  *api.Job
 }
 
 func (s *scheduler) serve(w http.ResponseWriter, r *http.Request, _ http.HandlerFunc) {
 	if r.URL.Path == "/v1/namespaces" {
 		fmt.Fprint(w, `[{"Name": "a"}, {"Name": "b"}, {"Name": "scratch"}]`)
+		return
+	}
+	if answer, known := s.objects[r.URL.Path]; known {
+		fmt.Fprint(w, answer)
 		return
 	}
 	var request api.JobPlanRequest
@@ -197,6 +205,7 @@ func (s *scheduler) serve(w http.ResponseWriter, r *http.Request, _ http.Handler
 	}
 	s.mu.Lock()
 	s.plans++
+	s.last = request.Job
 	s.mu.Unlock()
 	allowed := s.allowed[*request.Job.Namespace]
 	result := cluster.PlanResult{FailedTGAllocs: map[string]*model.Metric{}}
@@ -227,7 +236,7 @@ func (s *scheduler) ask(t *testing.T, p *planner) (statuses []judge.FitStatus, e
 		t.Fatal(err)
 	}
 	defer p.client.Close()
-	if err := p.tryTogether(t.Context()); err != nil {
+	if err := errors.Join(p.tryTogether(t.Context()), p.countAttachments(t.Context())); err != nil {
 		return nil, err
 	}
 	p.snapshot.Checks = map[model.JobKey]judge.Trial{}
@@ -284,6 +293,44 @@ func TestHowManyPlansAreSent(t *testing.T) {
 		s := &scheduler{allowed: map[string][]string{"a": c.drivers}}
 		if _, err := s.ask(t, p); err != nil || s.plans != c.want {
 			t.Errorf("%s: %d plans and %v, want %d", name, s.plans, err, c.want)
+		}
+	}
+}
+
+func TestVolumesThatOnePlanCannotCount(t *testing.T) {
+	node := func(zone string, limit int) string {
+		return fmt.Sprintf(`{"CSINodePlugins": {"ebs": {"Healthy": true, "NodeInfo": {"MaxVolumes": %d, "AccessibleTopology": {"Segments": {"zone": %q, "os": "linux"}}}}}}`, limit, zone)
+	}
+	for name, c := range map[string]struct {
+		limit  int
+		hidden bool
+		// carriers are the nodes to which the second namespace's group is held.
+		carriers string
+		want     []judge.FitStatus
+	}{
+		"the nodes that reach it":      {limit: 2, carriers: "n2", want: []judge.FitStatus{judge.Fits, judge.Fits}},
+		"they can attach only one":     {limit: 1, carriers: "n2", want: []judge.FitStatus{judge.FitUnsure, judge.FitUnsure}},
+		"the volume is hidden from us": {limit: 2, hidden: true, want: []judge.FitStatus{judge.Fits, judge.FitUnsure}},
+	} {
+		s := &scheduler{allowed: map[string][]string{"a": {"exec"}}, objects: map[string]string{
+			"/v1/nodes": `[{"ID": "n1"}, {"ID": "n2"}, {"ID": "n3"}, {"ID": "n4"}]`, "/v1/node/n2/allocations": `[]`,
+			"/v1/node/n1": node("east", c.limit), "/v1/node/n2": node("east", c.limit), "/v1/node/n3": node("west", c.limit), "/v1/node/n4": `{}`,
+			"/v1/volume/csi/v": `{"PluginID": "ebs", "Topologies": [null, {"Segments": {"zone": "east"}}]}`,
+		}}
+		if c.hidden {
+			delete(s.objects, "/v1/volume/csi/v")
+		}
+		volume := withVolume(api.VolumeRequest{Type: "csi", Source: "v"}, 1)
+		got, err := s.ask(t, leaving(t, service("a", "first", "exec", volume), service("b", "second", "exec", volume)))
+		if err != nil || !slices.Equal(got, c.want) {
+			t.Fatalf("%s: %q and %v, want %q", name, got, err, c.want)
+		}
+		var carriers string
+		for _, constraint := range s.last.LookupTaskGroup("g1").Constraints {
+			carriers = constraint.RTarget
+		}
+		if carriers != c.carriers {
+			t.Errorf("%s: it is held to %q, want %q", name, carriers, c.carriers)
 		}
 	}
 }

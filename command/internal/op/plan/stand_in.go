@@ -47,6 +47,10 @@ func notOn(nodeID string) *api.Constraint {
 	return api.NewConstraint("${node.unique.id}", "!=", nodeID)
 }
 
+func onAnyOf(nodeIDs []string) *api.Constraint {
+	return api.NewConstraint("${node.unique.id}", api.ConstraintSetContainsAny, cmp.Or(strings.Join(nodeIDs, ","), "none"))
+}
+
 func poolOf(job *api.Job) string {
 	if job.NodePool == nil {
 		return ""
@@ -113,6 +117,9 @@ func (p *planner) addGroup(s *standIn, g *group, count int, index string) {
 
 	o := &origin{group: g, meanings: map[string]string{}}
 	copied.Volumes = g.volumesIn(*s.job.Namespace, index)
+	if g.located {
+		o.constrain(copied, onAnyOf(p.storage.carriers(g, index)), g.lacksVolumes())
+	}
 	if !slices.Equal(slices.Compact(slices.Sorted(slices.Values(job.Datacenters))), s.job.Datacenters) {
 		o.constrain(copied, api.NewConstraint("${node.datacenter}", "regexp", datacenterPattern(job.Datacenters)),
 			"datacenters = "+strings.Join(job.Datacenters, ", "))

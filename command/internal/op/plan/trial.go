@@ -45,6 +45,9 @@ func (p *planner) trialsFor(groups []*group) int {
 
 // tryIn plans groups at once, several times, as one job in a namespace.
 func (p *planner) tryIn(ctx context.Context, groups []*group, namespace string) (outcome, error) {
+	if err := p.locateVolumes(ctx, groups, namespace); err != nil {
+		return outcome{}, err
+	}
 	stand := p.standIn(groups, namespace)
 	lowest := *groups[0].job.Whole.Priority
 	highest := 0

@@ -6,6 +6,7 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 )
 
@@ -59,4 +60,14 @@ func (g *group) volumesIn(namespace, index string) map[string]*api.VolumeRequest
 		requests[key] = &request
 	}
 	return requests
+}
+
+// lacksVolumes words the constraint that stands for a group's namespaced volumes.
+func (g *group) lacksVolumes() string {
+	for key := range g.scoped {
+		if g.whole().Volumes[key].Type == "csi" {
+			return "cannot mount its CSI volumes"
+		}
+	}
+	return judge.LacksHostVolume
 }
