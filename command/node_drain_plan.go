@@ -106,6 +106,11 @@ func (c *NodeDrainPlanCommand) run(ctx context.Context, s wait.Session, args []s
 		return verdict.Verdict{}, err
 	}
 	c.results.Groups = fits
+	for _, node := range nodes {
+		// The drain would end with these, unless their directories have gone by then.
+		losses := judge.RememberedLosses(node, judge.StandingOf(node, node.Meta).Record.LostDisks, c.goal.Names)
+		v.Warnings = append(v.Warnings, losses.Reasons()...)
+	}
 	refusals, err := surge.Preview(ctx, s, nodes, allocations, options.Surge, options.PlanGoal())
 	return v.Join(refusals), err
 }
