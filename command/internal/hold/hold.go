@@ -28,14 +28,8 @@ type State struct {
 
 // Read reads a node and its record.
 func Read(ctx context.Context, client *cluster.Client, id string) (State, error) {
-	node, err := client.Node(ctx, id)
+	node, meta, err := observe.Record(ctx, client, id)
 	if err != nil || node == nil {
-		return State{}, err
-	}
-	meta, err := client.NodeMeta(ctx, node)
-	if errors.Is(err, cluster.ErrNoNodeMeta) {
-		meta = node.Meta
-	} else if err != nil {
 		return State{}, err
 	}
 	return State{Node: node, Standing: judge.StandingOf(node, meta), inMeta: meta[model.RecordKey] != ""}, nil

@@ -144,8 +144,7 @@ func checkTurns(ctx context.Context, client *cluster.Client, flag string) error 
 	if !supported {
 		return verdict.Because(verdict.CodeUnsupported, verdict.Subject{}, flag+" needs variables, which Nomad has from 1.4")
 	}
-	_, err = readTurns(ctx, client, DefaultTurnGroup)
-	return err
+	return CheckTurnsReadable(ctx, client)
 }
 
 // turnWatcher tells the turns that count from those that have ended by themselves.

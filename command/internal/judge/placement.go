@@ -38,7 +38,7 @@ func (j *judgement) placement(job *jobView, group string) verdict.Part {
 func (j *judgement) blocked(job model.JobKey, group string, metric *model.Metric) verdict.Part {
 	name := groupName(job, group)
 	lack := " has no room yet"
-	advice := "; add capacity or change the job"
+	advice := "; " + j.holds().Advice("add capacity or change the job")
 	if TieOf(metric) == TiedByVolume {
 		lack = " has no node with its host volume yet"
 		advice = ": it is tied to a host volume that no eligible node has; return that node to service"

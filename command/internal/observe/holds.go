@@ -1,0 +1,77 @@
+package observe
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+)
+
+const (
+	// holdsRead bounds the nodes that are looked at to explain a lack of room.
+	holdsRead = 10
+	// holdsLast is how long that explanation is kept.
+	holdsLast = 30 * time.Second
+)
+
+// Record reads a node, which is nil if there is none, and its metadata as its agent
+// has it, or else as the servers do.
+func Record(ctx context.Context, client *cluster.Client, id string) (*model.Node, map[string]string, error) {
+	node, err := client.Node(ctx, id)
+	if err != nil || node == nil {
+		return nil, nil, err
+	}
+	meta, err := client.NodeMeta(ctx, node)
+	if errors.Is(err, cluster.ErrNoNodeMeta) {
+		return node, node.Meta, nil
+	}
+	return node, meta, err
+}
+
+// Holds reads which nodes we keep out of service. A token that may not read nodes
+// finds none.
+func Holds(ctx context.Context, client *cluster.Client) (judge.Holds, error) {
+	holds := judge.Holds{AsOf: time.Now()}
+	stubs, err := client.IneligibleNodes(ctx)
+	if cluster.Is(err, cluster.Denied) {
+		return holds, nil
+	}
+	if err != nil {
+		return holds, err
+	}
+	stubs = slices.DeleteFunc(stubs, func(n *model.Node) bool { return n.Unreachable() && n.Mark() == nil })
+	slices.SortFunc(stubs, func(a, b *model.Node) int { return cmp.Compare(b.ModifyIndex, a.ModifyIndex) })
+	found := make([]judge.HeldNode, min(len(stubs), holdsRead))
+	err = cluster.Each(ctx, stubs[:len(found)], func(ctx context.Context, i int, stub *model.Node) error {
+		node, meta, err := Record(ctx, client, stub.ID)
+		if err != nil || node == nil {
+			return err
+		}
+		if hold := judge.StandingOf(node, meta).Hold; hold != nil && hold.WasEligible {
+			found[i] = judge.HeldNode{ID: node.ID, Name: node.Name, Holder: hold.Holder}
+		}
+		return nil
+	})
+	holds.Nodes = slices.DeleteFunc(found, func(n judge.HeldNode) bool { return n.ID == "" })
+	slices.SortFunc(holds.Nodes, func(a, b judge.HeldNode) int { return cmp.Compare(a.Name, b.Name) })
+	return holds, err
+}
+
+func (o *Observer) addHolds(ctx context.Context, _ []judge.WantHolds) error {
+	holds, err := Holds(ctx, o.client)
+	holds.OwnNode = o.evidence.Holds.OwnNode
+	o.evidence.Holds = holds
+	return err
+}
+
+func (o *Observer) forgetHolds(context.Context) error {
+	if time.Since(o.evidence.Holds.AsOf) > holdsLast {
+		o.evidence.Holds.AsOf = time.Time{}
+	}
+	return nil
+}

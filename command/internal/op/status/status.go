@@ -1,0 +1,98 @@
+// Package status reads what nomad-ext has under way in a cluster. It writes nothing
+// and waits for nothing.
+package status
+
+import (
+	"context"
+	"slices"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
+	"github.com/nomad-ext/nomad-ext/command/internal/hold"
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/op/access"
+	"github.com/nomad-ext/nomad-ext/command/internal/op/roll"
+	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
+	"github.com/nomad-ext/nomad-ext/command/internal/wait"
+)
+
+// Report is how a cluster stands.
+type Report struct {
+	Nodes        []Node
+	Rolls        []Roll
+	Turns        []hold.TurnGroup
+	RaisedCounts []RaisedCount
+}
+
+// Empty is the report of a cluster with nothing under way.
+func Empty() Report {
+	return Report{Nodes: []Node{}, Rolls: []Roll{}, Turns: []hold.TurnGroup{}, RaisedCounts: []RaisedCount{}}
+}
+
+// Read reports on the named nodes, or on the whole cluster if there are none.
+func Read(ctx context.Context, s wait.Session, named []*model.Node) (Report, error) {
+	report := Empty()
+	stubs := named
+	var err error
+	if len(named) == 0 {
+		stubs, err = s.Client.Nodes(ctx)
+	}
+	if err != nil {
+		return report, err
+	}
+	if err := access.CheckView(ctx, s, true); err != nil {
+		return report, err
+	}
+	suspects, err := report.readNodes(ctx, s, stubs, len(named) > 0)
+	if err != nil {
+		return report, err
+	}
+	if err := report.readCounts(ctx, s, suspects); err != nil {
+		return report, err
+	}
+	if err := report.readVariables(ctx, s); err != nil {
+		return report, err
+	}
+	if len(named) > 0 {
+		report.narrow(func(id string) bool {
+			return slices.ContainsFunc(named, func(n *model.Node) bool { return n.ID == id })
+		})
+	}
+	return report, nil
+}
+
+// readVariables reads the rolls and the turns.
+func (r *Report) readVariables(ctx context.Context, s wait.Session) error {
+	supported, err := s.Client.HasVariables(ctx)
+	if err != nil || !supported {
+		return err
+	}
+	// A list of variables hides in silence what a read refuses.
+	claimant, err := hold.ReadClaim(ctx, s.Client)
+	if err == nil {
+		err = r.readRolls(ctx, s, claimant)
+	}
+	if err == nil {
+		err = hold.CheckTurnsReadable(ctx, s.Client)
+	}
+	if err == nil {
+		r.Turns, err = hold.ReadTurnGroups(ctx, s.Client)
+	}
+	if cluster.Is(err, cluster.Denied) {
+		s.Monitor.Warn(verdict.Because(verdict.CodePartialView, verdict.Subject{Namespace: model.DefaultNamespace},
+			"Rolls or turns may be missing: the token lacks read on the variables nomad-ext/roll/*"))
+		return nil
+	}
+	return err
+}
+
+// narrow keeps what concerns some nodes.
+func (r *Report) narrow(named func(id string) bool) {
+	r.RaisedCounts = slices.DeleteFunc(r.RaisedCounts, func(c RaisedCount) bool { return !named(c.NodeID) })
+	r.Rolls = slices.DeleteFunc(r.Rolls, func(run Roll) bool {
+		return !slices.ContainsFunc(run.Nodes, func(n roll.StoredNode) bool { return named(n.ID) })
+	})
+	r.Turns = slices.DeleteFunc(r.Turns, func(group hold.TurnGroup) bool {
+		hasTurn := slices.ContainsFunc(group.Turns, func(t hold.TurnStatus) bool { return named(t.NodeID) })
+		return !hasTurn && !slices.ContainsFunc(group.Queue, func(w hold.Waiter) bool { return named(w.NodeID) })
+	})
+}
