@@ -180,9 +180,15 @@ func (l *Ledger) store(ctx context.Context) {
 	err := hold.Update(ctx, l.session, l.node.ID, func(record *model.NodeRecord) {
 		record.LostDisks = merge(record.LostDisks, l.stored, l.losses)
 	})
+	var state hold.State
 	if err == nil {
+		// Without node metadata, the record has nowhere to go until the drain is over.
+		state, err = hold.Read(ctx, l.session.Client, l.node.ID)
+	}
+	if err == nil && slices.Equal(state.Standing.Record.LostDisks, l.losses) {
 		l.stored = slices.Clone(l.losses)
-	} else if ctx.Err() == nil {
+	}
+	if err != nil && ctx.Err() == nil {
 		l.session.Monitor.Warn(verdict.Because(verdict.CodeHoldUnrecorded, verdict.Subject{NodeID: l.node.ID},
 			fmt.Sprintf("The lost disks of node %q cannot be recorded, so a later run may not know of them: %s", l.node.Name, err)))
 	}
