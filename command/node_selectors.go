@@ -75,10 +75,8 @@ func (sel *selection) resolve(ctx context.Context, s wait.Session) ([]*model.Nod
 		}
 		stubs = append(stubs, node)
 	}
-	among := func(values []string, value string) bool { return len(values) == 0 || slices.Contains(values, value) }
 	for _, n := range known {
-		// Before 1.6 there are no pools, which is as if all were in the default one.
-		if sel.hasSelector() && among(sel.classes, n.NodeClass) && among(sel.datacenters, n.Datacenter) && among(sel.pools, cmp.Or(n.NodePool, "default")) {
+		if sel.hasSelector() && sel.selects(n) {
 			stubs = append(stubs, n)
 		}
 	}
@@ -109,4 +107,11 @@ func (sel *selection) rejects(node *model.Node) bool {
 		}
 	}
 	return false
+}
+
+// selects applies the selectors that a node's stub can answer.
+func (sel *selection) selects(n *model.Node) bool {
+	among := func(values []string, value string) bool { return len(values) == 0 || slices.Contains(values, value) }
+	// Before 1.6 there are no pools, which is as if all were in the default one.
+	return among(sel.classes, n.NodeClass) && among(sel.datacenters, n.Datacenter) && among(sel.pools, cmp.Or(n.NodePool, "default"))
 }

@@ -1,10 +1,8 @@
 package command
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/posener/complete"
 
@@ -198,11 +196,4 @@ func (r *nodeWaitResults) Summary(ids verdict.Names) [][]string {
 		}
 	}
 	return rows
-}
-
-// selects applies the selectors that a node's stub can answer.
-func (sel *selection) selects(n *model.Node) bool {
-	among := func(values []string, value string) bool { return len(values) == 0 || slices.Contains(values, value) }
-	// Before 1.6 there are no pools, which is as if all were in the default one.
-	return among(sel.classes, n.NodeClass) && among(sel.datacenters, n.Datacenter) && among(sel.pools, cmp.Or(n.NodePool, "default"))
 }

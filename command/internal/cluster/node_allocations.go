@@ -72,6 +72,17 @@ func openEvaluationsQuery() query[[]*model.Evaluation] {
 	return evaluationsQuery(call{what: "list open evaluations", needs: "read-job"}, withParams("/v1/evaluations", "namespace", AllNamespaces, "filter", filter))
 }
 
+// cordonedAt is when a node that is out of service was last made ineligible
+// without a drain, as it is before a guarded one. It is zero if no event tells.
+func cordonedAt(node *model.Node) time.Time {
+	for _, event := range slices.Backward(node.Events) {
+		if !node.Eligible() && event.Message == "Node marked as ineligible for scheduling" {
+			return event.Timestamp
+		}
+	}
+	return time.Time{}
+}
+
 // isHistory reports whether an allocation is a batch run from which nothing
 // follows: it ended before the drain, and its job has no replacement under way
 // or to come. FollowupEvalID cannot tell, being left empty on an ineligible node.
@@ -117,7 +128,7 @@ func (known fullAllocations) fill(ctx context.Context, c *Client, node *model.No
 		jobs[version{a.JobKey(), a.JobVersion}] = a.Job
 	}
 
-	drained := earliestDrain(node)
+	drained := earlier(earliestDrain(node), cordonedAt(node))
 	listed := map[string]bool{}
 	var unread []string
 	var borrowers []*model.Allocation

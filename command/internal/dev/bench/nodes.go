@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/dev/standin"
+	"github.com/nomad-ext/nomad-ext/command/internal/dev/testcluster"
 )
 
 const oldClass = "old"
@@ -62,23 +63,30 @@ func (b *bench) retire() {
 
 // nodes measures the commands that read a whole cluster, as it grows tenfold.
 func (b *bench) nodes() {
-	commands := [][]string{
-		{"node-roll", "-dry-run", "-exec=true", "-all"},
-		{"status"},
-		{"node-wait", "-all", "-timeout=120s"},
-	}
 	fleet := b.standIns()
 	var small []cost
 	have := 0
 	for round, nodes := range b.sizes(500, 5000) {
+		if round > 0 {
+			_, _, err := b.API.Jobs().Deregister("agent", true, nil)
+			check(err)
+		}
 		addNodes(fleet, oldClass, have, nodes)
 		for i := have / 50; i < nodes/50; i++ {
 			must(b.Run(lightJob(fmt.Sprint("job-", i), 50)))
 		}
 		have = nodes
+		// Registered now, since each new node would have it evaluated for all nodes.
+		agent := testcluster.SystemJob("agent")
+		agent.TaskGroups[0].Update.MaxParallel = new(0)
+		must(b.Run(agent))
 		check(fleet.Quiet(b.ctx))
-		fmt.Printf("%d nodes, with as many allocations\n", nodes)
-		for i, command := range commands {
+		fmt.Printf("%d nodes, each with a system job and one more allocation\n", nodes)
+		for i, command := range [][]string{
+			{"node-roll", "-dry-run", "-exec=true", "-all"},
+			{"status"},
+			{"node-wait", "-all", fmt.Sprint("-count=", nodes), "-timeout=120s"},
+		} {
 			c := b.cost(0, command...)
 			if round == 0 {
 				small = append(small, c)

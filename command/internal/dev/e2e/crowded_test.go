@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"net/http"
+	"os"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -47,19 +48,45 @@ func TestFinishedAllocationsAreNotDownloaded(t *testing.T) {
 	work.TaskGroups[0].Count = new(40)
 	w.submit(work)
 	w.submit(undeployed("old", 30))
-	web := undeployed("web", 1)
-	w.submit(web)
 	w.must(fleet.Quiet(w.ctx()))
 	_, _, err := w.API.Jobs().Deregister("old", false, nil)
 	w.must(err)
 	w.must(fleet.Quiet(w.ctx()))
-	other := w.addStandIn(fleet, "b", "")
 
-	metered, proxy := w.as(w.policy("node-drain-wait")).behindProxy(w.Servers[0])
-	proxy.SetIntercept(standin.AnswerStats)
 	nodeList := "/v1/node/" + node + "/allocations"
 
-	w.sub("a drain and a restore", func(*world) {
+	w.sub("a run that failed and awaits its retry is still owed", func(w *world) {
+		job := rescheduling(testcluster.BatchJob("retried", "false"), 1)
+		job.TaskGroups[0].EphemeralDisk = &api.EphemeralDisk{SizeMB: new(10), Sticky: new(true), Migrate: new(true)}
+		job.TaskGroups[0].ReschedulePolicy.Delay = new(time.Hour)
+		job.TaskGroups[0].ReschedulePolicy.Interval = new(24 * time.Hour)
+		fleet.Hold("retried")
+		w.submit(job)
+		failed := w.nthAllocation(job, 1)
+		// It fails while the node is in service, so only its evaluation keeps it in view.
+		w.must(fleet.Fail(failed))
+		w.await("the delayed retry", func() bool {
+			evals, _, err := w.API.Jobs().Evaluations("retried", nil)
+			w.must(err)
+			return slices.ContainsFunc(evals, func(e *api.Evaluation) bool { return !e.WaitUntil.IsZero() })
+		})
+		// A drain's start is rounded down to a second, and must come after the failure.
+		time.Sleep(time.Second)
+		drain := w.start("node-drain-wait", "-preflight=off", "a").says("retried").keepsWaiting(time.Second)
+		drain.signal(os.Interrupt)
+		drain.exits(1)
+		w.deregister(job, true)
+		_, err := w.API.Nodes().UpdateDrainOpts(node, &api.DrainOptions{MarkEligible: true}, nil)
+		w.must(err)
+	})
+
+	w.sub("a drain and a restore", func(w *world) {
+		web := undeployed("web", 1)
+		w.submit(web)
+		w.must(fleet.Quiet(w.ctx()))
+		other := w.addStandIn(fleet, "b", "")
+		metered, proxy := w.as(w.policy("node-drain-wait")).behindProxy(w.Servers[0])
+		proxy.SetIntercept(standin.AnswerStats)
 		metered.run(0, "node-drain-wait", "-json", "a").moved("web", "healthy")
 		w.wantSame("the service's node", w.live(web)[0].NodeID, other)
 		metered.run(0, "node-restore", "a")
@@ -73,28 +100,6 @@ func TestFinishedAllocationsAreNotDownloaded(t *testing.T) {
 		if lists := proxy.Stats().Paths[nodeList]; lists > 0 || (full > 30 && w.AtLeast("1.6")) {
 			w.t.Errorf("%d reads of the node's whole list, and %d of single allocations", lists, full)
 		}
-	})
-
-	w.sub("a run that failed and has no room to be retried is still owed", func(w *world) {
-		job := rescheduling(testcluster.BatchJob("retried", "false"), 1)
-		job.TaskGroups[0].EphemeralDisk = &api.EphemeralDisk{SizeMB: new(10), Sticky: new(true), Migrate: new(true)}
-		job.Constrain(api.NewConstraint("${node.unique.name}", "=", "a"))
-		fleet.Hold("retried")
-		w.submit(job)
-		failed := w.nthAllocation(job, 1)
-		_, err := w.API.Nodes().ToggleEligibility(node, false, nil)
-		w.must(err)
-		w.must(fleet.Fail(failed))
-		w.await("the blocked retry", func() bool {
-			evals, _, err := w.API.Jobs().Evaluations("retried", nil)
-			w.must(err)
-			return slices.ContainsFunc(evals, func(e *api.Evaluation) bool { return e.Status == api.EvalStatusBlocked })
-		})
-		// A drain's start is rounded down to a second, and must come after the failure.
-		time.Sleep(time.Second)
-		w.run(2, "node-drain-wait", "-placement-grace=0s", "a").says("retried")
-		w.deregister(job, true)
-		metered.run(0, "node-restore", "-force", "a")
 	})
 
 	w.sub("a token whose rules cannot be read is still found out", func(w *world) {
