@@ -24,6 +24,11 @@ type Results interface {
 	Summary(ids verdict.Names) [][]string
 }
 
+// Tables are Results that have more than one table.
+type Tables interface {
+	MoreTables(verdict.Names) [][][]string
+}
+
 // Close prints a command's result and gives its exit code, both from the same
 // verdict. It returns soon after interrupt ends, whatever is left unwritten.
 func (m *Monitor) Close(interrupt context.Context, command string, v verdict.Verdict, results Results) int {
@@ -53,6 +58,11 @@ func (m *Monitor) Close(interrupt context.Context, command string, v verdict.Ver
 		m.writeJSON(document{command, outcome, outcome.ExitCode(), m.cleaned(v.Reasons()), m.cleaned(m.board.warnings)}, own)
 	} else {
 		m.Table(results.Summary(m.Names()))
+		if tables, ok := results.(Tables); ok {
+			for _, rows := range tables.MoreTables(m.Names()) {
+				m.Table(rows)
+			}
+		}
 	}
 
 	abort := make(chan struct{})
