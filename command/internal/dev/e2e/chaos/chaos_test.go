@@ -190,10 +190,6 @@ func (c *campaign) runSeed(t *testing.T, cluster *testcluster.Cluster, s *scenar
 	default:
 		t.Log(report)
 	}
-	// Nomad's copy of a named pipe never ends, and a task that it lost track of never stops.
-	if s.has(pipeOnDisk) {
-		return false
-	}
 	if err := r.clear(); err != nil {
 		t.Logf("the next seed gets a new cluster: %v", err)
 		return false

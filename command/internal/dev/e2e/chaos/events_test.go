@@ -33,6 +33,7 @@ const (
 	pipeOnDisk       eventKind = "pipe-on-disk"
 
 	cordon        eventKind = "cordon"
+	roomGoes      eventKind = "room-goes"
 	roomComes     eventKind = "room-comes"
 	nodeDrained   eventKind = "node-drained"
 	spareDrained  eventKind = "spare-drained"
@@ -43,7 +44,7 @@ const (
 )
 
 func (k eventKind) needsJob() bool {
-	return !slices.Contains([]eventKind{cordon, roomComes, nodeDrained, spareDrained, drainCanceled, disconnects, collected, signalled}, k)
+	return !slices.Contains([]eventKind{cordon, roomGoes, roomComes, nodeDrained, spareDrained, drainCanceled, disconnects, collected, signalled}, k)
 }
 
 func (k eventKind) befalls(j *job) bool {
@@ -71,7 +72,7 @@ type event struct {
 	// it comes as a poststop task starts instead.
 	after time.Duration
 	onCue bool
-	// unsettled lets the next step follow an event of the history at once.
+	// unsettled lets the next step follow an event of the history after a short pause.
 	unsettled bool
 }
 
@@ -172,8 +173,8 @@ func (r *run) cause(e event, s sight, target *instance) error {
 			_, err := r.cluster.API.Nodes().ToggleEligibility(r.victim().NodeID, false, nil)
 			return err
 		})
-	case roomComes:
-		return r.setEligible(r.spare(), true)
+	case roomGoes, roomComes:
+		return r.setEligible(r.spare(), e.kind == roomComes)
 	case nodeDrained:
 		return r.startDrain(r.victim(), 2*time.Second)
 	case spareDrained:
@@ -236,8 +237,8 @@ func (r *run) finishWork(j *job) error {
 	return nil
 }
 
-// disconnect freezes the victim's agent until Nomad has missed it and has had a
-// moment to replace its allocations.
+// disconnect freezes the victim's agent until Nomad has missed it and has replaced
+// what it can.
 func (r *run) disconnect() error {
 	victim := r.victim()
 	awaitStatus := func(ready bool) error {
@@ -252,7 +253,11 @@ func (r *run) disconnect() error {
 	// The signals fail only if the node was switched off meanwhile.
 	_ = victim.Signal(syscall.SIGSTOP)
 	err := awaitStatus(false)
-	time.Sleep(2 * time.Second)
+	missed := uptime()
+	r.awaitLine(context.Background(), func(l line) bool {
+		return l.at > missed && l.what == started && l.task == mainTask && l.job == r.scenario.jobs[0].id
+	})
+	time.Sleep(time.Second)
 	_ = victim.Signal(syscall.SIGCONT)
 	return errors.Join(err, awaitStatus(true))
 }

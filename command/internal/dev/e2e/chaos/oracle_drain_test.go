@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"github.com/hashicorp/nomad/api"
 
@@ -44,7 +45,7 @@ func (r *run) drainCommand(node *testcluster.Agent, before sight) *command {
 func (o *drainOracle) isHere(i *instance) bool { return i.node == o.node.Name }
 
 func (o *drainOracle) truth(a *attempt, s sight) []finding {
-	findings := o.nodeFindings(a, s)
+	var findings []finding
 	for _, j := range o.run.scenario.jobs {
 		for _, g := range j.groups {
 			if s.nomad.wants(j) {
@@ -58,7 +59,7 @@ func (o *drainOracle) truth(a *attempt, s sight) []finding {
 			findings = append(findings, o.remainder(s, i, findings))
 		}
 	}
-	return findings
+	return append(findings, o.nodeFindings(a, s)...)
 }
 
 func (o *drainOracle) nodeFindings(a *attempt, s sight) []finding {
@@ -159,14 +160,15 @@ func (o *drainOracle) failedHere(s sight, j *job, g *group) []*instance {
 
 // failureFindings covers what failed on the node, and Nomad has yet to replace.
 func (o *drainOracle) failureFindings(s sight, j *job, g *group) []finding {
-	instances := s.of(j, g)
-	if j.onEveryNode() || count(instances, func(i *instance) bool { return !o.isHere(i) && o.run.serves(s, i) }) >= g.count {
+	stands := func(i *instance) bool { return !o.isHere(i) && !s.nomad.canary(i.id) && o.run.serves(s, i) }
+	if j.onEveryNode() || count(s.of(j, g), stands) >= g.count {
 		return nil
 	}
 	var findings []finding
 	for _, i := range o.failedHere(s, j, g) {
 		f := finding{job: j, detail: i.String()}
-		earlier := find(o.before.instances, i.id)
+		// Nomad keeps the start of a drain to the second.
+		longBefore := !slices.ContainsFunc(s.lines, func(l line) bool { return l.alloc == i.id && l.at > o.before.at-2*time.Second })
 		switch {
 		case s.successor(i) != "" && j.kind == api.JobTypeService:
 			continue
@@ -176,7 +178,7 @@ func (o *drainOracle) failureFindings(s sight, j *job, g *group) []finding {
 		case s.successor(i) == "" && s.nomad.rescheduling(j) && g.retry != never:
 			f.standing = moving
 			f.kind = "a failed allocation is still to be replaced"
-		case g.retry == never && earlier != nil && broke(earlier):
+		case g.retry == never && longBefore:
 			continue
 		default:
 			f.standing = either

@@ -45,12 +45,15 @@ func (f finding) jobID() string {
 	return f.job.id
 }
 
+// firstIn prefers the standings in the order given.
 func firstIn(findings []finding, standings ...standing) (finding, bool) {
-	index := slices.IndexFunc(findings, func(f finding) bool { return slices.Contains(standings, f.standing) })
-	if index < 0 {
-		return finding{}, false
+	for _, wanted := range standings {
+		index := slices.IndexFunc(findings, func(f finding) bool { return f.standing == wanted })
+		if index >= 0 {
+			return findings[index], true
+		}
 	}
-	return findings[index], true
+	return finding{}, false
 }
 
 func anyIn(findings []finding, standings ...standing) bool {
@@ -134,10 +137,10 @@ func (r *run) ruleWait(a *attempt) ruling {
 		}
 		return ruling{a, hang, f}
 	}
-	if f.blocker != "" && !strings.Contains(a.stdout.String(), short(f.blocker)) {
-		f.kind = "what holds it up is not named"
-		f.detail = short(f.blocker)
-		return ruling{a, hang, f}
+	for _, f := range findings {
+		if f.blocker != "" && !strings.Contains(a.stdout.String(), short(f.blocker)) {
+			return ruling{a, hang, finding{kind: "what holds it up is not named", job: f.job, detail: short(f.blocker)}}
+		}
 	}
 	return ruling{a, right, f}
 }

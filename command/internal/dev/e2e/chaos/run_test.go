@@ -77,6 +77,7 @@ func (r *run) perform() error {
 			return fmt.Errorf("%s: %w", e, err)
 		}
 		if e.unsettled || e.kind == cordon {
+			time.Sleep(2 * e.after)
 			continue
 		}
 		if _, err := r.settle(time.Now()); err != nil {
@@ -292,8 +293,14 @@ func (r *run) clear() error {
 	return errors.Join(err, persist("a collection", r.cluster.API.System().GarbageCollect), r.forgetHolds())
 }
 
-// forgetHolds deletes the variables in which the product remembers a node.
+// forgetHolds deletes the node metadata and variables in which the product may
+// remember a node.
 func (r *run) forgetHolds() error {
+	for _, agent := range r.cluster.Clients {
+		if err := persist("a node's metadata", func() error { return clearMeta(agent) }); err != nil {
+			return err
+		}
+	}
 	return persist("the variables", func() error {
 		variables, _, err := r.cluster.API.Variables().List(&api.QueryOptions{Namespace: api.AllNamespacesNamespace})
 		for _, v := range variables {
@@ -302,6 +309,25 @@ func (r *run) forgetHolds() error {
 		}
 		return err
 	})
+}
+
+func clearMeta(agent *testcluster.Agent) error {
+	meta := agent.API().Nodes().Meta()
+	stored, err := meta.Read(agent.NodeID, nil)
+	if err != nil {
+		return err
+	}
+	unset := map[string]*string{}
+	for key, value := range stored.Dynamic {
+		if value != nil {
+			unset[key] = nil
+		}
+	}
+	if len(unset) == 0 {
+		return nil
+	}
+	_, err = meta.Apply(&api.NodeMetaApplyRequest{NodeID: agent.NodeID, Meta: unset}, nil)
+	return err
 }
 
 // abandon ends the commands that a failure of the harness left running.

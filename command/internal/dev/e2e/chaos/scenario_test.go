@@ -107,13 +107,26 @@ func (s *scenario) sharpen(d dice) {
 		j := newJob(d, fmt.Sprintf("batch-%d-%d", s.seed, len(s.jobs)), api.JobTypeBatch)
 		j.endless = true
 		s.jobs = append(s.jobs, j)
+	case s.plot == drainPlot && len(s.history) > 1 && s.history[0].kind == newVersion && !s.crowded:
+		// The canary starts beside the instance that it is to replace.
+		lead.groups[0].noUpdates = false
+		s.history[1].unsettled = lead.groups[0].retry != never
+		s.history = slices.Concat([]event{{kind: roomGoes, unsettled: true}}, s.history, []event{{kind: roomComes, unsettled: true}})
 	case s.plot == drainPlot && len(s.history) > 0 && s.history[len(s.history)-1].unsettled && d.oneIn(4):
 		// A replacement that is due has nowhere to go.
 		s.crowded = true
 	case s.plot == waitPlot && lead.kind == api.JobTypeBatch && d.oneIn(2):
 		s.events = slices.Insert(s.events, 0, event{kind: jobStopped, job: lead, after: d.upTo(time.Second)})
+		// Nomad stops a leader first, so the other tasks seem to have ended because of it.
+		if d.oneIn(2) {
+			lead.groups[0].proxy = true
+			lead.groups[0].helper = false
+			lead.groups[0].leader = proxyTask
+		}
 	case s.plot == waitPlot && lead.kind == api.JobTypeService && len(s.history) == 0 && d.oneIn(3):
 		s.history = s.with(nil, d, disconnects)
+		lead.groups[0].disconnect = true
+		lead.groups[0].retry = once
 		s.faults = slices.DeleteFunc(s.faults, func(f fault) bool { return !slices.Contains(proxyFaults, f.kind) })
 	}
 }
