@@ -52,18 +52,20 @@ func resolveNode(ctx context.Context, s wait.Session, name string) (*model.Node,
 type drainFlags struct {
 	values            drain.Options
 	force, noDeadline bool
+	guard, enable     bool
 	message           string
 }
 
 // declareDrain declares the flags of "nomad node drain".
 func (d *drainFlags) declareDrain(f *flagSet) {
-	f.duration(&d.values.Deadline, "deadline", defaultDeadline, "When Nomad stops whatever is still on the node.")
+	f.duration(&d.values.Deadline, "deadline", defaultDeadline, "When Nomad stops whatever is still on the node. Under the guard, services stay and the command fails.")
 	f.toggle(&d.noDeadline, "no-deadline", "Give allocations as long as they take to move or finish.")
 	f.toggle(&d.force, "force", "Stop every allocation at once.")
 	f.toggle(&d.values.IgnoreSystem, "ignore-system", "Leave system jobs running.")
 	f.text(&d.message, "m", "message", "A message to store with the drain.", nil)
 	f.pairs(&d.values.Meta, "meta", "Metadata to store with the drain.")
-	f.toggle(new(bool), "enable", "Accepted for compatibility with \"nomad node drain\".")
+	d.enable = true
+	f.toggle(&d.enable, "enable", "Accepted for compatibility with \"nomad node drain\".")
 	f.toggle(&d.values.AllowUnsure, "allow-unsure", "Treat a plan that is unsure as one that fits.")
 	declarePartialView(f, &d.values.AllowPartialView)
 }
@@ -75,6 +77,18 @@ func declarePartialView(f *flagSet, target *bool) {
 func (d *drainFlags) declareSurge(f *flagSet, m *Meta, c definition) {
 	f.list((*[]string)(&d.values.Surge), "surge", "job", "Start extra instances of this job elsewhere before draining. Takes * and ?, and job@namespace.",
 		m.predict(c, m.findJobs(cluster.AllNamespaces)))
+	f.list((*[]string)(&d.values.Pinned), "pinned", "job", "Let this job wait for its node if it has nowhere else to go. Takes the patterns of -surge.",
+		m.predict(c, m.findJobs(cluster.AllNamespaces)))
+}
+
+// declareGuard declares -guard, which is on or off unless it is given.
+func (d *drainFlags) declareGuard(f *flagSet, byDefault bool) {
+	d.guard = byDefault
+	usage := "Move services first, each only while its group is healthy and has room, and stop at the first bad replacement."
+	if byDefault {
+		usage += " On unless -force or -guard=false is given."
+	}
+	f.toggle(&d.guard, "guard", usage)
 }
 
 // declareWait declares the flags that say what a drain waits for.
@@ -86,6 +100,7 @@ func (d *drainFlags) declareWait(f *flagSet, m *Meta, preflight judge.Preflight)
 		judge.PreflightAuto, judge.PreflightStrict, judge.PreflightOff)
 	f.list(&d.values.Gates, "gate", "command", "A shell command that must exit 0, once Nomad's conditions hold, before the node counts as safe.", nil)
 	f.toggle(&d.values.RequireVerifiedDisks, "require-verified-disks", "Fail if a disk's arrival cannot be verified.")
+	f.list(&d.values.AcceptedDisks, "accept-lost-disk", "allocation", "Go on although this allocation's disk was lost, and may lie only on the node.", nil)
 	f.toggle(&d.values.Rollback, "rollback", "On failure, cancel our drain and restore the node's earlier eligibility.")
 	m.declareGrace(f, defaultGrace)
 	m.declareFollowing(f)
@@ -118,6 +133,19 @@ func (d *drainFlags) options(m *Meta) (drain.Options, error) {
 	if err := m.flags.exclusive("deadline", "no-deadline", "force"); err != nil {
 		return options, err
 	}
+	if err := m.flags.exclusive("guard", "force"); err != nil {
+		return options, err
+	}
+	if !d.enable {
+		return options, usageError(`-enable=false has no meaning here; to end a drain, use "nomad-ext node-restore"`)
+	}
+	switch {
+	case len(m.flags.given("guard")) > 0:
+		options.Guard = drain.GuardAsked
+	case d.guard && !d.force:
+		options.Guard = drain.GuardByDefault
+	}
+	options.DeadlineGiven = len(m.flags.given("deadline", "no-deadline", "force")) > 0
 	switch {
 	case d.force:
 		options.Deadline = -time.Second

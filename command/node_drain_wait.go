@@ -11,6 +11,7 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/host"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/op/disk"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/drain"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
@@ -52,12 +53,13 @@ its services are healthy elsewhere, and its migrating disks have been copied.
 Exits 2 if something cannot be placed, and 1 otherwise. The drain then stays in
 force, unless -rollback is given.
 
-Running it again is safe: it attaches to a drain that is under way or over.`,
+Running it again is safe: it attaches to a drain that is under way or over.
+-force, or a -deadline that ends sooner, then tightens that drain.`,
 		acl: `node:write, and read-job on namespace "*". With read-fs it verifies disks; with
-submit-job it can also plan first and use -surge.`,
+submit-job it can also plan first and use -surge. -guard needs alloc-lifecycle.`,
 		examples: `
 nomad-ext node-drain-wait -self && poweroff
-nomad-ext node-drain-wait -deadline=20m -surge=web -rollback worker-3
+nomad-ext node-drain-wait -guard -deadline=20m -surge=web -rollback worker-3
 nomad-ext node-drain-wait -monitor -json b16992c7`,
 	}
 }
@@ -65,6 +67,7 @@ nomad-ext node-drain-wait -monitor -json b16992c7`,
 func (c *NodeDrainWaitCommand) declare(f *flagSet) {
 	f.toggle(&c.self, "self", "Drain the node of the agent at -address.")
 	c.drain.declareDrain(f)
+	c.drain.declareGuard(f, false)
 	f.toggle(new(bool), "yes", "Accepted for compatibility; this command never prompts.")
 	f.toggle(&c.drain.values.AttachOnly, "monitor", "Only attach to an existing drain, and write nothing.")
 	c.drain.declareSurge(f, &c.Meta, c)
@@ -97,7 +100,7 @@ func (c *NodeDrainWaitCommand) Run(args []string) int {
 }
 
 func (c *NodeDrainWaitCommand) run(ctx context.Context, s wait.Session, args []string) (v verdict.Verdict, err error) {
-	options, err := c.options()
+	options, err := c.options(s)
 	if err != nil {
 		return v, err
 	}
@@ -118,6 +121,10 @@ func (c *NodeDrainWaitCommand) run(ctx context.Context, s wait.Session, args []s
 		return v, err
 	}
 	c.results.Node = resultOf(node)
+	options.AcceptedDisks, err = disk.ResolveAccepted(ctx, s.Client, []*model.Node{node}, options.AcceptedDisks)
+	if err != nil {
+		return v, err
+	}
 	v, c.results.Allocations = drain.Run(ctx, s, node, options)
 	if v.Outcome() != verdict.Done || agent == nil {
 		return v, nil
@@ -125,11 +132,14 @@ func (c *NodeDrainWaitCommand) run(ctx context.Context, s wait.Session, args []s
 	return v.Join(c.stopAgent(ctx, s, node, agent)), nil
 }
 
-func (c *NodeDrainWaitCommand) options() (drain.Options, error) {
-	for _, writes := range []string{"deadline", "no-deadline", "force", "m", "meta", "rollback", "surge", "max-concurrent"} {
+func (c *NodeDrainWaitCommand) options(s wait.Session) (drain.Options, error) {
+	for _, writes := range []string{"deadline", "no-deadline", "force", "m", "meta", "rollback", "surge", "max-concurrent", "guard"} {
 		if err := c.flags.exclusive("monitor", writes); err != nil {
 			return drain.Options{}, err
 		}
+	}
+	if len(c.flags.given("signal")) > 0 && len(c.flags.given("pid")) == 0 {
+		s.Monitor.Notice("-signal does nothing without -pid")
 	}
 	return c.drain.options(&c.Meta)
 }
@@ -194,7 +204,7 @@ func (r *drainResults) Summary(ids verdict.Names) [][]string {
 	rows := [][]string{{"Job", "Group", "Old", "New", "Node", "Disk", "Status"}}
 	for _, m := range r.Allocations {
 		job := model.JobKey{Namespace: m.Namespace, ID: m.JobID}
-		rows = append(rows, []string{job.String(), m.TaskGroup, ids.ID(m.OldID), ids.ID(m.NewID), m.NewNodeName, string(m.Disk), string(m.Status)})
+		rows = append(rows, []string{job.String(), m.TaskGroup, ids.ID(m.OldID), ids.ID(m.NewID), m.NewNodeName, string(m.Disk), m.Outcome()})
 	}
 	return rows
 }

@@ -8,6 +8,7 @@ const (
 	CodeGuardRefused    Code = "guard-refused"
 	CodeGuardOff        Code = "guard-off"
 	CodeGuardUnplanned  Code = "guard-unplanned"
+	CodeGuardUnclaimed  Code = "guard-unclaimed"
 	CodeDeadlinePassed  Code = "deadline-passed"
 	CodeDrainUnguarded  Code = "drain-unguarded"
 	CodeReplacementKept Code = "replacement-kept"

@@ -48,7 +48,7 @@ func TestDrainFlags(t *testing.T) {
 		exit := w.latch("exit")
 		web := lingering(testcluster.ServiceJob("web", 2), exit)
 		w.place(web, n1)
-		drain := w.drainJSON("n1", "-force").says("no drain left to do", "is stopping").keepsWaiting(time.Second)
+		drain := w.drainJSON("n1", "-force").says("nothing more to evict", "is stopping").keepsWaiting(time.Second)
 		w.record("forced-stopping")
 		exit.open()
 		drain.exits(0).moved("web", judge.MoveHealthy, judge.MoveHealthy)
@@ -116,7 +116,7 @@ func TestDrainAttaches(t *testing.T) {
 		}
 		w.wantSame("the drain", w.node(n1).DrainStrategy, before)
 		work.open()
-		runs[0].says("no drain left to do")
+		runs[0].says("nothing more to evict")
 		runs = append(runs, w.drainJSON("n1", "-preflight=off"), w.drainJSON("n1", "-monitor"))
 		for _, run := range runs {
 			run.says("is starting")

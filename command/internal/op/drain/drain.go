@@ -12,63 +12,44 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/disk"
+	"github.com/nomad-ext/nomad-ext/command/internal/op/storage"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/surge"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
 )
-
-// Options describe a drain, and what to wait for.
-type Options struct {
-	Goal                 judge.Goal
-	IgnoreSystem         bool
-	RequireVerifiedDisks bool
-	// Deadline is 0 for none and negative to force.
-	Deadline time.Duration
-	Meta     map[string]string
-	// AttachOnly forbids every write.
-	AttachOnly       bool
-	Rollback         bool
-	AllowPartialView bool
-	Gates            []string
-	Preflight        judge.Preflight
-	// AllowUnsure lets a strict preflight pass an answer that is unsure.
-	AllowUnsure bool
-	// OnBlocked, if set, is called when a placement finds no room.
-	OnBlocked func(context.Context) error
-	// Surge holds the patterns of the jobs to start before they are stopped.
-	Surge surge.Patterns
-	// Holder is this process, as the node's hold will name it.
-	Holder model.Holder
-	// MaxConcurrent, unless it is 0, is how many nodes of TurnGroup may be out of
-	// service at once.
-	MaxConcurrent int
-	TurnGroup     string
-	// Cordoned says that the caller made the node ineligible, and that it was
-	// in service before.
-	Cordoned bool
-}
 
 // drainer is one run against one node.
 type drainer struct {
 	session  wait.Session
 	options  Options
 	observer *observe.Drain
+	surge    *surge.Surge
+	losses   *disk.Ledger
+	storage  *storage.Keeper
+	// turn is nil without MaxConcurrent.
+	turn *hold.Turn
+
 	// node is the latest state of the node that is known.
 	node *model.Node
 	// standing is who held the node when it was last read.
 	standing judge.Standing
 	// allocations are the node's as they were before the drain.
 	allocations []*model.Allocation
+	// deadline is when the guard's time is up. It is zero without one.
+	deadline time.Time
+
 	// cordoned is set once this process, or a record other than the hold, shows
 	// that we took the node out of service.
 	cordoned bool
-	// turn is nil without MaxConcurrent.
-	turn *hold.Turn
-	// rolledBack is set once the hold has been released again.
-	rolledBack bool
-	surge      *surge.Surge
+	// guarded is set once the guard has begun, and unplanned once it knows that the
+	// token may not plan.
+	guarded, unplanned bool
 	// followedUp is set once a drain has been sent for what another left behind.
 	followedUp bool
+	// rolledBack is set once the hold has been released again.
+	rolledBack bool
+	// triedToStop holds the IDs of the pinned allocations that we set out to stop.
+	triedToStop map[string]bool
 }
 
 // Run drains a node, or attaches to its drain, and waits until it can be
@@ -76,7 +57,14 @@ type drainer struct {
 func Run(ctx context.Context, s wait.Session, node *model.Node, options Options) (verdict.Verdict, []judge.Move) {
 	d := &drainer{
 		session: s, options: options, node: node, cordoned: options.Cordoned,
-		observer: observe.NewDrain(node.ID, options.DrainGoal()),
+		observer: observe.NewDrain(node.ID, options.DrainGoal()), triedToStop: map[string]bool{},
+	}
+	// What would be refused anyway, and a flag that is in a hurry, wait for nothing.
+	if err := d.read(ctx); err != nil {
+		return wait.Failed(ctx, err), d.observer.Moves
+	}
+	if err := d.applyLateFlags(ctx); err != nil {
+		return wait.Failed(ctx, err), d.observer.Moves
 	}
 	v := d.inTurn(ctx, d.run)
 	return v, d.observer.Moves
@@ -86,31 +74,55 @@ func (d *drainer) run(ctx context.Context) verdict.Verdict {
 	if err := d.prepare(ctx); err != nil {
 		return wait.Failed(ctx, err).Join(d.abandonSurge(ctx))
 	}
-	start := !d.options.AttachOnly && d.needsDrain(d.allocations)
+	start := d.needsDrain()
 	if start {
-		if v := d.preflight(ctx, d.allocations); v.Outcome() != verdict.Done {
+		if v := d.admit(ctx); v.Outcome() != verdict.Done {
 			return v.Join(d.abandonSurge(ctx))
 		}
 	}
 	v := d.raise(ctx, start)
 	if v.Outcome() == verdict.Done {
-		v = d.drain(ctx, d.allocations, start)
+		v = d.drain(ctx, start)
 	}
-	if v.Outcome() != verdict.Done {
-		d.session.Monitor.Fail(v)
-		v = v.Join(d.abandonSurge(ctx))
+	v = d.losses.Close(ctx, v)
+	if v.Outcome() == verdict.Done {
+		return v
 	}
-	if d.options.Rollback && v.Outcome() != verdict.Done && !v.Has(verdict.CodeInterrupted) && !v.Has(verdict.CodeSurgeBusy) {
+	return d.tidyUp(ctx, v)
+}
+
+// tidyUp undoes after a failure what must not stay, and the drain if asked to.
+func (d *drainer) tidyUp(ctx context.Context, failure verdict.Verdict) verdict.Verdict {
+	d.session.Monitor.Fail(failure)
+	rollback := d.options.Rollback && !failure.Has(verdict.CodeInterrupted) && !failure.Has(verdict.CodeSurgeBusy)
+	if !rollback && d.leansOnSurge() {
+		d.keepSurge()
+		return failure
+	}
+	v := failure.Join(d.abandonSurge(ctx))
+	if rollback {
 		v = v.Join(d.rollBack(ctx))
+	}
+	if d.rolledBack && d.guarded {
+		v = v.Join(d.moveBack(ctx, failure))
 	}
 	return v
 }
 
 // drain starts the drain if asked to, and waits.
-func (d *drainer) drain(ctx context.Context, allocations []*model.Allocation, start bool) verdict.Verdict {
-	d.observer.Absorb(d.node, allocations)
-	if err := d.announce(ctx, allocations, start); err != nil {
+func (d *drainer) drain(ctx context.Context, start bool) verdict.Verdict {
+	d.absorb(d.allocations)
+	if err := d.announce(ctx, start); err != nil {
 		return wait.Failed(ctx, err)
+	}
+	if start && d.options.Guard != GuardOff {
+		if err := d.take(ctx, nil); err != nil {
+			return wait.Failed(ctx, err)
+		}
+		if v := d.guard(ctx); v.Outcome() != verdict.Done {
+			d.advise(v, `Node %s stays ineligible, with no drain under way; run this again to go on, or "nomad-ext node-restore" to undo it`)
+			return v
+		}
 	}
 	begin := d.noteTurn
 	if start {
@@ -121,21 +133,43 @@ func (d *drainer) drain(ctx context.Context, allocations []*model.Allocation, st
 	}
 	v := d.moveSurged(ctx)
 	if v.Outcome() == verdict.Done {
-		v = d.passGates(ctx, &wait.Loop{Session: d.session, Step: d.observer.Step, Act: d.act})
+		v = d.passGates(ctx, d.newLoop())
 	}
-	if v.Outcome() != verdict.Done && !d.options.Rollback && !v.Has(verdict.CodeDrainCanceled) && !v.Has(verdict.CodeNodeGone) {
-		d.session.Monitor.Fail(v)
-		d.session.Monitor.Notice(fmt.Sprintf(`The drain of node %s stays in force; run this again to go on waiting, or "nomad-ext node-restore" to undo it`, d.options.Goal.Names.Node(d.node)))
+	if v.Outcome() != verdict.Done {
+		d.advise(v, `The drain of node %s stays in force; run this again to go on waiting, or "nomad-ext node-restore" to undo it`)
 	}
 	return v
 }
 
+// absorb shows the observer the node's allocations. Moves can begin with the hold,
+// before Nomad knows of any drain.
+func (d *drainer) absorb(allocations []*model.Allocation) {
+	if held := d.standing.Hold; held != nil && judge.DrainedSince(d.node).IsZero() {
+		d.observer.Begin(held.Since)
+	}
+	d.observer.Absorb(d.node, allocations)
+}
+
+// newLoop makes a wait for Nomad's drain.
+func (d *drainer) newLoop() *wait.Loop {
+	return &wait.Loop{Session: d.session, Step: d.storage.Around(d.losses.Excuse(d.observer.Step)), Act: d.act}
+}
+
+// advise says after a failure how the node is left, if it is left to us.
+func (d *drainer) advise(failure verdict.Verdict, format string) {
+	if d.options.Rollback || failure.Has(verdict.CodeDrainCanceled) || failure.Has(verdict.CodeNodeGone) {
+		return
+	}
+	d.session.Monitor.Fail(failure)
+	d.session.Monitor.Notice(fmt.Sprintf(format, d.options.Goal.Names.Node(d.node)))
+}
+
 // announce says what is about to happen, and looks at the disks while they are
 // still in use.
-func (d *drainer) announce(ctx context.Context, allocations []*model.Allocation, start bool) error {
+func (d *drainer) announce(ctx context.Context, start bool) error {
 	var count int
 	var disks []*model.Allocation
-	for _, a := range allocations {
+	for _, a := range d.allocations {
 		if !d.observer.Owes(a) {
 			continue
 		}
@@ -155,12 +189,13 @@ func (d *drainer) announce(ctx context.Context, allocations []*model.Allocation,
 		heading += ", " + verdict.Plural(len(disks), "migrating disk")
 	}
 	d.session.Monitor.Heading(heading)
+	d.session.Monitor.Warn(judge.VolumesLeftBehind(d.allocations)...)
 
 	disks = slices.DeleteFunc(disks, (*model.Allocation).Stopped)
 	if len(disks) == 0 || d.node.Unreachable() {
 		return nil
 	}
-	risks, err := disk.CollectorRisk(ctx, d.session.Client, d.node, allocations)
+	risks, err := disk.CollectorRisk(ctx, d.session.Client, d.node, d.allocations)
 	if err != nil {
 		return err
 	}
@@ -178,16 +213,10 @@ func (d *drainer) moveSurged(ctx context.Context) verdict.Verdict {
 	d.observer.Goal.Goal.Until = judge.UntilHealthy
 	defer func() { d.observer.Goal.Goal.Until = d.options.Goal.Until }()
 	d.observer.Raised = d.surge.Groups()
-	loop := wait.Loop{Session: d.session, Step: d.observer.Step, Act: d.act}
-	v := loop.Run(ctx)
+	v := d.newLoop().Run(ctx)
 	d.observer.Raised = nil
 	if v.Outcome() != verdict.Done {
 		return v
 	}
 	return d.surge.Lower(ctx)
-}
-
-// DrainGoal is what the drain waits for.
-func (o Options) DrainGoal() judge.DrainGoal {
-	return judge.DrainGoal{Goal: o.Goal, IgnoreSystem: o.IgnoreSystem, RequireVerifiedDisks: o.RequireVerifiedDisks}
 }

@@ -10,6 +10,8 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/hold"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/op/disk"
+	"github.com/nomad-ext/nomad-ext/command/internal/op/storage"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/surge"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
@@ -27,14 +29,31 @@ func (d *drainer) read(ctx context.Context) error {
 	return err
 }
 
-// prepare reads the node, and takes over the surge of a dead run. A live one is
-// waited for: a drain now would stop the instances that it has yet to replace.
-func (d *drainer) prepare(ctx context.Context) error {
-	err := d.read(ctx)
+// prepare settles what earlier runs have left, and starts to follow the node's lost
+// disks and volumes.
+func (d *drainer) prepare(ctx context.Context) (err error) {
 	d.surge = surge.New(d.session, d.options.Holder, d.node, d.options.Surge, d.options.PlanGoal())
+	if d.turn != nil {
+		// The wait for the turn may have been long.
+		if err := d.read(ctx); err != nil {
+			return err
+		}
+	}
+	if err := d.adoptSurge(ctx); err != nil {
+		return err
+	}
+	d.storage = storage.Keep(d.session, d.node, d.allocations, d.observer.Goal, d.options.Deadline)
+	d.losses, err = disk.OpenLedger(ctx, d.session, d.node, d.allocations, d.options.AcceptedDisks)
 	if err != nil {
 		return err
 	}
+	d.losses.ReadOnly = d.options.AttachOnly
+	return nil
+}
+
+// adoptSurge takes over the surge of a dead run. A live one is waited for: a drain
+// now would stop the instances that it has yet to replace.
+func (d *drainer) adoptSurge(ctx context.Context) error {
 	if holder := d.standing.Hold; holder != nil && holder.Holder.IsRoll() && !d.options.Holder.IsRoll() {
 		d.session.Monitor.Detail(fmt.Sprintf("Node %q is held by %s", d.node.Name, holder.Holder))
 	}
@@ -55,7 +74,7 @@ func (d *drainer) prepare(ctx context.Context) error {
 // holdRequest describes our hold on the node.
 func (d *drainer) holdRequest() hold.Request {
 	request := hold.Request{
-		Holder: d.options.Holder, Message: d.options.Meta["message"], Surged: d.surge.Jobs(),
+		Holder: d.options.Holder, Message: d.options.Meta["message"], Surged: d.surge.Jobs(), Pinned: d.pinnedJobs(),
 		Allocations: d.allocations, Cordoned: d.cordoned,
 	}
 	if d.turn != nil {
@@ -107,7 +126,7 @@ func (d *drainer) abandonSurge(ctx context.Context) verdict.Verdict {
 	ctx, cancel := surge.Tidy(ctx)
 	defer cancel()
 	err := d.surge.Undo(ctx)
-	if err == nil {
+	if err == nil && !d.guarded {
 		err = d.releaseIfUndrained(ctx)
 	}
 	if err != nil {

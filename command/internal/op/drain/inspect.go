@@ -28,6 +28,9 @@ func (d *drainer) inspect(ctx context.Context) ([]*model.Allocation, error) {
 	if err := d.options.Surge.Check(ctx, d.session.Client, allocations); err != nil {
 		return nil, err
 	}
+	if err := d.checkGuard(ctx, allocations); err != nil {
+		return nil, err
+	}
 	if d.options.AttachOnly && !d.node.Draining() && (judge.DrainedSince(d.node).IsZero() || d.node.LastDrain.Status == model.DrainCanceled) {
 		return nil, verdict.Because(verdict.CodeNoDrain, verdict.Subject{NodeID: d.node.ID},
 			fmt.Sprintf("Node %s has no drain to attach to; leave out -monitor to start one", d.options.Goal.Names.Node(d.node)))
@@ -42,11 +45,12 @@ func (d *drainer) inspect(ctx context.Context) ([]*model.Allocation, error) {
 // ignoresSystem reports whether the node's last drain spares system jobs. Nomad
 // forgets that when a drain ends, but then they are still there, unmarked.
 func ignoresSystem(node *model.Node, allocations []*model.Allocation) bool {
+	// Our first drain of a node with CSI plugins spares them only for a while.
+	if mark := node.Mark(); mark != nil && (node.DrainStrategy == nil || node.DrainStrategy.IgnoreSystemJobs) {
+		return mark.IgnoreSystem
+	}
 	if node.DrainStrategy != nil {
 		return node.DrainStrategy.IgnoreSystemJobs
-	}
-	if mark := node.Mark(); mark != nil {
-		return mark.IgnoreSystem
 	}
 	return slices.ContainsFunc(allocations, func(a *model.Allocation) bool {
 		return a.JobType == model.System && judge.DrainGoal{}.NeedsDrain(a)
@@ -69,9 +73,12 @@ func RefuseFromInside(node *model.Node, allocations []*model.Allocation, goal ju
 
 // needsDrain reports whether a new drain must be sent. Sending one otherwise
 // would restart a deadline, or overwrite the record of the last drain.
-func (d *drainer) needsDrain(allocations []*model.Allocation) bool {
+func (d *drainer) needsDrain() bool {
 	node := d.node
+	if d.options.AttachOnly || node.Draining() {
+		return false
+	}
 	canceled := node.LastDrain != nil && node.LastDrain.Status == model.DrainCanceled
 	unmarked := (d.cordoned || d.standing.Hold != nil) && judge.DrainedSince(node).IsZero()
-	return !node.Draining() && (node.Eligible() || canceled || unmarked || slices.ContainsFunc(allocations, d.options.DrainGoal().NeedsDrain))
+	return node.Eligible() || canceled || unmarked || slices.ContainsFunc(d.allocations, d.options.DrainGoal().NeedsDrain)
 }

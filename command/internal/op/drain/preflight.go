@@ -9,20 +9,17 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
-// PlanGoal describes this very drain to the planner.
-func (o Options) PlanGoal() judge.PlanGoal {
-	return judge.PlanGoal{Drain: o.DrainGoal(), Deadline: o.Deadline, AllowUnsure: o.AllowUnsure, Surged: o.Surge.Covers}
-}
-
-// Preview is the request that plans this very drain for some nodes.
-func (o Options) Preview(nodes []*model.Node, allocations []*model.Allocation) plan.Request {
-	return plan.Request{Nodes: nodes, Allocations: allocations, Goal: o.PlanGoal()}
-}
-
-func (d *drainer) preflight(ctx context.Context, allocations []*model.Allocation) verdict.Verdict {
-	if d.options.Preflight == judge.PreflightOff {
-		return verdict.Passed()
+// admit decides whether a new drain may start, from the node's lost disks and a plan.
+func (d *drainer) admit(ctx context.Context) verdict.Verdict {
+	if v := d.losses.Review(ctx, d.options.Preflight == judge.PreflightStrict); v.Outcome() != verdict.Done {
+		return v
 	}
-	v, fits, err := plan.Run(ctx, d.session.Client, d.options.Preview([]*model.Node{d.node}, allocations))
-	return plan.Admit(ctx, d.session, d.options.Preflight, judge.Forecast{Verdict: v, Fits: fits}, err)
+	if d.options.Guard != GuardOff {
+		// Whatever cost one disk may cost the next.
+		if v := d.losses.Close(ctx, verdict.Passed()); v.Outcome() != verdict.Done {
+			return v.Abort(verdict.Because(verdict.CodeGuardRefused, verdict.Subject{NodeID: d.node.ID},
+				"Nothing was moved: the guard goes no further until a lost disk is accepted"))
+		}
+	}
+	return plan.Preflight(ctx, d.session, d.options.Preflight, d.options.Preview([]*model.Node{d.node}, d.allocations))
 }

@@ -17,10 +17,6 @@ func (d *drainer) inTurn(ctx context.Context, work func(context.Context) verdict
 	if d.options.MaxConcurrent == 0 {
 		return work(ctx)
 	}
-	// What would be refused anyway should not wait for its turn first.
-	if err := d.read(ctx); err != nil {
-		return wait.Failed(ctx, err)
-	}
 	if held := d.standing.Hold; held != nil && held.Holder.IsRoll() {
 		// This is the host's own shutdown, for which its roll is waiting.
 		d.session.Monitor.Detail("The node needs no turn, since a roll has it in hand")

@@ -36,6 +36,9 @@ type Request struct {
 	// AllowUnsure takes a plan that is unsure for one that fits.
 	AllowUnsure bool
 	Claims      Claims
+	// OnFailure, if set, is shown each verdict that has a failure, while the moves
+	// under way are seen out.
+	OnFailure func(context.Context, verdict.Verdict)
 }
 
 // mover is one run.
@@ -83,6 +86,9 @@ func (m *mover) act(ctx context.Context, v verdict.Verdict) (bool, error) {
 	if slices.ContainsFunc(v.Parts, verdict.Part.IsFailure) {
 		m.halt(v)
 		m.withdraw(ctx)
+		if m.request.OnFailure != nil {
+			m.request.OnFailure(ctx, v)
+		}
 		return false, nil
 	}
 	if m.staked != nil {
