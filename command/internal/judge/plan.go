@@ -89,6 +89,8 @@ type PlanSnapshot struct {
 	Deployments map[model.JobKey]*model.Deployment
 	// Disks holds the listing of each migrating disk, by its allocation's ID.
 	Disks map[string]*model.Listing
+	// Holds has the other nodes that we keep out of service, if a trial failed.
+	Holds Holds
 	// Collectors holds those of the nodes that have migrating disks, by node ID.
 	Collectors map[string]Collector
 }
@@ -104,6 +106,8 @@ type Fit struct {
 	Reasons       []string
 	// tie is what keeps a group that does not fit on its node, if not lack of room.
 	tie Tie
+	// held says who keeps other nodes out of service, if it does not fit.
+	held string
 	// roomy is set if there is room for it, whatever else is in doubt.
 	roomy bool
 	// doomed says why its disk would surely be lost, if it would.
@@ -152,6 +156,9 @@ func (j *planJudge) fit(group Displaced) Fit {
 	}
 	if (status == DoesNotFit || status == FitUnsure) && j.mayWait(group) {
 		fit.Status = FitPinned
+	}
+	if fit.Status == DoesNotFit {
+		fit.held = j.seen.Holds.Advice("")
 	}
 	return fit
 }

@@ -115,6 +115,10 @@ func TestWhatAPlanForeseesAndWhatAPreflightMakesOfIt(t *testing.T) {
 			s.refused(TiedByRules)
 		}, DoesNotFit, [3]int{2, 2, 2}, "another node", "-pinned"},
 		"no room": {func(s *planScene) { s.refused(NotTied) }, DoesNotFit, [3]int{2, 0, 2}, "add capacity", "-pinned"},
+		"no room while a roll has a node": {func(s *planScene) {
+			s.refused(NotTied)
+			s.snapshot.Holds.Nodes = []HeldNode{{ID: "2", Name: "n2", Holder: model.Holder{Command: model.CommandRoll}}}
+		}, DoesNotFit, [3]int{2, 0, 2}, `node-roll keeps node "n2"`, "add capacity"},
 		"pinned": {func(s *planScene) {
 			s.refused(TiedByRules)
 			s.pinned()

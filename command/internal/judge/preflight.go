@@ -74,6 +74,8 @@ func Admit(forecast Forecast, preflight Preflight) verdict.Verdict {
 // remedy says what would let a group that does not fit leave its node.
 func (f Fit) remedy() string {
 	switch {
+	case f.held != "" && (f.tie == NotTied || f.MigratingDisk):
+		return "wait for the nodes that are out of service"
 	case f.tie == NotTied:
 		return "add capacity"
 	case f.MigratingDisk:

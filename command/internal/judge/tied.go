@@ -41,9 +41,12 @@ func TieOf(metric *model.Metric) Tie {
 func misfit(group Displaced, fit Fit) verdict.Reason {
 	job := group.Subject.JobKey()
 	name := groupName(job, group.Subject.TaskGroup)
-	details := fit.Reasons
+	details := slices.Clone(fit.Reasons)
+	if fit.held != "" {
+		details = append(details, "Meanwhile "+fit.held)
+	}
 	if fit.tie != NotTied && !fit.MigratingDisk {
-		details = append(slices.Clone(details), fmt.Sprintf("With -pinned=%s it stays down until the node is back", job))
+		details = append(details, fmt.Sprintf("With -pinned=%s it stays down until the node is back", job))
 	}
 	message := name + " does not fit on the other nodes"
 	switch volumes := hostVolumes(group.Allocations[0], func(model.Volume) bool { return true }); {

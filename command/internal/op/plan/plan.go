@@ -79,7 +79,7 @@ func Run(ctx context.Context, client *cluster.Client, request Request) (verdict.
 }
 
 func (p *planner) gather(ctx context.Context) error {
-	for _, step := range []func(context.Context) error{p.readJobs, p.inspectDisks, p.tryTogether, p.tryAlone, p.countAttachments} {
+	for _, step := range []func(context.Context) error{p.readJobs, p.inspectDisks, p.tryTogether, p.tryAlone, p.countAttachments, p.readHolds} {
 		if err := step(ctx); err != nil {
 			return err
 		}
@@ -207,6 +207,23 @@ func (p *planner) chooseVersion(ctx context.Context, g *group, current *cluster.
 	old, err := p.client.SpecificationOf(ctx, oldest)
 	g.job = cmp.Or(old, current)
 	return err
+}
+
+// readHolds finds out whether nodes that we keep out of service explain a lack of room.
+func (p *planner) readHolds(ctx context.Context) (err error) {
+	fitted := func(trial judge.Trial) bool { return len(trial.Failed) == 0 }
+	if p.request.Goal.RoomOnly || len(p.snapshot.Trials) == 0 || slices.ContainsFunc(p.snapshot.Trials, fitted) {
+		return nil
+	}
+	p.snapshot.Holds, err = observe.Holds(ctx, p.client)
+	p.snapshot.Holds.Nodes = slices.DeleteFunc(p.snapshot.Holds.Nodes, func(held judge.HeldNode) bool { return p.closes(held.ID) })
+	return err
+}
+
+// closes reports whether the request itself keeps replacements off a node.
+func (p *planner) closes(nodeID string) bool {
+	is := func(node *model.Node) bool { return node.ID == nodeID }
+	return slices.ContainsFunc(p.request.Nodes, is) || slices.ContainsFunc(p.request.Avoid, is)
 }
 
 // inspectDisks lists the migrating disks, and looks at their nodes' collectors.
