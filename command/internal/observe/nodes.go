@@ -2,6 +2,7 @@ package observe
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -110,10 +111,10 @@ func pickOrAwait(candidates []*model.Node, name string) (*model.Node, error) {
 		return nil, nil
 	}
 	node, err := cluster.PickNode(candidates, name)
-	if cluster.Is(err, cluster.NotFound) {
-		return nil, nil
+	if _, ambiguous := errors.AsType[*cluster.Ambiguous](err); ambiguous {
+		return nil, err
 	}
-	return node, err
+	return node, nil
 }
 
 func (n *Nodes) selected(ctx context.Context, o *Observer, fleet []*model.Node) (judge.NodesSnapshot, error) {
