@@ -45,23 +45,26 @@ func (c *NodeRestoreCommand) AutocompleteArgs() complete.Predictor { return c.pr
 func (c *NodeRestoreCommand) manual() manual {
 	return manual{
 		arguments: "<node> | -self",
-		description: `Waits for a node's agent to answer and its drivers to be healthy, makes the
-node eligible again, and waits until its system jobs run. Exits 2 if one of
-them cannot be placed.
+		description: `Waits for a node's agent to answer and for the drivers that it had, makes the
+node eligible again, and waits until every system job that belongs on it runs,
+and every pinned job is healthy. Exits 2 if one of them cannot be placed.
 
 It undoes only a drain by nomad-ext, of a node that was eligible before. On a
 node that is already in service, it only waits.`,
-		acl: `node:write, and read-job on namespace "*".`,
+		acl: `node:write, and read-job on namespace "*". With submit-job it has a
+system job evaluated again that Nomad forgot.`,
 		examples: `
 nomad-ext node-restore worker-3
-nomad-ext node-restore -self -if-ours -timeout=5m`,
+nomad-ext node-restore -self -if-ours -until=healthy -timeout=5m`,
 	}
 }
 
 func (c *NodeRestoreCommand) declare(f *flagSet) {
 	f.toggle(&c.self, "self", "Restore the node of the agent at -address.")
+	choice(f, &c.goal.Until, "until", judge.UntilRunning, "What the node's system jobs must be. A node that has a turn waits for healthy.",
+		judge.UntilRunning, judge.UntilHealthy)
 	f.toggle(&c.options.IfOurs, "if-ours", "Exit 0, changing nothing, if somebody else took the node out of service.")
-	f.toggle(&c.options.Force, "force", "Return the node to service whoever took it out.")
+	f.toggle(&c.options.Force, "force", "Return the node to service whoever took it out, and even without a driver that it had.")
 	f.toggle(&c.releaseTurn, "release-turn", "Only free the node's turn, so that other hosts go on.")
 	declarePartialView(f, &c.options.AllowPartialView)
 	c.declareGrace(f, defaultGrace)
@@ -78,6 +81,9 @@ func (c *NodeRestoreCommand) Run(args []string) int {
 
 func (c *NodeRestoreCommand) run(ctx context.Context, s wait.Session, args []string) (v verdict.Verdict, err error) {
 	if err := c.flags.exclusive("if-ours", "force", "release-turn"); err != nil {
+		return v, err
+	}
+	if err := c.flags.exclusive("until", "release-turn"); err != nil {
 		return v, err
 	}
 	name, err := c.nodeName(ctx, args, c.self)

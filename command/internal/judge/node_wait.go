@@ -148,7 +148,7 @@ func (j *judgement) nodeItself(node *model.Node) []verdict.Part {
 	case !node.Eligible():
 		return out("ineligible")
 	default:
-		return unhealthyDrivers(node, j.goal)
+		return j.drivers(node, DriverNeeds{})
 	}
 }
 

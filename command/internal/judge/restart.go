@@ -44,9 +44,10 @@ func (b Baseline) Update(node *model.Node, stats *model.HostStats) Baseline {
 // uptimeSlack allows for Uptime being in whole seconds.
 const uptimeSlack = 2 * time.Second
 
-// Returned judges whether a node has restarted as required and can take work.
+// Returned judges whether a node has restarted as required, and its agent answers.
 func Returned(id string, node *model.Node, stats *model.HostStats, before Baseline, need Restart, goal Goal) verdict.Verdict {
-	v := Ready(id, node, stats, goal)
+	var v verdict.Verdict
+	v.Add(newJudgement(nil, goal).agent(id, node, stats))
 	if node == nil || need == RestartNone {
 		return v
 	}

@@ -2,9 +2,9 @@ package judge
 
 import (
 	"testing"
+	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
-	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
 func TestOwnership(t *testing.T) {
@@ -45,26 +45,37 @@ func TestOwnership(t *testing.T) {
 }
 
 func TestReady(t *testing.T) {
+	booted := time.Unix(1e9, 0)
 	with := func(status model.NodeStatus, driver model.Driver) *model.Node {
-		return &model.Node{Status: status, Drivers: map[string]model.Driver{"docker": driver}}
+		exec := model.Driver{Detected: true, Healthy: true, UpdateTime: booted.Add(time.Second)}
+		return &model.Node{Status: status, Drivers: map[string]model.Driver{"docker": driver, "exec": exec}}
 	}
 	healthy := model.Driver{Detected: true, Healthy: true}
-	answers := &model.HostStats{}
+	answers := &model.HostStats{Timestamp: booted.Add(time.Minute).UnixNano(), Uptime: 60}
+	rebootedSince := &model.HostStats{Timestamp: answers.Timestamp, Uptime: 5}
+	hadDocker := DriverNeeds{Recorded: []string{"docker", "exec"}}
+	const ready, notReady = "done>done", "waiting>waiting node-not-ready"
 	for name, c := range map[string]struct {
 		node  *model.Node
 		stats *model.HostStats
-		want  verdict.State
+		needs DriverNeeds
+		want  string
 	}{
-		"ready":                 {with(model.NodeReady, healthy), answers, verdict.Done},
-		"driver not installed":  {with(model.NodeReady, model.Driver{}), answers, verdict.Done},
-		"driver unhealthy":      {with(model.NodeReady, model.Driver{Detected: true}), answers, verdict.Waiting},
-		"agent does not answer": {with(model.NodeReady, healthy), nil, verdict.Waiting},
-		"down":                  {with(model.NodeDown, healthy), answers, verdict.Waiting},
-		"unknown status":        {with("initializing", healthy), answers, verdict.Waiting},
-		"not registered":        {nil, nil, verdict.Waiting},
+		"ready":                     {with(model.NodeReady, healthy), answers, hadDocker, ready},
+		"driver not installed":      {with(model.NodeReady, model.Driver{}), answers, DriverNeeds{}, ready},
+		"driver unhealthy":          {with(model.NodeReady, model.Driver{Detected: true}), answers, DriverNeeds{}, notReady},
+		"driver did not come back":  {with(model.NodeReady, model.Driver{}), answers, hadDocker, notReady},
+		"driver plugin was removed": {with(model.NodeReady, healthy), answers, DriverNeeds{Recorded: []string{"podman"}}, notReady},
+		"driver waived":             {with(model.NodeReady, model.Driver{}), answers, DriverNeeds{Recorded: hadDocker.Recorded, Waived: true}, ready + " !driver-missing"},
+		"driver unhealthy before":   {with(model.NodeReady, model.Driver{Detected: true}), answers, DriverNeeds{Recorded: []string{"exec"}}, ready + " !driver-missing"},
+		"drivers from before boot":  {with(model.NodeReady, healthy), rebootedSince, hadDocker, "waiting>done"},
+		"agent does not answer":     {with(model.NodeReady, healthy), nil, hadDocker, notReady},
+		"down":                      {with(model.NodeDown, healthy), answers, hadDocker, notReady},
+		"unknown status":            {with("initializing", healthy), answers, hadDocker, notReady},
+		"not registered":            {nil, nil, hadDocker, notReady},
 	} {
-		if v := Ready("n", c.node, c.stats, Goal{}); v.State(false) != c.want || v.Has(verdict.CodeNodeNotReady) != (c.want == verdict.Waiting) {
-			t.Errorf("%s: got %+v", name, v.Parts)
+		if got := summary(Ready("n", c.node, c.stats, c.needs, Goal{})); got != c.want {
+			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}
 	}
 }

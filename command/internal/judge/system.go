@@ -23,9 +23,11 @@ type NodePast struct {
 	// Ran lists the system jobs that it ran when it left service, at Left.
 	Ran  []model.JobKey
 	Left time.Time
+	// Drivers lists those that were healthy then.
+	Drivers []string
 	// Index is the node's from before its return. A failure before that is history.
 	Index uint64
-	// Excused accepts a node that has lost what a system job needs.
+	// Excused accepts a node that has lost a driver, or what a system job needs.
 	Excused bool
 }
 

@@ -13,11 +13,6 @@ import (
 // read, and not those of the system jobs, which grow with the cluster.
 const fewNodes = 4
 
-// InService is NodeInService for a node of whose past nothing is known.
-func InService(nodeID string, _ bool, goal judge.Goal) Step {
-	return NodeInService(nodeID, judge.NodePast{}, goal)
-}
-
 // NodeInService watches whether a node takes work and runs its system jobs.
 func NodeInService(nodeID string, past judge.NodePast, goal judge.Goal) Step {
 	return func(ctx context.Context, o *Observer) (verdict.Verdict, error) {

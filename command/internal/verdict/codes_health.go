@@ -17,5 +17,6 @@ const (
 // Waits for nodes.
 const (
 	CodeTooFewNodes    Code = "too-few-nodes"
+	CodeDriverMissing  Code = "driver-missing"
 	CodeNodeRegistered Code = "node-still-registered"
 )

@@ -18,10 +18,12 @@ import (
 
 // Options say whose decision node-restore may undo.
 type Options struct {
+	// Goal.Until is healthy, or else stands for running.
 	Goal judge.Goal
 	// Holder is this process.
 	Holder model.Holder
-	// Force undoes anybody's; IfOurs makes somebody else's no failure.
+	// Force undoes anybody's, and goes on without a driver. IfOurs makes somebody
+	// else's no failure.
 	Force, IfOurs bool
 	// Cordoned says that the caller's own record shows that it took the node out.
 	Cordoned         bool
@@ -46,6 +48,7 @@ type restorer struct {
 	terms   hold.Terms
 	// last is the node's latest hold, or nil. It says what must work again.
 	last   *model.Hold
+	past   judge.NodePast
 	result Result
 }
 
@@ -72,6 +75,7 @@ func (r *restorer) run(ctx context.Context) (v verdict.Verdict, err error) {
 	}
 	r.result.Node = state.Node
 	r.last = state.Standing.Last
+	r.past = pastOf(state, r.options.Force)
 	refusal, err := r.undoSurge(ctx, state)
 	if err != nil {
 		return v, err
@@ -136,7 +140,8 @@ func (r *restorer) awaitReady(ctx context.Context) verdict.Verdict {
 	return r.session.Until(ctx, func(ctx context.Context, o *observe.Observer) (v verdict.Verdict, err error) {
 		var stats *model.HostStats
 		r.result.Node, stats, err = o.Machine(ctx, r.id)
-		return judge.Ready(r.id, r.result.Node, stats, r.options.Goal), err
+		needs := judge.DriverNeeds{Recorded: r.past.Drivers, Waived: r.options.Force}
+		return judge.Ready(r.id, r.result.Node, stats, needs, r.options.Goal), err
 	})
 }
 
@@ -161,7 +166,10 @@ func (r *restorer) returnToService(ctx context.Context) (verdict.Verdict, error)
 		return r.leaveAlone(*released.Obstacle), nil
 	}
 	r.result.Changed = released.Changed
-	return r.session.Until(ctx, observe.InService(r.id, r.result.Changed, r.options.Goal)), nil
+	if released.Changed {
+		r.past.Index = released.Node.ModifyIndex
+	}
+	return r.awaitWork(ctx), nil
 }
 
 func (r *restorer) announce(state hold.State) {

@@ -1,0 +1,84 @@
+package restore
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
+	"github.com/nomad-ext/nomad-ext/command/internal/hold"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/observe"
+	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
+	"github.com/nomad-ext/nomad-ext/command/internal/wait"
+)
+
+// pastOf reads from a node's latest hold what must work again.
+func pastOf(state hold.State, force bool) judge.NodePast {
+	past := judge.NodePast{Excused: force}
+	if last := state.Standing.Last; last != nil {
+		past.Ran = last.SystemJobs
+		past.Left = last.Since
+	}
+	// A node that is in service without a driver is so by somebody's decision.
+	if held := state.Standing.Hold; held != nil {
+		past.Drivers = held.Drivers
+	}
+	return past
+}
+
+// awaitWork waits until a node that is in service does its work.
+func (r *restorer) awaitWork(ctx context.Context) verdict.Verdict {
+	goal := r.options.Goal
+	if r.hasTurn() && goal.Until != judge.UntilHealthy {
+		r.session.Monitor.Detail("The node gives up its turn only once its system jobs are healthy")
+		goal.Until = judge.UntilHealthy
+	}
+	step := observe.NodeInService(r.id, r.past, goal)
+	if r.last != nil && len(r.last.Pinned) > 0 {
+		step = both(step, observe.PinnedWhole(r.last.Pinned, "", goal))
+	}
+	reminder := &reminder{session: r.session, reminded: map[model.JobKey]bool{}}
+	return (&wait.Loop{Session: r.session, Step: step, Act: reminder.remind}).Run(ctx)
+}
+
+// both is the step that is done when two are at once.
+func both(first, second observe.Step) observe.Step {
+	return func(ctx context.Context, o *observe.Observer) (verdict.Verdict, error) {
+		v, err := first(ctx, o)
+		if err != nil {
+			return v, err
+		}
+		more, err := second(ctx, o)
+		v.Traced = append(v.Traced, more.Traced...)
+		return v.Join(more), err
+	}
+}
+
+// reminder has the system jobs evaluated again that Nomad forgot, each once.
+type reminder struct {
+	session  wait.Session
+	reminded map[model.JobKey]bool
+}
+
+func (r *reminder) remind(ctx context.Context, v verdict.Verdict) (acted bool, err error) {
+	for _, part := range v.Parts {
+		key := part.JobKey()
+		if part.Code != verdict.CodePlacementDropped || r.reminded[key] {
+			continue
+		}
+		r.reminded[key] = true
+		err := r.session.Client.Write().Evaluate(ctx, key)
+		switch {
+		case cluster.Is(err, cluster.Denied, cluster.Refused, cluster.NotFound):
+			r.session.Monitor.Warn(verdict.Because(verdict.CodeSystemMissing, verdict.AboutGroup(key, ""),
+				fmt.Sprintf("Nomad has forgotten job %q, and it cannot be evaluated again", key), err.Error()))
+		case err != nil:
+			return acted, err
+		default:
+			r.session.Monitor.Detail(fmt.Sprintf("Nomad had forgotten job %q, so it is evaluated again", key))
+			acted = true
+		}
+	}
+	return acted, nil
+}
