@@ -24,6 +24,7 @@ var sources = []source{
 	sourceOf((*Observer).addVitals, (*Observer).forgetVitals),
 	sourceOf((*Observer).addPlugins, (*Observer).forgetPlugins),
 	sourceOf((*Observer).addListings, nil),
+	sourceOf((*Observer).addHolds, (*Observer).forgetHolds),
 }
 
 // source supplies one type of want.
