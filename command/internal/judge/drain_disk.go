@@ -118,7 +118,12 @@ func (d *drainJudge) awaitedDisk(job *jobView, s *slot) (DiskStatus, []verdict.P
 		return d.diskResult(s.old, DiskLost, "it failed and has no replacement")
 	}
 	wait := waiting(verdict.CodeDiskCopying, verdict.AboutAllocation(s.old), d.names.Allocation(s.old)+" keeps its disk here until it is rescheduled")
-	wait.Lapse = part.Lapse
+	// Where another part follows the reschedule, that one ends the wait.
+	if len(s.parts) > 0 {
+		wait.Dependent = true
+	} else {
+		wait.Lapse = part.Lapse
+	}
 	return DiskWaiting, []verdict.Part{wait}
 }
 

@@ -189,7 +189,11 @@ func (j *judgement) warnFailedTasks(a *model.Allocation, tasks []string) {
 	for _, task := range tasks {
 		subject := verdict.AboutAllocation(a)
 		subject.Task = task
-		j.warn(verdict.CodeTaskFailed, subject, fmt.Sprintf("%s: task %q failed on %q", j.names.Allocation(a), task, a.NodeName), taskEvents(a, task)...)
+		message := fmt.Sprintf("%s: task %q failed on %q", j.names.Allocation(a), task, a.NodeName)
+		if ending := ResultOf(a, task).Ending(); ending != "" {
+			message += " with " + ending
+		}
+		j.warn(verdict.CodeTaskFailed, subject, message)
 	}
 }
 

@@ -53,6 +53,14 @@ var drainCases = []recordedCase{
 	{"system-ignored", "wanted", drainUntil(UntilHealthy), nil, "waiting>waiting !drain-needed alloc-running drain-needed"},
 	{"stuck", "healthy", drainUntil(UntilHealthy), nil, "waiting>waiting !drain-stuck alloc-running drain-stuck"},
 
+	{"cordoned-failure", "healthy", drainUntil(UntilHealthy), nil, "waiting>waiting !task-failed disk-copying reschedule-pending"},
+	{"cordoned-failure", "stopped", drainUntil(UntilStopped), nil, "waiting>waiting !task-failed disk-copying"},
+	{"reschedule-blocked", "healthy", drainUntil(UntilHealthy), nil, "waiting>unplaced !task-failed placement-blocked"},
+	{"reconnected-blocked", "healthy", drainUntil(UntilHealthy), nil, "waiting>unplaced placement-blocked"},
+	{"only-canary", "healthy", drainUntil(UntilHealthy), nil, "waiting>waiting alloc-pending"},
+	{"poststop-failed", "healthy", drainUntil(UntilHealthy), nil, "done>done !task-failed"},
+	{"blocked", "pinned", drainOfN1(DrainGoal{Goal: standardGoal(UntilHealthy), Pinned: func(model.JobKey) bool { return true }}), nil, "done>done !pinned-waiting"},
+
 	// One change at a time to a drain that is done.
 	{"rescheduled", "as it is", drainUntil(UntilHealthy), nil, "done>done"},
 	{"rescheduled", "eligible again", drainUntil(UntilHealthy), func(r *recording) { r.node("n1").SchedulingEligibility = model.Eligible }, "failed>failed drain-canceled"},
@@ -84,6 +92,24 @@ var allocationCases = []recordedCase{
 	{"manual-health", "followed", firstAllocation(UntilHealthy, "", true), nil, "waiting>waiting manual-health"},
 	{"node-down", "stopped", firstAllocation(UntilStopped, "", false), nil, "failed>failed alloc-lost"},
 	{"node-down", "healthy", firstAllocation(UntilHealthy, "", false), nil, "failed>failed state-unreachable"},
+}
+
+var historyCases = []recordedCase{
+	{"reschedule-blocked", "job", jobUntil("web", UntilHealthy), nil, "waiting>unplaced placement-blocked"},
+	{"reschedule-blocked", "followed", firstAllocation(UntilRunning, "", true), nil, "waiting>unplaced placement-blocked"},
+	{"reconnected-blocked", "followed", firstAllocation(UntilRunning, "", true), nil, "waiting>unplaced placement-blocked"},
+	{"poststop-failed", "stopped", firstAllocation(UntilStopped, "", false), nil, "done>done !task-failed"},
+	{"task-mixes", "a leading sidecar", jobUntil("leading-sidecar", UntilComplete), nil, "done>done"},
+	{"task-mixes", "a leader", jobUntil("leader", UntilComplete), nil, "done>done"},
+	{"task-mixes", "a poststart task", jobUntil("poststart", UntilComplete), nil, "done>done"},
+	{"task-mixes", "a follower", allocationOf("leader", UntilComplete, "follower"), nil, "done>done"},
+	{"task-mixes", "killed under a leading sidecar", allocationOf("leading-sidecar-killed", UntilComplete, ""), nil, "failed>failed alloc-stopped"},
+	{"task-mixes", "killed with its leader", allocationOf("leader-killed", UntilComplete, ""), nil, "failed>failed alloc-stopped"},
+	{"task-mixes", "a follower killed with its leader", allocationOf("leader-killed", UntilComplete, "follower"), nil, "failed>failed alloc-stopped"},
+	{"task-mixes", "a killed poststart task", allocationOf("poststart-killed", UntilComplete, ""), nil, "failed>failed alloc-stopped"},
+	{"task-mixes", "timed out", allocationOf("poststart", UntilComplete, ""), func(r *recording) {
+		r.job("poststart").Allocations[0].ClientDescription = "allocation exceeded max_run_duration"
+	}, "failed>failed alloc-stopped"},
 }
 
 const byDrain = "node-drain"
@@ -124,7 +150,7 @@ var evaluationCases = []recordedCase{
 // eachRecordedCase runs a test on every case and version. load gives a fresh
 // copy of the evidence, and the function that judges it.
 func eachRecordedCase(t *testing.T, test func(t *testing.T, want string, load func() (*recording, func() verdict.Verdict))) {
-	for kind, cases := range map[string][]recordedCase{"drain": drainCases, "allocation": allocationCases, "evaluation": evaluationCases} {
+	for kind, cases := range map[string][]recordedCase{"drain": drainCases, "allocation": allocationCases, "evaluation": evaluationCases, "history": historyCases} {
 		for _, c := range cases {
 			for _, version := range recordedVersions {
 				t.Run(fmt.Sprintf("%s/%s/%s/%s", kind, c.recording, c.name, version), func(t *testing.T) {

@@ -25,7 +25,7 @@ type recording struct {
 }
 
 // recordedVersions are the directories of testdata.
-var recordedVersions = []string{"1.11.3", "1.6.3"}
+var recordedVersions = []string{"1.11.3", "1.6.3", "2.0.5"}
 
 func loadRecording(t *testing.T, version, name string) *recording {
 	t.Helper()

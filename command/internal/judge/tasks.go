@@ -124,14 +124,18 @@ func (r TaskResult) Ending() string {
 }
 
 // Culprits names the tasks to blame for an allocation's trouble: those that
-// failed, else those that ended badly or never came up, else all of them.
+// failed, else those that ended badly or never came up, else those that run,
+// else all of them.
 func Culprits(a *model.Allocation) []string {
 	names := a.TaskNames()
 	for _, blame := range []func(model.TaskState) bool{
 		func(t model.TaskState) bool { return t.Failed && t.Last(model.EventSiblingFailed) == nil },
 		func(t model.TaskState) bool {
-			return t.Restarts > 0 || (t.State != model.TaskRunning && !t.Succeeded())
+			begun := t.State != model.TaskPending || underWay(t)
+			return t.Restarts > 0 || (begun && t.State != model.TaskRunning && !t.Succeeded())
 		},
+		// A task that has not begun waits for one that runs before it.
+		func(t model.TaskState) bool { return t.State == model.TaskRunning },
 	} {
 		if blamed := filter(names, func(name string) bool { return blame(a.TaskStates[name]) }); len(blamed) > 0 {
 			return blamed
@@ -165,7 +169,11 @@ func taskEvents(a *model.Allocation, task string) []string {
 			quoted = append(quoted, line)
 		}
 	}
-	if len(quoted) == 0 && ending == "" && len(state.Events) > 0 {
+	switch {
+	case len(quoted) > 0 || ending != "":
+	case state.State == model.TaskRunning:
+		quoted = append(quoted, fmt.Sprintf("Task %q is still running", task))
+	case len(state.Events) > 0:
 		quoted = append(quoted, fmt.Sprintf("Task %q: %s", task, state.Events[len(state.Events)-1]))
 	}
 	return append(lines, quoted[max(0, len(quoted)-shownEvents):]...)

@@ -110,8 +110,7 @@ func TestDrainTellsWhatNomadDoesNot(t *testing.T) {
 		withHook(app, "backup", api.TaskLifecycleHookPoststop, false, "exit 3")
 		id := w.place(app, n1)[0].ID
 		for range 2 {
-			warning := w.drainJSON("n1").exits(0).moved("app", judge.MoveHealthy).warning("task-failed")
-			w.wantSame("the task", warning.Details[0], `Task "backup" ended with exit code 3`)
+			w.drainJSON("n1").exits(0).moved("app", judge.MoveHealthy).says(`task "backup" failed on "n1" with exit code 3`).warning("task-failed")
 		}
 		w.allocWait("-until=stopped", id).exits(0).warning("task-failed")
 		w.record("poststop-failed")
@@ -138,7 +137,7 @@ func TestDrainTellsWhatNomadDoesNot(t *testing.T) {
 		web := prestart(testcluster.ServiceJob("web", 3), except("n1", "sleep 3600"))
 		web.TaskGroups[0].Migrate.HealthyDeadline = new(2 * time.Second)
 		w.place(web, n1)
-		drain := w.drainJSON("n1", "-fail-fast").exits(1).omits("moves next")
+		drain := w.drainJSON("n1", "-fail-fast").exits(1).says(`Task "init" is still running`).omits("moves next")
 		w.wantSame("the way out", drain.warning("drain-goes-on").Details[0], "To stop it, run: nomad node drain -disable "+n1.NodeID)
 	})
 
