@@ -92,6 +92,7 @@ func (d *drainJudge) turn(a *model.Allocation, progress groupProgress) verdict.P
 	switch {
 	case judged >= needed:
 		part.Message = name + " moves next"
+		part.Dependent = d.canceled()
 		part.Quiet = true
 	case progress.pinned && len(unjudged) == 0:
 		part.Code = verdict.CodePinnedHeld

@@ -92,6 +92,8 @@ func TestDrainAnswersForWhatFailedOnTheNode(t *testing.T) {
 		w.run(0, "alloc-wait", "-until=healthy", w.nthAllocation(web, 2).ID)
 		crash.open()
 		w.awaitClientStatus(old.ID, "failed")
+		// Nomad rounds a drain's start down, and a failure in that second is the drain's.
+		w.await("the next second", func() bool { return time.Now().Unix() > time.Unix(0, w.fullAllocation(old.ID).ModifyTime).Unix() })
 		w.setEligible(n2, true)
 		drain := w.drainJSON("n1").says(`is starting on "n2"`, "has stopped").keepsWaiting(500 * time.Millisecond)
 		w.record("only-canary")
