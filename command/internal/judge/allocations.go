@@ -91,7 +91,7 @@ func (j *judgement) stopped(job *jobView, a *model.Allocation, goal AllocationGo
 		return done(verdict.AboutAllocation(a), fmt.Sprintf("%s: task %q has stopped", j.names.Allocation(a), goal.Task))
 	}
 	if a.Live() && a.ClientStatus == model.ClientPending {
-		return j.pending(a)
+		return j.starting(job, a, following{})
 	}
 	return j.stopping(a)
 }
@@ -155,7 +155,7 @@ func (j *judgement) task(job *jobView, a *model.Allocation, task string) (verdic
 	case state.Killing() != nil && j.goal.Until != UntilComplete:
 		part = waiting(verdict.CodeAllocStopping, subject, name+" is stopping")
 	case state.State != model.TaskRunning:
-		part = j.pending(a)
+		part = j.starting(job, a, following{})
 	case j.goal.Until == UntilRunning:
 		part = done(subject, name+" is running")
 	case j.goal.Until == UntilComplete:

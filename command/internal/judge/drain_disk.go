@@ -37,7 +37,11 @@ func (e *DiskEvidence) ArrivalDue(next *model.Allocation) bool {
 // in one attempt, and a failure leaves no trace in that allocation's state.
 func (d *drainJudge) disk(job *jobView, s *slot) (DiskStatus, []verdict.Part) {
 	old := s.old
-	if !Migrates(old) || (job.state.Detail != nil && !stillMigrates(job.state.Detail.Job, old.TaskGroup)) {
+	moves, known := d.diskMoves(job, old)
+	if !known {
+		return DiskWaiting, []verdict.Part{waiting(verdict.CodeDiskCopying, verdict.AboutAllocation(old), d.names.Allocation(old)+" is being looked up")}
+	}
+	if !moves {
 		return DiskNone, nil
 	}
 	if s.undecided || (old.Live() && !d.seen.Vanished[old.ID]) {
@@ -127,6 +131,19 @@ func (d *drainJudge) awaitedDisk(job *jobView, s *slot) (DiskStatus, []verdict.P
 	return DiskWaiting, []verdict.Part{wait}
 }
 
-func stillMigrates(job *model.Job, group string) bool {
-	return job.Wants(group) > 0 && job.Group(group).EphemeralDisk.Migrate
+// diskMoves reports whether an allocation's disk is meant to follow it. The job
+// version of the replacement decides, and may be neither the old nor the current one.
+func (d *drainJudge) diskMoves(job *jobView, old *model.Allocation) (moves, known bool) {
+	if next := job.linked(old); next != nil && next.Live() {
+		if next.JobVersion == old.JobVersion {
+			return Migrates(old), true
+		}
+		group := d.spec(job, next)
+		return group != nil && group.EphemeralDisk.Migrate, group != nil
+	}
+	if job.state.Detail == nil {
+		return Migrates(old), true
+	}
+	current := job.state.Detail.Job
+	return Migrates(old) && current.Wants(old.TaskGroup) > 0 && current.Group(old.TaskGroup).EphemeralDisk.Migrate, true
 }

@@ -68,6 +68,12 @@ func TestWhatADrainOwes(t *testing.T) {
 			awaitsReschedule(h, old)
 		}), drainUntil(UntilStopped), "waiting>waiting !task-failed disk-copying", ""},
 		{"-until=stopped waits for no other reschedule", model.Service, 1, longBefore(awaitsReschedule), drainUntil(UntilStopped), "done>done !task-failed", ""},
+		{"-until=stopped waits for a copy that only the new version asks for", model.Service, 1, during(func(h *history, old *model.Allocation) {
+			group := *h.group
+			group.EphemeralDisk.Migrate = true
+			h.state.Specs[1] = &model.Job{Version: 1, TaskGroups: []*model.TaskGroup{&group}}
+			h.migrate(old, "new", "n2").JobVersion = 1
+		}), drainUntil(UntilStopped), "waiting>waiting disk-copying", ""},
 		{"attempts used up, whatever evaluation is open", model.Service, 1, func(h *history) {
 			h.group.ReschedulePolicy = model.ReschedulePolicy{Attempts: 1, Interval: time.Hour}
 			awaitsReschedule(h, h.reschedule(h.fail(h.run("first", 0, "n2")), "old", "n1"))

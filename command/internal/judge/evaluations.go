@@ -120,9 +120,12 @@ func (e *evalJudge) evaluation(eval *model.Evaluation) {
 		return
 	}
 	e.nexts[eval.NextEval] = true
-	if next := e.evals.evaluation(eval.NextEval); next != nil {
+	switch next := e.evals.evaluation(eval.NextEval); {
+	case next != nil && next.TriggeredBy == model.TriggerDisconnectTimeout:
+		// From 2.0 it is linked like a follow-up, but places nothing for this one.
+	case next != nil:
 		e.evaluation(next)
-	} else {
+	default:
 		subject.EvalID = eval.NextEval
 		e.add(waiting(verdict.CodeEvalPending, subject, name+" has a follow-up that is not listed").
 			Lapses(takeoverGrace, verdict.Failed, verdict.CodeEvalGone, name+" has a follow-up that was garbage-collected"))

@@ -105,23 +105,18 @@ func (d *JobDetail) newestEvaluation(keep func(*model.Evaluation) bool) *model.E
 	})
 }
 
-// due is an evaluation that the scheduler has yet to run, or nil. The end of a
-// disconnect's grace, hours away, is not what anything waits for.
-func (d *JobDetail) due() *model.Evaluation {
-	return d.newestEvaluation(func(e *model.Evaluation) bool { return e.Due() && e.TriggeredBy != model.TriggerDisconnectTimeout })
-}
+// due is an evaluation that the scheduler has yet to run, or nil.
+func (d *JobDetail) due() *model.Evaluation { return d.newestEvaluation((*model.Evaluation).Due) }
 
 // rescheduling is the evaluation that will reschedule a failed allocation, or nil.
 // FollowupEvalID stays empty on an ineligible node, so any open evaluation of the
 // job may be the one, and a delayed one most likely is.
 func (d *JobDetail) rescheduling(a *model.Allocation) *model.Evaluation {
 	own := d.evaluation(a.FollowupEvalID)
-	if own != nil && own.Due() && own.TriggeredBy != model.TriggerDisconnectTimeout {
+	if own != nil && own.Due() {
 		return own
 	}
-	delayed := d.newestEvaluation(func(e *model.Evaluation) bool {
-		return e.Due() && !e.WaitUntil.IsZero() && e.TriggeredBy != model.TriggerDisconnectTimeout
-	})
+	delayed := d.newestEvaluation(func(e *model.Evaluation) bool { return e.Due() && !e.WaitUntil.IsZero() })
 	return cmp.Or(delayed, d.due())
 }
 

@@ -134,6 +134,12 @@ var evaluationCases = []recordedCase{
 		r.evaluation(byDrain).Status = model.EvalFailed
 		withFollowUp(r, r.evaluation(byDrain))
 	}, "done>done"},
+	{"starting", "a disconnect's timeout is no follow-up", evaluationBy(byDrain, UntilPlaced, 0), func(r *recording) {
+		withFollowUp(r, r.evaluation(byDrain))
+		next := r.job("web").Detail.evaluation("next")
+		next.Status = model.EvalPending
+		next.TriggeredBy = model.TriggerDisconnectTimeout
+	}, "done>done"},
 	{"starting", "a follow-up that is gone", evaluationBy(byDrain, UntilPlaced, 0), func(r *recording) { r.evaluation(byDrain).NextEval = "gone" }, "waiting>failed eval-gone"},
 	{"rescheduled", "healthy", evaluationBy(byDrain, UntilHealthy, 0), nil, "done>done"},
 	{"blocked", "at once", evaluationBy(byDrain, UntilPlaced, 0), nil, "waiting>unplaced placement-blocked"},

@@ -67,9 +67,13 @@ func (e *Evaluation) LacksRoom() bool {
 }
 
 // Due reports whether the scheduler will run the evaluation without any change
-// to the cluster.
+// to the cluster. The end of a disconnect's grace, hours away, is not what
+// anything waits for.
 func (e *Evaluation) Due() bool {
-	return e.Status == EvalPending || (e.Status == EvalBlocked && !e.LacksRoom())
+	if e.Status == EvalPending {
+		return e.TriggeredBy != TriggerDisconnectTimeout
+	}
+	return e.Status == EvalBlocked && !e.LacksRoom()
 }
 
 // Metric is the scheduler's account of a placement that it could not make.

@@ -1,0 +1,32 @@
+package judge
+
+import (
+	"fmt"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
+)
+
+// starting is the part for an allocation whose main tasks are not up. It names what
+// keeps them down, where that is more than time: Nomad puts no limit on either cause.
+func (j *judgement) starting(job *jobView, a *model.Allocation, how following) verdict.Part {
+	part := j.pending(a)
+	name := j.names.Allocation(a)
+	for _, task := range a.TaskNames() {
+		result := ResultOf(a, task)
+		if result.State == model.TaskPending && result.Restarts > 0 && result.Ending() != "" {
+			part.Message = fmt.Sprintf("%s is restarting task %q, which ended with %s", name, task, result.Ending())
+			return part
+		}
+	}
+	// A client starts nothing until the allocation that it replaces has ended.
+	before := job.lineage().previous[a.ID]
+	if before == nil || before.ID == how.origin || job.lineage().unlinked[a.ID] || a.CopyOver() {
+		return part
+	}
+	if before.ClientStatus == model.ClientRunning || before.ClientStatus == model.ClientPending {
+		part.Message = fmt.Sprintf("%s waits for %q on %q to stop", name, j.names.ID(before.ID), before.NodeName)
+		part.Quiet = true
+	}
+	return part
+}
