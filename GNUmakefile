@@ -55,8 +55,9 @@ test-unit: ## Run all but the end-to-end tests, with -race if there is a C compi
 	$(GO_TEST) $(RACE) $(UNIT)
 
 .PHONY: test-e2e
-test-e2e: ## Run the binary against real Nomad agents (NOMAD_VERSION=1.6.3, RUN=regexp)
-	$(GO_TEST) -count=1 -timeout 20m -parallel 6 ./$(E2E)/...
+test-e2e: ## Run the binary against real Nomad agents (NOMAD_VERSION=1.6.3, RUN=regexp, RACE_BINARY=1)
+	$(GO_TEST) -count=1 -timeout 25m -parallel 6 ./$(E2E) $(if $(RACE_BINARY),-race-binary)
+	$(GO_TEST) -count=1 ./$(E2E)/chaos
 
 .PHONY: test-shipping
 test-shipping: ## Test the packages (needs GoReleaser and dpkg) and the systemd files (needs root)

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -35,6 +36,8 @@ type process struct {
 	cmd            *exec.Cmd
 	stdout, stderr output
 	ended          chan struct{}
+	// looks counts the reports that the command is waiting. It is nil for another program.
+	looks *atomic.Int64
 }
 
 // reason is a reason or a warning in JSON output.
@@ -66,6 +69,10 @@ func (w *world) command(program string, args ...string) *process {
 
 func (p *process) start() *process {
 	p.w.t.Helper()
+	if p.cmd.Path == binary {
+		p.listen()
+		p.detectRaces()
+	}
 	p.w.must(p.cmd.Start())
 	go func() {
 		_ = p.cmd.Wait()
@@ -143,13 +150,24 @@ func (p *process) omits(phrase string) *process {
 	return p
 }
 
-// keepsWaiting checks that the process does not end for a while.
+// keepsWaiting checks that the process does not end for a while. On a busy machine
+// a while can pass before it has looked at all, so the time counts only as it
+// reports, twice a second, that it has looked and is waiting.
 func (p *process) keepsWaiting(d time.Duration) *process {
 	p.w.t.Helper()
-	select {
-	case <-p.ended:
-		p.fail("ended too early")
-	case <-time.After(d):
+	const reportEvery = 500 * time.Millisecond
+	end := time.Now().Add(d)
+	enough := func() bool { return true }
+	if p.looks != nil {
+		wanted := p.looks.Load() + int64(max(d/reportEvery, 1))
+		enough = func() bool { return p.looks.Load() >= wanted }
+	}
+	for time.Now().Before(end) || !enough() {
+		select {
+		case <-p.ended:
+			p.fail("ended too early, or never reported that it waits")
+		case <-time.After(20 * time.Millisecond):
+		}
 	}
 	return p
 }

@@ -46,7 +46,7 @@ func (p Patterns) Check(ctx context.Context, client *cluster.Client, allocations
 			return err
 		}
 		if !exists {
-			return verdict.Because(verdict.CodeNotFound, verdict.Subject{}, fmt.Sprintf("-surge names %q, and there is no such job", pattern))
+			return verdict.Because(verdict.CodeNotFound, verdict.Subject{}, fmt.Sprintf("There is no job %q, which -surge or -pinned names", pattern))
 		}
 	}
 	return nil
