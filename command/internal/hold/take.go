@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -82,6 +83,13 @@ func merge(state State, request Request, now time.Time) *model.Hold {
 	hold := model.Hold{Holder: request.Holder, Since: now.UTC().Truncate(time.Second), WasEligible: node.Eligible(), Index: node.ModifyIndex}
 	if earlier != nil {
 		hold = *earlier
+	} else if last := state.Standing.Last; last != nil && last.Holder.RunID != "" && sameRoll(last.Holder, request.Holder) {
+		// A roll takes a node again that failed after its return. What worked before
+		// the patch must still work again.
+		hold.Drivers = slices.Clone(last.Drivers)
+		hold.NodePlugins = slices.Clone(last.NodePlugins)
+		hold.SystemJobs = last.SystemJobs
+		hold.Pinned = last.Pinned
 	}
 	switch {
 	case earlier == nil:

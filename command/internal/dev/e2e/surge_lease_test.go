@@ -48,13 +48,13 @@ func (w *world) killedAfter(n int, picks func(path string) bool, args ...string)
 func (w *world) wantAsItBegan(job *api.Job, began *api.Job) {
 	w.t.Helper()
 	w.wantCount(job, *began.TaskGroups[0].Count)
-	now := w.registered(job)
+	now := w.currentVersion(job)
 	if !reflect.DeepEqual(now.TaskGroups[0].ReschedulePolicy, began.TaskGroups[0].ReschedulePolicy) {
 		w.t.Fatalf("job %s has the reschedule policy %s", *job.ID, now.TaskGroups[0].ReschedulePolicy)
 	}
 }
 
-func (w *world) registered(job *api.Job) *api.Job {
+func (w *world) currentVersion(job *api.Job) *api.Job {
 	w.t.Helper()
 	current, _, err := w.API.Jobs().Info(*job.ID, in(job))
 	w.must(err)
@@ -70,7 +70,7 @@ func TestSurgeKilledAfterEachWrite(t *testing.T) {
 		w.scene(fmt.Sprint("write ", n), func(w *world) {
 			job := testcluster.ServiceJob(fmt.Sprint("web", n), 1)
 			w.place(job, n1)
-			began := w.registered(job)
+			began := w.currentVersion(job)
 			killed = w.killedAfter(n, every, "node-drain-wait", "-surge", *job.ID, "n1")
 			if n%2 == 0 {
 				w.run(0, "node-drain-wait", "-surge", *job.ID, "n1")
@@ -93,10 +93,10 @@ func TestSurgeKeepsTheJobAsItWas(t *testing.T) {
 	w.scene("killed with its reschedule policy in force", func(w *world) {
 		job := prestart(testcluster.ServiceJob("policy", 1), except("n1", "mkdir "+w.latch("policy").path+" && exit 1; sleep 3600"))
 		first := w.place(job, n1)[0]
-		began := w.registered(job)
+		began := w.currentVersion(job)
 		registers := func(path string) bool { return path == "/v1/job/policy" }
 		w.wantSame("killed", w.killedAfter(1, registers, "node-drain-wait", "-max-reschedules=0", "-surge=policy", "n1"), true)
-		w.wantSame("attempts meanwhile", *w.registered(job).TaskGroups[0].ReschedulePolicy.Attempts, 1)
+		w.wantSame("attempts meanwhile", *w.currentVersion(job).TaskGroups[0].ReschedulePolicy.Attempts, 1)
 		w.run(0, "node-restore", "n1")
 		w.wantAsItBegan(job, began)
 		w.run(0, "job-wait", "policy")
@@ -146,7 +146,7 @@ func TestSurgeKeepsTheJobAsItWas(t *testing.T) {
 		_, _, err = w.API.Deployments().Fail(deployment.ID, nil)
 		w.must(err)
 		w.run(1, "node-drain-wait", "-json", "-preflight=off", "-surge=stale", "n1").says("would deploy version 1").reason("surge-refused")
-		w.wantSame("version", *w.registered(job).Version, 1)
+		w.wantSame("version", *w.currentVersion(job).Version, 1)
 		w.wantInService(n1, true)
 	})
 }
