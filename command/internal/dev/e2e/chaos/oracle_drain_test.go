@@ -274,6 +274,10 @@ func (o *drainOracle) diskFindings(a *attempt, s sight, j *job, g *group) []find
 		case next != nil && next.alive() && find(o.run.originals, old.id) != nil:
 			f.kind = "a file was damaged"
 			f.detail = o.damage(j, next)
+		case next == nil && o.before.nomad.canary(old.id):
+			f.standing = either
+			f.kind = "Nomad copies no canary's disk"
+			f.detail = old.String()
 		case next == nil && fresh != nil:
 			f.kind = "a disk was lost"
 			f.detail = fmt.Sprintf("%s started without the data of %s", fresh, old)

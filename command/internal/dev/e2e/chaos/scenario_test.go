@@ -110,7 +110,10 @@ func (s *scenario) sharpen(d dice) {
 	case s.plot == drainPlot && len(s.history) > 1 && s.history[0].kind == newVersion && !s.crowded:
 		// The canary starts beside the instance that it is to replace.
 		lead.groups[0].noUpdates = false
-		s.history[1].unsettled = lead.groups[0].retry != never
+		if lead.groups[0].retry == never {
+			lead.groups[0].disk = false
+			s.history[1].unsettled = false
+		}
 		s.history = slices.Concat([]event{{kind: roomGoes, unsettled: true}}, s.history, []event{{kind: roomComes, unsettled: true}})
 	case s.plot == drainPlot && len(s.history) > 0 && s.history[len(s.history)-1].unsettled && d.oneIn(4):
 		// A replacement that is due has nowhere to go.

@@ -120,6 +120,22 @@ func (v view) blocked(j *job, g *group) bool {
 	})
 }
 
+// dropped reports whether the job lacks an allocation that Nomad has no plan to make.
+func (v view) dropped(j *job) bool {
+	if !v.wants(j) || j.onEveryNode() || slices.ContainsFunc(v.evals, func(e *api.Evaluation) bool { return e.JobID == j.id && due(e) }) {
+		return false
+	}
+	return slices.ContainsFunc(j.groups, func(g *group) bool {
+		placed := 0
+		for _, a := range v.allocs {
+			if a.JobID == j.id && a.TaskGroup == g.name && a.DesiredStatus == api.AllocDesiredStatusRun && !v.canary(a.ID) {
+				placed++
+			}
+		}
+		return placed < g.count
+	})
+}
+
 // due leaves out the evaluation that ends a disconnect, which is an hour away.
 func due(e *api.Evaluation) bool {
 	return e.Status == api.EvalStatusPending && time.Until(e.WaitUntil) < time.Minute
