@@ -65,6 +65,7 @@ func (c *NodeDrainPlanCommand) declare(f *flagSet) {
 	f.toggle(&c.self, "self", "Plan for the node of the agent at -address.")
 	c.selection.declare(f, &c.Meta, c)
 	c.drain.declareDrain(f)
+	c.drain.declareGuard(f, false)
 	c.drain.declareSurge(f, &c.Meta, c)
 	f.section = "Options that are accepted, and change no plan"
 	f.toggle(new(bool), "yes", "This command never prompts.")
@@ -100,17 +101,17 @@ func (c *NodeDrainPlanCommand) run(ctx context.Context, s wait.Session, args []s
 	if err := options.Surge.Check(ctx, s.Client, allocations); err != nil {
 		return v, err
 	}
+	if err := options.Pinned.Check(ctx, s.Client, allocations); err != nil {
+		return v, err
+	}
 	s.Monitor.Heading("Planning the drain of " + nodeNames(nodes))
 	v, fits, err := plan.Run(ctx, s.Client, options.Preview(nodes, allocations))
 	if err != nil {
 		return verdict.Verdict{}, err
 	}
 	c.results.Groups = fits
-	for _, node := range nodes {
-		// The drain would end with these, unless their directories have gone by then.
-		losses := judge.RememberedLosses(node, judge.StandingOf(node, node.Meta).Record.LostDisks, c.goal.Names)
-		v.Warnings = append(v.Warnings, losses.Reasons()...)
-	}
+	v.Warnings = append(v.Warnings, judge.LossWarnings(nodes, c.goal.Names)...)
+	v = v.Join(judge.GuardRefusals(allocations, options.PlanGoal()))
 	refusals, err := surge.Preview(ctx, s, nodes, allocations, options.Surge, options.PlanGoal())
 	return v.Join(refusals), err
 }

@@ -67,3 +67,13 @@ func RememberedLosses(node *model.Node, losses []model.LostDisk, names verdict.N
 	}
 	return v
 }
+
+// LossWarnings gives the lost disks with which a drain of some full nodes would end,
+// unless their directories have gone by then.
+func LossWarnings(nodes []*model.Node, names verdict.Names) (warnings []verdict.Reason) {
+	for _, node := range nodes {
+		losses := StandingOf(node, node.Meta).Record.LostDisks
+		warnings = append(warnings, RememberedLosses(node, losses, names).Reasons()...)
+	}
+	return warnings
+}

@@ -59,7 +59,7 @@ func (j *planJudge) downtime(group Displaced, deadline time.Duration, adviseSurg
 	switch {
 	case deadline < 0 || pace.MaxParallel == 0 || len(group.Allocations) <= pace.MaxParallel:
 		j.warn(verdict.CodeDowntime, group.Subject, name+" will have no instance running while it moves"+advice)
-	case deadline > 0 && deadline < pace.HealthyDeadline:
+	case deadline > 0 && deadline < pace.HealthyDeadline && !j.planGoal.Guarded:
 		j.warn(verdict.CodeDowntime, group.Subject, fmt.Sprintf("%s will have no instance running unless one is healthy elsewhere within the %s deadline", name, deadline))
 	}
 }

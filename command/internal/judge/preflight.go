@@ -3,6 +3,7 @@ package judge
 import (
 	"slices"
 
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
@@ -96,4 +97,20 @@ func remedies(fits []Fit) string {
 
 func refusal(why string) verdict.Reason {
 	return verdict.Because(verdict.CodePreflightRefused, verdict.Subject{}, "Nothing was drained: "+why)
+}
+
+// GuardRefusals previews the services for which the guard would refuse a drain.
+func GuardRefusals(allocations []*model.Allocation, goal PlanGoal) verdict.Verdict {
+	v := verdict.Passed()
+	refused := map[verdict.Subject]bool{}
+	for _, a := range allocations {
+		if !goal.Guarded || !a.Live() || a.JobType != model.Service || refused[GroupOf(a)] {
+			continue
+		}
+		if obstacle := MoveObstacle(a, a.Group(), goal.Surged != nil && goal.Surged(a.JobKey())); obstacle != "" {
+			refused[GroupOf(a)] = true
+			v = v.Join(verdict.Of(verdict.Failed, RefuseMove(a, obstacle)))
+		}
+	}
+	return v
 }

@@ -97,6 +97,15 @@ func TestPlanSeesMoreThanRoom(t *testing.T) {
 	w.scene("a volume that only this node has", func(w *world) {
 		w.place(withVolume(testcluster.ServiceJob("db", 1), "only", false))
 		w.run(2, "node-drain-wait", "-preflight=strict", "n1").says(`tied to its node by host volume "only"`, "-pinned=db").omits("add capacity")
+		w.run(0, "node-drain-plan", "-json", "-pinned=d*", "n1").says("waits for its node").warning("downtime")
+		w.run(1, "node-drain-plan", "-json", "-pinned=bd", "n1").reason("not-found")
+		w.place(migrating(testcluster.ServiceJob("disk", 1)), n1)
+		w.run(1, "node-drain-plan", "-json", "-pinned=d*", "n1").reason("pinned-disk")
+	})
+	w.scene("a service that the guard may not move", func(w *world) {
+		w.place(tuned(testcluster.ServiceJob("web", 1), func(_ *api.Job, g *api.TaskGroup) { g.Migrate.MaxParallel = new(0) }), n1)
+		w.run(0, "node-drain-plan", "n1")
+		w.run(1, "node-drain-plan", "-json", "-guard", "n1").reason("guard-refused")
 	})
 	w.scene("a volume that stays behind", func(w *world) {
 		w.place(withVolume(testcluster.ServiceJob("db", 1), "pg", false), n1)
