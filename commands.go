@@ -20,6 +20,7 @@ func commands(meta command.Meta) map[string]cli.CommandFactory {
 		&command.NodeRestoreCommand{Meta: meta},
 		&command.NodeRollCommand{Meta: meta},
 		&command.NodeWaitCommand{Meta: meta},
+		&command.StatusCommand{Meta: meta},
 		&command.VersionCommand{Meta: meta},
 	} {
 		factories[c.Name()] = func() (cli.Command, error) { return c, nil }
