@@ -1,0 +1,17 @@
+package verdict
+
+// The codes of a roll's own checks, and of resuming and stopping one.
+const (
+	CodeVerifyPending   Code = "verify-pending"
+	CodeSoaking         Code = "soaking"
+	CodeSoakFailed      Code = "soak-failed"
+	CodeNodeWithdrawn   Code = "node-withdrawn"
+	CodeHookCutOff      Code = "hook-cut-off"
+	CodePinnedUnhealthy Code = "pinned-unhealthy"
+	CodeResumeWeakened  Code = "resume-weakened"
+	CodeHookChanged     Code = "hook-changed"
+	CodeFailedEarlier   Code = "failed-earlier"
+	CodeSteeringCost    Code = "steering-cost"
+	CodeRollStopped     Code = "roll-stopped"
+	CodeRollDead        Code = "roll-dead"
+)
