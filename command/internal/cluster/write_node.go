@@ -25,6 +25,9 @@ type DrainRequest struct {
 	// Deadline is 0 for none and negative to force.
 	Deadline     time.Duration
 	IgnoreSystem bool
+	// SparePlugins leaves system jobs to a second drain, without that being the
+	// operator's wish.
+	SparePlugins bool
 	Meta         map[string]string
 }
 
@@ -33,7 +36,7 @@ type DrainRequest struct {
 func (w Writer) Drain(ctx context.Context, node *model.Node, drain DrainRequest) error {
 	return w.writeNode(ctx, "drain node %q", node, func(options *api.WriteOptions) error {
 		_, err := w.client.api.Nodes().UpdateDrainOpts(node.ID, &api.DrainOptions{
-			DrainSpec: &api.DrainSpec{Deadline: drain.Deadline, IgnoreSystemJobs: drain.IgnoreSystem}, Meta: drain.Meta,
+			DrainSpec: &api.DrainSpec{Deadline: drain.Deadline, IgnoreSystemJobs: drain.IgnoreSystem || drain.SparePlugins}, Meta: drain.Meta,
 		}, options)
 		return err
 	}, func(now *model.Node) bool {
