@@ -166,7 +166,8 @@ func (j *jobView) stoodInFor(a *model.Allocation) *model.Allocation {
 		return a
 	}
 	for _, earlier := range slices.Backward(j.allocations) {
-		if earlier.NextAllocation != a.ID {
+		// Before 1.6 the link of an allocation that runs is not read.
+		if earlier.NextAllocation != a.ID && earlier.ID != a.RescheduledFrom() {
 			continue
 		}
 		a = earlier
