@@ -64,6 +64,21 @@ func TestStackConsul(t *testing.T) {
 		}
 	})
 
+	w.scene("the guard waits for a sibling that Consul finds sick", func(w *world) {
+		site := w.website("api", 2)
+		site.job.TaskGroups[0].Spreads = []*api.Spread{{Attribute: "${node.unique.name}", Weight: new(int8(100))}}
+		w.place(site.job)
+		w.wantRunsOn(site.job, n2)
+		site.fail(n2)
+		w.awaitPassing(s, site, 1)
+
+		p := w.start("node-drain-wait", "-guard", "n1").says("front-page").keepsWaiting(2 * time.Second)
+		w.wantRunsOn(site.job, n1)
+		site.pass(n2)
+		p.exits(0)
+		w.awaitPassing(s, site, 2)
+	})
+
 	w.scene("a surge loses no request", func(w *world) {
 		site := w.website("shop", 1)
 		site.job.TaskGroups[0].ShutdownDelay = new(3 * time.Second)

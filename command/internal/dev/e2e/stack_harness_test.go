@@ -148,3 +148,13 @@ func (w *world) awaitPassing(s *stack.Stack, site website, count int) {
 		return len(instances) == count
 	})
 }
+
+// wantMessage checks that a reason's own message has each phrase.
+func (p *process) wantMessage(r reason, phrases ...string) {
+	p.w.t.Helper()
+	for _, phrase := range phrases {
+		if !strings.Contains(r.Message, phrase) {
+			p.fail(fmt.Sprintf("%s does not say %s", r.Code, phrase))
+		}
+	}
+}

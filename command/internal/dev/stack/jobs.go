@@ -28,6 +28,11 @@ func (s *Stack) AsPlugin(job *api.Job, plugin Plugin, kind api.CSIPluginType) *a
 
 // CreateVolume makes an empty volume, and registers it with Nomad.
 func (s *Stack) CreateVolume(id string, plugin Plugin, mode api.CSIVolumeAccessMode) error {
+	return s.CreateVolumeIn(api.DefaultNamespace, id, plugin, mode)
+}
+
+// CreateVolumeIn is CreateVolume for a namespace. The storage has none, so IDs must differ.
+func (s *Stack) CreateVolumeIn(namespace, id string, plugin Plugin, mode api.CSIVolumeAccessMode) error {
 	dir := s.Storage.DataDir(id)
 	if err := os.Mkdir(dir, 0o755); err != nil {
 		return err
@@ -37,9 +42,9 @@ func (s *Stack) CreateVolume(id string, plugin Plugin, mode api.CSIVolumeAccessM
 		return err
 	}
 	_, err := s.Cluster.API.CSIVolumes().Register(&api.CSIVolume{
-		ID: id, Name: id, ExternalID: id, PluginID: plugin.ID, Namespace: api.DefaultNamespace,
+		ID: id, Name: id, ExternalID: id, PluginID: plugin.ID, Namespace: namespace,
 		RequestedCapabilities: []*api.CSIVolumeCapability{{AccessMode: mode, AttachmentMode: api.CSIVolumeAttachmentModeFilesystem}},
-	}, nil)
+	}, &api.WriteOptions{Namespace: namespace})
 	return err
 }
 

@@ -53,7 +53,7 @@ func Keep(s wait.Session, node *model.Node, allocations []*model.Allocation, goa
 // stops them gets what is left of the deadline.
 func (k *Keeper) Shape(request cluster.DrainRequest) cluster.DrainRequest {
 	if !k.free {
-		request.IgnoreSystem = request.IgnoreSystem || judge.RunsSystemPlugin(k.latest.Allocations)
+		request.SparePlugins = judge.RunsSystemPlugin(k.latest.Allocations)
 	} else if request.Deadline > 0 && !k.deadline.IsZero() {
 		request.Deadline = min(max(k.deadline.Sub(k.session.Client.Now()), time.Second), request.Deadline)
 	}
