@@ -35,8 +35,24 @@ func (r *restorer) awaitWork(ctx context.Context) verdict.Verdict {
 		goal.Until = judge.UntilHealthy
 	}
 	step := observe.NodeInService(r.id, r.past, goal)
+	if r.last != nil && len(r.last.Pinned) > 0 {
+		step = both(step, observe.PinnedWhole(r.last.Pinned, "", goal))
+	}
 	reminder := &reminder{session: r.session, reminded: map[model.JobKey]bool{}}
 	return (&wait.Loop{Session: r.session, Step: step, Act: reminder.remind}).Run(ctx)
+}
+
+// both is the step that is done when two are at once.
+func both(first, second observe.Step) observe.Step {
+	return func(ctx context.Context, o *observe.Observer) (verdict.Verdict, error) {
+		v, err := first(ctx, o)
+		if err != nil {
+			return v, err
+		}
+		more, err := second(ctx, o)
+		v.Traced = append(v.Traced, more.Traced...)
+		return v.Join(more), err
+	}
 }
 
 // reminder has the system jobs evaluated again that Nomad forgot, each once.
