@@ -54,7 +54,7 @@ func (j *judgement) attempt(job *jobView, a *model.Allocation, how following) ve
 	case how.until == UntilHealthy && a.Unhealthy() && !tasksUp(a, group):
 		return j.unhealthy(a, how, nil)
 	case !tasksUp(a, group) && (!a.JobType.Finite() || !mainStarted(a, group)):
-		return j.pending(a)
+		return j.starting(job, a, how)
 	case how.until == UntilComplete || !tasksUp(a, group):
 		return waiting(verdict.CodeAllocRunning, subject, name+" is running")
 	case how.until == UntilHealthy:
@@ -74,25 +74,9 @@ func mainStarted(a *model.Allocation, group *model.TaskGroup) bool {
 // pending is the part for an allocation whose main tasks are not up.
 func (j *judgement) pending(a *model.Allocation) verdict.Part {
 	part := waiting(verdict.CodeAllocPending, verdict.AboutAllocation(a), fmt.Sprintf("%s is starting on %q", j.names.Allocation(a), a.NodeName))
-	if restarts(a) > 0 {
-		// In delay mode a task restarts for ever, and its allocation never fails.
-		part.Message = fmt.Sprintf("%s is restarting on %q", j.names.Allocation(a), a.NodeName)
-		part.Details = endings(a)
-	}
 	if j.goal.StuckAfter == 0 {
 		return part
 	}
 	return part.Lapses(j.goal.StuckAfter, verdict.Failed, verdict.CodeAllocStuck,
 		fmt.Sprintf("%s has been pending on node %q for %s; its last event: %s", j.names.Allocation(a), a.NodeName, j.goal.StuckAfter, lastEvent(a)))
-}
-
-// endings says how each task that has been restarted last ended.
-func endings(a *model.Allocation) []string {
-	var lines []string
-	for _, task := range a.TaskNames() {
-		if result := ResultOf(a, task); result.Restarts > 0 && result.Ending() != "" {
-			lines = append(lines, fmt.Sprintf("Task %q ended with %s (restart %d)", task, result.Ending(), result.Restarts))
-		}
-	}
-	return lines
 }

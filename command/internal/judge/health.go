@@ -312,6 +312,11 @@ func (h healthCase) recovered() verdict.Part {
 	}
 }
 
+// recovering reports whether a part is for a late allocation that is proving itself.
+func recovering(p verdict.Part) bool {
+	return p.Code == verdict.CodeAllocUnhealthy && p.Lapse != nil && p.Lapse.After > unhealthyGrace
+}
+
 // unhealthy judges an allocation whose bad health status stands. checks are the
 // lines about those that fail.
 func (j *judgement) unhealthy(a *model.Allocation, how following, checks []string) verdict.Part {

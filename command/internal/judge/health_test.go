@@ -146,3 +146,39 @@ func TestHealthNowWantsTheChecks(t *testing.T) {
 		t.Fatalf("%+v", v)
 	}
 }
+
+func TestAVersionThatWasOnlyLate(t *testing.T) {
+	const late, refused = "done>done !healthy-late", "failed>failed alloc-unhealthy deployment-failed"
+	const deadline = "Failed due to progress deadline"
+	for name, c := range map[string]struct {
+		status      model.DeploymentStatus
+		description string
+		change      func(*healthScene, *model.DeploymentGroup)
+		want        string
+	}{
+		"ran out of time":    {model.DeploymentFailed, deadline, nil, late},
+		"failed by hand":     {model.DeploymentFailed, "Deployment marked as failed", nil, refused},
+		"reverted":           {model.DeploymentFailed, deadline + " - rolling back to job version 0", nil, "failed>failed alloc-unhealthy version-reverted"},
+		"still red":          {model.DeploymentFailed, deadline, func(s *healthScene, _ *model.DeploymentGroup) { s.red() }, refused},
+		"half placed":        {model.DeploymentFailed, deadline, func(s *healthScene, _ *model.DeploymentGroup) { s.group.Count = 2 }, refused},
+		"only a canary":      {model.DeploymentFailed, deadline, func(_ *healthScene, g *model.DeploymentGroup) { g.DesiredCanaries = 1 }, refused},
+		"proving itself":     {model.DeploymentFailed, deadline, func(s *healthScene, _ *model.DeploymentGroup) { s.vitals.Steady = 0 }, "waiting>failed alloc-unhealthy"},
+		"yet to fail":        {"running", "", nil, late},
+		"yet to be reverted": {"running", "", func(_ *healthScene, g *model.DeploymentGroup) { g.AutoRevert = true }, "waiting>waiting !healthy-late deployment-active"},
+	} {
+		s := newHealthScene(model.Service, new(false))
+		var group model.DeploymentGroup
+		if c.change != nil {
+			c.change(s, &group)
+		}
+		job := s.state.Specs[1]
+		s.state.Detail = &JobDetail{Job: job, Deployments: []*model.Deployment{{
+			JobVersion: job.Version, JobCreateIndex: job.CreateIndex, Status: c.status, StatusDescription: c.description,
+			TaskGroups: map[string]model.DeploymentGroup{"g": group},
+		}}}
+		evidence := &Evidence{Jobs: Jobs{s.state.Key: s.state}, Vitals: map[string]Vitals{s.alloc.ID: s.vitals}}
+		if got := summary(JobOutcomes(evidence, JobSnapshot{Targets: []JobTarget{{Job: job, Until: UntilHealthy}}}, Goal{})); got != c.want {
+			t.Errorf("%s: got %q, want %q", name, got, c.want)
+		}
+	}
+}

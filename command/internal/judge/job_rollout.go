@@ -3,7 +3,6 @@ package judge
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
@@ -17,7 +16,9 @@ const maxBlamed = 10
 func (t *jobJudge) rollout() {
 	deployment := t.scheduler.deployment(t.pinned.Version)
 	if deployment != nil && deployment.Status == model.DeploymentFailed {
-		t.failedRollout(deployment)
+		if !t.outlived(deployment) {
+			t.failedRollout(deployment)
+		}
 		return
 	}
 	if part, replaced := t.replacedBy(); replaced {
@@ -56,6 +57,7 @@ func (t *jobJudge) rollout() {
 		t.warnOutOfService()
 	}
 	switch {
+	case deployment.Active() && settled && len(outdated) == 0 && t.onlyTimesOut(deployment):
 	case deployment.Active() && (t.until != UntilRunning || len(outdated) > 0 || deployment.AwaitsPromotion()):
 		t.add(t.deploying(deployment, parts))
 	case len(outdated) == 0:
@@ -81,7 +83,7 @@ func hasCanaries(deployment *model.Deployment) bool {
 func (t *jobJudge) failedRollout(deployment *model.Deployment) {
 	subject := t.subject
 	subject.DeploymentID = deployment.ID
-	if strings.Contains(deployment.StatusDescription, "- rolling back") {
+	if deployment.Reverted() {
 		t.add(failed(verdict.CodeVersionReverted, subject, fmt.Sprintf("%s failed and was reverted: %s", t.name, deployment.StatusDescription)))
 	} else {
 		t.add(failed(verdict.CodeDeploymentFailed, subject, fmt.Sprintf("%s failed to deploy: %s", t.name, deployment.StatusDescription)))

@@ -1,5 +1,7 @@
 package model
 
+import "strings"
+
 // DeploymentStatus is a deployment's status.
 type DeploymentStatus string
 
@@ -27,6 +29,7 @@ type Deployment struct {
 
 // DeploymentGroup is one group's share of a deployment.
 type DeploymentGroup struct {
+	AutoRevert      bool
 	AutoPromote     bool
 	Promoted        bool
 	DesiredCanaries int
@@ -49,3 +52,24 @@ func (d *Deployment) AwaitsPromotion() bool {
 	}
 	return false
 }
+
+// Reverts reports whether the deployment's failure would bring an older version back.
+func (d *Deployment) Reverts() bool {
+	for _, group := range d.TaskGroups {
+		if group.AutoRevert {
+			return true
+		}
+	}
+	return false
+}
+
+// RanOutOfTime reports whether Nomad failed the deployment for lack of healthy
+// allocations, and left its version in place. An operator's failure reads otherwise.
+func (d *Deployment) RanOutOfTime() bool {
+	byNomad := strings.HasPrefix(d.StatusDescription, "Failed due to progress deadline") ||
+		strings.HasPrefix(d.StatusDescription, "Failed due to unhealthy allocations")
+	return d.Status == DeploymentFailed && byNomad && !d.Reverted()
+}
+
+// Reverted reports whether the deployment failed, and Nomad went back to an older version.
+func (d *Deployment) Reverted() bool { return strings.Contains(d.StatusDescription, "- rolling back") }
