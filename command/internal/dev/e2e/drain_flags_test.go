@@ -111,7 +111,7 @@ func TestDrainAttaches(t *testing.T) {
 
 		w, proxy := w.behindProxy(w.Servers[0])
 		runs := []*process{
-			w.drainJSON("n1", "-deadline=5m", "-m", "ours").says("Attaching", "may finish its work"),
+			w.drainJSON("n1", "-deadline=2h", "-m", "ours").says("keeps its earlier deadline", "keeps its metadata", "may finish its work"),
 			w.drainJSON("n1", "-monitor").says("Attaching"),
 		}
 		w.wantSame("the drain", w.node(n1).DrainStrategy, before)
@@ -130,6 +130,20 @@ func TestDrainAttaches(t *testing.T) {
 		w.drainJSON("n1").exits(0)
 		w.wantSame("metadata", w.node(n1).LastDrain.Meta, theirs.Meta)
 		w.wantSame("writes", proxy.Stats().Writes, 0)
+	})
+
+	w.scene("and tightens a drain, which stays ours", func(w *world) {
+		w.place(testcluster.BatchJob("work", w.latch("never").wait()), n1)
+		gentle := w.drainJSON("n1", "-no-deadline", "-m", "gently").says("may finish its work")
+		sooner := w.drainJSON("n1", "-deadline=30m").says("forward, to 30m", "may finish its work")
+		w.wantSame("the deadline", w.node(n1).DrainStrategy.Deadline, 30*time.Minute)
+		w.drainJSON("n1", "-force", "-until=stopped").exits(0).says("Forcing the drain").warning("batch-killed")
+		gentle.exits(0)
+		sooner.exits(0)
+		w.wantEmpty(n1)
+		w.wantSame("the message", w.node(n1).LastDrain.Meta["message"], "gently")
+		w.run(0, "node-restore", "n1")
+		w.wantInService(n1, true)
 	})
 
 	w.scene("twice at once", func(w *world) {
@@ -171,7 +185,7 @@ func TestDrainAttaches(t *testing.T) {
 		w, proxy := w.behindProxy(w.Servers[0])
 		sent := make(chan api.NodeUpdateDrainRequest, 10)
 		proxy.SetIntercept(recordDrains(sent))
-		w.drainJSON("n1", "-deadline=5m").exits(0).warning("drain-stuck")
+		w.drainJSON("n1").exits(0).warning("drain-stuck")
 		w.wantEmpty(n1)
 		monitor.exits(0).moved("scan", judge.MoveComplete).warning("drain-stuck")
 		if deadline := (<-sent).DrainSpec.Deadline; deadline >= time.Hour || deadline < time.Hour-2*patience {

@@ -111,9 +111,9 @@ func TestGuard(t *testing.T) {
 
 		// With the other node out of the way, only the old one can take the bad replacement.
 		w.setEligible(n2, false)
-		w.drainJSON("n1", "-guard", "-rollback").exits(1).warning("rolled-back")
+		w.drainJSON("n1", "-guard", "-rollback").exits(1).says("Moving bad replacement").warning("rolled-back")
 		w.wantInService(n1, true)
-		w.await("web to be whole again", func() bool { return countServing(w.allocations(web)) == 3 })
+		w.wantLiveOn(web, n1, 3)
 		w.wantSame("fewest serving", fewest(), 2)
 	})
 
