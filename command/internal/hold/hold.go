@@ -115,7 +115,7 @@ func storeInDrain(ctx context.Context, s wait.Session, state State, record model
 		warnUnrecorded(s, node)
 		return nil
 	}
-	return sendDrain(ctx, s.Client, node, record, cluster.DrainRequest{Deadline: -time.Second, IgnoreSystem: mark.IgnoreSystem, Meta: node.LastDrain.Meta})
+	return sendDrain(ctx, s.Client, node, record, cluster.DrainRequest{Deadline: -time.Second, IgnoreSystem: mark.IgnoreSystem, SparePlugins: true, Meta: node.LastDrain.Meta})
 }
 
 func warnUnrecorded(s wait.Session, node *model.Node) {
