@@ -84,7 +84,8 @@ type link struct {
 // link fills in NextAllocation where the server's lists lack it.
 func (v *View) link(ctx context.Context, stubs []*stub) error {
 	for _, s := range stubs {
-		if s.Next != nil || s.Live() {
+		// A disconnected allocation is live, and may have a stand-in all the same.
+		if s.Next != nil || (s.Live() && s.ClientStatus != model.ClientUnknown) {
 			continue
 		}
 		known := v.links[s.ID]
