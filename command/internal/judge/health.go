@@ -143,8 +143,8 @@ func (h healthCase) rule() (rule healthRule, known bool) {
 }
 
 // notYet is the part for an allocation that is on its way to being healthy.
-func (h healthCase) notYet(details ...string) verdict.Part {
-	return waiting(verdict.CodeHealthPending, h.subject, h.name+" is running, not yet healthy", details...)
+func (h healthCase) notYet() verdict.Part {
+	return waiting(verdict.CodeHealthPending, h.subject, h.name+" is running, not yet healthy")
 }
 
 // stillHealthy judges an allocation that was healthy once.
@@ -182,14 +182,9 @@ func (h healthCase) checks(rule healthRule, vitals Vitals) (part verdict.Part, o
 	case rule.provider == "" || report.Passing() || report.NotAsked:
 		return part, false
 	case report.Red():
-		summary, details := report.complaint()
-		part = waiting(verdict.CodeCheckFailing, h.subject, h.name+" "+summary, details...)
-		if len(details) > 0 && (h.alloc.Healthy() || vitals.Up >= startingGrace) {
-			part = part.AsNotable()
-		} else {
-			part.Message = h.notYet().Message
-		}
-		return part.Polled().Lapses(rule.deadline, verdict.Failed, verdict.CodeCheckFailing,
+		summary, _ := report.complaint()
+		part = h.red(verdict.CodeCheckFailing, vitals)
+		return part.Lapses(rule.deadline, verdict.Failed, verdict.CodeCheckFailing,
 			fmt.Sprintf("%s still %s after %s, its healthy_deadline", h.name, summary, rule.deadline)), true
 	case report.Retry && vitals.Steady < unreadGrace:
 		return waiting(verdict.CodeChecksUnread, h.subject,
@@ -197,6 +192,23 @@ func (h healthCase) checks(rule healthRule, vitals Vitals) (part verdict.Part, o
 	default:
 		h.warnUnread(report.Unread)
 		return part, false
+	}
+}
+
+// red is the part for checks that do not pass. In an allocation's first seconds
+// that is the usual course of things.
+func (h healthCase) red(code verdict.Code, vitals Vitals) verdict.Part {
+	summary, details := vitals.Report.complaint()
+	part := waiting(code, h.subject, h.name+" "+summary, details...).Polled()
+	switch {
+	case len(details) == 0:
+		part.Message = h.notYet().Message
+		return part
+	case !h.alloc.Healthy() && vitals.Up < startingGrace:
+		part.Message = h.name + " has just started, and " + summary
+		return part.QuietIf(true)
+	default:
+		return part.AsNotable()
 	}
 }
 
@@ -249,11 +261,7 @@ func (h healthCase) statusToCome() verdict.Part {
 	if !known || vitals.Report.NotAsked {
 		return h.notYet()
 	}
-	summary, details := vitals.Report.complaint()
-	if len(details) == 0 || vitals.Up < startingGrace {
-		return h.notYet(details...).Polled()
-	}
-	return waiting(verdict.CodeHealthPending, h.subject, h.name+" "+summary, details...).AsNotable().Polled()
+	return h.red(verdict.CodeHealthPending, vitals)
 }
 
 // byOurselves applies Nomad's test of health where Nomad does not.

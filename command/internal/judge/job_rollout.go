@@ -65,7 +65,7 @@ func (t *jobJudge) rollout() {
 		t.add(t.dropped(t.job.state.Key, outdated[0].TaskGroup, []string{t.names.Allocation(outdated[0]) + " still runs another version"}))
 	default:
 		t.add(waiting(verdict.CodePlacementPending, t.subject,
-			fmt.Sprintf("Job %q still has %s of another version", t.job.state.Key, verdict.Plural(len(outdated), "allocation"))).DependentIf(true))
+			fmt.Sprintf("Job %q still has %s of another version", t.job.state.Key, verdict.Plural(len(outdated), "allocation"))).DependentIf(true).QuietIf(true))
 	}
 }
 
@@ -151,7 +151,7 @@ func (t *jobJudge) groupRollout(group *model.TaskGroup, canaries int, deploying 
 	case deploying && blocked == nil:
 		subject := verdict.AboutGroup(t.job.state.Key, group.Name)
 		return append(parts, waiting(verdict.CodePlacementPending, subject,
-			fmt.Sprintf("%s has %d of %d allocations at this version", groupName(t.job.state.Key, group.Name), len(members), want)).DependentIf(true))
+			fmt.Sprintf("%s has %d of %d allocations at this version", groupName(t.job.state.Key, group.Name), len(members), want)).DependentIf(true).QuietIf(true))
 	default:
 		return append(parts, t.placement(t.job, group.Name))
 	}
