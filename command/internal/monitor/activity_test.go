@@ -75,3 +75,16 @@ func TestAWaitForTheSchedulerIsToldOnceAndOnlyIfItLasts(t *testing.T) {
 		}
 	}
 }
+
+func TestALineNamesItsNodeOnce(t *testing.T) {
+	p := monitored(t, Options{}, "", func(m *Monitor) verdict.Verdict {
+		m.Within("n1: ").Detail(`Node "n1" is ready`)
+		m.Within("n1: ").Detail(`Node "n10" has room`)
+		return verdict.Passed()
+	})
+	p.want(t, 0, `
+    T: Node "n1" is ready
+    T: n1: Node "n10" has room
+==> T: All is well
+`, "")
+}

@@ -3,6 +3,8 @@ package monitor
 import (
 	"fmt"
 	"slices"
+	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -75,6 +77,14 @@ func (m *Monitor) Within(prefix string) *Monitor {
 	}
 }
 
+// prefixed starts a line with the prefix, "name: ", unless it quotes that name.
+func (m *Monitor) prefixed(text string) string {
+	if m.prefix == "" || strings.Contains(text, strconv.Quote(strings.TrimSuffix(m.prefix, ": "))) {
+		return text
+	}
+	return m.prefix + text
+}
+
 // Aside gives a monitor for a second wait that runs between this one's rounds.
 func (m *Monitor) Aside() *Monitor {
 	aside := m.Within(m.prefix)
@@ -90,11 +100,11 @@ func (m *Monitor) CopyTo(send func(Level, string)) {
 }
 
 // Heading announces a step.
-func (m *Monitor) Heading(text string) { m.console.print(Heading, maxLine, m.prefix+text) }
+func (m *Monitor) Heading(text string) { m.console.print(Heading, maxLine, m.prefixed(text)) }
 
 // Detail tells of a change.
 func (m *Monitor) Detail(text string, details ...string) {
-	m.console.print(Detail, maxLine, m.prefix+text, details...)
+	m.console.print(Detail, maxLine, m.prefixed(text), details...)
 }
 
 // Log passes on one line of somebody else's output. It waits for a reader that
@@ -113,7 +123,7 @@ func (m *Monitor) Excerpt(title string, lines []string) {
 
 // Notice prints a warning that is no part of the result.
 func (m *Monitor) Notice(text string, details ...string) {
-	m.console.print(Warning, maxLine, m.prefix+text, details...)
+	m.console.print(Warning, maxLine, m.prefixed(text), details...)
 }
 
 // Warn prints warnings and keeps them for the result, each once.
@@ -188,7 +198,7 @@ func (m *Monitor) Fail(v verdict.Verdict) {
 		}
 		m.failures[part.Key()] = true
 		if !m.toldByAnother(part) {
-			m.console.print(Failure, maxLine, m.prefix+"Error: "+part.Message, part.Details...)
+			m.console.print(Failure, maxLine, m.prefixed("Error: "+part.Message), part.Details...)
 		}
 	}
 }

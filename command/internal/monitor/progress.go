@@ -32,7 +32,7 @@ func (m *Monitor) post(v verdict.Verdict, slowest string, changed bool) {
 	s := standing{finished: v.Finished, items: v.Items, slowest: slowest}
 	for _, part := range v.Parts {
 		if part.State == verdict.Waiting {
-			s.open = append(s.open, m.prefix+part.Message)
+			s.open = append(s.open, m.prefixed(part.Message))
 			s.copying = s.copying || part.Code == verdict.CodeDiskCopying
 		}
 	}

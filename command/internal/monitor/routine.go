@@ -38,7 +38,7 @@ func (m *Monitor) routines(v verdict.Verdict, last []routine) []routine {
 		if !known {
 			since = time.Now()
 		}
-		list = append(list, routine{key: part.Key(), line: m.prefix + part.Message, since: since})
+		list = append(list, routine{key: part.Key(), line: m.prefixed(part.Message), since: since})
 	}
 	return list
 }

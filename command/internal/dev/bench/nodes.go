@@ -3,6 +3,8 @@ package main
 import (
 	"fmt"
 
+	"github.com/hashicorp/nomad/api"
+
 	"github.com/nomad-ext/nomad-ext/command/internal/dev/standin"
 	"github.com/nomad-ext/nomad-ext/command/internal/dev/testcluster"
 )
@@ -64,6 +66,9 @@ func (b *bench) retire() {
 // nodes measures the commands that read a whole cluster, as it grows tenfold.
 func (b *bench) nodes() {
 	fleet := b.standIns()
+	// Packed, the allocations would leave the first nodes of a roll nothing to plan.
+	_, _, err := b.API.Operator().SchedulerSetConfiguration(&api.SchedulerConfiguration{SchedulerAlgorithm: api.SchedulerAlgorithmSpread}, nil)
+	check(err)
 	var small []cost
 	have := 0
 	for round, nodes := range b.sizes(500, 5000) {
