@@ -76,3 +76,14 @@ func (w *LineWriter) Flush() {
 		w.pending = nil
 	}
 }
+
+// Tail keeps the last Limit lines of a command's output, to explain its failure.
+type Tail struct {
+	Limit int
+	Lines []string
+}
+
+// Add takes in one more line.
+func (t *Tail) Add(line string) {
+	t.Lines = append(t.Lines[max(0, len(t.Lines)-t.Limit+1):], line)
+}

@@ -1,11 +1,16 @@
 package e2e
 
 import (
+	"bytes"
+	"encoding/json"
 	"fmt"
+	"io"
+	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/hashicorp/nomad/api"
 
@@ -116,4 +121,14 @@ func (w *world) withoutVariables() bool {
 	w.run(1, "node-roll", "-json", "-yes", "-run-id=a", "-all").reason("unsupported")
 	w.run(0, "node-roll", "-json", "-yes", "n1").warning("unsupported")
 	return true
+}
+
+// justBooted rewrites a proxy's answers so that every host has been up for no time.
+func justBooted(response *http.Response) error {
+	if response.Request.URL.Path != "/v1/client/stats" || response.StatusCode != http.StatusOK {
+		return nil
+	}
+	body, err := json.Marshal(map[string]int64{"Uptime": 0, "Timestamp": time.Now().UnixNano()})
+	response.Body = io.NopCloser(bytes.NewReader(body))
+	return err
 }

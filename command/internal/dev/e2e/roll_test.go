@@ -1,9 +1,6 @@
 package e2e
 
 import (
-	"bytes"
-	"encoding/json"
-	"io"
 	"net/http"
 	"os"
 	"strings"
@@ -40,7 +37,7 @@ func TestRollRestartsAFleetAndMovesEachAllocationOnce(t *testing.T) {
 	w.wantAllInService()
 
 	check := w.neverDown(web)
-	p := operator.start("node-roll", "-json", "-yes", "-all", "-wait-restart=agent", h.flag())
+	p := operator.start("node-roll", "-json", "-yes", "-all", "-steer", "-wait-restart=agent", h.flag())
 	// "ready" alone must not do.
 	first := h.next(p)
 	h.end(255)
@@ -200,12 +197,10 @@ func TestRollStopsAndTidiesUp(t *testing.T) {
 		through, proxy := w.behindProxy(w.Servers[0])
 		var rebooted atomic.Bool
 		proxy.SetRewrite(func(response *http.Response) error {
-			if !rebooted.Load() || response.Request.URL.Path != "/v1/client/stats" || response.StatusCode != http.StatusOK {
+			if !rebooted.Load() {
 				return nil
 			}
-			body, err := json.Marshal(map[string]int64{"Uptime": 1, "Timestamp": time.Now().UnixNano()})
-			response.Body = io.NopCloser(bytes.NewReader(body))
-			return err
+			return justBooted(response)
 		})
 		h := w.newHook()
 		p := through.start("node-roll", "-yes", "-wait-restart=host", h.flag(), "n3")
@@ -226,7 +221,7 @@ func TestRollAndCapacity(t *testing.T) {
 	w.sub("steering gives way, and a batch respects the migrate block", func(w *world) {
 		check := w.neverDown(web)
 		h := w.newHook()
-		p := h.serve(w.start("node-roll", "-yes", "-all", "-batch-size=3", h.flag()), 0, func(*testcluster.Agent) {
+		p := h.serve(w.start("node-roll", "-yes", "-all", "-steer", "-batch-size=3", h.flag()), 0, func(*testcluster.Agent) {
 			w.wantHealthy(web, 3)
 		}).exits(0)
 		check()

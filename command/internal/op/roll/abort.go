@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/nomad-ext/nomad-ext/command/internal/hold"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/restore"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
@@ -13,19 +12,7 @@ import (
 // Abort undoes what an abandoned run left, and forgets the run. Without a run ID
 // it takes the one that holds the claim.
 func (r *Roll) Abort(ctx context.Context) verdict.Verdict {
-	stored, err := r.hasVariables(ctx)
-	r.progress.id = r.options.RunID
-	if err == nil && stored && r.options.RunID == "" {
-		var claimant *hold.Claimant
-		claimant, err = hold.ReadClaim(ctx, r.session.Client)
-		if claimant != nil && CheckRunID(claimant.RunID) == nil {
-			r.progress.id = claimant.RunID
-		}
-	}
-	if err == nil && r.progress.id == "" {
-		err = verdict.Because(verdict.CodeNotFound, verdict.Subject{}, "No run holds the cluster; name the one to undo with -run-id")
-	}
-	if err != nil {
+	if _, err := r.findRun(ctx); err != nil {
 		return wait.Failed(ctx, err)
 	}
 	return r.claimed(ctx, func(ctx context.Context) verdict.Verdict {
@@ -42,26 +29,37 @@ func (r *Roll) undo(ctx context.Context) error {
 		return err
 	}
 	if !found && !r.progress.claim.Inherited {
-		return verdict.Because(verdict.CodeNotFound, verdict.Subject{}, fmt.Sprintf("There is no run %q", r.progress.id))
+		return noSuchRun(r.progress.id)
 	}
 	r.session.Monitor.Heading(fmt.Sprintf("Undoing run %q", r.progress.id))
-	if err := r.release(ctx, r.pending()); err != nil {
+	if err := r.releasePending(ctx); err != nil {
 		return err
 	}
-	for _, record := range r.progress.where(func(record Record) bool { return record.Cordoned }) {
-		obstacle := new(verdict.Because(verdict.CodeNotOurs, verdict.Subject{NodeID: record.ID},
-			fmt.Sprintf("Node %q stays out of service: its -exec command failed", record.Name)))
-		if !record.HookFailed {
-			obstacle, err = restore.Undo(ctx, r.session, record.ID, r.terms(record))
-			if err != nil {
-				return err
-			}
-		}
-		if obstacle != nil {
-			r.session.Monitor.Warn(*obstacle)
-		} else {
-			r.session.Monitor.Detail(fmt.Sprintf("Node %q is back in service; it was %s", record.Name, record.Phase))
+	for _, record := range r.progress.where(Record.begun) {
+		if err := r.undoNode(ctx, record); err != nil {
+			return err
 		}
 	}
 	return r.progress.remove(ctx)
+}
+
+// undoNode releases a node, unless its patch is known to have gone wrong.
+func (r *Roll) undoNode(ctx context.Context, record Record) error {
+	if record.HookFailed || (record.Failure != "" && record.Phase.proves()) {
+		node, err := r.session.Client.Node(ctx, record.ID)
+		if err == nil && node != nil && !node.Eligible() {
+			r.session.Monitor.Warn(verdict.Because(verdict.CodeNotOurs, verdict.Subject{NodeID: record.ID},
+				fmt.Sprintf("Node %q stays out of service: %s", record.Name, record.failure())))
+		}
+		return err
+	}
+	obstacle, err := restore.Undo(ctx, r.session, record.ID, r.terms(record))
+	switch {
+	case err != nil || !record.Cordoned:
+	case obstacle != nil:
+		r.session.Monitor.Warn(*obstacle)
+	default:
+		r.session.Monitor.Detail(fmt.Sprintf("Node %q is back in service; it was %s", record.Name, record.Phase))
+	}
+	return err
 }

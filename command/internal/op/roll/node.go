@@ -3,130 +3,193 @@ package roll
 import (
 	"context"
 	"fmt"
-	"math"
+	"slices"
 	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/crash"
 	"github.com/nomad-ext/nomad-ext/command/internal/hold"
-	"github.com/nomad-ext/nomad-ext/command/internal/host"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/drain"
-	"github.com/nomad-ext/nomad-ext/command/internal/op/restore"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
 )
 
-// sshCutOff is ssh's exit code when its connection drops.
-const sshCutOff = 255
-
 // turn is one node's passage through the phases.
 type turn struct {
-	session wait.Session
-	roll    *Roll
-	id      string
-	// hookRan is set if the present phase got as far as running the hook.
-	hookRan bool
+	session  wait.Session
+	roll     *Roll
+	id, name string
+	// retry is set if the node starts again from its drain, and so from its hook.
+	retry bool
+	// hookFailed is set if the present phase has shown the hook to have failed, and
+	// cutOff if the hook ended without an answer.
+	hookFailed, cutOff bool
+	// unseen is the end of the hook's output, if that was not shown.
+	unseen []string
+	// health judges the node once it is back. watch keeps what it has seen from one
+	// phase to the next.
+	health observe.Step
+	watch  wait.Loop
 }
 
-// node takes a node from its recorded phase to the end. Each phase is recorded
-// before it begins, and all but the hook can be repeated. Its only error is a panic.
-func (r *Roll) node(run context.Context, id string) (crashed error) {
-	defer crash.Into(&crashed)
-	record := r.progress.record(id)
-	ctx := run
-	t := &turn{session: r.session, roll: r, id: id}
-	t.session.Monitor = r.session.Monitor.Within(record.Name + ": ")
-	if r.options.NodeTimeout > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(run, r.options.NodeTimeout, verdict.Because(verdict.CodeTimeout, verdict.Subject{NodeID: id},
-			fmt.Sprintf("Node %q was not done within %s (-node-timeout)", record.Name, r.options.NodeTimeout)))
-		defer cancel()
+func (t *turn) subject() verdict.Subject { return verdict.Subject{NodeID: t.id} }
+
+func (t *turn) record() Record { return t.roll.progress.record(t.id) }
+
+// withNodeTimeout bounds a wait by -node-timeout and some more. late begins the message.
+func (r *Roll) withNodeTimeout(ctx context.Context, more time.Duration, subject verdict.Subject, late string) (context.Context, context.CancelFunc) {
+	if r.options.NodeTimeout == 0 {
+		return context.WithCancel(ctx)
 	}
-	again := record.Phase != Pending
-	for !record.over() {
-		start := time.Now()
-		t.hookRan = false
-		v, next := t.phase(ctx, record, again)
-		ok := v.Outcome() == verdict.Done
+	return context.WithTimeoutCause(ctx, r.options.NodeTimeout+more,
+		verdict.Because(verdict.CodeTimeout, subject, fmt.Sprintf("%s within %s (-node-timeout)", late, r.options.NodeTimeout)))
+}
+
+// run takes a node from its recorded phase to the end. Each phase is recorded before
+// it begins, and all but the hook can be repeated. Its errors are not the node's own.
+func (t *turn) run(run context.Context) (err error) {
+	defer crash.Into(&err)
+	defer t.roll.rest(t.id)
+	if err := t.rewind(run); err != nil {
+		return err
+	}
+	late := fmt.Sprintf("Node %q was not done", t.name)
+	ctx, cancel := t.roll.withNodeTimeout(run, 0, t.subject(), late)
+	defer cancel()
+	for again := t.record().begun(); !t.record().over(); again = false {
+		if t.record().Phase == Soaking {
+			// The soak's own length does not count.
+			ctx, cancel = t.roll.withNodeTimeout(run, t.roll.options.Soak, t.subject(), late)
+			defer cancel()
+		}
+		t.hookFailed = false
+		began := t.roll.beginPhase(t.id)
+		v, next := t.phase(ctx, again)
 		// A phase that the run's end cut short has not failed, and is left open.
-		if !ok && run.Err() != nil {
+		if v.Outcome() != verdict.Done && run.Err() != nil {
 			return nil
 		}
-		// The end of a hook is recorded even if a signal comes just then.
-		saving, cancel := wait.Tidy(run, tidyLimit)
-		err := r.progress.update(saving, func(record *Record) {
-			if record.Seconds == nil {
-				record.Seconds = map[Phase]float64{}
-			}
-			if record.Phase != Pending {
-				record.Seconds[record.Phase] = math.Round((record.Seconds[record.Phase]+time.Since(start).Seconds())*10) / 10
-			}
-			record.HookFailed = record.HookFailed || (!ok && t.hookRan)
-			if ok {
-				record.HookFailed = false
-				record.Phase = next
-				record.Cordoned = record.Cordoned && next != Finished
-			}
-		}, id)
-		if err != nil {
-			v = v.Abort(wait.Cause(saving, err))
-		}
-		cancel()
-		if v.Outcome() != verdict.Done {
+		if v := t.conclude(run, v, next, time.Since(began)); v.Outcome() != verdict.Done {
 			t.session.Monitor.Fail(v)
-			r.fail(id, v)
+			t.roll.fail(t.id, v)
 			return nil
 		}
-		record = r.progress.record(id)
-		again = false
 	}
-	t.session.Monitor.Heading("Done")
+	t.session.Monitor.Heading(fmt.Sprintf("Node %q is done", t.name))
 	return nil
 }
 
-// phase does one phase, and names the next. again is set if an earlier process
-// began it.
-func (t *turn) phase(ctx context.Context, record Record, again bool) (verdict.Verdict, Phase) {
-	afterHook := Restarting
-	if t.roll.options.Retire {
-		afterHook = Purging
+// rewind takes a node that an earlier process began back to where it must start now.
+func (t *turn) rewind(ctx context.Context) error {
+	if !t.record().begun() {
+		return nil
 	}
+	return t.roll.progress.update(ctx, func(record *Record) {
+		switch {
+		case t.retry:
+			record.enter(Draining)
+		case record.Phase.proves():
+			// What it proved then says nothing of now.
+			record.Phase = Restoring
+		}
+	}, t.id)
+}
+
+// conclude records how a phase ended, even if a signal comes just then.
+func (t *turn) conclude(ctx context.Context, v verdict.Verdict, next Phase, spent time.Duration) verdict.Verdict {
+	ctx, cancel := wait.Tidy(ctx, tidyLimit)
+	defer cancel()
+	passed := v.Outcome() == verdict.Done
+	if !passed && t.record().Phase.proves() {
+		t.session.Monitor.Fail(v)
+		v = v.Join(t.withdraw(ctx))
+	}
+	t.roll.rest(t.id)
+	err := t.roll.progress.update(ctx, func(record *Record) {
+		record.spend(spent)
+		switch {
+		case passed:
+			record.CutOff = t.cutOff
+			record.enter(next)
+		case t.hookFailed:
+			record.enter(Executing)
+			record.HookFailed = true
+			record.Failure = verdict.CodeHookFailed
+		default:
+			record.Failure = firstCode(v)
+		}
+	}, t.id)
+	if err != nil {
+		return v.Abort(wait.Cause(ctx, err))
+	}
+	return v
+}
+
+// phase does the present phase, and names the next. again is set if an earlier
+// process began it.
+func (t *turn) phase(ctx context.Context, again bool) (verdict.Verdict, Phase) {
+	record := t.record()
+	next := t.roll.options.after(record.Phase)
 	switch record.Phase {
 	case Pending:
-		return verdict.Passed(), Draining
+		return verdict.Passed(), next
 	case Draining:
-		if t.roll.options.Exec == "" && t.roll.options.Restart == judge.RestartNone {
-			return t.drain(ctx, t.roll.options.Drain), afterHook
-		}
-		return t.drain(ctx, t.roll.options.Drain), Executing
+		return t.drain(ctx, t.roll.options.Drain), next
 	case Executing:
 		if record.HookFailed {
-			return t.mended(ctx, record), Finished
+			return t.mended(ctx)
 		}
-		return t.execute(ctx, again), afterHook
+		return t.execute(ctx, again), next
 	case Restarting:
-		return t.awaitReturn(ctx, record.Baseline), Restoring
+		return t.awaitReturn(ctx), next
 	case Restoring:
-		return t.restore(ctx, record), Finished
+		return t.restore(ctx), next
+	case Verifying:
+		return t.verify(ctx), next
+	case Soaking:
+		return t.soak(ctx), next
 	default:
-		return t.purge(ctx), Finished
+		return t.purge(ctx), next
 	}
+}
+
+// after gives the next phase that the options call for.
+func (o Options) after(phase Phase) Phase {
+	needed := map[Phase]bool{
+		Draining:   true,
+		Executing:  o.Exec != "" || o.Restart != judge.RestartNone,
+		Restarting: !o.Retire,
+		Restoring:  !o.Retire,
+		Verifying:  len(o.Verify) > 0,
+		Soaking:    o.Soak > 0,
+		Purging:    o.Retire,
+	}
+	for _, later := range phases[slices.Index(phases, phase)+1:] {
+		if needed[later] {
+			return later
+		}
+	}
+	return Finished
 }
 
 func (t *turn) read(ctx context.Context) (*model.Node, error) {
 	node, err := t.session.Client.Node(ctx, t.id)
 	if err == nil && node == nil {
-		err = verdict.Because(verdict.CodeNodeGone, verdict.Subject{NodeID: t.id}, fmt.Sprintf("Node %q was removed from the cluster", model.Short(t.id)))
+		err = removed(t.record())
 	}
 	return node, err
 }
 
+func removed(record Record) verdict.Reason {
+	return verdict.Because(verdict.CodeNodeGone, verdict.Subject{NodeID: record.ID}, fmt.Sprintf("Node %q was removed from the cluster", record.Name),
+		"-skip="+record.Name+" goes on without it")
+}
+
 func (t *turn) drain(ctx context.Context, options drain.Options) verdict.Verdict {
-	// On a resume, somebody may have returned the node to service.
-	if err := t.roll.cordon(ctx, []Record{t.roll.progress.record(t.id)}); err != nil {
+	if _, err := t.roll.cordon(ctx, t.record()); err != nil {
 		return wait.Failed(ctx, err)
 	}
 	node, err := t.read(ctx)
@@ -136,10 +199,13 @@ func (t *turn) drain(ctx context.Context, options drain.Options) verdict.Verdict
 	if err != nil {
 		return wait.Failed(ctx, err)
 	}
+	// Its batch was planned, unless it has been back in service since.
+	if !t.retry {
+		options.Preflight = judge.PreflightOff
+	}
 	options.Holder = t.roll.holder()
-	options.Preflight = judge.PreflightOff
-	options.Cordoned = t.roll.progress.record(t.id).Cordoned
-	options.OnBlocked = t.roll.giveUpSteering
+	options.Cordoned = t.record().Cordoned
+	options.OnBlocked = func(ctx context.Context) error { return t.roll.steering.giveUp(ctx, "a replacement finds no room") }
 	v, _ := drain.Run(ctx, t.session, node, options)
 	return v
 }
@@ -152,99 +218,7 @@ func (t *turn) takeOver(ctx context.Context) error {
 	if err != nil || held == nil || (held.Holder.IsRoll() && held.Holder.RunID == t.roll.progress.id) {
 		return err
 	}
-	return t.roll.take(ctx, t.roll.progress.record(t.id))
-}
-
-// execute runs the hook, having recorded what a restart will be told by.
-func (t *turn) execute(ctx context.Context, again bool) verdict.Verdict {
-	if again {
-		// Time has passed, so the node must be seen to be safe once more. Its
-		// gates have passed, and might not on a host that is rebooting.
-		options := t.roll.options.Drain
-		options.Gates = nil
-		if v := t.drain(ctx, options); v.Outcome() != verdict.Done {
-			return v
-		}
-	}
-	node, err := t.read(ctx)
-	if err == nil {
-		err = t.takeBaseline(ctx, node)
-	}
-	if err != nil {
-		return wait.Failed(ctx, err)
-	}
-	if t.roll.options.Exec == "" {
-		return verdict.Passed()
-	}
-	subject := verdict.Subject{NodeID: t.id}
-	running := verdict.Of(verdict.Waiting, verdict.Because(verdict.CodeNodePending, subject, "The -exec command is running"))
-	t.session.Monitor.Show(running, running.Parts[0].Message)
-	defer t.session.Monitor.Rest()
-	t.hookRan = true
-	code, err := host.RunHook(ctx, t.roll.options.Exec, node, func(line string) { t.session.Monitor.Log("exec", line) })
-	cutOff := code == sshCutOff || code < 0
-	switch {
-	case err != nil:
-		return running.Abort(wait.Cause(ctx, err))
-	case cutOff && t.roll.options.Restart != judge.RestartNone:
-		t.session.Monitor.Detail("The -exec command was cut off, as by the restart itself")
-	case code != 0:
-		return verdict.Of(verdict.Failed, verdict.Because(verdict.CodeHookFailed, subject,
-			fmt.Sprintf("The -exec command exited with code %d for node %q, which stays out of service", code, node.Name)))
-	}
-	return verdict.Passed()
-}
-
-func (t *turn) takeBaseline(ctx context.Context, node *model.Node) error {
-	if t.roll.options.Restart == judge.RestartNone {
-		return nil
-	}
-	stats, err := t.session.Client.HostStats(ctx, t.id)
-	if err != nil {
-		return err
-	}
-	baseline := t.roll.progress.record(t.id).Baseline.Update(node, stats)
-	if t.roll.options.Restart == judge.RestartHost && baseline.Sampled == 0 {
-		return verdict.Because(verdict.CodeNodeNotReady, verdict.Subject{NodeID: t.id},
-			fmt.Sprintf("Node %q does not report its uptime, so a reboot could not be seen", node.Name))
-	}
-	return t.roll.progress.update(ctx, func(record *Record) { record.Baseline = baseline }, t.id)
-}
-
-// mended judges a node whose hook failed in an earlier process. A hook that has
-// ended is never run again, so it is up to an operator.
-func (t *turn) mended(ctx context.Context, record Record) verdict.Verdict {
-	node, err := t.session.Client.Node(ctx, t.id)
-	if err != nil {
-		return wait.Failed(ctx, err)
-	}
-	if node == nil || (node.Eligible() && !t.roll.options.Retire) {
-		return verdict.Passed()
-	}
-	return verdict.Of(verdict.Failed, verdict.Because(verdict.CodeHookFailed, verdict.Subject{NodeID: t.id},
-		fmt.Sprintf("The -exec command failed for node %q earlier, and is not run again", record.Name),
-		`Finish the node by hand and run "nomad-ext node-restore" on it (or purge it), or raise -max-failures to go on without it`))
-}
-
-func (t *turn) awaitReturn(ctx context.Context, before judge.Baseline) verdict.Verdict {
-	return t.session.Until(ctx, func(ctx context.Context, o *observe.Observer) (verdict.Verdict, error) {
-		node, stats, err := o.Machine(ctx, t.id)
-		return judge.Returned(t.id, node, stats, before, t.roll.options.Restart, t.roll.options.Drain.Goal), err
-	})
-}
-
-func (t *turn) restore(ctx context.Context, record Record) verdict.Verdict {
-	if !record.Cordoned {
-		t.session.Monitor.Detail("It was ineligible before the roll, and stays so")
-		if _, err := hold.Release(ctx, t.session, t.id, t.roll.terms(record)); err != nil {
-			return wait.Failed(ctx, err)
-		}
-		return verdict.Passed()
-	}
-	v, _ := restore.Run(ctx, t.session, t.id, restore.Options{
-		Goal: t.roll.options.Drain.Goal, Holder: t.roll.holder(), Cordoned: true, AllowPartialView: t.roll.options.Drain.AllowPartialView,
-	})
-	return v
+	return t.roll.take(ctx, t.id)
 }
 
 func (t *turn) purge(ctx context.Context) verdict.Verdict {

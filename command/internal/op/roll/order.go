@@ -7,53 +7,12 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
-// Load is what a drain of one node would move.
-type Load struct {
-	Node   *model.Node
-	Groups map[verdict.Subject]Share
-}
-
-// Share is a group's allocations on one node.
-type Share struct {
-	Count int
-	// Limit is how many of the group may be moving at once.
-	Limit int
-}
-
-// LoadOf sums up a node's full allocations. A job that surges can do so for only
-// one node at a time, which a share of the whole job with no room expresses.
-func LoadOf(node *model.Node, allocations []*model.Allocation, surges func(model.JobKey) bool) Load {
-	load := Load{Node: node, Groups: map[verdict.Subject]Share{}}
-	for _, a := range allocations {
-		if a.NodeID != node.ID || !a.Live() || a.JobType != model.Service {
-			continue
-		}
-		key := verdict.AboutGroup(a.JobKey(), a.TaskGroup)
-		limit := a.Group().Migrate.MaxParallel
-		if surges(a.JobKey()) {
-			key.TaskGroup = ""
-			limit = 0
-		}
-		load.Groups[key] = Share{Count: load.Groups[key].Count + 1, Limit: limit}
-	}
-	return load
-}
-
-func (l Load) allocations() (total int) {
-	for _, share := range l.Groups {
-		total += share.Count
-	}
-	return total
-}
-
-// Order puts the nodes with the least to move first. What leaves the first ones
-// may have to land on a node that is yet to be done, and move again; once they
-// are back, they take everybody else's. A node that stays ineligible takes
-// nothing, so it goes last.
+// Order puts the nodes with the least to move first. What lands on a node that is
+// yet to be done moves again, and the later a node's turn, the fewer of those are
+// left. A node that stays ineligible takes nothing, so it goes last.
 func Order(loads []Load) []Load {
 	type ranked struct {
 		Load
@@ -61,7 +20,7 @@ func Order(loads []Load) []Load {
 	}
 	ranks := make([]ranked, len(loads))
 	for i, load := range loads {
-		ranks[i] = (ranked{Load: load, size: load.allocations()})
+		ranks[i] = (ranked{Load: load, size: load.moves()})
 		if !load.Node.Eligible() {
 			ranks[i].closed = 1
 		}
@@ -82,24 +41,30 @@ const lookahead = 4
 // NextBatch takes the first node, and as many of the next as can go with it
 // without any group having more allocations on them than may move at once.
 // Nomad paces a group across nodes too, but not once a deadline has passed.
+// At most one node has a pinned job. The rest reuses the memory of ordered.
 func NextBatch(ordered []Load, size int) (batch, rest []Load) {
 	moving := map[verdict.Subject]int{}
+	pinned := false
+	var passed []Load
 	window := min(len(ordered), size*lookahead)
 	for _, load := range ordered[:window] {
-		fits := len(batch) < size
+		fits := len(batch) < size && (!pinned || len(load.Pinned) == 0)
 		for key, share := range load.Groups {
 			fits = fits && (moving[key] == 0 || moving[key]+share.Count <= share.Limit)
 		}
 		if !fits {
-			rest = append(rest, load)
+			passed = append(passed, load)
 			continue
 		}
 		batch = append(batch, load)
+		pinned = pinned || len(load.Pinned) > 0
 		for key, share := range load.Groups {
 			moving[key] += share.Count
 		}
 	}
-	return batch, append(rest, ordered[window:]...)
+	rest = ordered[len(batch):]
+	copy(rest, passed)
+	return batch, rest
 }
 
 // BatchSize is a number of nodes, or a percentage of all.

@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/op/drain"
+	"github.com/nomad-ext/nomad-ext/command/internal/op/surge"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
@@ -33,7 +35,7 @@ func TestFiveThousandNodesAreOrderedAndBatched(t *testing.T) {
 	ordered := Order(loads)
 	for i, load := range ordered[1:] {
 		before := ordered[i]
-		if same := before.Node.Eligible() == load.Node.Eligible(); (same && before.allocations() > load.allocations()) || (!same && load.Node.Eligible()) {
+		if same := before.Node.Eligible() == load.Node.Eligible(); (same && before.moves() > load.moves()) || (!same && load.Node.Eligible()) {
 			t.Fatalf("%s comes before %s", before.Node.Name, load.Node.Name)
 		}
 	}
@@ -71,17 +73,32 @@ func TestFiveThousandNodesAreOrderedAndBatched(t *testing.T) {
 	}
 }
 
-func TestASurgingJobIsOnOneNodeOfABatch(t *testing.T) {
+func TestASurgingOrPinnedJobIsOnOneNodeOfABatch(t *testing.T) {
 	job := &model.Job{TaskGroups: []*model.TaskGroup{{Name: "g", Migrate: model.MigrateStrategy{MaxParallel: 5}}}}
-	for surges, want := range map[bool]int{false: 2, true: 1} {
+	for name, c := range map[string]struct {
+		options drain.Options
+		want    int
+	}{
+		"plain":  {drain.Options{}, 2},
+		"surged": {drain.Options{Surge: surge.Patterns{"web"}}, 1},
+		"pinned": {drain.Options{Pinned: surge.Patterns{"w*"}}, 1},
+	} {
 		var loads []Load
 		for _, id := range []string{"a", "b"} {
 			a := &model.Allocation{NodeID: id, JobID: "web", JobType: model.Service, TaskGroup: "g", DesiredStatus: model.DesiredRun, Job: job}
-			loads = append(loads, LoadOf(&model.Node{ID: id}, []*model.Allocation{a}, func(model.JobKey) bool { return surges }))
+			loads = append(loads, LoadOf(&model.Node{ID: id}, []*model.Allocation{a}, c.options))
 		}
-		if batch, _ := NextBatch(loads, 2); len(batch) != want {
-			t.Errorf("surges=%v: a batch of %d, want %d", surges, len(batch), want)
+		if batch, _ := NextBatch(loads, 2); len(batch) != c.want {
+			t.Errorf("%s: a batch of %d, want %d", name, len(batch), c.want)
 		}
+	}
+}
+
+func TestNodesWithDifferentPinnedJobsAreNotBatched(t *testing.T) {
+	load := func(id string, pinned ...model.JobKey) Load { return Load{Node: &model.Node{ID: id}, Pinned: pinned} }
+	batch, rest := NextBatch([]Load{load("a", model.JobKey{ID: "etcd"}), load("b", model.JobKey{ID: "zk"}), load("c"), load("d")}, 2)
+	if got := fmt.Sprint(idsOfLoads(batch), idsOfLoads(rest)); got != "[a c] [b d]" {
+		t.Fatalf("got %s", got)
 	}
 }
 

@@ -5,24 +5,79 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"slices"
+	"strings"
 
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/op/disk"
+	"github.com/nomad-ext/nomad-ext/command/internal/op/drain"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
-// prepare loads the run or starts it, and gives the nodes that are still to do.
+// prepare loads the run or starts it, and gives the nodes that are still to do. It
+// refuses what cannot work, and writes nothing.
 func (r *Roll) prepare(ctx context.Context) ([]Load, error) {
-	p := r.progress
-	selection := ""
-	if r.options.Selection != "" {
-		selection = fmt.Sprintf("%x", sha256.Sum256([]byte(r.options.Selection)))
-	}
+	var err error
 	if r.options.RunID != "" {
-		if found, err := p.load(ctx); err != nil {
+		r.resumed, err = r.progress.load(ctx)
+		if err != nil {
 			return nil, err
-		} else if found {
-			return r.resume(ctx, selection)
 		}
 	}
+	open := r.start
+	if r.resumed {
+		open = r.resume
+	}
+	loads, err := open(ctx)
+	if err != nil {
+		return nil, err
+	}
+	r.progress.hooks = new(hooksOf(r.progress.id, r.options))
+	if err := r.findSkipped(); err != nil {
+		return nil, err
+	}
+	loads = slices.DeleteFunc(loads, func(l Load) bool { return r.skipping[l.Node.ID] })
+	if err := r.checkDrain(ctx, loads); err != nil {
+		return nil, err
+	}
+	return loads, r.findPinned(ctx)
+}
+
+// checkDrain refuses now what any node's drain would refuse at its turn.
+func (r *Roll) checkDrain(ctx context.Context, loads []Load) error {
+	allocations := allocationsOf(loads)
+	for _, load := range loads {
+		if err := drain.RefuseFromInside(load.Node, load.Allocations, r.options.Drain.DrainGoal()); err != nil {
+			return err
+		}
+	}
+	if err := r.options.Drain.Surge.Check(ctx, r.session.Client, allocations); err != nil {
+		return err
+	}
+	// Each drain decides for itself whether the token lets it guard its node.
+	if _, err := r.options.Drain.CheckGuard(ctx, r.session, allocations); err != nil {
+		return err
+	}
+	if len(r.options.Drain.AcceptedDisks) == 0 {
+		return nil
+	}
+	// The same command may name a disk of a node that is done by now.
+	var nodes []*model.Node
+	for _, record := range r.progress.where(func(record Record) bool { return !record.pending() }) {
+		nodes = append(nodes, &model.Node{ID: record.ID, Name: record.Name})
+	}
+	accepted, err := disk.ResolveAccepted(ctx, r.session.Client, append(nodes, nodesOf(loads)...), r.options.Drain.AcceptedDisks)
+	r.options.Drain.AcceptedDisks = accepted
+	return err
+}
+
+func (r *Roll) selection() string {
+	if r.options.Selection == "" {
+		return ""
+	}
+	return fmt.Sprintf("%x", sha256.Sum256([]byte(r.options.Selection)))
+}
+
+func (r *Roll) start(ctx context.Context) ([]Load, error) {
 	if r.options.Selection == "" {
 		return nil, verdict.Because(verdict.CodeNotFound, verdict.Subject{}, fmt.Sprintf("There is no run %q to resume; name or select nodes to start it", r.options.RunID))
 	}
@@ -34,39 +89,65 @@ func (r *Roll) prepare(ctx context.Context) ([]Load, error) {
 	if err != nil {
 		return nil, err
 	}
-	p.selection = selection
-	p.retire = r.options.Retire
+	r.progress.selection = r.selection()
+	r.progress.retire = r.options.Retire
 	loads = Order(loads)
 	for _, load := range loads {
 		record := Record{ID: load.Node.ID, Name: load.Node.Name, Phase: Pending}
 		if load.Node.Unreachable() {
 			record.Phase = Skipped
-			r.warnSkipped(record, string(load.Node.Status))
+			r.warnSkipped(record, "it is "+string(load.Node.Status))
 		}
-		p.records = append(p.records, record)
-	}
-	if !r.options.DryRun && p.id != "" {
-		r.session.Monitor.Heading(fmt.Sprintf("Starting run %q; to resume it, run the same command with -run-id=%s", p.id, p.id))
+		r.progress.add(record)
 	}
 	return slices.DeleteFunc(loads, func(l Load) bool { return l.Node.Unreachable() }), nil
 }
 
-func (r *Roll) resume(ctx context.Context, selection string) ([]Load, error) {
+func (r *Roll) resume(ctx context.Context) ([]Load, error) {
 	p := r.progress
-	if p.retire != r.options.Retire || (selection != "" && selection != p.selection) {
+	if p.retire != r.options.Retire || (r.selection() != "" && r.selection() != p.selection) {
 		p.records = nil
 		return nil, verdict.Because(verdict.CodeUsage, verdict.Subject{},
 			fmt.Sprintf("Run %q was started for other nodes, or differs in -retire; use a new -run-id, or the same arguments", p.id))
 	}
 	open := p.where(func(record Record) bool { return !record.over() })
-	r.session.Monitor.Heading(fmt.Sprintf("Resuming run %q, with %d of %s left", p.id, len(open), verdict.Plural(len(p.records), "node")))
+	if len(open) > 0 {
+		if err := r.checkHooks(); err != nil {
+			return nil, err
+		}
+	}
+	r.session.Monitor.Heading(fmt.Sprintf("Resuming run %q, with %d of %s left", p.id, len(open), verdict.Plural(p.size(), "node")))
 	for _, record := range p.where(func(record Record) bool { return record.Phase == Skipped }) {
-		r.warnSkipped(record, "down or gone at its turn")
+		why := "it was down or gone at its turn"
+		if record.Excluded {
+			why = skippedByFlag
+		}
+		r.warnSkipped(record, why)
 	}
 	return r.loadsOf(ctx, open)
 }
 
-func (r *Roll) warnSkipped(record Record, why string) {
-	r.session.Monitor.Warn(verdict.Because(verdict.CodeNodeSkipped, verdict.Subject{NodeID: record.ID},
-		fmt.Sprintf("Node %q (%s) is skipped: it is %s", record.Name, r.options.Drain.Goal.Names.ID(record.ID), why)))
+// checkHooks refuses a resume that would do less to a node than the run has so far.
+func (r *Roll) checkHooks() error {
+	id := r.progress.id
+	now := hooksOf(id, r.options)
+	recorded := r.progress.hooks != nil
+	before := inferHooks(r.progress.all())
+	if recorded {
+		before = *r.progress.hooks
+	}
+	if dropped := before.dropped(now); dropped != "" {
+		return verdict.Because(verdict.CodeResumeWeakened, verdict.Subject{},
+			fmt.Sprintf("Run %q was started with %s, and cannot resume with less", id, dropped), "Repeat the flag, or pass nodes over with -skip")
+	}
+	changed := before.changed(now)
+	switch {
+	case !recorded && now.Exec == "":
+		r.session.Monitor.Warn(verdict.Because(verdict.CodeHookChanged, verdict.Subject{},
+			fmt.Sprintf("Run %q is from a release that did not record its -exec; this resume has none", id)))
+	case recorded && len(changed) > 0:
+		r.session.Monitor.Warn(verdict.Because(verdict.CodeHookChanged, verdict.Subject{},
+			fmt.Sprintf("Run %q goes on with a different %s; finished nodes are not done again", id, strings.Join(changed, " and "))))
+	}
+	return nil
 }

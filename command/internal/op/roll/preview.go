@@ -2,130 +2,185 @@ package roll
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
+	"sort"
 	"strconv"
+	"sync/atomic"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
-	"github.com/nomad-ext/nomad-ext/command/internal/op/access"
-	"github.com/nomad-ext/nomad-ext/command/internal/op/plan"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
-// maxPreviewed bounds the batches that are planned before a run.
+// maxPreviewed bounds the plans that are made before a run.
 const maxPreviewed = 100
 
-// forecast is a plan, or the failure to make one.
-type forecast struct {
-	verdict verdict.Verdict
-	fits    []judge.Fit
-	err     error
+// previewer works out what a run would do, against the cluster as it is now.
+type previewer struct {
+	roll *Roll
+	// found is the verdict of a dry run.
+	found verdict.Verdict
+	rows  [][]string
+	// batches and taken count what has been listed, and failures the nodes among it
+	// that failed earlier and would again.
+	batches, taken, failures int
+	// returning is set if a node that is out of service now would be back by the time
+	// that the untouched ones are drained.
+	returning bool
 }
 
-// roomy reports whether everything fits for sure, and at nobody's cost.
-func (f forecast) roomy() bool {
-	return f.err == nil && f.verdict.Outcome() == verdict.Done && !slices.ContainsFunc(f.verdict.Warnings, func(w verdict.Reason) bool {
-		return w.Code == verdict.CodePreemption || w.Code == verdict.CodeFitUnsure
-	})
-}
-
-func (f forecast) tooLarge() bool {
-	reason, _ := errors.AsType[verdict.Reason](f.err)
-	return reason.Code == verdict.CodePlanTooLarge
-}
-
-func (r *Roll) plan(ctx context.Context, batch []Load, avoid []*model.Node) (f forecast) {
-	nodes := nodesOf(batch)
-	var allocations []*model.Allocation
-	allocations, f.err = access.AllocationsOn(ctx, r.session, nodes, r.options.Drain.AllowPartialView)
-	if f.err == nil {
-		request := r.options.Drain.Preview(nodes, allocations)
-		request.Avoid = avoid
-		f.verdict, f.fits, f.err = plan.Run(ctx, r.session.Client, request)
-	}
-	return f
-}
-
-// preview prints the order, and each batch's plan against the cluster as it is
-// now. Its verdict is that of a dry run.
+// preview prints the order, and each batch's plan. Its verdict is that of a dry run.
 func (r *Roll) preview(ctx context.Context, loads []Load) (verdict.Verdict, error) {
-	if err := r.options.Drain.Surge.Check(ctx, r.session.Client, nil); err != nil {
-		return verdict.Verdict{}, err
+	p := &previewer{roll: r, found: verdict.Passed(), rows: [][]string{{"Batch", "Node", "ID", "Allocations", "Afterwards", "Plan"}}}
+	if err := p.begun(ctx, r.begunFirst(loads)); err != nil {
+		return p.found, err
 	}
-	v := verdict.Passed()
-	size := r.options.BatchSize.Of(len(r.progress.records))
-	rows := [][]string{{"Batch", "Node", "ID", "Allocations", "Afterwards", "Plan"}}
-	var retired, avoid, unplanned []Load
-	if r.options.Retire {
-		avoid = loads
+	waiting := p.waiting(loads)
+	batches, beyond := p.split(waiting)
+	var summaries []string
+	var err error
+	switch {
+	case p.failures >= r.options.MaxFailures:
+		summaries = slices.Repeat([]string{"not reached"}, len(batches))
+	case r.options.Retire:
+		summaries, err = p.planTogether(ctx, batches, nodesOf(waiting))
+	default:
+		summaries, err = p.planEach(ctx, batches)
 	}
-	rest := loads
-	previewed := maxPreviewed
-	for number := 1; len(rest) > 0; number++ {
-		var batch []Load
-		batch, rest = NextBatch(rest, size)
+	if err != nil {
+		return p.found, err
+	}
+	for i, batch := range batches {
 		summary := "not planned yet"
-		if number <= previewed {
-			// A retired node's work stays where it lands, so it adds up.
-			retired = append(retired, batch...)
-			if !r.options.Retire {
-				retired = batch
-			}
-			f := r.plan(ctx, retired, nodesOf(avoid))
-			switch {
-			case f.tooLarge() && len(retired) > len(batch):
-				previewed = 0
-			case ctx.Err() != nil || (f.err != nil && r.options.Drain.Preflight == judge.PreflightStrict):
-				return v, f.err
-			case r.options.DryRun:
-				summary = f.summary()
-				v = v.Join(r.admit(ctx, f))
-			default:
-				summary = f.summary()
-				r.session.Monitor.Warn(judge.Risks(f.verdict)...)
-			}
+		if i < len(summaries) {
+			summary = summaries[i]
 		}
-		if number > previewed {
-			unplanned = append(unplanned, batch...)
-		}
-		for _, load := range batch {
-			rows = append(rows, []string{strconv.Itoa(number), load.Node.Name, r.options.Drain.Goal.Names.ID(load.Node.ID), strconv.Itoa(load.allocations()), r.afterwards(load.Node), summary})
-		}
+		p.list(batch, slices.Repeat([]string{summary}, len(batch)))
 	}
-	r.session.Monitor.Table(rows)
-	if len(unplanned) > 0 {
+
+	r.session.Monitor.Table(p.rows)
+	if beyond > 0 {
+		r.session.Monitor.Detail(fmt.Sprintf("-limit leaves %s for later", verdict.Plural(beyond, "node")))
+	}
+	if unplanned := slices.Concat(batches[len(summaries):]...); len(unplanned) > 0 {
 		first := unplanned[0].Node
 		r.session.Monitor.Warn(verdict.Because(verdict.CodePreflightSkipped, verdict.Subject{NodeID: first.ID}, fmt.Sprintf(
 			"This plan leaves out the last %s, from %q on; each is planned at its turn", verdict.Plural(len(unplanned), "node"), first.Name)))
 	}
-	return v, nil
+	r.steering.warnOfCost(len(waiting))
+	if !r.options.DryRun {
+		return p.found, nil
+	}
+	return p.found, p.obstacles(ctx, len(batches) > 0)
 }
 
-func (f forecast) summary() string {
-	if f.err != nil {
-		return "cannot be planned"
-	}
-	for _, status := range []judge.FitStatus{judge.DoesNotFit, judge.FitUnsure} {
-		if i := slices.IndexFunc(f.fits, func(fit judge.Fit) bool { return fit.Status == status }); i >= 0 {
-			return fmt.Sprintf("%s: %s", status, f.fits[i].Subject().JobKey())
+// waiting gives the untouched nodes that would get a turn.
+func (p *previewer) waiting(loads []Load) (waiting []Load) {
+	for _, load := range loads {
+		switch record := p.roll.progress.record(load.Node.ID); {
+		case !record.pending():
+		case load.down():
+			p.roll.warnSkipped(record, "it is down or gone")
+		default:
+			p.returning = p.returning || (record.Cordoned && !load.Node.Eligible())
+			waiting = append(waiting, load)
 		}
 	}
-	return string(judge.Fits)
+	return waiting
 }
 
-func (r *Roll) afterwards(node *model.Node) string {
+// split makes the batches, and counts the nodes that the limit leaves out.
+func (p *previewer) split(waiting []Load) (batches [][]Load, beyond int) {
+	rest := slices.Clone(waiting)
+	for len(rest) > 0 && p.roll.room(p.taken) > 0 {
+		var batch []Load
+		batch, rest = NextBatch(rest, p.roll.room(p.taken))
+		batches = append(batches, batch)
+		p.taken += len(batch)
+	}
+	return batches, len(rest)
+}
+
+// list adds a batch's rows, with a summary for each of its nodes.
+func (p *previewer) list(batch []Load, summaries []string) {
+	p.batches++
+	for i, load := range batch {
+		id := p.roll.options.Drain.Goal.Names.ID(load.Node.ID)
+		p.rows = append(p.rows, []string{strconv.Itoa(p.batches), load.Node.Name, id, strconv.Itoa(load.moves()), p.afterwards(load), summaries[i]})
+	}
+}
+
+func (p *previewer) afterwards(load Load) string {
+	r := p.roll
 	switch {
-	case r.options.Retire:
+	case load.Gone || r.options.Retire:
 		return "purged"
-	case node.Eligible() || r.progress.record(node.ID).Cordoned:
+	case load.Node.Eligible() || (r.progress.record(load.Node.ID).Cordoned && !r.needsMending(load)):
 		return "in service"
 	default:
 		return "ineligible"
 	}
 }
 
-func (r *Roll) admit(ctx context.Context, f forecast) verdict.Verdict {
-	return plan.Admit(ctx, r.session, r.options.Drain.Preflight, judge.Forecast{Verdict: f.verdict, Fits: f.fits}, f.err)
+// planEach gives the summaries of as many of the first batches as can be planned now.
+func (p *previewer) planEach(ctx context.Context, batches [][]Load) (summaries []string, err error) {
+	batches = batches[:min(len(batches), maxPreviewed)]
+	var number atomic.Int64
+	defer p.roll.session.Monitor.Doing(func() string { return fmt.Sprintf("Planning batch %d of %d", number.Load(), len(batches)) })()
+	for _, batch := range batches {
+		number.Add(1)
+		f := p.roll.plan(ctx, batch, nil)
+		if p.returning && f.err == nil && !f.passes() {
+			// The plan lacks the nodes that will be back by then.
+			break
+		}
+		if err := p.accept(ctx, f); err != nil {
+			return nil, err
+		}
+		summaries = append(summaries, f.summary())
+	}
+	return summaries, nil
+}
+
+// planTogether is planEach for -retire. A retired node's work stays where it lands, so
+// it adds up: if all of it fits, every batch does. Otherwise the first that does not is
+// found by halving.
+func (p *previewer) planTogether(ctx context.Context, batches [][]Load, avoid []*model.Node) ([]string, error) {
+	if len(batches) == 0 {
+		return nil, nil
+	}
+	defer p.roll.session.Monitor.Doing(func() string { return "Planning where the work of the retired nodes goes" })()
+	planFirst := func(count int) forecast { return p.roll.plan(ctx, slices.Concat(batches[:count]...), avoid) }
+	count := len(batches)
+	whole := planFirst(count)
+	for whole.tooLarge() && count > 1 {
+		count /= 2
+		whole = planFirst(count)
+	}
+	if err := p.accept(ctx, whole); err != nil {
+		return nil, err
+	}
+	fits := string(judge.Fits)
+	fitting := 0
+	if whole.err == nil && whole.summary() != fits {
+		fitting = sort.Search(count-1, func(i int) bool { return planFirst(i+1).summary() != fits })
+	}
+	return append(slices.Repeat([]string{fits}, fitting), slices.Repeat([]string{whole.summary()}, count-fitting)...), ctx.Err()
+}
+
+// accept takes in a plan. A real run only warns, since it plans again at each turn.
+func (p *previewer) accept(ctx context.Context, f forecast) error {
+	r := p.roll
+	switch {
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case f.err != nil && r.options.Drain.Preflight == judge.PreflightStrict:
+		return f.err
+	case r.options.DryRun:
+		p.found = p.found.Join(r.judgePlan(ctx, f))
+	default:
+		r.session.Monitor.Warn(judge.Risks(f.verdict)...)
+	}
+	return nil
 }

@@ -13,50 +13,18 @@ import (
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/hold"
-	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
 const (
-	// formatVersion is the format of the variables that this release writes.
-	formatVersion = "1"
+	// formatVersion is the format of the variables that this release writes. A release
+	// that knows only firstFormat refuses it, and so cannot resume without -verify.
+	formatVersion = "2"
+	firstFormat   = "1"
 	runsPath      = "nomad-ext/roll/runs/"
 	// pageSize nodes fit in the 16 kB to which Nomad 1.4 limits a variable.
 	pageSize = 32
 )
-
-// Phase is how far a node has come.
-type Phase string
-
-// The phases, in order. A failed node keeps the one in which it failed.
-const (
-	Pending    Phase = "pending"
-	Draining   Phase = "draining"
-	Executing  Phase = "executing"
-	Restarting Phase = "restarting"
-	Restoring  Phase = "restoring"
-	Purging    Phase = "purging"
-	Finished   Phase = "done"
-	Skipped    Phase = "skipped"
-)
-
-var phases = []Phase{Pending, Draining, Executing, Restarting, Restoring, Purging, Finished, Skipped}
-
-// Record is one node's progress, as it is stored.
-type Record struct {
-	ID    string
-	Name  string
-	Phase Phase
-	// Cordoned is set from just before we make the node ineligible until it is
-	// eligible again. A node that was ineligible anyway is never cordoned.
-	Cordoned   bool `json:"Held,omitempty"`
-	HookFailed bool `json:",omitempty"`
-	Baseline   judge.Baseline
-	// Seconds is the time spent in each phase.
-	Seconds map[Phase]float64 `json:",omitempty"`
-}
-
-func (r Record) over() bool { return r.Phase == Finished || r.Phase == Skipped }
 
 // CheckRunID accepts the names that can be part of a variable's path.
 func CheckRunID(id string) error {
@@ -75,11 +43,15 @@ type progress struct {
 	// selection and retire are what the run was started for.
 	selection string
 	retire    bool
+	// hooks is nil for a run of the first format.
+	hooks *hooks
 
 	// writing is held across requests, and mu only while records are touched.
 	writing sync.Mutex
 	mu      sync.Mutex
 	records []Record
+	// places gives each record's index by its ID.
+	places map[string]int
 	// pages are the variables as last read or written.
 	pages []cluster.Variable
 }
@@ -90,17 +62,9 @@ func unreadable(path, why string) error {
 	return verdict.Because(verdict.CodeUnsupported, verdict.Subject{}, fmt.Sprintf("Variable %q cannot be used: %s", path, why))
 }
 
-func checkFormat(variable *cluster.Variable) error {
-	if version := variable.Items["version"]; version != formatVersion {
-		return unreadable(variable.Path, fmt.Sprintf("it has format %q, and this release reads format %s", version, formatVersion))
-	}
-	return nil
-}
-
 // load reads the run's progress, and reports whether there is any.
 func (p *progress) load(ctx context.Context) (bool, error) {
-	count := 1
-	for page := 0; page < count; page++ {
+	for page, count := 0, 1; page < count; page++ {
 		variable, err := p.client.Variable(ctx, p.path(page))
 		switch {
 		case err != nil || (variable == nil && page == 0):
@@ -116,22 +80,47 @@ func (p *progress) load(ctx context.Context) (bool, error) {
 	return true, nil
 }
 
-// decode takes in one page, and gives the number of pages.
+// decode takes in the next page, and gives the number of pages. A resume that was
+// cut short may have left them in both formats.
 func (p *progress) decode(variable *cluster.Variable) (int, error) {
-	if err := checkFormat(variable); err != nil {
-		return 0, err
+	items := variable.Items
+	version := items["version"]
+	if version != formatVersion && version != firstFormat {
+		return 0, unreadable(variable.Path, fmt.Sprintf("it has format %q, and this release reads up to format %s", version, formatVersion))
+	}
+	damaged := unreadable(variable.Path, "it is damaged")
+	count, err := strconv.Atoi(items["pages"])
+	if err != nil || count < 1 {
+		return 0, damaged
 	}
 	var records []Record
-	count, err := strconv.Atoi(variable.Items["pages"])
-	if err != nil || count < 1 || json.Unmarshal([]byte(variable.Items["nodes"]), &records) != nil ||
-		slices.ContainsFunc(records, func(r Record) bool { return r.ID == "" || !slices.Contains(phases, r.Phase) }) {
-		return 0, unreadable(variable.Path, "it is damaged")
+	err = json.Unmarshal([]byte(items["nodes"]), &records)
+	if err != nil || slices.ContainsFunc(records, func(r Record) bool { return r.ID == "" || !slices.Contains(phases, r.Phase) }) {
+		return 0, damaged
 	}
-	p.selection = variable.Items["selection"]
-	p.retire = variable.Items["retire"] == "true"
-	p.records = append(p.records, records...)
+	if len(p.pages) == 0 && version == formatVersion {
+		err := json.Unmarshal([]byte(items["hooks"]), &p.hooks)
+		if err != nil || p.hooks == nil || !slices.Contains(restarts, p.hooks.Restart) {
+			return 0, damaged
+		}
+	}
+	p.selection = items["selection"]
+	p.retire = items["retire"] == "true"
+	p.add(records...)
 	p.pages = append(p.pages, *variable)
 	return count, nil
+}
+
+func (p *progress) add(records ...Record) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.places == nil {
+		p.places = map[string]int{}
+	}
+	for _, record := range records {
+		p.places[record.ID] = len(p.records)
+		p.records = append(p.records, record)
+	}
 }
 
 func (p *progress) encode() []map[string]string {
@@ -140,26 +129,30 @@ func (p *progress) encode() []map[string]string {
 	var pages []map[string]string
 	for records := range slices.Chunk(p.records, pageSize) {
 		nodes, _ := json.Marshal(records)
-		pages = append(pages, map[string]string{
+		items := map[string]string{
 			"version": formatVersion, "pages": strconv.Itoa((len(p.records) + pageSize - 1) / pageSize),
 			"selection": p.selection, "retire": strconv.FormatBool(p.retire), "nodes": string(nodes),
-		})
+		}
+		if len(pages) == 0 {
+			text, _ := json.Marshal(p.hooks)
+			items["hooks"] = string(text)
+		}
+		pages = append(pages, items)
 	}
 	return pages
 }
+
+// save stores the records as they are, which proves that the claim is still ours.
+func (p *progress) save(ctx context.Context) error { return p.update(ctx, nil) }
 
 // update changes some records, and stores the pages that differ. The first page
 // goes last, so that a run exists only once all of it does.
 func (p *progress) update(ctx context.Context, change func(*Record), ids ...string) error {
 	p.writing.Lock()
 	defer p.writing.Unlock()
-	wanted := setOf(ids)
 	p.mu.Lock()
-	for i := range p.records {
-		if wanted[p.records[i].ID] {
-			p.records[i].Seconds = maps.Clone(p.records[i].Seconds)
-			change(&p.records[i])
-		}
+	for _, id := range ids {
+		change(&p.records[p.places[id]])
 	}
 	p.mu.Unlock()
 	if p.claim == nil {
@@ -226,21 +219,14 @@ func (p *progress) where(keep func(Record) bool) []Record {
 func (p *progress) all() []Record { return p.where(func(Record) bool { return true }) }
 
 func (p *progress) record(id string) Record {
-	return p.where(func(r Record) bool { return r.ID == id })[0]
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.records[p.places[id]]
 }
 
-func idsOf(records []Record) []string {
-	ids := make([]string, len(records))
-	for i, r := range records {
-		ids[i] = r.ID
-	}
-	return ids
-}
-
-func setOf(ids []string) map[string]bool {
-	set := make(map[string]bool, len(ids))
-	for _, id := range ids {
-		set[id] = true
-	}
-	return set
+// size is the number of nodes in the run.
+func (p *progress) size() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return len(p.records)
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
 // formatOne is stored in clusters, so every later release must read it.
@@ -27,14 +28,43 @@ func TestFormatOneIsReadWhole(t *testing.T) {
 	if err != nil || pages != 1 || !p.retire || p.selection != "abc" || !reflect.DeepEqual(p.records, want) {
 		t.Fatalf("read %d pages, %+v, %v", pages, p.records, err)
 	}
-	if written := p.encode(); len(written) != 1 || !maps.Equal(written[0], formatOne) {
+	if p.hooks != nil {
+		t.Fatalf("made up the hooks %+v", p.hooks)
+	}
+}
+
+// formatTwo is stored in clusters too.
+var formatTwo = map[string]string{
+	"version": "2", "pages": "1", "selection": "abc", "retire": "false", "hooks": `{"Exec":"e","Verify":"v","Verifies":2,"Restart":"host"}`,
+	"nodes": `[{"ID":"a","Name":"n1","Phase":"soaking","Held":true,"Failure":"soak-failed"},` +
+		`{"ID":"b","Name":"n2","Phase":"restarting","CutOff":true,"Baseline":{"Drivers":1}},{"ID":"c","Name":"n3","Phase":"skipped","Excluded":true}]`,
+}
+
+func TestFormatTwoIsWrittenAsItIsRead(t *testing.T) {
+	var p progress
+	if _, err := p.decode(&cluster.Variable{Items: formatTwo}); err != nil {
+		t.Fatal(err)
+	}
+	if written := p.encode(); len(written) != 1 || !maps.Equal(written[0], formatTwo) {
 		t.Fatalf("wrote %v", written)
 	}
 }
 
+func TestARunThatWasHalfUpgradedIsRead(t *testing.T) {
+	var p progress
+	for _, items := range []map[string]string{formatOne, {"version": "2", "pages": "2", "nodes": `[{"ID":"z","Phase":"pending"}]`}} {
+		if _, err := p.decode(&cluster.Variable{Items: items}); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if p.size() != 3 || p.record("z").Phase != Pending || p.hooks != nil {
+		t.Fatalf("read %+v with hooks %+v", p.records, p.hooks)
+	}
+}
+
 func TestOtherFormatsAndDamageAreRefused(t *testing.T) {
-	for key, value := range map[string]string{"version": "2", "pages": "0", "nodes": `[{"ID":"a","Phase":"flying"}]`} {
-		items := maps.Clone(formatOne)
+	for key, value := range map[string]string{"version": "3", "pages": "0", "hooks": "null", "nodes": `[{"ID":"a","Phase":"flying"}]`} {
+		items := maps.Clone(formatTwo)
 		items[key] = value
 		if _, err := new(progress).decode(&cluster.Variable{Items: items}); err == nil {
 			t.Errorf("%s = %s was accepted", key, value)
@@ -44,17 +74,17 @@ func TestOtherFormatsAndDamageAreRefused(t *testing.T) {
 
 func TestAPageFitsInAVariable(t *testing.T) {
 	const nanoseconds, limit = 1 << 62, 16 << 10
-	var p progress
+	p := progress{hooks: new(hooksOf("run", Options{Exec: "a", Verify: []string{"b"}, Restart: judge.RestartAgent}))}
 	for range 5000 {
 		p.records = append(p.records, Record{
-			ID: strings.Repeat("0", 36), Name: strings.Repeat("n", 128), Phase: Restarting, Cordoned: true, HookFailed: true,
+			ID: strings.Repeat("0", 36), Name: strings.Repeat("n", 128), Phase: Restarting, Cordoned: true, CutOff: true, Failure: verdict.CodeNodeNotReady,
 			Baseline: judge.Baseline{Drivers: nanoseconds, Sampled: nanoseconds, Uptime: 1 << 30},
-			Seconds:  map[Phase]float64{Draining: 12345.6, Executing: 12345.6, Restarting: 12345.6, Restoring: 12345.6},
+			Seconds:  map[Phase]float64{Draining: 12345.6, Executing: 12345.6, Restarting: 12345.6, Restoring: 12345.6, Verifying: 12345.6, Soaking: 12345.6},
 		})
 	}
 	var read progress
 	for _, items := range p.encode() {
-		if _, err := read.decode(&cluster.Variable{Items: items}); err != nil || len(items["nodes"]) > limit-200 {
+		if _, err := read.decode(&cluster.Variable{Items: items}); err != nil || len(items["nodes"])+len(items["hooks"]) > limit-200 {
 			t.Fatalf("a page of %d bytes: %v", len(items["nodes"]), err)
 		}
 	}

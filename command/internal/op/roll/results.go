@@ -2,6 +2,7 @@ package roll
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
@@ -24,6 +25,9 @@ type NodeResult struct {
 func (r *Roll) Results() []NodeResult {
 	results := []NodeResult{}
 	for _, record := range r.progress.all() {
+		if began, inHand := r.inPhaseSince(record.ID); inHand {
+			record.spend(time.Since(began))
+		}
 		result := NodeResult{ID: record.ID, Name: record.Name, Phase: record.Phase, Seconds: record.Seconds}
 		if failure, failed := r.failure(record.ID); failed {
 			result.Outcome = failure.Outcome()
@@ -36,6 +40,28 @@ func (r *Roll) Results() []NodeResult {
 		results = append(results, result)
 	}
 	return results
+}
+
+// beginPhase starts the clock of a node's present phase.
+func (r *Roll) beginPhase(id string) time.Time {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.phaseBegan[id] = time.Now()
+	return r.phaseBegan[id]
+}
+
+// rest stops a node's clock.
+func (r *Roll) rest(id string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.phaseBegan, id)
+}
+
+func (r *Roll) inPhaseSince(id string) (time.Time, bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	began, inHand := r.phaseBegan[id]
+	return began, inHand
 }
 
 // Table lays results out, header first.

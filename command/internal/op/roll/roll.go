@@ -6,13 +6,11 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/nomad-ext/nomad-ext/command/internal/crash"
 	"github.com/nomad-ext/nomad-ext/command/internal/hold"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
@@ -27,14 +25,25 @@ const tidyLimit = time.Minute
 
 // Options describe a roll.
 type Options struct {
-	Drain       drain.Options
-	Exec        string
-	Restart     judge.Restart
-	NodeTimeout time.Duration
-	BatchSize   BatchSize
-	MaxFailures int
-	Retire      bool
-	DryRun      bool
+	Drain   drain.Options
+	Exec    string
+	Restart judge.Restart
+	// RestartGrace is how long a node may stay up after its hook was cut off.
+	RestartGrace time.Duration
+	Verify       []string
+	Soak         time.Duration
+	NodeTimeout  time.Duration
+	BatchSize    BatchSize
+	MaxFailures  int
+	// Limit is how many nodes this process does, or 0 for all.
+	Limit         int
+	Steer, Retire bool
+	RetryFailed   bool
+	// Skip names the nodes to pass over.
+	Skip   []string
+	DryRun bool
+	// Quiet says that a hook's output is not shown as it comes.
+	Quiet bool
 	// RunID is generated if it is empty.
 	RunID string
 	// Selection stands for the nodes that were asked for, and is empty if none
@@ -50,31 +59,38 @@ type Roll struct {
 	session  wait.Session
 	options  Options
 	progress *progress
-	// running is set while nodes are being worked on, and ending once no more
-	// are to be started.
-	running, ending atomic.Bool
+	steering *steering
+	// resumed is set if an earlier process began the run.
+	resumed bool
+	// skipping holds the IDs of the nodes that -skip names, and that are not over.
+	skipping map[string]bool
+	// pinned are the jobs that -pinned covers.
+	pinned []model.JobKey
+	// taken counts the nodes that count towards the limit.
+	taken int
+
+	// running is set while nodes are being worked on.
+	running atomic.Bool
+	// intake ends, with the reason, once no more nodes are to be started.
+	intake    context.Context
+	endIntake context.CancelCauseFunc
 
 	mu sync.Mutex
 	// failures holds the verdict of each node that failed in this process.
 	failures map[string]verdict.Verdict
-	// steering is cleared when it cannot be known to leave room.
-	steering bool
+	// phaseBegan holds when each node in hand entered its phase.
+	phaseBegan map[string]time.Time
 }
 
 // New prepares a roll.
 func New(s wait.Session, options Options) *Roll {
-	return &Roll{session: s, options: options, progress: &progress{client: s.Client}, failures: map[string]verdict.Verdict{}, steering: true}
-}
-
-// WindDown lets the nodes that are being worked on finish, and starts no more.
-// It reports whether there are any.
-func (r *Roll) WindDown() bool {
-	if !r.running.Load() {
-		return false
+	r := &Roll{
+		session: s, options: options, progress: &progress{client: s.Client},
+		failures: map[string]verdict.Verdict{}, phaseBegan: map[string]time.Time{},
 	}
-	r.ending.Store(true)
-	r.session.Monitor.Notice("Finishing the nodes in hand, then stopping; press Ctrl-C again to stop at once")
-	return true
+	r.steering = &steering{roll: r, on: options.Steer && !options.Retire}
+	r.intake, r.endIntake = context.WithCancelCause(context.Background())
+	return r
 }
 
 // ID is the run's name, once it is known.
@@ -96,7 +112,10 @@ func (r *Roll) Run(ctx context.Context) verdict.Verdict {
 	if !stored || r.options.DryRun {
 		return r.run(ctx)
 	}
-	return r.claimed(ctx, r.run)
+	return r.claimed(ctx, func(ctx context.Context) verdict.Verdict {
+		defer r.heedStop(ctx)()
+		return r.run(ctx)
+	})
 }
 
 // holder is this process, as holds name it.
@@ -106,9 +125,12 @@ func (r *Roll) holder() model.Holder {
 	return holder
 }
 
-// terms allow the release of a node that this run holds.
-func (r *Roll) terms(record Record) hold.Terms {
-	return hold.Terms{By: r.holder(), Cordoned: record.Cordoned}
+// healthGoal is how far a node that returns, and a pinned job, is followed. -until
+// is about replacements alone.
+func (r *Roll) healthGoal() judge.Goal {
+	goal := r.options.Drain.Goal
+	goal.Until = judge.UntilHealthy
+	return goal
 }
 
 func (r *Roll) hasVariables(ctx context.Context) (bool, error) {
@@ -117,8 +139,8 @@ func (r *Roll) hasVariables(ctx context.Context) (bool, error) {
 		return stored, err
 	}
 	missing := verdict.Because(verdict.CodeUnsupported, verdict.Subject{},
-		"Nomad before 1.4 has no variables, so -run-id, resuming, -abort and the guard against two rolls at once are not available")
-	if r.options.RunID != "" {
+		"Nomad before 1.4 has no variables, so -run-id, -limit, resuming, -stop, -abort and the guard against two rolls at once are not available")
+	if r.options.RunID != "" || r.options.Limit > 0 {
 		return false, missing
 	}
 	r.session.Monitor.Warn(missing)
@@ -133,7 +155,13 @@ func (r *Roll) claimed(ctx context.Context, work func(context.Context) verdict.V
 	}
 	r.progress.claim = claim
 	v := work(claimed)
-	return v.Join(r.tidy(ctx, "give up the claim", claim.Release))
+	return v.Join(r.tidy(ctx, "give up the claim", func(ctx context.Context) error {
+		if err := claim.Renew(ctx); err == nil {
+			// A request that stays behind is harmless, and must not keep the claim.
+			_ = claim.ForgetStop(ctx)
+		}
+		return claim.Release(ctx)
+	}))
 }
 
 // tidy undoes something even after a signal, but not after losing the claim.
@@ -158,116 +186,44 @@ func (r *Roll) run(ctx context.Context) verdict.Verdict {
 		return wait.Failed(ctx, err)
 	}
 	preview, err := r.preview(ctx, loads)
-	switch {
-	case err != nil:
-		return wait.Failed(ctx, err)
-	case r.options.DryRun:
-		return preview
-	case r.options.Confirm != nil && len(loads) > 0:
-		err = r.options.Confirm(ctx)
-	}
-	if err == nil {
-		err = r.progress.update(ctx, nil)
-	}
 	if err != nil {
 		return wait.Failed(ctx, err)
 	}
-
-	if r.progress.claim != nil {
-		if v := hold.AwaitNoTurns(ctx, r.session); v.Outcome() != verdict.Done {
-			return v
-		}
+	if r.options.DryRun {
+		return preview
+	}
+	if v := r.begin(ctx, len(loads) > 0); v.Outcome() != verdict.Done {
+		return v
 	}
 
 	r.running.Store(true)
 	r.session.Monitor.SetPanel(r.panel)
-	err = r.batches(ctx)
+	v := r.batches(ctx)
 	r.running.Store(false)
 	r.session.Monitor.SetPanel(nil)
-	v := r.outcome()
-	if err != nil {
-		v = v.Abort(wait.Cause(ctx, err))
-	}
-	return v.Join(r.tidy(ctx, "return the untouched nodes to service", func(ctx context.Context) error { return r.release(ctx, r.pending()) }))
+	return r.outcome(v).Join(r.tidy(ctx, "return the untouched nodes to service", r.releasePending))
 }
 
-func (r *Roll) pending() []Record {
-	return r.progress.where(func(record Record) bool { return record.Phase == Pending })
-}
-
-func (r *Roll) fail(id string, v verdict.Verdict) {
-	for i := range v.Parts {
-		if v.Parts[i].Subject == (verdict.Subject{}) {
-			v.Parts[i].NodeID = id
+// begin asks whether to go ahead, stores the run, and waits until the cluster is its own.
+func (r *Roll) begin(ctx context.Context, hasWork bool) verdict.Verdict {
+	waiting, cancel := r.duringIntake(ctx)
+	defer cancel()
+	if r.options.Confirm != nil && (hasWork || len(r.skipping) > 0) {
+		if err := r.options.Confirm(waiting); err != nil {
+			return wait.Failed(waiting, err)
 		}
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.failures[id] = v
-}
-
-func (r *Roll) failure(id string) (verdict.Verdict, bool) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	v, failed := r.failures[id]
-	return v, failed
-}
-
-func (r *Roll) stopped() bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.ending.Load() || len(r.failures) >= r.options.MaxFailures
-}
-
-// batches finishes what an earlier process began, then works through the rest.
-func (r *Roll) batches(ctx context.Context) error {
-	begun := r.progress.where(func(record Record) bool { return !record.over() && record.Phase != Pending })
-	if r.options.Retire {
-		if err := r.cordon(ctx, r.pending()); err != nil {
-			return err
-		}
+	if err := r.progress.save(ctx); err != nil {
+		return wait.Failed(ctx, err)
 	}
-	for batch := idsOf(begun); ; {
-		var nodes sync.WaitGroup
-		for _, id := range batch {
-			nodes.Go(crash.Guard(func() {
-				if err := r.node(ctx, id); err != nil {
-					r.fail(id, wait.Failed(ctx, err))
-				}
-			}))
-		}
-		nodes.Wait()
-		if ctx.Err() != nil || r.stopped() {
-			return ctx.Err()
-		}
-		var more bool
-		var err error
-		batch, more, err = r.nextBatch(ctx)
-		if err != nil || !more {
-			return err
-		}
+	if !r.resumed && r.progress.id != "" {
+		r.session.Monitor.Heading(fmt.Sprintf("Starting run %[1]q; the same command with -run-id=%[1]s resumes it", r.progress.id))
 	}
-}
-
-// outcome is done only if every node's record says so.
-func (r *Roll) outcome() verdict.Verdict {
-	var v verdict.Verdict
-	records := r.progress.all()
-	if !slices.ContainsFunc(records, func(record Record) bool { return record.Phase != Skipped }) {
-		return verdict.Of(verdict.Failed, verdict.Because(verdict.CodeNodeDown, verdict.Subject{}, "Every selected node is down, so nothing was done"))
+	if err := r.skipNamed(ctx); err != nil {
+		return wait.Failed(ctx, err)
 	}
-	for _, record := range records {
-		subject := verdict.Subject{NodeID: record.ID}
-		if failure, failed := r.failure(record.ID); failed {
-			v = v.Join(failure)
-		} else if record.over() {
-			v = v.Join(verdict.Of(verdict.Done, verdict.Reason{Subject: subject}))
-		} else {
-			v = v.Join(verdict.Of(verdict.Waiting, verdict.Because(verdict.CodeNodePending, subject, fmt.Sprintf("Node %q is %s", record.Name, record.Phase))))
-		}
+	if r.progress.claim == nil || !hasWork {
+		return verdict.Passed()
 	}
-	if r.ending.Load() && v.Has(verdict.CodeNodePending) {
-		v = v.Abort(verdict.Because(verdict.CodeInterrupted, verdict.Subject{}, "Stopped by a signal (interrupt), with nodes left to do"))
-	}
-	return v
+	return hold.AwaitNoTurns(waiting, r.session)
 }

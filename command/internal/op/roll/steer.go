@@ -2,108 +2,153 @@ package roll
 
 import (
 	"context"
+	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
-	"github.com/nomad-ext/nomad-ext/command/internal/hold"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
+	"github.com/nomad-ext/nomad-ext/command/internal/wait"
 )
 
-// steer keeps a batch's replacements off the nodes that are still to do, by
-// making those ineligible. Where that leaves no room it opens the last of them
-// again, twice as many each time, and it gives the plan for how it left things.
-func (r *Roll) steer(ctx context.Context, batch []Load, later []Record) (forecast, error) {
-	moves := slices.ContainsFunc(batch, func(l Load) bool { return len(l.Groups) > 0 })
-	if r.options.Retire || (r.steering && moves) {
-		if err := r.cordon(ctx, later); err != nil {
-			return forecast{}, err
+// steering decides which of the nodes that are still to do take work. By default all
+// do, with -retire none, and with -steer as few as leave room.
+type steering struct {
+	roll *Roll
+	// mu is held while nodes are closed or opened.
+	mu sync.Mutex
+	// on is cleared for good once steering may do harm.
+	on bool
+	// inHand holds the nodes of the last batch, which are not to be opened.
+	inHand []string
+}
+
+// warnOfCost says what closing the nodes that are still to do costs everybody else.
+func (s *steering) warnOfCost(nodes int) {
+	const harm = "Meanwhile other jobs may find no room, and a system job that is updated stops on them"
+	var message string
+	switch {
+	case nodes < 2:
+		return
+	case s.roll.options.Retire:
+		message = fmt.Sprintf("-retire makes all %d nodes ineligible at once", nodes)
+	case s.on:
+		message = fmt.Sprintf("-steer makes up to %s ineligible before their turn", verdict.Plural(nodes-1, "node"))
+	default:
+		return
+	}
+	s.roll.session.Monitor.Warn(verdict.Because(verdict.CodeSteeringCost, verdict.Subject{}, message, harm))
+}
+
+// start sets the nodes as this process wants them, whatever an earlier one left. While
+// it steers it watches for harm, until the result is called.
+func (s *steering) start(ctx context.Context) (done func(), err error) {
+	r := s.roll
+	if r.options.Retire {
+		_, err := r.cordon(ctx, r.progress.where(Record.pending)...)
+		return func() {}, err
+	}
+	if !s.on {
+		return func() {}, r.releasePending(ctx)
+	}
+	view := r.session.Client.NewView()
+	before, err := view.WatchDisturbances(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return background(ctx, func(ctx context.Context) {
+		why := s.awaitHarm(ctx, view, before)
+		if ctx.Err() != nil {
+			return
 		}
+		// Should this fail, the next batch or the end of the run opens them.
+		if err := s.giveUp(ctx, why); err != nil && ctx.Err() == nil {
+			r.session.Monitor.Notice("The nodes that are still to do could not be opened: " + wait.Cause(ctx, err).Message)
+		}
+	}), nil
+}
+
+// awaitHarm blocks until steering must end, and says why.
+func (s *steering) awaitHarm(ctx context.Context, view *cluster.View, before []*model.Evaluation) string {
+	for {
+		var now []*model.Evaluation
+		err := view.Wait(ctx, cluster.Interest{})
+		if err == nil {
+			now, err = view.WatchDisturbances(ctx)
+		}
+		if err != nil {
+			return "other jobs cannot be watched: " + err.Error()
+		}
+		if why := judge.SteeringHarm(before, now, s.roll.options.Drain.Pinned.Covers); why != "" {
+			return why
+		}
+	}
+}
+
+// giveUp opens every node that is still to do, and steers no more.
+func (s *steering) giveUp(ctx context.Context, why string) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.on {
+		return nil
+	}
+	s.end(why)
+	return s.roll.release(ctx, s.later())
+}
+
+func (s *steering) end(why string) {
+	s.on = false
+	s.roll.session.Monitor.Warn(verdict.Because(verdict.CodeSteeringOff, verdict.Subject{}, "The roll no longer steers, because "+why))
+}
+
+// later gives the nodes that come after those in hand.
+func (s *steering) later() []Record {
+	return slices.DeleteFunc(s.roll.progress.where(Record.pending), func(record Record) bool { return slices.Contains(s.inHand, record.ID) })
+}
+
+// arrange sets the later nodes for a batch, and gives the plan for how it left things.
+func (s *steering) arrange(ctx context.Context, batch []Load) (forecast, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	r := s.roll
+	s.inHand = idsOfLoads(batch)
+	later := s.later()
+	var err error
+	switch moves := slices.ContainsFunc(batch, func(l Load) bool { return l.moves() > 0 }); {
+	case r.options.Retire:
+		_, err = r.cordon(ctx, later...)
+	case !s.on:
+		err = r.release(ctx, later)
+	case moves:
+		return s.steer(ctx, batch, later)
+	}
+	if err != nil {
+		return forecast{}, err
+	}
+	return r.plan(ctx, batch, nil), ctx.Err()
+}
+
+// steer keeps a batch's replacements off the later nodes, by making those ineligible.
+// Where that leaves no room it opens the last of them again, twice as many each time.
+func (s *steering) steer(ctx context.Context, batch []Load, later []Record) (forecast, error) {
+	r := s.roll
+	if _, err := r.cordon(ctx, later...); err != nil {
+		return forecast{}, err
 	}
 	for opened := 0; ; {
 		f := r.plan(ctx, batch, nil)
-		if r.options.Retire || f.roomy() || opened == len(later) || ctx.Err() != nil {
+		if f.roomy() || opened == len(later) || ctx.Err() != nil {
 			return f, ctx.Err()
 		}
 		opened = min(max(1, 2*opened), len(later))
 		if f.err != nil {
 			opened = len(later)
-			r.steering = false
-			r.session.Monitor.Warn(verdict.Because(verdict.CodeSteeringOff, verdict.Subject{},
-				"Replacements are not steered onto finished nodes, since that is safe only with a plan", f.err.Error()))
+			s.end("that is safe only with a plan: " + f.err.Error())
 		}
 		if err := r.release(ctx, later[len(later)-opened:]); err != nil {
 			return f, err
 		}
 	}
-}
-
-// giveUpSteering opens every node that is still to do, for a placement that is
-// blocked although its plan fitted.
-func (r *Roll) giveUpSteering(ctx context.Context) error {
-	held := slices.DeleteFunc(r.pending(), func(record Record) bool { return !record.Cordoned })
-	if r.options.Retire || len(held) == 0 {
-		return nil
-	}
-	r.session.Monitor.Detail("Opening the nodes that are still to do, to make room")
-	return r.release(ctx, held)
-}
-
-func (r *Roll) nodesByID(ctx context.Context) (map[string]*model.Node, error) {
-	nodes, err := r.session.Client.Nodes(ctx)
-	byID := make(map[string]*model.Node, len(nodes))
-	for _, node := range nodes {
-		byID[node.ID] = node
-	}
-	return byID, err
-}
-
-// cordon makes nodes ineligible, having first recorded that it was us.
-func (r *Roll) cordon(ctx context.Context, records []Record) error {
-	if len(records) == 0 {
-		return nil
-	}
-	nodes, err := r.nodesByID(ctx)
-	if err != nil {
-		return err
-	}
-	ids := slices.DeleteFunc(idsOf(records), func(id string) bool { return nodes[id] == nil || !nodes[id].Eligible() })
-	if len(ids) == 0 {
-		return nil
-	}
-	if err := r.progress.update(ctx, func(record *Record) { record.Cordoned = true }, ids...); err != nil {
-		return err
-	}
-	return cluster.Each(ctx, ids, func(ctx context.Context, _ int, id string) error {
-		return r.take(ctx, r.progress.record(id))
-	})
-}
-
-// take takes a node's hold for this run.
-func (r *Roll) take(ctx context.Context, record Record) error {
-	request := hold.Request{Holder: r.holder(), Message: r.options.Drain.Meta["message"], Cordoned: record.Cordoned}
-	_, err := hold.Take(ctx, r.session, record.ID, request)
-	return err
-}
-
-// release returns the untouched nodes that we hold to service, unless somebody
-// has drained them meanwhile.
-func (r *Roll) release(ctx context.Context, records []Record) error {
-	wanted := setOf(idsOf(records))
-	ids := idsOf(r.progress.where(func(record Record) bool { return record.Cordoned && wanted[record.ID] }))
-	if len(ids) == 0 {
-		return nil
-	}
-	// An empty update proves that the claim is still ours.
-	if err := r.progress.update(ctx, nil); err != nil {
-		return err
-	}
-	err := cluster.Each(ctx, ids, func(ctx context.Context, _ int, id string) error {
-		_, err := hold.Release(ctx, r.session, id, r.terms(r.progress.record(id)))
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	return r.progress.update(ctx, func(record *Record) { record.Cordoned = false }, ids...)
 }

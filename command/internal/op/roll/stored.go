@@ -42,11 +42,7 @@ func ReadStored(ctx context.Context, client *cluster.Client, id string) (Stored,
 	_, err := p.load(ctx)
 	stored := Stored{RunID: id, Nodes: []StoredNode{}}
 	for _, record := range p.all() {
-		node := StoredNode{ID: record.ID, Name: record.Name, Phase: record.Phase}
-		if record.HookFailed {
-			node.Failure = "its -exec command failed"
-		}
-		stored.Nodes = append(stored.Nodes, node)
+		stored.Nodes = append(stored.Nodes, StoredNode{ID: record.ID, Name: record.Name, Phase: record.Phase, Failure: record.failure()})
 	}
 	return stored, err
 }

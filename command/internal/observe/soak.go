@@ -1,0 +1,55 @@
+package observe
+
+import (
+	"context"
+	"time"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
+)
+
+// NodeReady watches whether a node could take work, with the given drivers.
+func NodeReady(nodeID string, drivers []string, goal judge.Goal) Step {
+	return func(ctx context.Context, o *Observer) (verdict.Verdict, error) {
+		node, stats, err := o.Machine(ctx, nodeID)
+		return judge.Ready(nodeID, node, stats, judge.DriverNeeds{Recorded: drivers}, goal), err
+	}
+}
+
+// NodeWorks is NodeInService for a node that has just been seen to work. It also asks
+// the agent, which stays "ready" for a while after it dies, and tells only what is wrong.
+func NodeWorks(nodeID string, drivers []string, goal judge.Goal) Step {
+	inService := NodeInService(nodeID, judge.NodePast{Drivers: drivers}, goal)
+	ready := NodeReady(nodeID, drivers, goal)
+	return func(ctx context.Context, o *Observer) (verdict.Verdict, error) {
+		v, err := inService(ctx, o)
+		if err == nil && !v.Has(verdict.CodeNodeNotReady) {
+			var agent verdict.Verdict
+			agent, err = ready(ctx, o)
+			v = v.Join(agent)
+		}
+		for i, part := range v.Parts {
+			if part.State == verdict.Done {
+				v.Parts[i].Message = ""
+			}
+		}
+		return v, err
+	}
+}
+
+// Soak watches for a while that what health finds healthy on a node stays so.
+func Soak(health Step, nodeID string, length time.Duration) Step {
+	soak := judge.Soak{NodeID: nodeID, For: length, Healthy: map[string]bool{}}
+	return func(ctx context.Context, o *Observer) (verdict.Verdict, error) {
+		v, err := health(ctx, o)
+		if err != nil {
+			return v, err
+		}
+		for _, part := range v.Parts {
+			if part.State == verdict.Done && part.AllocID != "" {
+				soak.Healthy[part.AllocID] = true
+			}
+		}
+		return judge.Soaked(v, soak), nil
+	}
+}
