@@ -17,6 +17,7 @@ func commands(meta command.Meta) map[string]cli.CommandFactory {
 		&command.JobWaitCommand{Meta: meta},
 		&command.NodeDrainPlanCommand{Meta: meta},
 		&command.NodeDrainWaitCommand{Meta: meta},
+		&command.NodeRebootCommand{Meta: meta},
 		&command.NodeRestoreCommand{Meta: meta},
 		&command.NodeRollCommand{Meta: meta},
 		&command.NodeWaitCommand{Meta: meta},

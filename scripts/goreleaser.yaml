@@ -36,10 +36,16 @@ nfpms:
       Commands that wait until an operation in a Nomad cluster is really over
       Drains a node until it is safe to switch off, returns it to service, and
       waits for evaluations, allocations and jobs.
-    # Nothing here switches the drop-in on.
+    # Nothing here switches the drop-in or the timer on.
     contents:
       - src: scripts/systemd/nomad-ext-restore.service
         dst: /usr/lib/systemd/system/nomad-ext-restore.service
+      - src: scripts/systemd/nomad-ext-reboot.service
+        dst: /usr/lib/systemd/system/nomad-ext-reboot.service
+      - src: scripts/systemd/nomad-ext-reboot.timer
+        dst: /usr/lib/systemd/system/nomad-ext-reboot.timer
+      - src: scripts/systemd/80-nomad-ext.preset
+        dst: /usr/lib/systemd/system-preset/80-nomad-ext.preset
       - src: scripts/systemd/nomad.service.d/nomad-ext.conf
         dst: /usr/share/nomad-ext/systemd/nomad.service.d/nomad-ext.conf
       - src: scripts/systemd/nomad.service

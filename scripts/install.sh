@@ -25,6 +25,9 @@ done <<FILES
 644 bin/share/completions/nomad-ext.fish share/fish/vendor_completions.d/nomad-ext.fish
 644 bin/share/THIRD-PARTY-NOTICES.txt share/nomad-ext/THIRD-PARTY-NOTICES.txt
 644 scripts/systemd/nomad-ext-restore.service lib/systemd/system/nomad-ext-restore.service
+644 scripts/systemd/nomad-ext-reboot.service lib/systemd/system/nomad-ext-reboot.service
+644 scripts/systemd/nomad-ext-reboot.timer lib/systemd/system/nomad-ext-reboot.timer
+644 scripts/systemd/80-nomad-ext.preset lib/systemd/system-preset/80-nomad-ext.preset
 644 scripts/systemd/nomad.service.d/nomad-ext.conf share/nomad-ext/systemd/nomad.service.d/nomad-ext.conf
 644 scripts/systemd/nomad.service share/nomad-ext/systemd/nomad.service
 644 scripts/systemd/nomad-ext.env share/nomad-ext/systemd/nomad-ext.env

@@ -1,21 +1,23 @@
 #!/bin/sh
-# Boots a systemd for tests, which can change nothing of the machine but a work
+# Boots a systemd for tests, which can change nothing of the machine but one
 # directory and one cgroup. Needs root, and a network namespace of its own.
 #
-# Usage: private-systemd.sh work cgroup
+# Usage: private-systemd.sh shared name cgroup
 #
-# In work, etc becomes /etc, bin /usr/local/bin, and usr/share /usr/share.
+# It can write to shared, and keeps its own files in shared/name.
+# There, etc becomes /etc, bin /usr/local/bin, and usr/share /usr/share.
 # Units come from etc/systemd/system and usr/lib/systemd/system alone.
 set -eu
-work=$1 cgroup=$2
+shared=$1 name=$2 cgroup=$3
+work=$shared/$name
 
 if [ "$(ip -o link show up | grep -cv LOOPBACK)" != 0 ]; then
 	echo "private-systemd: this network namespace has more than loopback" >&2
 	exit 1
 fi
-if [ "${3:-}" != inside ]; then
+if [ "${4:-}" != inside ]; then
 	echo $$ >"$cgroup/cgroup.procs"
-	exec unshare --pid --mount --cgroup --uts --ipc --fork --kill-child --propagation private "$0" "$work" "$cgroup" inside
+	exec unshare --pid --mount --cgroup --uts --ipc --fork --kill-child --propagation private "$0" "$shared" "$name" "$cgroup" inside
 fi
 [ $$ = 1 ]
 
@@ -40,8 +42,8 @@ for device in null zero random urandom; do
 done
 touch "$work/console" "$root/dev/console"
 mount --bind "$work/console" "$root/dev/console"
-mkdir -p "$root$work"
-mount --bind "$work" "$root$work"
+mkdir -p "$root$shared"
+mount --bind "$shared" "$root$shared"
 mount --bind "$work/etc" "$root/etc"
 mount --bind "$work/bin" "$root/usr/local/bin"
 mount --bind "$work/usr/share" "$root/usr/share"

@@ -13,7 +13,7 @@ else
 	left_out="${left_out}NOT RUN: the test of the packages needs linux/amd64, goreleaser, dpkg and git.\n"
 fi
 if [ "$(id -u)" = 0 ] && have systemctl systemd-analyze unshare nsenter setpriv ip && grep -q ' cgroup2 ' /proc/mounts; then
-	tests="$tests|Systemd"
+	tests="$tests|Systemd|SystemdReboots"
 else
 	left_out="${left_out}NOT RUN: the test under a real systemd needs root, systemd, util-linux, iproute2 and cgroup2.\n"
 fi

@@ -34,8 +34,10 @@ func TestShippedPackages(t *testing.T) {
 		shell(w, ".", program+" version").says("nomad-ext 1.2.3 ")
 		shell(w, prefix, "cat share/nomad-ext/THIRD-PARTY-NOTICES.txt").says("github.com/hashicorp/nomad/api", "Mozilla Public License")
 		shell(w, prefix, `test -s share/bash-completion/completions/nomad-ext; test -s share/zsh/*/_nomad-ext
-			test -s share/fish/vendor_completions.d/nomad-ext.fish; test -s lib/systemd/system/nomad-ext-restore.service
-			diff -r -x nomad-ext-restore.service share/nomad-ext/systemd "$CHECKOUT/scripts/systemd"`)
+			test -s share/fish/vendor_completions.d/nomad-ext.fish
+			for unit in restore.service reboot.service reboot.timer; do cmp lib/systemd/system/nomad-ext-$unit "$CHECKOUT/scripts/systemd/nomad-ext-$unit"; done
+			cmp lib/systemd/system-preset/80-nomad-ext.preset "$CHECKOUT/scripts/systemd/80-nomad-ext.preset"
+			diff -r -x 'nomad-ext-re*' -x '*.preset' share/nomad-ext/systemd "$CHECKOUT/scripts/systemd"`)
 		node := w.Clients[0]
 		if w.live(web)[0].NodeID != node.NodeID {
 			node = w.Clients[1]

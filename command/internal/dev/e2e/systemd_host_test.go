@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"os/exec"
@@ -14,6 +15,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/dev/testcluster"
 )
 
 // inPrivateNetwork reports whether the test may go on. If not, it has run the
@@ -46,9 +49,23 @@ func inPrivateNetwork(t *testing.T) bool {
 	return false
 }
 
-// machine is a private systemd. Its /etc is in work.
+// packagedUnit has the settings of HashiCorp's nomad.service that bear on our units.
+const packagedUnit = `[Service]
+Type=%s
+ExecStart=nomad agent -config /etc/nomad.d
+KillMode=process
+KillSignal=SIGINT
+Restart=on-failure
+
+[Install]
+WantedBy=multi-user.target
+`
+
+// machine is a private systemd that runs a Nomad client. Its /etc is in work.
 type machine struct {
+	agent     *testcluster.Agent
 	work, pid string
+	launcher  *process
 }
 
 func (m *machine) write(w *world, path, text string) {
@@ -57,38 +74,70 @@ func (m *machine) write(w *world, path, text string) {
 	w.must(os.WriteFile(path, []byte(text), 0o644))
 }
 
-// boot starts a systemd that has nomad, what "make install" installs, and stubs
-// for the targets.
-func boot(w *world) *machine {
-	m := &machine{work: os.TempDir()}
-	w.command("make", "-C", root, "install", "PREFIX=/usr", "DESTDIR="+m.work).start().exits(0)
+// newMachines boots a systemd for each name. Each has a running client of that
+// name, what "make install" installs, and stubs for the targets.
+func newMachines(w *world, names ...string) []*machine {
+	image := filepath.Join(os.TempDir(), "image")
+	w.command("make", "-C", root, "install", "PREFIX=/usr", "DESTDIR="+image).start().exits(0)
 	w.command("sh", "-ec", `cd "$1"; mkdir bin etc; cp usr/bin/nomad-ext bin; cp "$2" bin/nomad; cp -a /etc/passwd /etc/group etc; cp -L /etc/os-release etc`,
-		"sh", m.work, w.Binary).start().exits(0)
-	const units = "usr/lib/systemd/system/"
-	for _, name := range []string{"test", "sysinit", "basic", "shutdown", "multi-user", "network-online"} {
-		m.write(w, units+name+".target", "[Unit]\nDefaultDependencies=no\n")
+		"sh", image, w.Binary).start().exits(0)
+	kind := "exec"
+	if w.AtLeast("1.9") {
+		kind = "notify"
 	}
-	m.write(w, units+"reboot.target", "[Unit]\nDefaultDependencies=no\nRequires=shutdown.target\nAfter=shutdown.target\n")
-	m.write(w, units+"service.d/log.conf", "[Service]\nStandardOutput=append:"+m.work+"/%N.log\n")
+	var machines []*machine
+	for _, name := range names {
+		agent, err := w.ConfigureClient(testcluster.Client{Name: name})
+		w.must(err)
+		m := &machine{agent: agent, work: filepath.Join(os.TempDir(), name)}
+		w.command("cp", "-al", image, m.work).start().exits(0)
+		const units = "usr/lib/systemd/system/"
+		for _, target := range []string{"sysinit", "basic", "shutdown", "multi-user", "timers", "network-online"} {
+			m.write(w, units+target+".target", "[Unit]\nDefaultDependencies=no\n")
+		}
+		m.write(w, units+"test.target", "[Unit]\nDefaultDependencies=no\nWants=multi-user.target timers.target\n")
+		m.write(w, units+"reboot.target", "[Unit]\nDefaultDependencies=no\nRequires=shutdown.target\nAfter=shutdown.target\n")
+		m.write(w, units+"service.d/log.conf", "[Service]\nStandardOutput=append:"+m.work+"/%N.log\n")
+		m.write(w, units+"nomad.service", fmt.Sprintf(packagedUnit, kind))
+		w.t.Cleanup(func() {
+			for _, file := range []string{"console", "nomad.log", "nomad-ext-restore.log", "nomad-ext-reboot.log"} {
+				if log := m.read(file); w.t.Failed() {
+					w.t.Logf("%s of %s ends:\n%s", file, name, log[max(0, len(log)-6000):])
+				}
+			}
+		})
+		m.boot(w)
+		m.run(w, "mkdir -p /etc/nomad.d /etc/systemd/system; cp "+agent.ConfigPath+" /etc/nomad.d; systemctl enable --now nomad")
+		w.must(agent.WaitReady(w.ctx()))
+		machines = append(machines, m)
+	}
+	return machines
+}
 
+// settings writes the machine's settings: the shipped file, its agent's address, and more lines.
+func (m *machine) settings(w *world, lines ...string) {
+	shipped := m.read("usr/share/nomad-ext/systemd/nomad-ext.env")
+	m.write(w, "etc/nomad-ext/nomad-ext.env", shipped+"NOMAD_ADDR="+m.agent.Addr+"\n"+strings.Join(lines, "\n")+"\n")
+}
+
+// powerOff ends every process of the machine at once.
+func (m *machine) powerOff() {
+	_ = m.launcher.cmd.Process.Kill()
+	<-m.launcher.ended
+}
+
+// boot starts the machine's systemd, with an empty /run. It lasts as long as w's test.
+func (m *machine) boot(w *world) {
 	cgroup := newCgroup(w)
 	launcher := w.command(filepath.Join(root, "scripts/private-systemd.sh"))
 	// It must outlast the patience that w.command has with a program.
-	launcher.cmd = exec.Command(launcher.cmd.Path, m.work, cgroup)
+	launcher.cmd = exec.Command(launcher.cmd.Path, filepath.Dir(m.work), filepath.Base(m.work), cgroup)
 	launcher.cmd.Stderr = &launcher.stderr
 	// The signal is sent when the thread ends, so the test keeps it.
 	runtime.LockOSThread()
 	launcher.cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	launcher.start()
-	w.t.Cleanup(func() {
-		_ = launcher.cmd.Process.Kill()
-		<-launcher.ended
-		for _, name := range []string{"console", "nomad.log", "nomad-ext-restore.log"} {
-			if log := m.read(name); w.t.Failed() {
-				w.t.Logf("%s ends:\n%s", name, log[max(0, len(log)-8000):])
-			}
-		}
-	})
+	m.launcher = launcher.start()
+	w.t.Cleanup(m.powerOff)
 	w.await("systemd", func() bool {
 		if !launcher.running() {
 			launcher.fail("ended")
@@ -103,7 +152,6 @@ func boot(w *world) *machine {
 		}
 		return false
 	})
-	return m
 }
 
 // newCgroup makes an empty cgroup, which is removed with all below it.
@@ -157,4 +205,20 @@ func (m *machine) run(w *world, script string) string {
 func (m *machine) show(w *world, unit, property string) string {
 	w.t.Helper()
 	return m.run(w, "systemctl show --value --property "+property+" "+unit)
+}
+
+// awaitEnd waits until a service has ended, and gives its result.
+func (m *machine) awaitEnd(w *world, unit string) string {
+	w.t.Helper()
+	w.await(unit+" to end", func() bool {
+		state := m.show(w, unit, "ActiveState")
+		return (state == "inactive" || state == "failed") && m.show(w, unit, "Job") == ""
+	})
+	return m.show(w, unit, "Result")
+}
+
+// isDown reports whether the machine has got as far as the stub of reboot.target.
+func (m *machine) isDown(w *world) bool {
+	w.t.Helper()
+	return m.show(w, "reboot.target", "ActiveState") == "active"
 }

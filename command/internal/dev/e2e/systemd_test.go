@@ -13,46 +13,27 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/dev/testcluster"
 )
 
-// packagedUnit has the settings of HashiCorp's nomad.service that bear on the drop-in.
-const packagedUnit = `[Service]
-Type=%s
-ExecStart=nomad agent -config /etc/nomad.d
-KillMode=process
-KillSignal=SIGINT
-Restart=on-failure
-`
-
 func TestShippedSystemd(t *testing.T) {
 	if !inPrivateNetwork(t) {
 		return
 	}
 	w := newWorldWith(t, testcluster.Config{ACL: true, Clients: []testcluster.Client{{Name: "other"}}})
 	other := w.Clients[0]
-	node, err := w.ConfigureClient(testcluster.Client{Name: "host"})
-	w.must(err)
 	token, err := w.NewToken(w.policy("node-drain-wait, with every feature"))
 	w.must(err)
 	guide := w.guide("systemd.md")
 
-	m := boot(w)
-	kind := "exec"
-	if w.AtLeast("1.9") {
-		kind = "notify"
-	}
-	m.write(w, "usr/lib/systemd/system/nomad.service", fmt.Sprintf(packagedUnit, kind))
+	m := newMachines(w, "host")[0]
+	node := m.agent
 	m.write(w, "usr/lib/systemd/system/docker.service", "[Service]\nExecStart=sleep infinity\n")
-	m.run(w, "mkdir -p /etc/nomad.d /etc/systemd/system; cp "+node.ConfigPath+" /etc/nomad.d; systemctl daemon-reload; systemctl start nomad")
-	w.must(node.WaitReady(w.ctx()))
 
 	settings := func(w *world, options string) {
-		m.write(w, "etc/nomad-ext/nomad-ext.env", m.read("usr/share/nomad-ext/systemd/nomad-ext.env")+
-			fmt.Sprintf("NOMAD_ADDR=%s\nNOMAD_TOKEN=%s\nNOMAD_EXT_DRAIN_OPTIONS=%q\n", node.Addr, token.SecretID, options))
+		m.settings(w, "NOMAD_TOKEN="+token.SecretID, fmt.Sprintf("NOMAD_EXT_DRAIN_OPTIONS=%q", options))
 	}
 	start := func(w *world, command string) {
 		w.t.Helper()
 		m.run(w, command)
-		w.await("the restore to end", func() bool { return m.show(w, "nomad-ext-restore", "SubState") != "running" })
-		if result := m.show(w, "nomad-ext-restore", "Result"); result != "success" {
+		if result := m.awaitEnd(w, "nomad-ext-restore"); result != "success" {
 			w.t.Fatalf("the restore's result is %s", result)
 		}
 	}
@@ -126,6 +107,23 @@ func TestShippedSystemd(t *testing.T) {
 
 	step("a start returns the node to service", func(w *world) {
 		start(w, "systemctl start nomad")
+		w.wantInService(node, true)
+		w.wantRunningOn(logs, node)
+	})
+
+	step("the drop-in leaves a roll's node to the roll", func(w *world) {
+		h := w.newHook()
+		args := []string{"node-roll", "-json", "-yes", "-wait-restart=agent", h.flag(), "host"}
+		if w.AtLeast("1.4") {
+			args = append(args, "-run-id=patch")
+		}
+		roll := w.start(args...)
+		h.next(roll)
+		m.run(w, "systemctl stop nomad")
+		start(w, "systemctl start nomad")
+		w.wantInService(node, false)
+		h.end(0)
+		roll.exits(0)
 		w.wantInService(node, true)
 		w.wantRunningOn(logs, node)
 	})

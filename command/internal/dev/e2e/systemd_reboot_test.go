@@ -1,0 +1,115 @@
+//go:build shipping && linux
+
+package e2e
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/dev/testcluster"
+)
+
+// windowSetting is a window that is open now, and closes after a while.
+func windowSetting(closesIn time.Duration) string {
+	return fmt.Sprintf("TZ=UTC NOMAD_EXT_REBOOT_WINDOW=%q", openWindow(closesIn))
+}
+
+func TestShippedSystemdReboots(t *testing.T) {
+	if !inPrivateNetwork(t) {
+		return
+	}
+	w := newWorldWith(t, testcluster.Config{})
+	if !w.AtLeast("1.4") {
+		t.Skip("turns need variables")
+	}
+	const unit = "nomad-ext-reboot"
+	hosts := newMachines(w, "h1", "h2", "h3")
+	web := apart(testcluster.ServiceJob("web", 2), distinctHosts())
+	logs := testcluster.SystemJob("logs")
+	w.place(web)
+	w.place(logs)
+	check := w.neverDown(web)
+
+	for _, m := range hosts {
+		m.run(w, "systemd-analyze verify --recursive-errors=no nomad-ext-reboot.timer nomad-ext-reboot.service")
+		m.start(w, "systemctl is-enabled nomad-ext-reboot.timer").exits(1).says("disabled")
+		m.settings(w, windowSetting(time.Hour))
+		m.run(w, "systemctl start "+unit)
+		w.wantSame("a check with no reboot due", m.awaitEnd(w, unit), "success")
+		// The timer fires once, at once, so that the test decides on every later run.
+		m.write(w, "etc/systemd/system/nomad-ext-reboot.timer.d/once.conf", "[Timer]\nOnCalendar=\nOnActiveSec=1\nRandomizedDelaySec=0\nAccuracySec=1ms\n")
+		m.run(w, "touch /run/reboot-required")
+	}
+	w.wantAllInService()
+	// The first host has the drop-in as well, and so drains once more on its way down.
+	hosts[0].run(w, "cp -r /usr/share/nomad-ext/systemd/nomad.service.d /etc/systemd/system/")
+	for _, m := range hosts {
+		m.run(w, "systemctl enable --now nomad-ext-reboot.timer")
+	}
+
+	waiting := slices.Clone(hosts)
+	nextDown := func() *machine {
+		down := -1
+		w.await("a host to go down", func() bool {
+			down = slices.IndexFunc(waiting, func(m *machine) bool { return m.isDown(w) })
+			return down >= 0
+		})
+		m := waiting[down]
+		waiting = slices.Delete(waiting, down, down+1)
+		w.wantEmpty(m.agent)
+		w.wantHealthy(web, 2)
+		for _, other := range hosts {
+			w.wantInService(other.agent, other != m)
+		}
+		m.powerOff()
+		return m
+	}
+	first := nextDown()
+	first.boot(w)
+	w.wantSame("the restore at boot", first.awaitEnd(w, "nomad-ext-restore"), "success")
+	w.wantRunningOn(logs, first.agent)
+
+	lost := nextDown()
+	last := waiting[0]
+	w.await("the last host to name the one that is missing", func() bool {
+		return strings.Contains(last.show(w, unit, "StatusText"), lost.agent.Name)
+	})
+	// attempt runs the last host's service again, and checks that it stays up and in service.
+	attempt := func(status string, settings ...string) {
+		t.Helper()
+		last.settings(w, settings...)
+		last.run(w, "systemctl restart "+unit)
+		last.awaitEnd(w, unit)
+		w.wantSame("the exit code", last.show(w, unit, "ExecMainStatus"), status)
+		w.wantSame("whether it went down", last.isDown(w), false)
+		w.wantInService(last.agent, true)
+	}
+	attempt("1", windowSetting(5*time.Second))
+	if w.node(last.agent).LastDrain != nil {
+		t.Fatal("the last host was drained without a turn")
+	}
+
+	// With the turn freed, the service has no third host to move to.
+	w.run(0, "node-restore", "-release-turn", lost.agent.Name)
+	attempt("2", windowSetting(time.Hour))
+	check()
+
+	w.deregister(web, true)
+	last.settings(w, windowSetting(time.Hour), "NOMAD_EXT_REBOOT_OPTIONS=-gate=false")
+	last.run(w, "systemctl start "+unit)
+	w.await("the gate", func() bool { return strings.Contains(last.show(w, unit, "StatusText"), "Gate 1") })
+	last.run(w, "systemctl kill --kill-who=main --signal=KILL "+unit)
+	w.await("the killed drain to be undone", func() bool { return w.node(last.agent).SchedulingEligibility == "eligible" })
+	w.wantSame("the restore after a kill", last.awaitEnd(w, "nomad-ext-restore"), "success")
+
+	last.settings(w, windowSetting(time.Hour), `NOMAD_EXT_REBOOT_IF='test -e "/run/no such file"'`)
+	last.run(w, "systemctl start "+unit)
+	w.wantSame("a check whose command says no", last.awaitEnd(w, unit), "success")
+	w.wantInService(last.agent, true)
+
+	last.run(w, "systemctl disable --now nomad-ext-reboot.timer")
+	last.start(w, "systemctl is-active nomad-ext-reboot.timer").exits(3)
+}

@@ -1,0 +1,207 @@
+// Package reboot lets a host drain and reboot itself when it needs to.
+package reboot
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/hold"
+	"github.com/nomad-ext/nomad-ext/command/internal/host"
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/op/disk"
+	"github.com/nomad-ext/nomad-ext/command/internal/op/drain"
+	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
+	"github.com/nomad-ext/nomad-ext/command/internal/wait"
+)
+
+const (
+	// execLimit bounds the command that asks for the reboot.
+	execLimit = time.Minute
+	// hookLines is how much of a failed command's output is kept.
+	hookLines = 10
+	// TimeLayout is how the ends of a window are told.
+	TimeLayout = "Mon 15:04 MST"
+)
+
+// Options describe when and how a host reboots.
+type Options struct {
+	// Window is nil for any time.
+	Window *host.Window
+	// If says whether a reboot is needed. Without it, Marker does.
+	If string
+	// Exec asks for the reboot.
+	Exec  string
+	Drain drain.Options
+}
+
+// Decision is what became of one check.
+type Decision string
+
+// The decisions.
+const (
+	// Undecided is the result of a check that failed.
+	Undecided       Decision = "undecided"
+	OutsideWindow   Decision = "outside-window"
+	NotNeeded       Decision = "not-needed"
+	AlreadyRebooted Decision = "already-rebooted"
+	LeftAlone       Decision = "left-alone"
+	// NotRebooted is the result of a reboot that was due, and was given up.
+	NotRebooted Decision = "not-rebooted"
+	Rebooting   Decision = "rebooting"
+)
+
+// Result is what Run found and did.
+type Result struct {
+	Decision Decision
+	// Node is nil if Nomad was not asked.
+	Node *model.Node
+	// Period is the window's present or next opening, and zero without a window.
+	Period host.Period
+}
+
+// Run drains the agent's own node and asks for a reboot, if one is due.
+func Run(ctx context.Context, s wait.Session, options Options) (verdict.Verdict, Result) {
+	r := rebooter{session: s, options: options}
+	if options.Window != nil {
+		r.period = options.Window.Next(time.Now())
+		closed := verdict.Because(verdict.CodeWindowClosed, verdict.Subject{},
+			fmt.Sprintf("The window closed at %s, so this host does not reboot", r.period.Closes.Format(TimeLayout)))
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadlineCause(ctx, r.period.Closes, closed)
+		defer cancel()
+	}
+	decision, err := r.decide(ctx)
+	result := Result{Decision: decision, Node: r.node, Period: r.period}
+	if err != nil {
+		return wait.Failed(ctx, err), result
+	}
+	if decision != Rebooting {
+		return verdict.Passed(), result
+	}
+	v := r.reboot(ctx)
+	if v.Outcome() != verdict.Done {
+		result.Decision = NotRebooted
+	}
+	return v, result
+}
+
+type rebooter struct {
+	session wait.Session
+	options Options
+	period  host.Period
+	node    *model.Node
+}
+
+// decide says whether a reboot is due. It changes nothing.
+func (r *rebooter) decide(ctx context.Context) (Decision, error) {
+	if time.Now().Before(r.period.Opens) {
+		return OutsideWindow, nil
+	}
+	id, err := r.session.Client.SelfID(ctx)
+	if err != nil {
+		return Undecided, err
+	}
+	r.node, err = r.session.Client.ResolveNode(ctx, id)
+	if err != nil {
+		return Undecided, err
+	}
+	need, err := needed(ctx, r.node, r.options.If)
+	if err != nil {
+		return Undecided, err
+	}
+	if !need {
+		return NotNeeded, nil
+	}
+	// A command that a reboot does not satisfy would have the host reboot until
+	// the window closes.
+	if r.options.If != "" && r.options.Window != nil {
+		booted, err := bootedSince(ctx, r.session, r.node, r.period.Opens)
+		if err != nil {
+			return Undecided, err
+		}
+		if booted {
+			return AlreadyRebooted, nil
+		}
+	}
+	return r.decideByHolder(ctx)
+}
+
+// decideByHolder leaves alone a node that somebody else has taken out of service. They
+// may be at work on it, and the boot would undo their drain.
+func (r *rebooter) decideByHolder(ctx context.Context) (Decision, error) {
+	state, err := hold.Read(ctx, r.session.Client, r.node.ID)
+	if err != nil {
+		return Undecided, err
+	}
+	held := state.Standing.Hold
+	if state.Node == nil || state.Node.Eligible() || (held != nil && held.Holder.Command == r.options.Drain.Holder.Command) {
+		return Rebooting, nil
+	}
+	why := state.Standing.Why
+	if held != nil {
+		why = fmt.Sprintf("%s holds it", held.Holder)
+	}
+	r.session.Monitor.Warn(verdict.Because(verdict.CodeNotOurs, verdict.Subject{NodeID: r.node.ID},
+		fmt.Sprintf("Node %q needs a reboot, but is out of service: %s", r.node.Name, why)))
+	return LeftAlone, nil
+}
+
+// reboot drains the node and runs the command. Short of that, it leaves the node
+// as it was.
+func (r *rebooter) reboot(ctx context.Context) verdict.Verdict {
+	options := r.options.Drain
+	accepted, err := disk.ResolveAccepted(ctx, r.session.Client, []*model.Node{r.node}, options.AcceptedDisks)
+	if err != nil {
+		return wait.Failed(ctx, err)
+	}
+	options.AcceptedDisks = accepted
+	v, _ := drain.Run(ctx, r.session, r.node, options)
+	if v.Outcome() == verdict.Done && ctx.Err() != nil {
+		v = wait.Failed(ctx, ctx.Err())
+	}
+	if v.Outcome() == verdict.Done {
+		v = r.execute(ctx)
+	}
+	if v.Outcome() == verdict.Done {
+		return v
+	}
+	r.session.Monitor.Fail(v)
+	return v.Join(r.rollBack(ctx))
+}
+
+// rollBack undoes what the drain has not: it keeps a drain that has ended, or that a
+// signal cut short. A hold that somebody else took meanwhile is not ours to undo.
+func (r *rebooter) rollBack(ctx context.Context) verdict.Verdict {
+	reading, cancel := wait.Tidy(ctx, wait.TidyLimit)
+	defer cancel()
+	state, err := hold.Read(reading, r.session.Client, r.node.ID)
+	if err != nil {
+		return verdict.Of(verdict.Failed, verdict.Because(verdict.CodeRollbackFailed, verdict.Subject{NodeID: r.node.ID},
+			fmt.Sprintf(`Node %q may still be drained; run "nomad-ext node-restore"`, r.node.Name), wait.Cause(reading, err).Message))
+	}
+	if held := state.Standing.Hold; held == nil || held.Holder.Command != r.options.Drain.Holder.Command {
+		return verdict.Passed()
+	}
+	return drain.RollBack(ctx, r.session, r.node, r.options.Drain)
+}
+
+// execute lets the command finish even after a signal, since the shutdown that
+// it asks for sends one to this process.
+func (r *rebooter) execute(ctx context.Context) verdict.Verdict {
+	subject := verdict.Subject{NodeID: r.node.ID}
+	ctx, cancel := context.WithTimeoutCause(context.WithoutCancel(ctx), execLimit,
+		verdict.Because(verdict.CodeHookFailed, subject, fmt.Sprintf("The -exec command did not end within %s", execLimit)))
+	defer cancel()
+	tail := host.Tail{Limit: hookLines}
+	code, err := host.RunHook(ctx, r.options.Exec, r.node, tail.Add)
+	switch {
+	case err != nil:
+		return wait.Failed(ctx, err)
+	case code < 0:
+		r.session.Monitor.Detail("The -exec command was cut off, as by the reboot itself")
+	case code > 0:
+		return verdict.Of(verdict.Failed, verdict.Because(verdict.CodeHookFailed, subject, fmt.Sprintf("The -exec command exited with code %d", code), tail.Lines...))
+	}
+	return verdict.Passed()
+}

@@ -1,0 +1,7 @@
+package verdict
+
+// The codes of an unattended reboot.
+const (
+	CodeWindowClosed  Code = "window-closed"
+	CodeRebootUnknown Code = "reboot-unknown"
+)
