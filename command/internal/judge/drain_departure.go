@@ -98,7 +98,8 @@ func (d *drainJudge) turn(a *model.Allocation, progress groupProgress) verdict.P
 		part.Code = verdict.CodePinnedHeld
 		part.Message = fmt.Sprintf("%s stays %s: Nomad moves no more of a group that has nowhere to go", name, d.untilDeadline())
 		part.Details = []string{"To stop it now, run: nomad alloc stop " + a.ID}
-		part.Notable = true
+		// The command stops it by itself if it may.
+		part.Quiet = true
 	case stranger >= 0:
 		part = d.heldBy(part, progress.job, a, blockers[stranger])
 	case len(blockers) > 0:

@@ -88,7 +88,7 @@ func TestAPinnedJobOnlyHasToStop(t *testing.T) {
 		h.block(byQueue)
 	}
 	tellStories(t, []story{
-		{"with nowhere to go", model.Service, 1, during(stranded), pinned, "done>done !pinned-waiting", ""},
+		{"with nowhere to go", model.Service, 1, during(stranded), pinned, "done>done !downtime", ""},
 		{"another job is pinned", model.Service, 1, during(stranded), another, "waiting>unplaced placement-blocked", ""},
 		{"with somewhere to go", model.Service, 1, during(func(h *history, old *model.Allocation) { h.migrate(old, "new", "n2") }),
 			pinned, "waiting>waiting alloc-pending", ""},
@@ -99,9 +99,9 @@ func TestAPinnedJobOnlyHasToStop(t *testing.T) {
 		{"failed, with nowhere to go", model.Service, 1, during(func(h *history, old *model.Allocation) {
 			h.fail(old)
 			h.block(model.TriggerPlanConflict)
-		}), pinned, "done>done !pinned-waiting !task-failed", ""},
+		}), pinned, "done>done !downtime !task-failed", ""},
 		{"with another of its group held", model.Service, 2, firstOfTwo(stranded), pinned,
-			"waiting>waiting !pinned-waiting drain-active pinned-held", "nomad alloc stop second"},
+			"waiting>waiting !downtime drain-active pinned-held", "nomad alloc stop second"},
 	})
 }
 

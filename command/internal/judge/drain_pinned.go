@@ -21,7 +21,8 @@ func (d *drainJudge) excusePinned(slots []*slot, shared []verdict.Part) ([]verdi
 	}
 	if stranded {
 		old := slots[0].old
-		d.warn(verdict.CodePinnedWaiting, verdict.AboutGroup(old.JobKey(), old.TaskGroup),
+		// The plan gives the same warning, and it is said once.
+		d.warn(verdict.CodeDowntime, verdict.AboutGroup(old.JobKey(), old.TaskGroup),
 			groupName(old.JobKey(), old.TaskGroup)+" has nowhere to go, and stays short until this node is back")
 	}
 	return slices.DeleteFunc(shared, noRoom), stranded

@@ -179,8 +179,9 @@ func failedWhileStopping(a *model.Allocation) []string {
 	})
 }
 
+// failedTasks names the tasks that are known to have failed.
 func failedTasks(a *model.Allocation) []string {
-	return filter(a.TaskNames(), func(name string) bool { return a.TaskStates[name].Failed })
+	return filter(a.TaskNames(), func(name string) bool { return a.TaskStates[name].Failed && !a.TaskStates[name].OutOfSight() })
 }
 
 // warnFailedTasks tells of tasks whose failure does not keep their allocation from

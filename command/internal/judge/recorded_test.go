@@ -59,7 +59,7 @@ var drainCases = []recordedCase{
 	{"reconnected-blocked", "healthy", drainUntil(UntilHealthy), nil, "waiting>unplaced placement-blocked"},
 	{"only-canary", "healthy", drainUntil(UntilHealthy), nil, "waiting>waiting alloc-pending"},
 	{"poststop-failed", "healthy", drainUntil(UntilHealthy), nil, "done>done !task-failed"},
-	{"blocked", "pinned", drainOfN1(DrainGoal{Goal: standardGoal(UntilHealthy), Pinned: func(model.JobKey) bool { return true }}), nil, "done>done !pinned-waiting"},
+	{"blocked", "pinned", drainOfN1(DrainGoal{Goal: standardGoal(UntilHealthy), Pinned: func(model.JobKey) bool { return true }}), nil, "done>done !downtime"},
 
 	// One change at a time to a drain that is done.
 	{"rescheduled", "as it is", drainUntil(UntilHealthy), nil, "done>done"},

@@ -98,7 +98,7 @@ func ResultOf(a *model.Allocation, task string) TaskResult {
 	switch {
 	case last == nil:
 	case last.Type == model.EventTerminated && state.OutOfSight():
-		result.Error = "its driver losing touch with it: " + last.Details.ExitMessage
+		result.Error = "a driver error: " + last.Details.ExitMessage
 	case last.Type == model.EventTerminated:
 		result.ExitCode = &last.ExitCode
 		result.Signal = last.Signal

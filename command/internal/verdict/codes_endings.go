@@ -6,6 +6,5 @@ const (
 	CodeTaskMayRun    Code = "task-may-run"
 	CodeStopUnbounded Code = "stop-unbounded"
 	CodeDrainGoesOn   Code = "drain-goes-on"
-	CodePinnedWaiting Code = "pinned-waiting"
 	CodePinnedHeld    Code = "pinned-held"
 )
