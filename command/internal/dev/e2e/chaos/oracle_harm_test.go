@@ -64,6 +64,10 @@ func (o *drainOracle) foreseenLosses(a *attempt, s sight) []finding {
 		j := o.run.job(i.job)
 		piped := slices.ContainsFunc(s.lines, func(l line) bool { return eventKind(l.task) == pipeOnDisk && l.alloc == i.id })
 		noRoom := j.pinned || (o.run.scenario.crowded && !s.saw(0, "", roomComes))
+		// A guard plans each move afresh, so only a later event excuses one that found no room.
+		if o.flags.guard && s.successor(i) == "" && s.nomad.blocked(j, o.run.group(i)) && len(s.events(o.before.at, j.id)) == 0 {
+			noRoom = true
+		}
 		switch {
 		case piped:
 			findings = append(findings, finding{kind: "a disk with a named pipe was moved", job: j, detail: i.String()})
