@@ -65,7 +65,8 @@ func TestWhatAPlanForeseesAndWhatAPreflightMakesOfIt(t *testing.T) {
 			s.holds(diskTree{"alloc/data/p|": 0})
 			s.goal.AllowUnsure = true
 		}, FitUnsure, [3]int{0, 1, 1}, "alloc/data/p", "-surge"},
-		"a socket that is not copied": {func(s *planScene) { s.holds(diskTree{"alloc/s=": 0}) }, Fits, [3]int{0, 0, 0}, "migrates", "socket"},
+		"a socket that is not copied":  {func(s *planScene) { s.holds(diskTree{"alloc/s=": 0}) }, Fits, [3]int{0, 0, 0}, "migrates", "socket"},
+		"a disk that cannot be listed": {func(s *planScene) { s.holds(nil).Fault = model.ListingDenied }, Fits, [3]int{0, 0, 0}, "lacks read-fs", "used"},
 		"a link that leaves": {func(s *planScene) {
 			s.holds(diskTree{"alloc/data/l@": 0}).Links = map[string]model.LinkEnd{"alloc/data/l": model.LinkOutside}
 		}, FitUnsure, [3]int{2, 0, 2}, "alloc/data/l", "-surge"},

@@ -96,15 +96,7 @@ func (j *planJudge) allocationRisks(a *model.Allocation) {
 	disk := group.EphemeralDisk
 	switch {
 	case Migrates(a):
-		size := fmt.Sprintf("%d MB reserved", disk.SizeMB)
-		if listing := j.seen.Disks[a.ID]; listing.Usable() {
-			var bytes int64
-			for _, file := range DataFiles(group, listing) {
-				bytes += listing.Files[file].Size
-			}
-			size += ", at least " + ByteSize(bytes) + " used"
-		}
-		j.warn(verdict.CodeDiskMigrates, subject, fmt.Sprintf("%s has a disk that migrates (%s)", name, size))
+		j.migratingDisk(a)
 	case disk.Sticky && !a.JobType.PerNode():
 		j.warn(verdict.CodeDiskLeftBehind, subject, name+" has a sticky disk without migrate = true, so its data stays behind")
 	}
@@ -120,6 +112,27 @@ func (j *planJudge) allocationRisks(a *model.Allocation) {
 			j.unsure(verdict.Because(verdict.CodeFitUnsure, verdict.AboutGroup(a.JobKey(), a.TaskGroup), name+" cannot move", doubt.brief))
 		}
 	}
+}
+
+// migratingDisk tells of a disk that will be copied, and how much of it was seen.
+func (j *planJudge) migratingDisk(a *model.Allocation) {
+	listing := j.seen.Disks[a.ID]
+	size := fmt.Sprintf("%d MB reserved", a.Group().EphemeralDisk.SizeMB)
+	var unseen []string
+	switch {
+	case listing.Usable():
+		var bytes int64
+		for _, file := range DataFiles(a.Group(), listing) {
+			bytes += listing.Files[file].Size
+		}
+		size += ", at least " + ByteSize(bytes) + " used"
+		if listing.Partial {
+			unseen = []string{"Only part of it was searched for what would break the copy"}
+		}
+	case listing != nil:
+		unseen = []string{fmt.Sprintf("It was not searched for what would break the copy, because %s", listing.Fault)}
+	}
+	j.warn(verdict.CodeDiskMigrates, verdict.AboutAllocation(a), fmt.Sprintf("%s has a disk that migrates (%s)", j.names.Allocation(a), size), unseen...)
 }
 
 func (s PlanSnapshot) hasSurvivor(a *model.Allocation) bool {

@@ -30,7 +30,7 @@ func readCollector(ctx context.Context, client *cluster.Client, node *model.Node
 
 // Survey is a look at the disks that would leave a node.
 type Survey struct {
-	// Listings holds the disks that could be listed, by allocation ID.
+	// Listings holds the disks by allocation ID.
 	Listings  map[string]*model.Listing
 	Collector judge.Collector
 }
@@ -47,10 +47,13 @@ func Inspect(ctx context.Context, client *cluster.Client, node *model.Node, allo
 	if err != nil {
 		return survey, err
 	}
+	var listing *model.Listing
 	for _, a := range disks {
-		listing, err := client.ListDisk(ctx, a, a.Group(), false)
 		// A silent client would be as slow to fail for each of its other disks.
-		if err != nil || listing.Fault == model.ListingUnreachable {
+		if listing == nil || listing.Fault != model.ListingUnreachable {
+			listing, err = client.ListDisk(ctx, a, a.Group(), false)
+		}
+		if err != nil {
 			return survey, err
 		}
 		survey.Listings[a.ID] = listing
