@@ -132,3 +132,21 @@ func justBooted(response *http.Response) error {
 	response.Body = io.NopCloser(bytes.NewReader(body))
 	return err
 }
+
+// serveUntil lets the hook's next run succeed, and waits for a phrase.
+func (h *hook) serveUntil(p *process, phrase string) *process {
+	h.w.t.Helper()
+	h.next(p)
+	h.end(0)
+	return p.says(phrase)
+}
+
+// releasedRollPolicy is the policy that the first release gave for node-roll.
+const releasedRollPolicy = `node { policy = "write" }
+namespace "*" { capabilities = ["read-job", "read-fs", "submit-job"] }
+namespace "default" {
+  capabilities = ["read-job", "read-fs", "submit-job"]
+  variables {
+    path "nomad-ext/roll/*" { capabilities = ["read", "write", "destroy"] }
+  }
+}`

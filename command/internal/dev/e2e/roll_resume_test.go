@@ -1,0 +1,237 @@
+package e2e
+
+import (
+	"flag"
+	"fmt"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/hashicorp/nomad/api"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/dev/testcluster"
+)
+
+func TestRollResumesEachWayOfFailing(t *testing.T) {
+	w := newWorldWith(t, testcluster.Config{ACL: true, Clients: make([]testcluster.Client, 3)})
+	if !w.AtLeast("1.4") {
+		w.run(1, "node-roll", "-json", "-yes", "-all", "-limit=1").reason("unsupported")
+		return
+	}
+	w = w.as(releasedRollPolicy)
+	n1 := w.Clients[0]
+	n2 := w.Clients[1]
+	roll := func(w *world, id string, flags ...string) *process {
+		return w.start(append([]string{"node-roll", "-json", "-yes", "-all", "-run-id=" + id}, flags...)...)
+	}
+
+	w.sub("flags that would do nothing are refused", func(w *world) {
+		for _, flags := range []string{
+			"-stop -exec=true", "-stop n1", "-stop -abort", "-abort -skip=n1", "-all -retry-failed", "-all -limit=0",
+			"-all -retire -verify=true", "-all -retire -soak=1m", "-all -restart-grace=1m", "-all -guard -force",
+		} {
+			w.run(1, append([]string{"node-roll", "-json", "-yes"}, strings.Fields(flags)...)...).reason("usage")
+		}
+		roll(w, "typo", "-skip=n9").exits(1).reason("not-found")
+		w.run(1, "node-roll", "-json", "-stop", "-run-id=typo").reason("not-found")
+	})
+
+	w.scene("a hook that fails is retried, or its node skipped", func(w *world) {
+		const locked = "-exec=echo apt is locked; exit 100"
+		quiet := w.run(1, "node-roll", "-quiet", "-yes", "-all", "-run-id=apt", locked)
+		loud := w.run(1, "node-roll", "-yes", "-run-id=apt", "-retry-failed", locked)
+		for _, p := range []*process{quiet, loud} {
+			if strings.Count(p.text(), "apt is locked") != 1 || strings.Count(p.text(), "exited with code 100") != 1 {
+				p.fail("the error and the hook's own should each be told once")
+			}
+		}
+		w.run(1, "node-roll", "-json", "-yes", "-run-id=apt").reason("resume-weakened")
+		roll(w, "apt", locked, "-dry-run").exits(1).says("not reached").reason("hook-failed")
+		roll(w, "apt", locked, "-dry-run", "-retry-failed").exits(0).says("runs its hook again")
+		w.wantOnlyOut(n1)
+		page, _, err := w.API.Variables().Read("nomad-ext/roll/runs/apt/0", nil)
+		w.must(err)
+		if strings.Contains(fmt.Sprint(page.Items), "locked") {
+			w.t.Fatalf("the command is stored: %v", page.Items)
+		}
+
+		h := w.newHook()
+		p := roll(w, "apt", h.flag(), "-retry-failed")
+		h.next(p)
+		h.end(0)
+		h.serve(p, 1, idle).exits(1).warning("hook-changed")
+		h.serve(roll(w, "apt", h.flag(), "-skip=n2"), 0, idle).exits(0).warning("node-skipped")
+		h.wantCalls("n1", "n2", "n3")
+		w.run(0, "node-roll", "-abort", "-run-id=apt")
+		w.wantOnlyOut(n2)
+	})
+
+	w.scene("an ssh that never connected", func(w *world) {
+		for _, limit := range []string{"-restart-grace=1s", "-node-timeout=4s"} {
+			p := roll(w, "ssh", "-exec=exit 255", "-wait-restart=agent", "-retry-failed", limit)
+			p.exits(1).failedIn("executing")
+			w.wantOnlyOut(n1)
+		}
+		roll(w, "ssh", "-exec=true").exits(1).reason("resume-weakened")
+		roll(w, "ssh", "-exec=true", "-wait-restart=agent").exits(1).reason("hook-failed")
+		h := w.newHook()
+		h.serve(roll(w, "ssh", h.flag(), "-wait-restart=agent", "-retry-failed", "-skip=n2", "-skip=n3"), 255, w.restart).exits(0)
+		h.wantCalls("n1")
+		w.wantAllInService()
+	})
+
+	w.scene("a drain without room", func(w *world) {
+		w.place(testcluster.ServiceJob("web", 1), n1)
+		w.setEligible(n2, false)
+		w.setEligible(w.Clients[2], false)
+		args := []string{"node-roll", "-json", "-yes", "-run-id=full", "-preflight=off", "-placement-grace=1s", "n1"}
+		w.run(2, args...)
+		w.run(2, append(args, "-dry-run")...).reason("placement-blocked")
+		w.setEligible(n2, true)
+		w.run(0, args...)
+		w.wantInService(n1, true)
+	})
+
+	w.scene("a stop from elsewhere", func(w *world) {
+		h := w.newHook()
+		p := roll(w, "stop", h.flag())
+		h.next(p)
+		stop := w.start("node-roll", "-stop")
+		p.says("Finishing the nodes in hand")
+		stop.keepsWaiting(300 * time.Millisecond)
+		h.end(0)
+		p.exits(1).reason("roll-stopped")
+		stop.exits(0).says("2 nodes left")
+		w.wantAllInService()
+		w.run(0, "node-roll", "-stop", "-run-id=stop")
+
+		p = roll(w, "stop", h.flag())
+		h.next(p)
+		p.signal(syscall.SIGKILL)
+		<-p.ended
+		w.run(1, "node-roll", "-json", "-stop").reason("roll-dead")
+		h.serve(roll(w, "stop", h.flag()), 0, idle).exits(0)
+		h.wantCalls("n1", "n2", "n2", "n3")
+	})
+
+	w.scene("a Ctrl-C between two batches", func(w *world) {
+		through, proxy := w.behindProxy(w.Servers[0])
+		h := w.newHook()
+		p := roll(through, "between", h.flag())
+		h.next(p)
+		var once sync.Once
+		reached := make(chan struct{})
+		resume := make(chan struct{})
+		proxy.SetIntercept(func(_ http.ResponseWriter, r *http.Request) bool {
+			if strings.Contains(r.URL.Path, n2.NodeID) {
+				once.Do(func() { close(reached) })
+				<-resume
+			}
+			return false
+		})
+		h.end(0)
+		<-reached
+		p.signal(os.Interrupt)
+		p.says("Finishing")
+		close(resume)
+		p.exits(1).reason("interrupted")
+		h.wantCalls("n1")
+		w.wantAllInService()
+	})
+
+	w.scene("a roll that the first release left", func(w *world) {
+		// It was killed in the hook of n2, having steered around n3.
+		w.sendDrain(n2, &api.DrainOptions{DrainSpec: &api.DrainSpec{Deadline: time.Hour}, Meta: map[string]string{
+			"nomad-ext.version": "1", "nomad-ext.was-eligible": "true", "nomad-ext.ignore-system": "false",
+		}})
+		w.setEligible(w.Clients[2], false)
+		_, _, err := w.API.Variables().Create(&api.Variable{Path: "nomad-ext/roll/runs/old/0", Items: api.VariableItems{
+			"version": "1", "pages": "1", "selection": "abc", "retire": "false",
+			"nodes": fmt.Sprintf(`[{"ID":%q,"Name":"n1","Phase":"done","Baseline":{},"Seconds":{"draining":1,"executing":0}},`+
+				`{"ID":%q,"Name":"n2","Phase":"executing","Held":true,"Baseline":{}},{"ID":%q,"Name":"n3","Phase":"pending","Held":true,"Baseline":{}}]`,
+				n1.NodeID, n2.NodeID, w.Clients[2].NodeID),
+		}}, nil)
+		w.must(err)
+		w.run(1, "node-roll", "-json", "-yes", "-run-id=old").reason("resume-weakened")
+		h := w.newHook()
+		h.serve(w.start("node-roll", "-yes", "-run-id=old", h.flag()), 0, w.wantOnlyOut).exits(0)
+		h.wantCalls("n2", "n3")
+		w.wantAllInService()
+	})
+}
+
+// killAfter runs a command through a proxy, and kills it as its nth write is answered. It
+// reports whether there were that many. Renewals of the claim change nothing, and do not count.
+func (w *world) killAfter(n int, args ...string) (killed bool) {
+	through, proxy := w.behindProxy(w.Servers[0])
+	var writes atomic.Int64
+	started := make(chan *process, 1)
+	proxy.SetRewrite(func(response *http.Response) error {
+		request := response.Request
+		renewal := strings.HasSuffix(request.URL.Path, "/claim") && request.Method == http.MethodPut && request.URL.Query().Get("cas") != "0"
+		if request.Method == http.MethodGet || strings.HasSuffix(request.URL.Path, "/plan") || renewal || writes.Add(1) != int64(n) {
+			return nil
+		}
+		p := <-started
+		err := p.cmd.Process.Kill()
+		<-p.ended
+		return err
+	})
+	p := through.start(args...)
+	started <- p
+	<-p.ended
+	if writes.Load() < int64(n) {
+		p.exits(0)
+		return false
+	}
+	return true
+}
+
+var everyWrite = flag.Bool("every-write", false, "kill a steering roll after each of its writes, and not a plain one after every other")
+
+func TestRollKilledAfterAWriteIsFinishedByOneMoreRun(t *testing.T) {
+	w := newWorld(t, 3)
+	if !w.AtLeast("1.4") {
+		t.Skip("resuming needs variables")
+	}
+	closed := w.Clients[2]
+	w.setEligible(closed, false)
+	web := testcluster.ServiceJob("web", 1)
+	w.place(web)
+	step := 2
+	if *everyWrite {
+		step = 1
+	}
+	for n := 1; ; n += step {
+		p := w.newPatch()
+		nodes := []string{w.live(web)[0].NodeName}
+		args := []string{"node-roll", "-yes", fmt.Sprint("-run-id=r", n), p.flag(), "-verify=true"}
+		if *everyWrite {
+			nodes = []string{"n1", "n2", "n3"}
+			args = append(args, "-steer")
+		}
+		args = append(args, nodes...)
+		if !w.killAfter(n, args...) {
+			t.Logf("a roll makes fewer than %d writes", n)
+			if n < 10 {
+				t.Fatal("writes were missed")
+			}
+			return
+		}
+		w.run(0, args...)
+		w.wantOnlyOut(closed)
+		w.wantHealthy(web, 1)
+		calls := (&hook{dir: p.dir}).calls()
+		slices.Sort(calls)
+		w.wantSame(fmt.Sprintf("the nodes patched, with a kill after write %d", n), slices.Compact(calls), nodes)
+		if status := w.run(0, "status"); strings.Contains(status.text(), fmt.Sprintf(`run "r%d"`, n)) {
+			status.fail(fmt.Sprintf("a node is still held after a kill at write %d", n))
+		}
+	}
+}
