@@ -10,6 +10,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/http"
+	"slices"
 	"testing"
 	"time"
 
@@ -28,11 +29,15 @@ func TestStackConsul(t *testing.T) {
 		site := w.website("web", 1)
 		site.job.TaskGroups[0].Services[0].Name = "${NOMAD_JOB_NAME}"
 		site.job.TaskGroups[0].Services[0].Checks = append(site.job.TaskGroups[0].Services[0].Checks,
-			api.ServiceCheck{Name: "optional", Type: "http", Path: "/ok", Interval: time.Second, Timeout: 10 * time.Second, OnUpdate: "ignore"})
+			api.ServiceCheck{Name: "optional", Type: "http", Path: "/missing", Interval: time.Second, Timeout: 10 * time.Second, OnUpdate: "ignore"})
 		w.place(site.job, n1)
 		w.run(0, "node-drain-wait", "n1").omits("cannot be read")
 		site.fail(n2)
-		w.awaitPassing(s, site, 0)
+		w.await("the check to fail", func() bool {
+			failing, err := s.Consul.Failing(w.t.Context())
+			w.must(err)
+			return slices.Contains(failing, "front-page")
+		})
 
 		waits := []*process{
 			w.start("job-wait", "web"),

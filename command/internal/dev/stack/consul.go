@@ -119,6 +119,16 @@ func (c *Consul) Passing(ctx context.Context, service string) (instances []Insta
 	return instances, err
 }
 
+// Failing lists the names of the checks that are critical.
+func (c *Consul) Failing(ctx context.Context) (names []string, err error) {
+	var checks []struct{ Name string }
+	err = callConsul(ctx, http.MethodGet, c.Addr+"/v1/health/state/critical", nil, &checks)
+	for _, check := range checks {
+		names = append(names, check.Name)
+	}
+	return names, err
+}
+
 // NewToken creates a token whose only policy has the given HCL rules.
 func (c *Consul) NewToken(ctx context.Context, name, rules string) (string, error) {
 	var policy struct{ ID string }

@@ -1,6 +1,7 @@
 package stack
 
 import (
+	"net/url"
 	"os"
 	"time"
 
@@ -41,10 +42,13 @@ func (s *Stack) CreateVolumeIn(namespace, id string, plugin Plugin, mode api.CSI
 	if err := os.Chmod(dir, 0o777); err != nil {
 		return err
 	}
-	_, err := s.Cluster.API.CSIVolumes().Register(&api.CSIVolume{
+	volume := &api.CSIVolume{
 		ID: id, Name: id, ExternalID: id, PluginID: plugin.ID, Namespace: namespace,
 		RequestedCapabilities: []*api.CSIVolumeCapability{{AccessMode: mode, AttachmentMode: api.CSIVolumeAttachmentModeFilesystem}},
-	}, &api.WriteOptions{Namespace: namespace})
+	}
+	// The api package's Register expects an answer, which older versions do not give.
+	request := api.CSIVolumeRegisterRequest{Volumes: []*api.CSIVolume{volume}}
+	_, err := s.Cluster.API.Raw().Write("/v1/volume/csi/"+url.PathEscape(id), request, nil, &api.WriteOptions{Namespace: namespace})
 	return err
 }
 
