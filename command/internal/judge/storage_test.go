@@ -199,7 +199,7 @@ func TestAPluginIsUpByItsOwnReport(t *testing.T) {
 }
 
 func TestStrayContainers(t *testing.T) {
-	lost := model.TaskEvent{Type: model.EventTerminated, Time: storageSecond(100).UnixNano(), DisplayMessage: `Exit Code: 0, Exit Message: "unexpected EOF"`}
+	lost := model.TaskEvent{Type: model.EventTerminated, Time: storageSecond(100).UnixNano(), Details: model.EventDetails{ExitMessage: "unexpected EOF"}}
 	for name, c := range map[string]struct {
 		driver string
 		exit   model.TaskEvent
@@ -209,8 +209,8 @@ func TestStrayContainers(t *testing.T) {
 		"dockerd died":          {"docker", lost, model.Driver{Healthy: true, UpdateTime: storageSecond(0)}, 1},
 		"dockerd has come back": {"docker", lost, model.Driver{Healthy: true, UpdateTime: storageSecond(200)}, 0},
 		"another driver":        {"exec", lost, model.Driver{}, 0},
-		"a clean exit":          {"docker", model.TaskEvent{Type: model.EventTerminated, DisplayMessage: "Exit Code: 0"}, model.Driver{}, 0},
-		"a failure":             {"docker", model.TaskEvent{Type: model.EventTerminated, ExitCode: 1, DisplayMessage: `Exit Code: 1, Exit Message: "non-zero"`}, model.Driver{}, 0},
+		"a clean exit":          {"docker", model.TaskEvent{Type: model.EventTerminated}, model.Driver{}, 0},
+		"a failure":             {"docker", model.TaskEvent{Type: model.EventTerminated, ExitCode: 1, Details: model.EventDetails{ExitMessage: "non-zero"}}, model.Driver{}, 0},
 	} {
 		a := storageAllocation("web", model.Service, "")
 		a.Group().Tasks[0].Driver = c.driver

@@ -14,6 +14,3 @@ const (
 	CodePluginPending      Code = "plugin-pending"
 	CodePluginUnconfirmed  Code = "plugin-unconfirmed"
 )
-
-// Docker.
-const CodeContainerMayRun Code = "container-may-run"

@@ -55,7 +55,7 @@ func TestStackDocker(t *testing.T) {
 		w.setEligible(n1, true)
 		w.sendDrain(n1, anHourToDrain())
 
-		warning := w.drainJSON("n1").exits(0).warning("container-may-run")
+		warning := w.drainJSON("n1").exits(0).warning("task-may-run")
 		w.wantSame("the allocation", warning.AllocID, first.ID)
 	})
 }
