@@ -72,7 +72,8 @@ func (j *judgement) allocation(job *jobView, target *model.Allocation, goal Allo
 			return *pending
 		}
 	}
-	how := following{until: j.goal.Until, final: !goal.Follow}
+	// Failures from before the one that was asked for are not followed, and do not count.
+	how := following{until: j.goal.Until, origin: target.RescheduledFrom(), final: !goal.Follow}
 	if goal.Task != "" {
 		if part, decided := j.task(job, a, goal.Task); decided {
 			return j.withinLimit(part, job, a, how)

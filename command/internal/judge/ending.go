@@ -71,7 +71,7 @@ func (j *judgement) limitReached(a *model.Allocation, tries int) verdict.Part {
 // if it took as long as the reschedule's delay, its successor comes with it.
 func (j *judgement) withinLimit(part verdict.Part, job *jobView, a *model.Allocation, how following) verdict.Part {
 	group := job.state.Specs[a.JobVersion].Group(a.TaskGroup)
-	if part.State != verdict.Waiting || group == nil || !limited(group, how) || !a.Live() || a.Healthy() {
+	if part.State != verdict.Waiting || group == nil || !limited(group, how) || !a.Live() || a.DeploymentStatus.Healthy != nil {
 		return part
 	}
 	tries := job.reschedules(a, how.origin)

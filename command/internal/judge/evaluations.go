@@ -299,9 +299,10 @@ func (e *evalJudge) placed(a *model.Allocation) verdict.Part {
 	if e.goal.Until == UntilHealthy && a.JobType.Finite() {
 		return failed(verdict.CodeUnreachableState, verdict.AboutAllocation(a), e.names.Allocation(a)+" is batch work, which never gets a health status; use -until=running")
 	}
+	how := following{until: e.goal.Until, origin: a.RescheduledFrom(), finishedOK: true}
 	a, pending := e.successor(e.job, a)
 	if pending != nil {
 		return *pending
 	}
-	return e.follow(e.job, a, following{until: e.goal.Until, finishedOK: true})
+	return e.follow(e.job, a, how)
 }

@@ -68,9 +68,10 @@ func (l *lineage) matchUnlinked(vacant, newcomers []*model.Allocation) {
 			return sameRole(old, a) && displaced(old) && madeAfterLeaving(a, old)
 		},
 	} {
+		newcomers = filter(newcomers, func(a *model.Allocation) bool { return !l.unlinked[a.ID] })
 		for _, a := range newcomers {
 			for i, old := range slices.Backward(vacant) {
-				if l.unlinked[a.ID] || old.CreateIndex >= a.CreateIndex || old.TaskGroup != a.TaskGroup || !fits(old, a) {
+				if old.CreateIndex >= a.CreateIndex || old.TaskGroup != a.TaskGroup || !fits(old, a) {
 					continue
 				}
 				l.next[old.ID] = a
@@ -189,13 +190,14 @@ func (j *jobView) failedBefore(a *model.Allocation) *model.Allocation {
 }
 
 // reschedules counts the failed attempts at one job version directly behind an
-// allocation, back to but not including the one with the ID origin.
+// allocation, back to but not including the one with the ID origin. An operator who
+// forces a reschedule starts the count afresh.
 func (j *jobView) reschedules(a *model.Allocation, origin string) int {
 	count := 0
 	oldest := a
 	for count < len(j.allocations) {
 		before := j.failedBefore(oldest)
-		if before == nil || before.ID == origin || oldest.ID == origin {
+		if before == nil || before.ID == origin || oldest.ID == origin || before.DesiredTransition.ForceReschedule {
 			break
 		}
 		oldest = before

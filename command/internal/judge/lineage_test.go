@@ -1,6 +1,7 @@
 package judge
 
 import (
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -177,6 +178,12 @@ func TestReschedulesCountAlongTheChain(t *testing.T) {
 		{"past it, in job-wait", model.Service, 1, attempts(2, pending), jobUntil("j", UntilHealthy), limit, "pull of try-1 failed"},
 		{"past it, in alloc-wait", model.Service, 1, attempts(2, pending), firstAllocation(UntilRunning, "", true), limit, "pull of try-1 failed"},
 		{"past it, for one task", model.Service, 1, attempts(2, pending), firstAllocation(UntilRunning, "main", true), limit, ""},
+		{"past it, by an operator's order", model.Service, 1, attempts(2, func(h *history, _ *model.Allocation) {
+			h.state.Allocations[2].DesiredTransition.ForceReschedule = true
+		}), jobUntil("j", UntilHealthy), "waiting>waiting alloc-pending", ""},
+		{"counted from the allocation that was asked for", model.Service, 1, attempts(2, func(h *history, _ *model.Allocation) {
+			slices.Reverse(h.state.Allocations)
+		}), firstAllocation(UntilRunning, "", true), "waiting>waiting alloc-pending", ""},
 		{"past it, but healthy now", model.Service, 1, attempts(2, func(h *history, tip *model.Allocation) { h.start(tip) }), drain, "done>done", ""},
 		{"with the earlier failures collected", model.Service, 1, attempts(1, func(h *history, tip *model.Allocation) {
 			h.collect(h.state.Allocations[:2]...)

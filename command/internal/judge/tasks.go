@@ -230,7 +230,9 @@ type AllocationResult struct {
 	DesiredStatus model.DesiredStatus
 	ClientStatus  model.ClientStatus
 	Healthy       *bool
-	Tasks         []TaskResult
+	// Failing is set if its checks fail now, whatever Healthy says.
+	Failing bool `json:",omitempty"`
+	Tasks   []TaskResult
 }
 
 // Blamed lists the traced allocations that a failure names.
@@ -252,6 +254,12 @@ func Blamed(v verdict.Verdict) []*model.Allocation {
 // Results sums up the traced allocations.
 func Results(v verdict.Verdict) []AllocationResult {
 	results := []AllocationResult{}
+	failing := map[string]bool{}
+	for _, part := range v.Parts {
+		if part.Code == verdict.CodeCheckFailing {
+			failing[part.AllocID] = true
+		}
+	}
 	seen := map[string]bool{}
 	for _, a := range v.Traced {
 		if seen[a.ID] {
@@ -261,7 +269,7 @@ func Results(v verdict.Verdict) []AllocationResult {
 		result := AllocationResult{
 			ID: a.ID, Name: a.Name, Namespace: a.Namespace, JobID: a.JobID, TaskGroup: a.TaskGroup,
 			NodeID: a.NodeID, NodeName: a.NodeName, DesiredStatus: a.DesiredStatus, ClientStatus: a.ClientStatus,
-			Healthy: a.DeploymentStatus.Healthy, Tasks: []TaskResult{},
+			Healthy: a.DeploymentStatus.Healthy, Failing: failing[a.ID], Tasks: []TaskResult{},
 		}
 		for _, task := range a.TaskNames() {
 			result.Tasks = append(result.Tasks, ResultOf(a, task))
