@@ -1,7 +1,6 @@
 package judge
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
@@ -28,27 +27,6 @@ func UnderWay(drain verdict.Verdict, node *model.Node, targets []*model.Allocati
 	})
 	narrowed.Add(done(verdict.Subject{}, ""))
 	return narrowed
-}
-
-// Unguarded warns of each group in which Nomad's drainer is about to follow an
-// unhealthy replacement with another move.
-func Unguarded(drain verdict.Verdict, node *model.Node, names verdict.Names) []verdict.Reason {
-	var warnings []verdict.Reason
-	for _, bad := range drain.Traced {
-		if bad.NodeID == node.ID || !bad.Live() || !bad.Unhealthy() || hasFailedTask(bad) {
-			continue
-		}
-		toGo := filter(drain.Traced, func(a *model.Allocation) bool { return a.NodeID == node.ID && GroupOf(a) == GroupOf(bad) && Staying(a) })
-		if len(toGo) == 0 {
-			continue
-		}
-		warnings = append(warnings, verdict.Because(verdict.CodeDrainUnguarded, GroupOf(bad),
-			fmt.Sprintf("%s is unhealthy, and Nomad takes that as leave to stop the next instance", names.Allocation(bad)),
-			fmt.Sprintf("It will stop the %d still on this node, healthy replacements or not.", len(toGo)),
-			fmt.Sprintf(`To keep all but the next, run "nomad-ext node-restore -force %s".`, names.ID(node.ID)),
-			"A drain with -guard stops at the first unhealthy replacement."))
-	}
-	return warnings
 }
 
 // BadReplacements gives the replacements of a drain that its verdict holds to be

@@ -40,8 +40,6 @@ type MoveSnapshot struct {
 	UnderWay verdict.Verdict
 	// Started holds the IDs of the targets that this run has stopped.
 	Started map[string]bool
-	// Claimed holds the IDs of allocations that somebody else is about to stop.
-	Claimed map[string]bool
 	// NoRoom holds the groups that the last plan found no room for.
 	NoRoom map[verdict.Subject]Fit
 }
@@ -53,8 +51,8 @@ type Wave []WaveGroup
 type WaveGroup struct {
 	Subject verdict.Subject
 	Stop    []*model.Allocation
-	// Witnesses are the healthy instances that the decision counts on.
-	Witnesses []*model.Allocation
+	// Siblings are all the group's live allocations, which others may be moving too.
+	Siblings []*model.Allocation
 }
 
 // Allocations lists all that the wave stops.
@@ -66,17 +64,20 @@ func (w Wave) Allocations() []*model.Allocation {
 	return all
 }
 
-// Witnesses lists all the instances that the wave counts on.
-func (w Wave) Witnesses() []*model.Allocation {
+// Siblings lists the live allocations of the wave's groups.
+func (w Wave) Siblings() []*model.Allocation {
 	var all []*model.Allocation
 	for _, group := range w {
-		all = append(all, group.Witnesses...)
+		all = append(all, group.Siblings...)
 	}
 	return all
 }
 
 // Staying reports whether an allocation runs on until somebody moves it.
 func Staying(a *model.Allocation) bool { return a.Live() && !a.DesiredTransition.Migrate }
+
+// Marked reports whether an allocation is to move, and the scheduler has yet to act on that.
+func Marked(a *model.Allocation) bool { return a.Live() && a.DesiredTransition.Migrate }
 
 // GroupOf is the subject for an allocation's task group.
 func GroupOf(a *model.Allocation) verdict.Subject { return verdict.AboutGroup(a.JobKey(), a.TaskGroup) }
@@ -146,7 +147,10 @@ func (m *moveJudge) pauses(p verdict.Part) bool {
 func (m *moveJudge) review(job *jobView, targets []*model.Allocation) (troubled bool) {
 	for _, old := range targets {
 		// Until the scheduler has placed a replacement, a plan cannot see its room.
-		troubled = troubled || (old.Live() && old.DesiredTransition.Migrate)
+		if Marked(old) {
+			troubled = true
+			m.awaitScheduler(old)
+		}
 		if !m.seen.Started[old.ID] {
 			continue
 		}
@@ -159,6 +163,13 @@ func (m *moveJudge) review(job *jobView, targets []*model.Allocation) (troubled 
 		}
 	}
 	return troubled
+}
+
+// awaitScheduler keeps the verdict open for an allocation that still looks healthy.
+func (m *moveJudge) awaitScheduler(old *model.Allocation) {
+	if !slices.ContainsFunc(m.found.Parts, func(p verdict.Part) bool { return p.AllocID == old.ID && p.Code == verdict.CodeAllocStopping }) {
+		m.add(waiting(verdict.CodeAllocStopping, verdict.AboutAllocation(old), m.names.Allocation(old)+" is stopping"))
+	}
 }
 
 // replacementFailed puts a failure in the place of the wait for a reschedule.

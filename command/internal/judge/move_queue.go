@@ -109,7 +109,8 @@ func (m *moveJudge) turn(q moveQueue, paused bool) verdict.Part {
 	}
 	stop = stop[:min(len(stop), m.places)]
 	m.places -= len(stop)
-	m.wave = append(m.wave, WaveGroup{Subject: q.subject, Stop: stop, Witnesses: counted.healthy})
+	siblings := q.job.where(func(a *model.Allocation) bool { return a.TaskGroup == q.subject.TaskGroup && a.Live() })
+	m.wave = append(m.wave, WaveGroup{Subject: q.subject, Stop: stop, Siblings: siblings})
 	return m.queued(q)
 }
 
@@ -178,8 +179,6 @@ func (m *moveJudge) dependable(a *model.Allocation) verdict.Part {
 	switch {
 	case part.State != verdict.Done:
 		return part
-	case m.seen.Claimed[a.ID]:
-		return waiting(verdict.CodeMoveClaimed, part.Subject, fmt.Sprintf("%s is about to be moved by the drain of %q", name, a.NodeName)).Polled()
 	case host == nil || host.Status != model.NodeReady:
 		return waiting(verdict.CodeAllocUnknown, part.Subject, fmt.Sprintf("%s is on %q, which is not ready", name, a.NodeName))
 	case host.Draining():
@@ -225,7 +224,7 @@ func awaitsDisk(a *model.Allocation) bool { return Migrates(a) && !a.CopyOver() 
 func awaitsOwnMove(q moveQueue, counted strength) bool {
 	return slices.ContainsFunc(q.left, func(old *model.Allocation) bool {
 		tip := q.job.tip(old)
-		starting := func(p verdict.Part) bool { return p.AllocID == tip.ID && p.Code != verdict.CodeMoveClaimed }
+		starting := func(p verdict.Part) bool { return p.AllocID == tip.ID }
 		return old.Live() || (!tip.Healthy() && slices.ContainsFunc(counted.absent, starting))
 	})
 }
@@ -234,9 +233,6 @@ func awaitsOwnMove(q moveQueue, counted strength) bool {
 func (m *moveJudge) short(q moveQueue, counted strength, floor int) verdict.Part {
 	if len(counted.healthy) > floor || floor == 0 {
 		return waiting(verdict.CodeMoveWaiting, q.subject, fmt.Sprintf("%s must have its disk before it can move again", m.names.Allocation(q.staying[0])))
-	}
-	if i := slices.IndexFunc(counted.absent, func(p verdict.Part) bool { return p.Code == verdict.CodeMoveClaimed }); i >= 0 {
-		return waiting(verdict.CodeMoveClaimed, q.subject, counted.absent[i].Message+", so its group waits").Polled()
 	}
 	message := fmt.Sprintf("%s has %d healthy and must keep %d", q.name, len(counted.healthy), floor)
 	if len(counted.absent) == 0 {

@@ -26,7 +26,7 @@ func newMoveScene() *moveScene {
 	for _, id := range []string{"here", "there"} {
 		s.evidence.Hosts[id] = &model.Node{ID: id, Status: model.NodeReady}
 	}
-	s.snapshot = MoveSnapshot{UnderWay: verdict.Passed(), Started: map[string]bool{}, Claimed: map[string]bool{}}
+	s.snapshot = MoveSnapshot{UnderWay: verdict.Passed(), Started: map[string]bool{}}
 	s.goal.Goal.PlacementGrace = time.Minute
 	return s
 }
@@ -169,10 +169,6 @@ func TestWhoseTurnItIs(t *testing.T) {
 				group.Count = 3
 				s.web().Detail.Job = &model.Job{TaskGroups: []*model.TaskGroup{&group}}
 			}},
-		{name: "claimed by another drain", here: 1, there: 2, maxParallel: 1, code: verdict.CodeMoveClaimed,
-			change: func(s *moveScene) { s.snapshot.Claimed["web1"] = true }},
-		{name: "claimed, with another to spare", here: 2, there: 2, maxParallel: 2, wave: "web0",
-			change: func(s *moveScene) { s.snapshot.Claimed["web2"] = true }},
 		{name: "on a node that Nomad drains", here: 1, there: 1, maxParallel: 1, code: verdict.CodeGroupShort,
 			change: func(s *moveScene) { s.evidence.Hosts["there"].Drain = true }},
 		{name: "on a node that is not known", here: 1, there: 1, maxParallel: 1, code: verdict.CodeGroupShort,
@@ -303,7 +299,7 @@ func TestNoWaveBreaksTheFloor(t *testing.T) {
 			case 1:
 				makeStarting(s.replace(id))
 			case 2:
-				s.snapshot.Claimed[id] = true
+				s.byID[id].ClientStatus = model.ClientFailed
 			case 3:
 				serving[s.replace(id).ID] = true
 			default:
@@ -321,17 +317,5 @@ func TestNoWaveBreaksTheFloor(t *testing.T) {
 	}
 	if moved < 500 {
 		t.Errorf("only %d moves were allowed", moved)
-	}
-}
-
-func TestAnUnguardedDrainWarnsOnlyWhileItCanDoMoreHarm(t *testing.T) {
-	for here, want := range map[int]int{1: 0, 2: 1} {
-		s := newMoveScene()
-		s.service("web", here, 1, 1)
-		makeUnhealthy(s.replace("web0"))
-		got := Unguarded(verdict.Verdict{Traced: s.web().Allocations}, s.evidence.Hosts["here"], verdict.Names{})
-		if len(got) != want {
-			t.Errorf("with %d on the node: %v", here, got)
-		}
 	}
 }

@@ -12,7 +12,7 @@ import (
 
 // Moves builds the snapshots for allocations that are moved one wave at a time.
 type Moves struct {
-	// Seen is the last snapshot. Its Started, Claimed and NoRoom are the caller's to
+	// Seen is the last snapshot. Its Started and NoRoom are the caller's to
 	// keep current.
 	Seen judge.MoveSnapshot
 	// Wave is what the last judgement let go.

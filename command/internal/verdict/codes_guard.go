@@ -10,6 +10,5 @@ const (
 	CodeGuardUnplanned  Code = "guard-unplanned"
 	CodeGuardUnclaimed  Code = "guard-unclaimed"
 	CodeDeadlinePassed  Code = "deadline-passed"
-	CodeDrainUnguarded  Code = "drain-unguarded"
 	CodeReplacementKept Code = "replacement-kept"
 )

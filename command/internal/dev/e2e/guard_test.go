@@ -261,12 +261,10 @@ func TestGuard(t *testing.T) {
 		unplanned.drainJSON("n1", "-guard").exits(0).warning("guard-unplanned")
 	})
 
-	w.scene("without the guard, the drain says what Nomad does next", func(w *world) {
-		w.place(sickElsewhere("web", 3, w.latch("never")), n1)
-		drain := w.drainJSON("n1").says("leave to stop the next", "node-restore")
+	w.scene("it is too late once Nomad drains", func(w *world) {
+		w.place(heldElsewhere("web", 2, w.latch("never")), n1)
+		w.sendDrain(n1, anHourToDrain())
 		w.drainJSON("n1", "-guard").exits(1).reason("guard-refused")
-		drain.signal(syscall.SIGTERM)
-		drain.exits(1).warning("drain-unguarded")
 	})
 }
 

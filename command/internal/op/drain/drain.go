@@ -35,6 +35,8 @@ type drainer struct {
 	standing judge.Standing
 	// allocations are the node's as they were before the drain.
 	allocations []*model.Allocation
+	// lost is the verdict on the disks that were lost before the guard began.
+	lost verdict.Verdict
 	// deadline is when the guard's time is up. It is zero without one.
 	deadline time.Time
 

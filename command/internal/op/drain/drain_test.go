@@ -218,7 +218,7 @@ func (r *rig) want(v verdict.Verdict, code verdict.Code, writes string) {
 func TestTheGuardRecordsBeforeItChangesAndDrainsLast(t *testing.T) {
 	inRig(t, []string{"old", "old"}, func(r *rig) {
 		v := r.drain(time.Hour, drain.Options{Guard: drain.GuardAsked})
-		r.want(v, "", "record eligibility moving web0 moving web1 unmoving drain")
+		r.want(v, "", "record eligibility moving web0 unmoving moving web1 unmoving drain")
 	})
 }
 
@@ -228,7 +228,7 @@ func TestTheGuardMovesWhatWasPlacedJustBeforeTheHold(t *testing.T) {
 			r.job.TaskGroups[0].Count = 1
 			r.place("late", "old")
 		}
-		r.want(r.drain(time.Hour, drain.Options{Guard: drain.GuardAsked}), "", "record eligibility late drain")
+		r.want(r.drain(time.Hour, drain.Options{Guard: drain.GuardAsked}), "", "record eligibility moving late unmoving drain")
 	})
 }
 
@@ -251,7 +251,9 @@ func TestTheDeadlineSendsNoDrainUnderTheGuard(t *testing.T) {
 }
 
 func TestTheClaimOfADeadDrainIsWaitedOut(t *testing.T) {
-	for claim, respected := range map[string]bool{"1 word web1": true, "2 from a newer release": true, "1 word other": false, "": false} {
+	// The clock of these tests starts with the year 2000.
+	claims := map[string]bool{"1 2000-01-01T00:00:00Z word": true, "2 from a newer release": true, "1 1999-12-31T23:00:00Z word": false, "": false}
+	for claim, respected := range claims {
 		inRig(t, []string{"old", "rival"}, func(r *rig) {
 			r.nodes["rival"].SchedulingEligibility = model.Ineligible
 			r.nodes["rival"].Meta[hold.MovingKey] = claim

@@ -115,6 +115,11 @@ func (d *drainer) followMoves(ctx context.Context, o *observe.Observer, targets 
 	if v.Has(verdict.CodePlacementBlocked) {
 		_, err = d.tellBlocked(ctx)
 	}
+	for _, loss := range d.lost.Parts {
+		if loss.IsFailure() && !slices.ContainsFunc(v.Parts, func(p verdict.Part) bool { return p.Code == loss.Code && p.AllocID == loss.AllocID }) {
+			v.Add(loss)
+		}
+	}
 	return judge.UnderWay(v, node, targets), err
 }
 

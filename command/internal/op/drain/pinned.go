@@ -37,13 +37,14 @@ func (d *drainer) pinnedJobs() []model.JobKey {
 // deadline, for want of replacements. Without alloc-lifecycle they are left to it.
 func (d *drainer) stopPinned(ctx context.Context, v verdict.Verdict) (acted bool, err error) {
 	for _, a := range d.allocations {
-		held := slices.ContainsFunc(v.Parts, func(p verdict.Part) bool { return p.Code == verdict.CodePinnedHeld && p.AllocID == a.ID })
-		if !held || d.triedToStop[a.ID] {
+		i := slices.IndexFunc(v.Parts, func(p verdict.Part) bool { return p.Code == verdict.CodePinnedHeld && p.AllocID == a.ID })
+		if i < 0 || d.triedToStop[a.ID] {
 			continue
 		}
 		d.triedToStop[a.ID] = true
 		err := d.session.Client.Write().StopAllocation(ctx, a)
 		if cluster.Is(err, cluster.Denied) {
+			d.session.Monitor.Notice(v.Parts[i].Message, v.Parts[i].Details...)
 			continue
 		}
 		if err != nil {

@@ -25,7 +25,6 @@ func (d *drainer) start(ctx context.Context) error {
 // act gets a drain moving that Nomad will not finish by itself.
 func (d *drainer) act(ctx context.Context, v verdict.Verdict) (bool, error) {
 	d.losses.Remember(ctx, v)
-	d.session.Monitor.Warn(judge.Unguarded(v, d.node, d.options.Goal.Names)...)
 	if v.Has(verdict.CodePinnedHeld) && !d.options.AttachOnly {
 		if acted, err := d.stopPinned(ctx, v); acted || err != nil {
 			return acted, err

@@ -2,6 +2,7 @@ package move
 
 import (
 	"context"
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -9,114 +10,114 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
 )
 
 const (
-	// unclaimedLife is how long a decision that needed no claim may be acted on.
-	unclaimedLife = 30 * time.Second
-	// withdrawLimit is how long a run that is ending tries to withdraw its claim.
+	// withdrawLimit is how long a run tries to withdraw its claim.
 	withdrawLimit = 3 * time.Second
 	// firstBackOff and lastBackOff bound the random pause after two claims collide.
 	firstBackOff = 250 * time.Millisecond
 	lastBackOff  = 4 * time.Second
+	// slowPlan is how long a plan may take without the claim being renewed.
+	slowPlan = 5 * time.Second
 )
 
-// Claims keeps two runs that share a group from both taking its spare instance.
+// Claims lets one run at a time start a wave, so that two never take the same spare
+// instance or the same room.
 //
-// Nomad has no check-and-set for a stop. So a run first claims what it means to
-// stop, then reads the claims of others, then reads the group, and counts what
-// others claim as gone. Of two runs at the same instant, at least one sees the
-// other's claim. If both do, both withdraw and try again after a random pause.
+// Nomad has no check-and-set for a stop. So a run makes its claim first, and then
+// looks for those of others: of two at the same instant, at least one sees the
+// other. One that does withdraws, and tries again after a random pause. A claim
+// stands until the wave's replacements are placed, when every plan and every count
+// of health shows them.
 type Claims interface {
-	// Claim replaces this run's claim, and gives the time up to which others
+	// Claim makes or renews this run's claim, and gives the time up to which others
 	// respect it.
-	Claim(context.Context, []*model.Allocation) (until time.Time, err error)
+	Claim(context.Context) (until time.Time, err error)
 	// Withdraw ends this run's claim.
 	Withdraw(context.Context) error
-	// Others gives the IDs of those of the allocations that other runs claim.
-	Others(context.Context, []*model.Allocation) (map[string]bool, error)
+	// Rival names a run whose claim stands, if there is one. It misses none that
+	// could move one of the given allocations. alone says that no other run is at work.
+	Rival(ctx context.Context, siblings []*model.Allocation) (name string, alone bool, err error)
 }
 
-// stake is a wave that is about to be stopped.
+// stake is a wave that is claimed and has room.
 type stake struct {
 	wave judge.Wave
-	// until is when the decision is too old to act on.
+	// until is when the claim is too old to act on.
 	until time.Time
 }
 
-// rivalry is what is known of other runs that share a group with this one.
-type rivalry struct {
-	// witnesses are the instances whose claims were read.
-	witnesses  []*model.Allocation
-	collisions int
-}
-
-// stake claims a wave, and reads the claims of others. A group that may lose all
-// its instances counts on none, and needs neither.
+// stake claims a wave that has room. If another run is at work, that may have taken
+// the room since the plan, which is then made again.
 func (m *mover) stake(ctx context.Context, wave judge.Wave) error {
-	shared := slices.DeleteFunc(slices.Clone(wave), func(g judge.WaveGroup) bool { return len(g.Witnesses) == 0 })
-	if len(shared) == 0 {
-		m.staked = &stake{wave: wave, until: time.Now().Add(unclaimedLife)}
-		return nil
+	until, alone, err := m.claim(ctx, wave)
+	if err == nil && m.rival == "" && !alone {
+		start := time.Now()
+		wave, err = m.plan(ctx, wave)
+		if err == nil && time.Since(start) > slowPlan {
+			until, _, err = m.claim(ctx, wave)
+		}
 	}
-	m.claiming = true
-	until, err := m.request.Claims.Claim(ctx, shared.Allocations())
-	if err != nil {
+	switch {
+	case err != nil:
 		return err
+	case m.rival != "":
+		m.withdraw(ctx)
+		return m.backOff(ctx)
+	case len(wave) > 0:
+		m.collisions = 0
+		m.staked = &stake{wave: wave, until: until}
 	}
-	for _, a := range shared.Witnesses() {
-		if !containsID(m.rivalry.witnesses, a) {
-			m.rivalry.witnesses = append(m.rivalry.witnesses, a)
-		}
-	}
-	m.observer.Seen.Claimed, err = m.request.Claims.Others(ctx, m.rivalry.witnesses)
-	m.staked = &stake{wave: wave, until: until}
-	return err
+	return nil
 }
 
-// confirm gives the staked allocations that a later wave still holds. A group
-// that now counts on an instance whose claims were not read must wait.
+func (m *mover) claim(ctx context.Context, wave judge.Wave) (until time.Time, alone bool, err error) {
+	m.claiming = true
+	until, err = m.request.Claims.Claim(ctx)
+	if err != nil {
+		return until, false, err
+	}
+	m.rival, alone, err = m.request.Claims.Rival(ctx, wave.Siblings())
+	return until, alone, err
+}
+
+// awaitRival looks again at the claim that kept the last wave from starting, and
+// reports whether that has changed anything.
+func (m *mover) awaitRival(ctx context.Context) (changed bool, err error) {
+	before := m.rival
+	m.rival, _, err = m.request.Claims.Rival(ctx, m.observer.Wave.Siblings())
+	return m.rival != before, err
+}
+
+// rivalPart explains the wait for another run's claim.
+func (m *mover) rivalPart() verdict.Part {
+	reason := verdict.Because(verdict.CodeMoveClaimed, verdict.Subject{}, fmt.Sprintf("Waiting for %s to place its moves", m.rival))
+	return verdict.Part{Reason: reason, Dependent: true, Poll: true, Quiet: true}
+}
+
+// confirm gives the staked allocations that a later wave still holds.
 func (s *stake) confirm(later judge.Wave) []*model.Allocation {
-	var confirmed []*model.Allocation
-	for _, now := range later {
-		i := slices.IndexFunc(s.wave, func(g judge.WaveGroup) bool { return g.Subject == now.Subject })
-		if i < 0 || slices.ContainsFunc(now.Witnesses, func(a *model.Allocation) bool { return !containsID(s.wave[i].Witnesses, a) }) {
-			continue
-		}
-		for _, a := range now.Stop {
-			if containsID(s.wave[i].Stop, a) {
-				confirmed = append(confirmed, a)
-			}
-		}
-	}
-	return confirmed
-}
-
-func containsID(list []*model.Allocation, a *model.Allocation) bool {
-	return slices.ContainsFunc(list, func(b *model.Allocation) bool { return b.ID == a.ID })
-}
-
-// watchRivals reads the claims that keep a group waiting again. Those that a staked
-// wave is judged by must stay as they were read, which was before the group.
-func (m *mover) watchRivals(ctx context.Context) (err error) {
-	if m.staked == nil && len(m.observer.Seen.Claimed) > 0 {
-		m.observer.Seen.Claimed, err = m.request.Claims.Others(ctx, m.rivalry.witnesses)
-	}
-	return err
-}
-
-// forgetRivals ends the watch on the claims of others, until the next wave.
-func (m *mover) forgetRivals() {
-	m.observer.Seen.Claimed = nil
-	m.rivalry.witnesses = nil
+	staked := s.wave.Allocations()
+	return slices.DeleteFunc(later.Allocations(), func(a *model.Allocation) bool {
+		return !slices.ContainsFunc(staked, func(b *model.Allocation) bool { return b.ID == a.ID })
+	})
 }
 
 // backOff lets one of two runs that have both withdrawn go first.
 func (m *mover) backOff(ctx context.Context) error {
-	limit := min(firstBackOff<<min(m.rivalry.collisions, 8), lastBackOff)
-	m.rivalry.collisions++
+	limit := min(firstBackOff<<min(m.collisions, 8), lastBackOff)
+	m.collisions++
 	return cluster.Sleep(ctx, rand.N(limit))
+}
+
+// withdrawIfPlaced ends our claim, unless the scheduler has yet to act on a stop.
+func (m *mover) withdrawIfPlaced(ctx context.Context) {
+	if !slices.ContainsFunc(m.observer.Seen.Targets, judge.Marked) {
+		m.withdraw(ctx)
+	}
 }
 
 // withdraw ends our claim. If that fails, it expires.

@@ -49,8 +49,11 @@ type mover struct {
 	// planAt is when the groups that had no room are planned again.
 	planAt time.Time
 	// staked is the wave that has room and is claimed, and awaits a last look.
-	staked  *stake
-	rivalry rivalry
+	staked *stake
+	// rival names the run whose claim keeps the next wave from starting, if any, and
+	// collisions counts how often in a row one has.
+	rival      string
+	collisions int
 	// claiming is set while a claim of ours stands and may be withdrawn.
 	claiming bool
 	// failures are kept, since the run must fail even if their cause passes.
@@ -68,10 +71,13 @@ func Run(ctx context.Context, s wait.Session, request Request) verdict.Verdict {
 }
 
 func (m *mover) step(ctx context.Context, o *observe.Observer) (verdict.Verdict, error) {
-	if err := m.watchRivals(ctx); err != nil {
-		return verdict.Verdict{}, err
-	}
 	v, err := m.observer.Step(ctx, o)
+	if len(m.observer.Wave) == 0 {
+		m.rival = ""
+	}
+	if m.rival != "" {
+		v.Add(m.rivalPart())
+	}
 	for _, failure := range m.failures {
 		if !slices.ContainsFunc(v.Parts, func(p verdict.Part) bool { return p.IsFailure() && p.Key() == failure.Key() }) {
 			v.Add(failure)
@@ -83,19 +89,16 @@ func (m *mover) step(ctx context.Context, o *observe.Observer) (verdict.Verdict,
 // act takes a wave through two rounds. The first plans and claims it. The second
 // follows a judgement made wholly of new reads, and stops what that still allows.
 func (m *mover) act(ctx context.Context, v verdict.Verdict) (bool, error) {
-	if slices.ContainsFunc(v.Parts, verdict.Part.IsFailure) {
-		m.halt(v)
-		m.withdraw(ctx)
-		if m.request.OnFailure != nil {
-			m.request.OnFailure(ctx, v)
-		}
+	switch {
+	case slices.ContainsFunc(v.Parts, verdict.Part.IsFailure):
+		m.halt(ctx, v)
 		return false, nil
+	case m.staked != nil:
+		return true, m.stop(ctx)
 	}
-	if m.staked != nil {
-		return true, m.stop(ctx, v)
-	}
-	if !v.Has(verdict.CodeMoveClaimed) {
-		m.forgetRivals()
+	m.withdrawIfPlaced(ctx)
+	if m.rival != "" {
+		return m.awaitRival(ctx)
 	}
 	wave, changed, err := m.findRoom(ctx, m.observer.Wave)
 	if err != nil || len(wave) == 0 {
@@ -105,16 +108,20 @@ func (m *mover) act(ctx context.Context, v verdict.Verdict) (bool, error) {
 }
 
 // halt keeps the failures, and says once what follows from them.
-func (m *mover) halt(v verdict.Verdict) {
+func (m *mover) halt(ctx context.Context, v verdict.Verdict) {
 	if m.failures == nil && slices.ContainsFunc(m.observer.Seen.Targets, judge.Staying) {
 		m.session.Monitor.Notice("No more moves start; seeing out those under way")
 	}
 	m.staked = nil
 	m.failures = slices.DeleteFunc(slices.Clone(v.Parts), func(p verdict.Part) bool { return !p.IsFailure() })
+	m.withdrawIfPlaced(ctx)
+	if m.request.OnFailure != nil {
+		m.request.OnFailure(ctx, v)
+	}
 }
 
 // stop carries out the staked wave, as far as the latest judgement agrees.
-func (m *mover) stop(ctx context.Context, v verdict.Verdict) error {
+func (m *mover) stop(ctx context.Context) error {
 	staked := m.staked
 	m.staked = nil
 	allocations := staked.confirm(m.observer.Wave)
@@ -130,22 +137,14 @@ func (m *mover) stop(ctx context.Context, v verdict.Verdict) error {
 		m.session.Monitor.Detail(fmt.Sprintf("Moving allocation %q (%s)", m.request.Goal.Goal.Names.ID(a.ID), a.Name))
 		return nil
 	})
-	if err != nil {
-		// A stop that went unanswered may still arrive, so its claim is left to expire.
-		m.claiming = false
-		if stopping.Err() != nil && ctx.Err() == nil {
-			// The decision has grown old, and is made anew.
-			return nil
-		}
-		return err
-	}
-	if len(allocations) == len(staked.wave.Allocations()) {
-		m.rivalry.collisions = 0
+	if err == nil {
 		return nil
 	}
-	m.withdraw(ctx)
-	if v.Has(verdict.CodeMoveClaimed) {
-		return m.backOff(ctx)
+	// A stop that went unanswered may still arrive, so its claim is left to expire.
+	m.claiming = false
+	if stopping.Err() != nil && ctx.Err() == nil {
+		// The decision has grown old, and is made anew.
+		return nil
 	}
-	return nil
+	return err
 }

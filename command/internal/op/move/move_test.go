@@ -24,7 +24,8 @@ import (
 )
 
 const (
-	// A stop takes stopTakes to arrive, and its replacement startTakes to be healthy.
+	// A stop takes stopTakes to arrive and as long to be scheduled, and its replacement
+	// takes startTakes to be healthy.
 	stopTakes  = 100 * time.Millisecond
 	startTakes = 5 * time.Second
 	grace      = 30 * time.Second
@@ -45,11 +46,11 @@ type rig struct {
 	stopped     []string
 	// fewest is the fewest healthy instances that a stop has left a job with.
 	fewest int
-	claims map[string][]*model.Allocation
+	claims map[string]bool
 }
 
 func newRig(t *testing.T) *rig {
-	r := &rig{t: t, server: scripted.New(t), fewest: 1000, claims: map[string][]*model.Allocation{}}
+	r := &rig{t: t, server: scripted.New(t), fewest: 1000, claims: map[string]bool{}}
 	var nodes []*model.Node
 	for _, id := range []string{"a", "b", "new"} {
 		nodes = append(nodes, &model.Node{ID: id, Status: model.NodeReady})
@@ -66,7 +67,8 @@ func (r *rig) serve(w http.ResponseWriter, request *http.Request, serve http.Han
 		return
 	}
 	time.Sleep(stopTakes)
-	r.replace(id)
+	r.change(id, func(a *model.Allocation) { a.DesiredTransition.Migrate = true })
+	time.AfterFunc(stopTakes, func() { r.replace(id) })
 	_, _ = io.WriteString(w, "{}")
 }
 
@@ -114,13 +116,22 @@ func (r *rig) where(keep func(*model.Allocation) bool) []*model.Allocation {
 	return slices.DeleteFunc(slices.Clone(r.allocations), func(a *model.Allocation) bool { return !keep(a) })
 }
 
+// replace places an allocation's replacement, and stops it. Nomad does both at once,
+// so no reader may see the stop first.
 func (r *rig) replace(id string) {
-	old := r.change(id, func(a *model.Allocation) {
+	r.mu.Lock()
+	job := r.where(func(a *model.Allocation) bool { return a.ID == id })[0].Job
+	r.stopped = append(r.stopped, id)
+	r.fewest = min(r.fewest, len(r.where(func(a *model.Allocation) bool {
+		return a.JobID == job.ID && a.ID != id && judge.Staying(a) && a.Healthy()
+	})))
+	r.mu.Unlock()
+	r.add(job, id+"+", "new", nil)
+	r.change(id, func(a *model.Allocation) {
 		a.DesiredTransition.Migrate = true
 		a.DesiredStatus = model.DesiredStop
 		a.NextAllocation = id + "+"
 	})
-	r.add(old.Job, id+"+", "new", nil)
 	time.AfterFunc(startTakes, func() {
 		r.change(id+"+", func(a *model.Allocation) {
 			a.DeploymentStatus.Healthy = new(true)
@@ -129,10 +140,6 @@ func (r *rig) replace(id string) {
 			}
 		})
 	})
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.stopped = append(r.stopped, id)
-	r.fewest = min(r.fewest, len(r.where(func(a *model.Allocation) bool { return a.JobID == old.JobID && a.Live() && a.Healthy() })))
 }
 
 // claimsOf stores one node's claims in the rig.
@@ -141,32 +148,33 @@ type claimsOf struct {
 	node string
 }
 
-func (c claimsOf) Claim(_ context.Context, allocations []*model.Allocation) (time.Time, error) {
+func (c claimsOf) set(claiming bool) {
 	c.rig.mu.Lock()
-	c.rig.claims[c.node] = allocations
-	c.rig.mu.Unlock()
+	defer c.rig.mu.Unlock()
+	c.rig.claims[c.node] = claiming
+}
+
+func (c claimsOf) Claim(context.Context) (time.Time, error) {
+	c.set(true)
 	// Two runs that start together have both claimed before either reads.
 	time.Sleep(10 * time.Millisecond)
 	return time.Now().Add(20 * time.Second), nil
 }
 
-func (c claimsOf) Withdraw(ctx context.Context) error {
-	_, err := c.Claim(ctx, nil)
-	return err
+func (c claimsOf) Withdraw(context.Context) error {
+	c.set(false)
+	return nil
 }
 
-func (c claimsOf) Others(context.Context, []*model.Allocation) (map[string]bool, error) {
+func (c claimsOf) Rival(context.Context, []*model.Allocation) (name string, alone bool, err error) {
 	c.rig.mu.Lock()
 	defer c.rig.mu.Unlock()
-	claimed := map[string]bool{}
-	for node, allocations := range c.rig.claims {
-		for _, a := range allocations {
-			if node != c.node {
-				claimed[a.ID] = true
-			}
+	for node, claiming := range c.rig.claims {
+		if node != c.node && claiming {
+			name = node
 		}
 	}
-	return claimed, nil
+	return name, len(c.rig.claims) == 1, nil
 }
 
 // follow waits for the replacements of the targets that have left.
@@ -240,7 +248,7 @@ func TestGroupsMoveSideBySideWithNoPauseBetweenWaves(t *testing.T) {
 		r.service("web", 1, "a", "a", "a")
 		start := time.Now()
 		r.want(r.empty("a"), verdict.Done, "api0", "api1", "api2", "web0", "web1", "web2")
-		if took := time.Since(start); took > 3*startTakes+time.Second || r.fewest != 2 || len(r.claims["a"]) > 0 {
+		if took := time.Since(start); took > 3*startTakes+time.Second || r.fewest != 2 || r.claims["a"] {
 			t.Errorf("took %s, left %d healthy, and still claims %v", took, r.fewest, r.claims["a"])
 		}
 	})
@@ -298,6 +306,30 @@ func TestTwoRunsAtOneInstantTakeTurns(t *testing.T) {
 			r.want(v.Join(other), verdict.Done, "web0", "web1", "web2", "web3")
 			if r.fewest != 3 {
 				t.Errorf("%d of 4 were left healthy", r.fewest)
+			}
+		})
+	}
+}
+
+func TestTwoRunsDoNotCountOnTheSameRoom(t *testing.T) {
+	for range 20 {
+		inRig(t, func(r *rig) {
+			r.service("web", 2, "a", "b")
+			r.plan = func([]*model.Allocation) judge.FitStatus {
+				r.mu.Lock()
+				defer r.mu.Unlock()
+				if len(r.stopped) > 0 {
+					return judge.DoesNotFit
+				}
+				return judge.Fits
+			}
+			var other verdict.Verdict
+			var second sync.WaitGroup
+			second.Go(func() { other = r.empty("b") })
+			v := r.empty("a")
+			second.Wait()
+			if v.Join(other).Outcome() != verdict.Unplaced || len(r.stopped) != 1 {
+				t.Errorf("stopped %v with room for one: %v", r.stopped, v.Join(other).Reasons())
 			}
 		})
 	}
