@@ -17,18 +17,13 @@ const lastJob = "the-last"
 
 // drain measures real drains of 1 and 50 jobs.
 func (b *bench) drain() {
-	latch := filepath.Join(b.Dir, "latch")
-	check(os.WriteFile(latch, nil, 0o644))
-	job := lightJob(lastJob, 1)
-	job.TaskGroups[0].AddTask(testcluster.Prestart("hold", fmt.Sprintf("until [ -e %s ]; do sleep 0.2; done", latch)))
-	check(b.RunOn(b.ctx, job, b.Clients[0]))
-
+	latch := b.runLastJob()
 	for _, count := range []int{1, 50} {
 		b.submit(b.Clients[0], b.Clients[1], count)
 		b.await("health", func() bool { return b.countHealthy() == count })
 		var ours, bare, extra []float64
 		for range 5 {
-			exit, query := b.lastHealthy(latch, count)
+			exit, query := b.lastHealthy(b.ours, latch, count)
 			ours, bare, extra = append(ours, ms(exit)), append(bare, ms(query)), append(extra, ms(exit-query))
 			b.turn(count)
 		}
@@ -47,11 +42,21 @@ func (b *bench) drain() {
 	compare("Bytes received for a drain of 50 jobs", "kB", "nomad", received[0], received[1])
 }
 
+// runLastJob starts the service whose replacements wait for the file that it names.
+func (b *bench) runLastJob() string {
+	latch := filepath.Join(b.Dir, "latch")
+	check(os.WriteFile(latch, nil, 0o644))
+	job := lightJob(lastJob, 1)
+	job.TaskGroups[0].AddTask(testcluster.Prestart("hold", fmt.Sprintf("until [ -e %s ]; do sleep 0.2; done", latch)))
+	check(b.RunOn(b.ctx, job, b.Clients[0]))
+	return latch
+}
+
 // lastHealthy gives the times from the server's stamp on the last health verdict
 // to our exit, and to the return of a bare blocking query for it.
-func (b *bench) lastHealthy(latch string, count int) (exit, query time.Duration) {
+func (b *bench) lastHealthy(binary, latch string, count int) (exit, query time.Duration) {
 	check(os.Remove(latch))
-	r := b.start(nil, b.ours, "node-drain-wait", b.Clients[0].NodeID)
+	r := b.start(nil, binary, "node-drain-wait", b.Clients[0].NodeID)
 	b.await("the others", func() bool {
 		return b.countHealthy() == count-1 && (r.said("nothing more to evict") || r.said("no drain left")) &&
 			!slices.ContainsFunc(b.allocations(), func(a *api.AllocationListStub) bool { return a.NodeID == b.Clients[0].NodeID })

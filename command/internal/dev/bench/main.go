@@ -30,7 +30,9 @@ type bench struct {
 
 type options struct {
 	// ours is the nomad-ext to measure.
-	ours    string
+	ours string
+	// earlier is another build to compare it with.
+	earlier string
 	soak    time.Duration
 	scaleBy float64
 	pause   bool
@@ -80,6 +82,7 @@ func main() {
 		names = append(names, s.name)
 	}
 	flag.StringVar(&o.ours, "binary", "bin/nomad-ext", "the nomad-ext to measure")
+	flag.StringVar(&o.earlier, "against", "", "compare with this other build of nomad-ext, in place of every section")
 	flag.DurationVar(&o.soak, "soak", 0, "how much longer to keep the idle wait open before its memory is read")
 	flag.Float64Var(&o.scaleBy, "scale", 1, "a factor for the sizes in waiters, history, plan, retire, nodes, guard and save")
 	flag.BoolVar(&o.pause, "pause", false, "keep each section's cluster until Ctrl-C, for profiling")
@@ -94,9 +97,13 @@ func main() {
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	code := 0
-	for _, s := range sections {
-		if !slices.Contains(chosen, s.name) || ctx.Err() != nil {
-			continue
+	run := slices.DeleteFunc(slices.Clone(sections), func(s section) bool { return !slices.Contains(chosen, s.name) })
+	if o.earlier != "" {
+		run = []section{{"against", (*bench).against, 2}}
+	}
+	for _, s := range run {
+		if ctx.Err() != nil {
+			break
 		}
 		if err := s.measure(ctx, o); err != nil {
 			fmt.Fprintf(os.Stderr, "%s: %v\n", s.name, err)

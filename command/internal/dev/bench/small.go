@@ -13,7 +13,7 @@ func (b *bench) small() {
 	megabytes := func(path string) []float64 { return []float64{float64(must(os.Stat(path)).Size()) / 1e6} }
 	compare("Binary", "MB", "nomad", megabytes(b.ours), megabytes(b.Binary))
 
-	b.alternate("Start-up", func() *run { return b.start(nil, b.ours, "version") }, func() *run { return b.start(nil, b.Binary, "version") })
+	b.alternate("Start-up", "nomad", func() *run { return b.start(nil, b.ours, "version") }, func() *run { return b.start(nil, b.Binary, "version") })
 
 	job := testcluster.ServiceJob("web", 1)
 	check(b.RunOn(b.ctx, job))
@@ -27,26 +27,28 @@ func (b *bench) small() {
 			return r
 		}
 	}
-	b.alternate("Tab completion of a live ID", complete(b.ours, "nomad-ext alloc-wait "), complete(b.Binary, "nomad alloc status "))
+	b.alternate("Tab completion of a live ID", "nomad", complete(b.ours, "nomad-ext alloc-wait "), complete(b.Binary, "nomad alloc status "))
 
-	b.evaluations()
+	b.evaluations("nomad", b.Binary, "eval", "status", "-monitor")
 }
 
 // alternate times two commands in turn, so that both meet the same noise.
-func (b *bench) alternate(what string, ours, theirs func() *run) {
-	var times [2][]float64
+func (b *bench) alternate(what, other string, ours, theirs func() *run) {
+	var times, own [2][]float64
 	for range 30 {
 		for side, start := range []func() *run{ours, theirs} {
 			r := start().succeeds()
 			times[side] = append(times[side], ms(r.ended.Sub(r.started)))
+			own[side] = append(own[side], r.cpuSeconds()*1000)
 		}
 	}
-	compare(what, "ms", "nomad", times[0], times[1])
+	compare(what, "ms", other, times[0], times[1])
+	compare("  its processor time", "ms", other, own[0], own[1])
 }
 
 // evaluations holds an evaluation in a paused broker, and lets it go at moments
 // spread over the second between two of the nomad CLI's polls.
-func (b *bench) evaluations() {
+func (b *bench) evaluations(other string, theirs ...string) {
 	const rounds = 20
 	job := testcluster.BatchJob("empty", "true")
 	job.TaskGroups[0].Count = new(0)
@@ -60,7 +62,7 @@ func (b *bench) evaluations() {
 	}
 	var lags, peaks [2][]float64
 	for round := range rounds {
-		for side, command := range [][]string{{b.ours, "eval-monitor"}, {b.Binary, "eval", "status", "-monitor"}} {
+		for side, command := range [][]string{{b.ours, "eval-monitor"}, theirs} {
 			pause(true)
 			id, _, err := b.API.Jobs().ForceEvaluate("empty", nil)
 			check(err)
@@ -73,6 +75,6 @@ func (b *bench) evaluations() {
 			lags[side], peaks[side] = append(lags[side], ms(r.ended.Sub(time.Unix(0, eval.ModifyTime)))), append(peaks[side], r.peakMB())
 		}
 	}
-	compare("An evaluation ends -> the process exits", "ms", "nomad", lags[0], lags[1])
-	compare("Peak memory, following an evaluation", "MB", "nomad", peaks[0], peaks[1])
+	compare("An evaluation ends -> the process exits", "ms", other, lags[0], lags[1])
+	compare("Peak memory, following an evaluation", "MB", other, peaks[0], peaks[1])
 }
