@@ -31,7 +31,7 @@ func (d *drainJudge) departure(a *model.Allocation, progress groupProgress) verd
 	case a.Stopped():
 		return d.stopping(a)
 	case d.seen.Vanished[a.ID]:
-		return d.unseen(a, a.Group(), "was purged")
+		return d.unseen(a, a.Group(), "was purged or collected")
 	case a.ClientStatus == model.ClientLost && a.ModifyTime < d.seen.Since.UnixNano() && !d.seen.Node.Unreachable():
 		// Its client is back, and would report on any task of it that it still ran.
 		return d.waitedOut(a, a.Group(), "was lost before the drain")

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
 // clockSlack is how far a client's clock may be behind the servers'.
@@ -72,7 +73,7 @@ func MayOwe(a *model.Allocation, node *model.Node, since time.Time) bool {
 	case plainlyReplaced(a):
 		return Migrates(a) || changedSince(a, watchedSince(node, since))
 	case a.FailedInPlace():
-		return a.Reschedulable(a.Group().ReschedulePolicy) || a.NextAllocation != ""
+		return mayRunAgain(a, a.Group()) || Migrates(a)
 	case a.JobType.Finite():
 		return displaced(a) && !succeeded(a, a.Group())
 	default:
@@ -110,7 +111,13 @@ func (d *drainJudge) stillOwed(job *jobView, a *model.Allocation) (owed, known b
 		// Nomad leaves the failures of a failed deployment where they are.
 		last := detail.deployment(current.Version)
 		givenUp := last != nil && last.Status == model.DeploymentFailed && a.JobVersion == current.Version
-		return !givenUp && (open || last.Active()), true
+		coming := mayRunAgain(a, a.Group()) && !givenUp && (open || last.Active())
+		if !coming && Migrates(a) {
+			d.warn(verdict.CodeDiskStranded, verdict.AboutAllocation(a),
+				d.names.Allocation(a)+" failed here earlier and is not being rescheduled, so its disk stays on this node",
+				"To keep its data, run: nomad-ext alloc-disk-save -output=FILE "+a.ID)
+		}
+		return coming, true
 	}
 	// A service stays short until its next evaluation, even if none is open.
 	return len(job.members(a.TaskGroup)) < current.Wants(a.TaskGroup) && (open || !a.JobType.Finite()), true

@@ -79,6 +79,11 @@ func TestWhatADrainOwes(t *testing.T) {
 			awaitsReschedule(h, h.reschedule(h.fail(h.run("first", 0, "n2")), "old", "n1"))
 			h.drain("n1")
 		}, drain, done, ""},
+		{"no attempt left for a disk", model.Service, 1, longBefore(func(h *history, old *model.Allocation) {
+			h.group.ReschedulePolicy = model.ReschedulePolicy{}
+			h.group.EphemeralDisk.Migrate = true
+			awaitsReschedule(h, old)
+		}), drain, "done>done !disk-stranded", "alloc-disk-save -output=FILE old"},
 		{"attempts that have expired", model.Service, 1, func(h *history) {
 			h.group.ReschedulePolicy = model.ReschedulePolicy{Attempts: 1, Interval: time.Hour}
 			old := h.start(h.reschedule(h.fail(h.run("first", 0, "n2")), "old", "n1"))

@@ -27,8 +27,7 @@ func (j *judgement) failure(job *jobView, a *model.Allocation, group *model.Task
 		return failed(verdict.CodeAllocFailed, subject, name+" failed", lastEvents(a)...)
 	}
 	forGood := failed(verdict.CodeAllocFailed, subject, name+" failed, and Nomad will not reschedule it", lastEvents(a)...)
-	// One that outlived a stand-in is replaced whatever its policy says.
-	if a.JobType.PerNode() || (!a.Reschedulable(group.ReschedulePolicy) && a.NextAllocation == "") {
+	if !mayRunAgain(a, group) {
 		return forGood
 	}
 	// Until the scheduler has looked, there is nothing to say that will not be said better.
@@ -53,6 +52,12 @@ func (j *judgement) failure(job *jobView, a *model.Allocation, group *model.Task
 	default:
 		return undecided
 	}
+}
+
+// mayRunAgain reports whether Nomad's rules let a failed allocation be replaced. One
+// that outlived a stand-in is replaced whatever its policy says.
+func mayRunAgain(a *model.Allocation, group *model.TaskGroup) bool {
+	return a.Reschedulable(group.ReschedulePolicy) || (a.NextAllocation != "" && !a.JobType.PerNode())
 }
 
 // limited reports whether -max-reschedules applies.
