@@ -105,7 +105,12 @@ func TestDisksThatCannotTravel(t *testing.T) {
 	data := filepath.Join(n1.AllocDir(old.ID), "alloc/data")
 	w.must(os.Symlink("table", filepath.Join(data, "current")))
 	w.run(0, "node-drain-plan", "n1")
-	for name, target := range map[string]string{"outward": "/bin/sh", "wal/up": "../table"} {
+	links := map[string]string{"wal/up": "../table"}
+	// An older client neither minds a link that leaves, nor tells of one.
+	if w.AtLeast("1.9") {
+		links["outward"] = "/bin/sh"
+	}
+	for name, target := range links {
 		w.must(os.Symlink(target, filepath.Join(data, name)))
 		w.run(2, "node-drain-plan", "-json", "n1").says("alloc/data/" + name).warning("disk-cannot-travel")
 		w.must(os.Remove(filepath.Join(data, name)))
