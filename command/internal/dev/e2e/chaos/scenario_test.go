@@ -118,6 +118,11 @@ func (s *scenario) sharpen(d dice) {
 	case s.plot == drainPlot && len(s.history) > 0 && s.history[len(s.history)-1].unsettled && d.oneIn(4):
 		// A replacement that is due has nowhere to go.
 		s.crowded = true
+	case s.plot == drainPlot && s.drain.guard && s.isFreeToMove(lead):
+		// A floor shows only in a group that moves in waves, and whose replacements are bad.
+		lead.groups[0].count = 3
+		lead.groups[0].maxParallel = 1
+		lead.groups[0].behave(pick(d, sick, sick, crashes, slow))
 	case s.plot == waitPlot && lead.kind == api.JobTypeBatch && d.oneIn(2):
 		s.events = slices.Insert(s.events, 0, event{kind: jobStopped, job: lead, after: d.upTo(time.Second)})
 		// Nomad stops a leader first, so the other tasks seem to have ended because of it.
@@ -132,6 +137,12 @@ func (s *scenario) sharpen(d dice) {
 		lead.groups[0].retry = once
 		s.faults = slices.DeleteFunc(s.faults, func(f fault) bool { return !slices.Contains(proxyFaults, f.kind) })
 	}
+}
+
+// isFreeToMove reports whether a drain will find the job whole, and room for it.
+func (s *scenario) isFreeToMove(j *job) bool {
+	hindered := slices.ContainsFunc([]eventKind{taskFails, jobStopped, jobPurged, pipeOnDisk, disconnects}, s.has)
+	return !hindered && s.drain.address != byShortName && !s.crowded && !j.spread && !j.pinned
 }
 
 func (s *scenario) addJobs(d dice) {
