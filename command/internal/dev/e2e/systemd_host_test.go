@@ -106,8 +106,13 @@ func newMachines(w *world, names ...string) []*machine {
 				}
 			}
 		})
+		// This is the machine's first boot, which applies presets. Its /usr/lib is the host's.
+		m.write(w, "etc/systemd/system-preset/80-nomad-ext.preset", m.read("usr/lib/systemd/system-preset/80-nomad-ext.preset"))
+		config, err := os.ReadFile(agent.ConfigPath)
+		w.must(err)
+		m.write(w, "etc/nomad.d/agent.hcl", string(config))
 		m.boot(w)
-		m.run(w, "mkdir -p /etc/nomad.d /etc/systemd/system; cp "+agent.ConfigPath+" /etc/nomad.d; systemctl enable --now nomad")
+		m.run(w, "systemctl enable --now nomad")
 		w.must(agent.WaitReady(w.ctx()))
 		machines = append(machines, m)
 	}

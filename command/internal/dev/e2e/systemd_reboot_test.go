@@ -44,8 +44,6 @@ func TestShippedSystemdReboots(t *testing.T) {
 		m.run(w, "touch /run/reboot-required")
 	}
 	w.wantAllInService()
-	// The first host has the drop-in as well, and so drains once more on its way down.
-	hosts[0].run(w, "cp -r /usr/share/nomad-ext/systemd/nomad.service.d /etc/systemd/system/")
 	for _, m := range hosts {
 		m.run(w, "systemctl enable --now nomad-ext-reboot.timer")
 	}
@@ -112,4 +110,14 @@ func TestShippedSystemdReboots(t *testing.T) {
 
 	last.run(w, "systemctl disable --now nomad-ext-reboot.timer")
 	last.start(w, "systemctl is-active nomad-ext-reboot.timer").exits(3)
+
+	// With the drop-in, a host drains once more on its way down, and must keep its turn through that.
+	last.settings(w, windowSetting(time.Hour))
+	last.run(w, "cp -r /usr/share/nomad-ext/systemd/nomad.service.d /etc/systemd/system/; systemctl daemon-reload; systemctl start "+unit)
+	w.await("the last host to go down", func() bool { return last.isDown(w) })
+	last.powerOff()
+	second := w.start("node-drain-wait", "-max-concurrent=1", first.agent.Name).says("Waiting for a turn", last.agent.Name)
+	last.boot(w)
+	second.exits(0)
+	w.wantInService(last.agent, true)
 }
