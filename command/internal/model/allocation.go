@@ -93,6 +93,8 @@ type Transition struct {
 type Health struct {
 	Healthy *bool
 	Canary  bool
+	// Timestamp is when it was given, on the client's clock.
+	Timestamp time.Time `json:",omitzero"`
 }
 
 // JobKey names the allocation's job.
