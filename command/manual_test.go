@@ -56,6 +56,7 @@ func TestTheManualListsEveryOption(t *testing.T) {
 	for _, c := range []definition{
 		&AllocWaitCommand{}, &EvalMonitorCommand{}, &JobWaitCommand{},
 		&NodeDrainPlanCommand{}, &NodeDrainWaitCommand{}, &NodeRestoreCommand{}, &NodeRollCommand{},
+		&AllocDiskSaveCommand{}, &NodeRebootCommand{}, &NodeWaitCommand{}, &StatusCommand{},
 	} {
 		checkOptions(t, "commands/"+c.Name()+".md", c, false)
 	}

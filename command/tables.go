@@ -17,6 +17,8 @@ func allocationTable(results []judge.AllocationResult, ids verdict.Names) [][]st
 		switch {
 		case a.DesiredStatus != model.DesiredRun && a.ClientStatus != model.ClientFailed:
 			status += " (told to " + string(a.DesiredStatus) + ")"
+		case a.Failing:
+			status = "checks fail"
 		case a.ClientStatus != model.ClientRunning || a.Healthy == nil:
 		case *a.Healthy:
 			status = "healthy"
