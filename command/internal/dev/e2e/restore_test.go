@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"testing"
 	"time"
 
@@ -187,4 +188,23 @@ func TestRestoreAfterThePowerWasOff(t *testing.T) {
 	restore.exits(0)
 	w.wantInService(n1, true)
 	w.wantRunningOn(logs, n1)
+}
+
+func TestRestoreWaitsForPinnedJobs(t *testing.T) {
+	w := newWorld(t, 1)
+	started := w.latch("started")
+	first := w.latch("first")
+	job := prestart(testcluster.ServiceJob("db", 1), fmt.Sprintf("if [ -e %[1]s ]; then %[2]s; fi; touch %[1]s", first.path, started.wait()))
+	w.place(job)
+	w.run(0, "job-wait", "db")
+	w.run(0, "node-drain-wait", "-pinned=db", "n1")
+	restore := w.start("node-restore", "n1").says("db.g[0]")
+	w.wantInService(w.Clients[0], true)
+	// A second run finds the node in service, and must wait as well.
+	again := w.start("node-restore", "n1").says("db.g[0]").keepsWaiting(time.Second)
+	restore.keepsWaiting(time.Millisecond)
+	started.open()
+	restore.exits(0).omits("no room")
+	again.exits(0)
+	w.wantHealthy(job, 1)
 }

@@ -63,6 +63,15 @@ func TestASystemJobIsWholeOnEveryNodeThatItBelongsOn(t *testing.T) {
 		w.wantRunningOn(job, n2)
 	})
 
+	w.scene("a new version no longer wants the nodes", func(w *world) {
+		job := testcluster.SystemJob("shrinks")
+		w.submit(job)
+		w.run(0, "job-wait", "shrinks")
+		w.submit(job.Constrain(api.NewConstraint("${attr.kernel.name}", "=", "plan9")))
+		w.await("the old version to stop", func() bool { return len(w.live(job)) == 0 })
+		w.run(0, "node-wait", "-placement-grace=0s", "-all").omits("Warning")
+	})
+
 	w.scene("an ineligible node still serves", func(w *world) {
 		w.place(testcluster.ServiceJob("web", 1), n2)
 		job := testcluster.SystemJob("agent")
