@@ -150,7 +150,7 @@ func (h healthCase) notYet() verdict.Part {
 // stillHealthy judges an allocation that was healthy once.
 func (h healthCase) stillHealthy() verdict.Part {
 	healthy := done(h.subject, h.name+" is healthy")
-	restarted := restarts(h.alloc) > 0
+	restarted := startedAnew(h.alloc)
 	if h.provider == "" && !restarted {
 		return healthy
 	}
@@ -345,11 +345,14 @@ func (j *judgement) unhealthy(a *model.Allocation, how following, checks []strin
 		Lapses(unhealthyGrace, verdict.Failed, verdict.CodeAllocUnhealthy, message)
 }
 
-// restarts counts how often an allocation's tasks have been restarted.
-func restarts(a *model.Allocation) int {
-	count := 0
+// startedAnew reports whether a task has started since the health status was given.
+// One that a reboot started anew counts no restart.
+func startedAnew(a *model.Allocation) bool {
+	given := a.DeploymentStatus.Timestamp
 	for _, state := range a.TaskStates {
-		count += state.Restarts
+		if (given.IsZero() && state.Restarts > 0) || (!given.IsZero() && state.StartedAt.After(given)) {
+			return true
+		}
 	}
-	return count
+	return false
 }

@@ -40,7 +40,8 @@ func (s *healthScene) red() {
 func (s *healthScene) undeployed() { s.state.DeploymentOf[RevisionOf(s.alloc)] = "" }
 
 func (s *healthScene) restarted(ago time.Duration) {
-	s.alloc.TaskStates["main"] = model.TaskState{State: model.TaskRunning, Restarts: 1}
+	s.alloc.DeploymentStatus.Timestamp = time.Unix(100, 0)
+	s.alloc.TaskStates["main"] = model.TaskState{State: model.TaskRunning, StartedAt: time.Unix(200, 0)}
 	s.vitals.Up = ago
 }
 

@@ -63,16 +63,23 @@ func (j *judgement) agent(id string, node *model.Node, stats *model.HostStats) v
 	}
 }
 
+// BootOf is a time just before a host booted, on its clock. It is zero if unknown.
+func BootOf(stats *model.HostStats) time.Time {
+	if stats == nil || stats.Timestamp == 0 {
+		return time.Time{}
+	}
+	return time.Unix(0, stats.Timestamp).Add(-uptimeSlack - time.Duration(stats.Uptime)*time.Second)
+}
+
 // predatesBoot reports whether the servers still hold what the node reported before
 // a quick reboot, with every driver as healthy as it then was.
 func predatesBoot(node *model.Node, stats *model.HostStats) bool {
-	boot := time.Unix(0, stats.Timestamp).Add(-uptimeSlack - time.Duration(stats.Uptime)*time.Second)
 	for _, driver := range node.Drivers {
-		if !driver.UpdateTime.Before(boot) {
+		if !driver.UpdateTime.Before(BootOf(stats)) {
 			return false
 		}
 	}
-	return len(node.Drivers) > 0 && stats.Timestamp > 0
+	return len(node.Drivers) > 0
 }
 
 // drivers gives a part for each driver that the node must wait for, and warns of
@@ -111,4 +118,15 @@ func (j *judgement) drivers(node *model.Node, needs DriverNeeds) []verdict.Part 
 			fmt.Sprintf("Node %s goes on without %s", j.names.Node(node), verdict.Plural(len(passedOver), "driver")), passedOver...)
 	}
 	return parts
+}
+
+// runsSinceBefore reports whether the servers still show a task as running that
+// started before its host last booted.
+func runsSinceBefore(a *model.Allocation, boot time.Time) bool {
+	for _, task := range a.TaskStates {
+		if task.State == model.TaskRunning && task.StartedAt.Before(boot) {
+			return true
+		}
+	}
+	return false
 }

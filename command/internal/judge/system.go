@@ -25,6 +25,8 @@ type NodePast struct {
 	Left time.Time
 	// Drivers lists those that were healthy then.
 	Drivers []string
+	// Booted is when its host last did, if that is known.
+	Booted time.Time
 	// Index is the node's from before its return. A failure before that is history.
 	Index uint64
 	// Excused accepts a node that has lost a driver, or what a system job needs.

@@ -157,6 +157,10 @@ func TestInService(t *testing.T) {
 		"about to be stopped": {func(s *systemScene) {
 			s.place(model.DesiredRun, model.ClientRunning).DesiredTransition.Migrate = true
 		}, "waiting>waiting placement-pending"},
+		"running, as of before a reboot": {func(s *systemScene) {
+			s.place(model.DesiredRun, model.ClientRunning)
+			s.past.Booted = time.Unix(100, 0)
+		}, "waiting>done"},
 		"only the record says that it ran": {ranBefore, "waiting>unplaced system-job-missing"},
 		"the same, forced":                 {func(s *systemScene) { ranBefore(s); s.past.Excused = true }, "done>done !system-job-missing"},
 		"job stopped":                      {func(s *systemScene) { s.job.Stop = true }, "done>done"},

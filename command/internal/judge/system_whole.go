@@ -159,6 +159,10 @@ func (g *systemGroup) on(nodes []*model.Node, parts map[string][]verdict.Part) {
 			parts[node.ID] = append(parts[node.ID], g.scheduling([]*model.Node{node}))
 		default:
 			parts[node.ID] = append(parts[node.ID], g.follow(g.job, a, following{until: until, final: true, manualOK: true}))
+			if a.Live() && runsSinceBefore(a, g.past.Booted) {
+				stale := waiting(verdict.CodeAllocUnknown, verdict.AboutAllocation(a), g.names.Allocation(a)+" has not been heard of since its host booted")
+				parts[node.ID] = append(parts[node.ID], stale.Lapses(registrationGrace, verdict.Done, "", ""))
+			}
 		}
 	}
 	s := g.survey(nodes)

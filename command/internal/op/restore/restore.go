@@ -140,6 +140,7 @@ func (r *restorer) awaitReady(ctx context.Context) verdict.Verdict {
 	return r.session.Until(ctx, func(ctx context.Context, o *observe.Observer) (v verdict.Verdict, err error) {
 		var stats *model.HostStats
 		r.result.Node, stats, err = o.Machine(ctx, r.id)
+		r.past.Booted = judge.BootOf(stats)
 		needs := judge.DriverNeeds{Recorded: r.past.Drivers, Waived: r.options.Force}
 		return judge.Ready(r.id, r.result.Node, stats, needs, r.options.Goal), err
 	})
