@@ -115,6 +115,20 @@ func TestHealthyMeansNow(t *testing.T) {
 		w.run(0, "job-wait", "-json", "late").warning("healthy-late")
 	})
 
+	w.scene("a healthy task restarts", func(w *world) {
+		job := testcluster.ServiceJob("shaky", 1)
+		job.TaskGroups[0].Update.MinHealthyTime = new(2 * time.Second)
+		w.submit(job)
+		w.run(0, "job-wait", "shaky").omits("restarted")
+		id := w.live(job)[0].ID
+		w.must(w.API.Allocations().Restart(w.fullAllocation(id), "main", nil))
+		w.await("the restart", func() bool { return w.fullAllocation(id).TaskStates["main"].Restarts > 0 })
+		w.run(0, "job-wait", "shaky")
+		if up := time.Since(w.fullAllocation(id).TaskStates["main"].StartedAt); up < 2*time.Second {
+			w.t.Fatalf("healthy after only %s", up)
+		}
+	})
+
 	w.scene("a group takes no part in the deployment", func(w *world) {
 		job := testcluster.ServiceJob("app", 1)
 		worker := testcluster.ServiceJob("", 1).TaskGroups[0]
