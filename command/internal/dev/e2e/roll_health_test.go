@@ -144,6 +144,8 @@ func TestRollStopsAtTheFirstNodeThatABadPatchBreaks(t *testing.T) {
 		w.with("NOMAD_ADDR="+n1.Addr).run(0, "node-restore", "-self", "-if-ours").says(`"verify"`)
 		w.wantOnlyOut(n1)
 
+		roll(w, "verify", append(verify, p.flag(), "-timeout=3s")...).exits(1).reason("timeout")
+		w.wantOnlyOut(n1)
 		roll(w, "verify", p.flag(), verify[0]).exits(1).reason("resume-weakened")
 		works.open()
 		first := roll(w, "verify", append(verify, p.flag(), "-soak=1s", "-limit=2")...).exits(0).says("2 nodes left")

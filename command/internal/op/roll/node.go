@@ -68,8 +68,7 @@ func (t *turn) run(run context.Context) (err error) {
 		t.hookFailed = false
 		began := t.roll.beginPhase(t.id)
 		v, next := t.phase(ctx, again)
-		// A phase that the run's end cut short has not failed, and is left open.
-		if v.Outcome() != verdict.Done && run.Err() != nil {
+		if v.Outcome() != verdict.Done && t.cutShort(run) {
 			return nil
 		}
 		if v := t.conclude(run, v, next, time.Since(began)); v.Outcome() != verdict.Done {
@@ -80,6 +79,16 @@ func (t *turn) run(run context.Context) (err error) {
 	}
 	t.session.Monitor.Heading(fmt.Sprintf("Node %q is done", t.name))
 	return nil
+}
+
+// cutShort reports whether the run's end has left the present phase open rather than
+// failed. -timeout does fail a node that has yet to work: nobody may be there to see it.
+func (t *turn) cutShort(run context.Context) bool {
+	if run.Err() == nil {
+		return false
+	}
+	phase := t.record().Phase
+	return wait.Cause(run, nil).Code != verdict.CodeTimeout || (phase != Restoring && phase != Verifying)
 }
 
 // rewind takes a node that an earlier process began back to where it must start now.

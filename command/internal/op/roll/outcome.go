@@ -27,6 +27,18 @@ func (r *Roll) failure(id string) (verdict.Verdict, bool) {
 	return v, failed
 }
 
+// advise says how to go on after a node that running its hook again could mend.
+func (r *Roll) advise() {
+	for _, record := range r.progress.where(Record.failedAfterDrain) {
+		failure, failed := r.failure(record.ID)
+		told := slices.ContainsFunc(failure.Parts, func(part verdict.Part) bool { return part.Message == unmended(record).Message })
+		if failed && !told && r.progress.id != "" {
+			r.session.Monitor.Notice(fmt.Sprintf("Resume with -run-id=%s; -retry-failed patches %q again, and -skip passes it over", r.progress.id, record.Name))
+			return
+		}
+	}
+}
+
 // firstCode is the code that says most about a failure.
 func firstCode(v verdict.Verdict) verdict.Code {
 	for _, reason := range v.Reasons() {

@@ -138,7 +138,7 @@ func (r *Roll) checkHooks() error {
 	}
 	if dropped := before.dropped(now); dropped != "" {
 		return verdict.Because(verdict.CodeResumeWeakened, verdict.Subject{},
-			fmt.Sprintf("Run %q was started with %s, and cannot resume with less", id, dropped), "Repeat the flag, or pass nodes over with -skip")
+			fmt.Sprintf("Run %q was started with %s, and cannot resume with less", id, dropped), "Give it again; a different command is allowed")
 	}
 	changed := before.changed(now)
 	switch {

@@ -67,9 +67,9 @@ func (p *previewer) resumed(ctx context.Context, load Load) (string, error) {
 			fmt.Sprintf("Node %q is tried again; last time %s", record.Name, record.failure())))
 	}
 	if record.Phase.proves() {
-		return "goes on " + string(Restoring), nil
+		return "resumes: " + string(Restoring), nil
 	}
-	return "goes on " + string(record.Phase), nil
+	return "resumes: " + string(record.Phase), nil
 }
 
 func (p *previewer) predict(failure verdict.Verdict) {

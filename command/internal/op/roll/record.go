@@ -93,7 +93,8 @@ func (r *Record) spend(d time.Duration) {
 
 // enter moves on from a phase that went well, or back to one that is to be repeated.
 func (r *Record) enter(next Phase) {
-	if r.Phase == Restoring && next != Draining || next == Finished {
+	restored := r.Phase == Restoring && next != Draining
+	if restored || next == Finished {
 		r.Cordoned = false
 	}
 	if next != Restarting {

@@ -201,6 +201,7 @@ func (r *Roll) run(ctx context.Context) verdict.Verdict {
 	v := r.batches(ctx)
 	r.running.Store(false)
 	r.session.Monitor.SetPanel(nil)
+	r.advise()
 	return r.outcome(v).Join(r.tidy(ctx, "return the untouched nodes to service", r.releasePending))
 }
 
@@ -217,7 +218,7 @@ func (r *Roll) begin(ctx context.Context, hasWork bool) verdict.Verdict {
 		return wait.Failed(ctx, err)
 	}
 	if !r.resumed && r.progress.id != "" {
-		r.session.Monitor.Heading(fmt.Sprintf("Starting run %[1]q; the same command with -run-id=%[1]s resumes it", r.progress.id))
+		r.session.Monitor.Heading(fmt.Sprintf("Starting; to resume, add -run-id=%s", r.progress.id))
 	}
 	if err := r.skipNamed(ctx); err != nil {
 		return wait.Failed(ctx, err)

@@ -27,7 +27,7 @@ type steering struct {
 
 // warnOfCost says what closing the nodes that are still to do costs everybody else.
 func (s *steering) warnOfCost(nodes int) {
-	const harm = "Meanwhile other jobs may find no room, and a system job that is updated stops on them"
+	const harm = "Meanwhile other jobs may lack room, and a system job that is updated stops on them"
 	var message string
 	switch {
 	case nodes < 2:
