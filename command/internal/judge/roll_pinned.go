@@ -24,7 +24,7 @@ func PinnedWhole(evidence *Evidence, keys []model.JobKey, excused string, goal G
 		}
 		if len(j.found.Parts) > before {
 			j.add(waiting(verdict.CodePinnedUnhealthy, verdict.AboutGroup(key, ""),
-				fmt.Sprintf("No node is taken until pinned job %q is healthy", key)).DependentIf(true))
+				fmt.Sprintf("Waiting for pinned job %q to be healthy in full", key)).DependentIf(true))
 		}
 	}
 	return j.found

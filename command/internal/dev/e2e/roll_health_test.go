@@ -182,7 +182,7 @@ func TestRollBesideOtherWork(t *testing.T) {
 		fewest := w.watchStrength(quorum)
 		h := w.newHook()
 		p := w.start("node-roll", "-yes", "-all", "-batch-size=4", "-pinned=quo*", h.flag())
-		p.says("No node is taken until pinned job", "front-door")
+		p.says("Waiting for pinned job", "front-door")
 		w.wantAllInService()
 		door.shut.Store(false)
 		h.serve(p, 0, idle).exits(0)

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/disk"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/drain"
@@ -53,8 +54,7 @@ func (r *Roll) checkDrain(ctx context.Context, loads []Load) error {
 	if err := r.options.Drain.Surge.Check(ctx, r.session.Client, allocations); err != nil {
 		return err
 	}
-	// Each drain decides for itself whether the token lets it guard its node.
-	if _, err := r.options.Drain.CheckGuard(ctx, r.session, allocations); err != nil {
+	if err := r.checkGuard(ctx, allocations); err != nil {
 		return err
 	}
 	if len(r.options.Drain.AcceptedDisks) == 0 {
@@ -67,6 +67,21 @@ func (r *Roll) checkDrain(ctx context.Context, loads []Load) error {
 	}
 	accepted, err := disk.ResolveAccepted(ctx, r.session.Client, append(nodes, nodesOf(loads)...), r.options.Drain.AcceptedDisks)
 	r.options.Drain.AcceptedDisks = accepted
+	return err
+}
+
+// checkGuard refuses what the guard and -pinned cannot do. Each drain decides for itself
+// whether to do without the guard. Finding out whether the token allows it takes a
+// request that looks like a write, which a dry run spares unless a refusal depends on it.
+func (r *Roll) checkGuard(ctx context.Context, allocations []*model.Allocation) error {
+	options := r.options.Drain
+	unmovable := func(a *model.Allocation) bool {
+		return a.JobType == model.Service && judge.MoveObstacle(a, a.Group(), options.Surge.Covers(a.JobKey())) != ""
+	}
+	if r.options.DryRun && options.Guard == drain.GuardByDefault && !slices.ContainsFunc(allocations, unmovable) {
+		options.Guard = drain.GuardOff
+	}
+	_, err := options.CheckGuard(ctx, r.session, allocations)
 	return err
 }
 
