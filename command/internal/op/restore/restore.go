@@ -38,6 +38,9 @@ type Result struct {
 	Changed bool
 	// LeftAlone is set if it stays out of service by somebody else's decision.
 	LeftAlone bool
+	// Watch is the wait for the node's work, for a caller that goes on watching it. It
+	// is nil if the node did not get that far.
+	Watch *wait.Loop
 }
 
 // restorer is one run against one node.

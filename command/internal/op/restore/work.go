@@ -39,7 +39,8 @@ func (r *restorer) awaitWork(ctx context.Context) verdict.Verdict {
 		step = both(step, observe.PinnedWhole(r.last.Pinned, "", goal))
 	}
 	reminder := &reminder{session: r.session, reminded: map[model.JobKey]bool{}}
-	return (&wait.Loop{Session: r.session, Step: step, Act: reminder.remind}).Run(ctx)
+	r.result.Watch = &wait.Loop{Session: r.session, Step: step, Act: reminder.remind}
+	return r.result.Watch.Run(ctx)
 }
 
 // both is the step that is done when two are at once.
