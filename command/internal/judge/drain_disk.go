@@ -72,8 +72,9 @@ func (d *drainJudge) disk(job *jobView, s *slot) (DiskStatus, []verdict.Part) {
 		d.want(want)
 	}
 	subject := verdict.AboutAllocation(old)
+	// These are steps on the way to a line that says more.
 	wait := func(message string) (DiskStatus, []verdict.Part) {
-		return DiskWaiting, []verdict.Part{waiting(verdict.CodeDiskCopying, subject, message)}
+		return DiskWaiting, []verdict.Part{waiting(verdict.CodeDiskCopying, subject, message).QuietIf(true)}
 	}
 
 	switch {
