@@ -2,6 +2,7 @@ package judge
 
 import (
 	"slices"
+	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
@@ -43,4 +44,25 @@ func BadReplacements(drain verdict.Verdict, nodeID string) []*model.Allocation {
 		}
 	}
 	return bad
+}
+
+// MarkFailedMoves gives the status "failed" to the moves whose replacements a verdict
+// has given up on. The drain's own rules would wait for a reschedule.
+func MarkFailedMoves(moves []Move, v verdict.Verdict) {
+	for i, move := range moves {
+		if slices.ContainsFunc(v.Parts, func(p verdict.Part) bool { return p.Code == verdict.CodeAllocFailed && p.AllocID == move.NewID }) {
+			moves[i].Status = MoveFailed
+		}
+	}
+}
+
+// CordonedSince is when a node was last made ineligible without a drain, on the
+// servers' clock. It is zero if its events do not say.
+func CordonedSince(node *model.Node) time.Time {
+	for _, event := range slices.Backward(node.Events) {
+		if event.Message == eventIneligible {
+			return event.Timestamp
+		}
+	}
+	return time.Time{}
 }

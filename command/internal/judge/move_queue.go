@@ -50,7 +50,7 @@ func (m *moveJudge) queue(job *jobView, targets []*model.Allocation, paused bool
 func (m *moveJudge) queued(q moveQueue) verdict.Part {
 	fit, planned := m.seen.NoRoom[q.subject]
 	if !planned {
-		return waiting(verdict.CodeMoveWaiting, q.subject, fmt.Sprintf("%s has %s to move", q.name, verdict.Plural(len(q.staying), "allocation")))
+		return waiting(verdict.CodeMoveWaiting, q.subject, fmt.Sprintf("%s has %s to move", q.name, verdict.Plural(len(q.staying), "allocation"))).QuietIf(true)
 	}
 	code := verdict.CodeDoesNotFit
 	outcome := " does not fit on the other nodes, and stays running; add capacity"

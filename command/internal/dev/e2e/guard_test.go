@@ -1,7 +1,9 @@
 package e2e
 
 import (
+	"io"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -73,6 +75,16 @@ func sickElsewhere(id string, count int, until latch) *api.Job {
 
 func isStop(r *http.Request) bool { return strings.HasSuffix(r.URL.Path, "/stop") }
 
+// kindOfWrite tells a drain's writes apart, and is empty for other requests.
+func kindOfWrite(r *http.Request) string {
+	if r.Method == http.MethodGet || strings.HasSuffix(r.URL.Path, "/plan") || strings.HasSuffix(r.URL.Path, "/signal") {
+		return ""
+	}
+	// The proxy has kept its own copy of the body.
+	body, _ := io.ReadAll(r.Body)
+	return r.URL.Path + regexp.MustCompile(`"unique[^:]*:.`).FindString(string(body))
+}
+
 func TestGuard(t *testing.T) {
 	w := newWorldWith(t, testcluster.Config{ACL: true, Clients: make([]testcluster.Client, 2)}).as(guardRules)
 	n1 := w.Clients[0]
@@ -122,8 +134,8 @@ func TestGuard(t *testing.T) {
 		web.TaskGroups[0].Count = new(2)
 		web.TaskGroups[0].Update.MaxParallel = new(2)
 		w.place(web, n1)
-		w.drainJSON("n1", "-guard").exits(1).reason("alloc-failed")
-		w.wantLiveOn(web, n1, 1)
+		w.drainJSON("n1", "-guard", "-rollback").exits(1).moved("web", judge.MoveFailed, judge.MoveWaiting).reason("alloc-failed")
+		w.wantInService(n1, true)
 	})
 
 	w.scene("a lost disk keeps the next one where it is", func(w *world) {
@@ -157,7 +169,7 @@ func TestGuard(t *testing.T) {
 		sick := w.nthAllocation(web, 2)
 		w.await("the first instance to be healthy", func() bool { return countServing(w.allocations(web)) == 1 })
 		w.setEligible(n1, true)
-		drain := w.drainJSON("n1", "-guard", "-deadline=2s").exits(1)
+		drain := w.drainJSON("n1", "-guard", "-deadline=3s").exits(1)
 		drain.reason("deadline-passed")
 		w.wantSame("the sick instance is named", strings.Contains(drain.reason("group-short").Message, sick.ID[:8]), true)
 		w.wantLiveOn(web, n1, 1)
@@ -187,8 +199,8 @@ func TestGuard(t *testing.T) {
 					}
 					return true
 				}
-				if r.Method != http.MethodGet && !strings.HasSuffix(r.URL.Path, "/plan") && !made[r.URL.Path] {
-					made[r.URL.Path] = true
+				if write := kindOfWrite(r); write != "" && !made[write] {
+					made[write] = true
 					fresh = true
 				}
 				return false
@@ -205,7 +217,7 @@ func TestGuard(t *testing.T) {
 			drain.exits(0).moved("web", judge.MoveHealthy, judge.MoveHealthy)
 			break
 		}
-		if kills < 4 {
+		if kills < 7 {
 			w.t.Errorf("only %d runs were killed", kills)
 		}
 		w.wantSame("fewest serving", fewest(), 1)
@@ -223,6 +235,22 @@ func TestGuard(t *testing.T) {
 		w.drainJSON("n1", "-guard", "-surge=web").exits(0)
 		w.wantHealthy(web, 1)
 		w.wantEmpty(n1)
+	})
+
+	w.scene("a surge stays while it serves for a bad replacement", func(w *world) {
+		// Only the first instance that starts elsewhere, the extra one, gets healthy.
+		once := w.latch("once")
+		web := prestart(testcluster.ServiceJob("web", 1), except("n1", "[ ! -e "+once.path+" ] || sleep 3600; touch "+once.path))
+		web.TaskGroups[0].Migrate.HealthyDeadline = new(4 * time.Second)
+		w.place(web, n1)
+		for range 2 {
+			w.drainJSON("n1", "-guard", "-surge=web").exits(1).warning("surge-left")
+			w.wantSame("serving", countServing(w.allocations(web)), 1)
+		}
+		w.setEligible(n2, false)
+		w.drainJSON("n1", "-guard", "-rollback").exits(1).says("Putting back the count")
+		w.await("the extra instance to stop", func() bool { return len(w.live(web)) == 1 })
+		w.wantLiveOn(web, n1, 1)
 	})
 
 	w.scene("a canary moves after the old version", func(w *world) {

@@ -37,6 +37,8 @@ type drainer struct {
 	allocations []*model.Allocation
 	// lost is the verdict on the disks that were lost before the guard began.
 	lost verdict.Verdict
+	// since is when moves began, if that was before any drain.
+	since time.Time
 	// deadline is when the guard's time is up. It is zero without one.
 	deadline time.Time
 
@@ -97,22 +99,32 @@ func (d *drainer) run(ctx context.Context) verdict.Verdict {
 func (d *drainer) tidyUp(ctx context.Context, failure verdict.Verdict) verdict.Verdict {
 	d.session.Monitor.Fail(failure)
 	rollback := d.options.Rollback && !failure.Has(verdict.CodeInterrupted) && !failure.Has(verdict.CodeSurgeBusy)
-	if !rollback && d.leansOnSurge() {
-		d.keepSurge()
-		return failure
+	v := failure
+	leaning := d.leansOnSurge()
+	if !leaning {
+		v = v.Join(d.abandonSurge(ctx))
 	}
-	v := failure.Join(d.abandonSurge(ctx))
 	if rollback {
 		v = v.Join(d.rollBack(ctx))
 	}
+	mended := false
 	if d.rolledBack && d.guarded {
-		v = v.Join(d.moveBack(ctx, failure))
+		var outcome verdict.Verdict
+		outcome, mended = d.moveBack(ctx, failure)
+		v = v.Join(outcome)
 	}
-	return v
+	if leaning && !mended {
+		d.keepSurge()
+		return v
+	}
+	return v.Join(d.abandonSurge(ctx))
 }
 
 // drain starts the drain if asked to, and waits.
 func (d *drainer) drain(ctx context.Context, start bool) verdict.Verdict {
+	if err := d.recallUnrecorded(ctx); err != nil {
+		return wait.Failed(ctx, err)
+	}
 	d.absorb(d.allocations)
 	if err := d.announce(ctx, start); err != nil {
 		return wait.Failed(ctx, err)
@@ -146,8 +158,11 @@ func (d *drainer) drain(ctx context.Context, start bool) verdict.Verdict {
 // absorb shows the observer the node's allocations. Moves can begin with the hold,
 // before Nomad knows of any drain.
 func (d *drainer) absorb(allocations []*model.Allocation) {
-	if held := d.standing.Hold; held != nil && judge.DrainedSince(d.node).IsZero() {
-		d.observer.Begin(held.Since)
+	if held := d.standing.Hold; held != nil && d.since.IsZero() && judge.DrainedSince(d.node).IsZero() {
+		d.since = held.Since
+	}
+	if !d.since.IsZero() {
+		d.observer.Begin(d.since)
 	}
 	d.observer.Absorb(d.node, allocations)
 }

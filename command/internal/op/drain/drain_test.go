@@ -45,6 +45,8 @@ type rig struct {
 	// writes names each change, in order.
 	writes []string
 	drains []api.NodeUpdateDrainRequest
+	// sickReplacements makes each replacement miss its healthy deadline.
+	sickReplacements bool
 	// onCordon, if set, is called just before the node becomes ineligible.
 	onCordon func()
 }
@@ -157,6 +159,7 @@ func (r *rig) write(verb string, request *http.Request) {
 			r.onCordon()
 		}
 		node.SchedulingEligibility = model.Ineligible
+		node.Events = []model.NodeEvent{{Message: "Node marked as ineligible for scheduling", Timestamp: time.Now(), CreateIndex: r.index + 1}}
 	case "stop":
 		verb = path.Base(path.Dir(request.URL.Path))
 		old := r.allocations[slices.IndexFunc(r.allocations, func(a *model.Allocation) bool { return a.ID == verb })]
@@ -165,7 +168,12 @@ func (r *rig) write(verb string, request *http.Request) {
 		old.ClientStatus = model.ClientComplete
 		old.TaskStates = map[string]model.TaskState{"main": {State: model.TaskDead}}
 		old.NextAllocation = verb + "+"
+		old.ModifyTime = time.Now().UnixNano()
 		r.place(verb+"+", "new")
+		if next := r.allocations[len(r.allocations)-1]; r.sickReplacements {
+			next.DeploymentStatus.Healthy = new(false)
+			next.TaskStates = nil
+		}
 	case "drain":
 		var sent api.NodeUpdateDrainRequest
 		r.decode(request, &sent)
@@ -270,6 +278,17 @@ func TestTheClaimOfADeadDrainIsWaitedOut(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestASecondRunFailsTooWhereNoHoldCanBeStored(t *testing.T) {
+	inRig(t, []string{"old"}, func(r *rig) {
+		r.nodes["old"].Attributes["nomad.version"] = "1.3.14"
+		r.sickReplacements = true
+		for range 2 {
+			r.want(r.drain(time.Hour, drain.Options{Guard: drain.GuardAsked}), verdict.CodeAllocUnhealthy, "eligibility web0")
+			time.Sleep(time.Minute)
+		}
+	})
 }
 
 func TestADrainIsTightenedAndNeverLoosened(t *testing.T) {

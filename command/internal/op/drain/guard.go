@@ -2,6 +2,7 @@ package drain
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -49,10 +50,25 @@ func (d *drainer) guard(ctx context.Context) verdict.Verdict {
 	if v.Outcome() == verdict.Done && len(plugins) > 0 {
 		v = d.movePlugins(ctx, plugins)
 	}
+	judge.MarkFailedMoves(d.observer.Moves, v)
 	if v.Has(verdict.CodeDeadlinePassed) {
 		return withRoomOverdue(v)
 	}
 	return v
+}
+
+// recallUnrecorded allows for an earlier guarded run on a node that cannot store a
+// hold. Whatever has moved since the node became ineligible may have been its doing.
+func (d *drainer) recallUnrecorded(ctx context.Context) error {
+	if d.options.Guard == GuardOff || d.node.Eligible() || !judge.DrainedSince(d.node).IsZero() {
+		return nil
+	}
+	_, err := d.session.Client.NodeMeta(ctx, d.node)
+	if !errors.Is(err, cluster.ErrNoNodeMeta) {
+		return err
+	}
+	d.since = judge.CordonedSince(d.node)
+	return nil
 }
 
 // movePlugins moves the services that run CSI plugins, once no unmount or detach
@@ -156,22 +172,4 @@ func (d *drainer) doWithoutPlan(ctx context.Context, err error) error {
 	d.session.Monitor.Warn(verdict.Because(verdict.CodeGuardUnplanned, verdict.Subject{NodeID: d.node.ID},
 		"The guard goes by health alone, and may stop what has no room elsewhere", wait.Cause(ctx, err).Message))
 	return nil
-}
-
-// leansOnSurge reports whether a raised group has a replacement that is not healthy.
-// A lower count would keep that one, and stop the extra instance that serves for it.
-func (d *drainer) leansOnSurge() bool {
-	raised := d.surge.Groups()
-	return d.guarded && slices.ContainsFunc(d.observer.Moves, func(m judge.Move) bool {
-		group := verdict.AboutGroup(model.JobKey{Namespace: m.Namespace, ID: m.JobID}, m.TaskGroup)
-		return raised[group] && m.NewID != "" && m.Status != judge.MoveHealthy
-	})
-}
-
-// keepSurge leaves the counts raised, for the next run or a restore to put back.
-func (d *drainer) keepSurge() {
-	d.surge.Leave()
-	d.session.Monitor.Warn(verdict.Because(verdict.CodeSurgeLeft, verdict.Subject{NodeID: d.node.ID},
-		"The extra instances of -surge stay, since a replacement is not healthy",
-		`Running this again, or "nomad-ext node-restore", puts the counts back.`))
 }

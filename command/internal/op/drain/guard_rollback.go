@@ -13,19 +13,21 @@ import (
 )
 
 // moveBack gives the bad replacements of a drain that was rolled back another
-// place, now that their old node takes work again, and waits for the outcome.
-func (d *drainer) moveBack(ctx context.Context, failure verdict.Verdict) verdict.Verdict {
+// place, now that their old node takes work again, and waits for the outcome. mended
+// says that there were some, and that they are healthy now.
+func (d *drainer) moveBack(ctx context.Context, failure verdict.Verdict) (v verdict.Verdict, mended bool) {
 	moved, err := d.moveAgain(ctx, judge.BadReplacements(failure, d.node.ID))
 	if err != nil {
 		return verdict.Of(verdict.Failed, verdict.Because(verdict.CodeRollbackFailed, verdict.Subject{NodeID: d.node.ID},
-			"A bad replacement could not be moved again", wait.Cause(ctx, err).Message))
+			"A bad replacement could not be moved again", wait.Cause(ctx, err).Message)), false
 	}
 	if len(moved) == 0 || ctx.Err() != nil {
-		return verdict.Passed()
+		return verdict.Passed(), false
 	}
 	goal := judge.AllocationGoal{Goal: d.options.Goal, Follow: true}
 	goal.Goal.Until = judge.UntilHealthy
-	return d.session.Until(ctx, observe.Allocations(moved, goal))
+	v = d.session.Until(ctx, observe.Allocations(moved, goal))
+	return v, v.Outcome() == verdict.Done
 }
 
 // moveAgain has Nomad replace the allocations, and gives those that it will.

@@ -109,6 +109,9 @@ func (d *drainer) raise(ctx context.Context, start bool) verdict.Verdict {
 		}
 		return verdict.Passed()
 	}
+	if d.resumesSurge() {
+		return verdict.Passed()
+	}
 	wasEligible := d.node.Eligible() || d.cordoned || (d.standing.Hold != nil && d.standing.Hold.WasEligible)
 	return d.surge.Raise(ctx, d.allocations, wasEligible, func(ctx context.Context) error {
 		// The leases record that, for a node whose hold cannot be stored.

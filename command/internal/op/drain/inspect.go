@@ -32,14 +32,23 @@ func (d *drainer) inspect(ctx context.Context) ([]*model.Allocation, error) {
 		return nil, err
 	}
 	if d.options.AttachOnly && !d.node.Draining() && (judge.DrainedSince(d.node).IsZero() || d.node.LastDrain.Status == model.DrainCanceled) {
-		return nil, verdict.Because(verdict.CodeNoDrain, verdict.Subject{NodeID: d.node.ID},
-			fmt.Sprintf("Node %s has no drain to attach to; leave out -monitor to start one", d.options.Goal.Names.Node(d.node)))
+		return nil, d.noDrain()
 	}
 	if d.options.AttachOnly && ignoresSystem(d.node, allocations) {
 		d.observer.Goal.IgnoreSystem = true
 		d.session.Monitor.Notice("This drain leaves system jobs running")
 	}
 	return allocations, nil
+}
+
+// noDrain is the refusal of -monitor.
+func (d *drainer) noDrain() verdict.Reason {
+	name := d.options.Goal.Names.Node(d.node)
+	message := fmt.Sprintf("Node %s has no drain to attach to; leave out -monitor to start one", name)
+	if held := d.standing.Hold; held != nil {
+		message = fmt.Sprintf("Node %s has no drain to attach to: %s holds it, and has sent none yet", name, held.Holder)
+	}
+	return verdict.Because(verdict.CodeNoDrain, verdict.Subject{NodeID: d.node.ID}, message)
 }
 
 // ignoresSystem reports whether the node's last drain spares system jobs. Nomad

@@ -95,7 +95,7 @@ func (m *mover) awaitRival(ctx context.Context) (changed bool, err error) {
 // rivalPart explains the wait for another run's claim.
 func (m *mover) rivalPart() verdict.Part {
 	reason := verdict.Because(verdict.CodeMoveClaimed, verdict.Subject{}, fmt.Sprintf("Waiting for %s to place its moves", m.rival))
-	return verdict.Part{Reason: reason, Dependent: true, Poll: true, Quiet: true}
+	return verdict.Part{Reason: reason, Dependent: true, Poll: true}
 }
 
 // confirm gives the staked allocations that a later wave still holds.

@@ -142,7 +142,7 @@ func (m *mover) stop(ctx context.Context) error {
 	}
 	// A stop that went unanswered may still arrive, so its claim is left to expire.
 	m.claiming = false
-	if stopping.Err() != nil && ctx.Err() == nil {
+	if ctx.Err() == nil && !time.Now().Before(staked.until) {
 		// The decision has grown old, and is made anew.
 		return nil
 	}
