@@ -10,6 +10,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"slices"
 	"testing"
 	"time"
@@ -20,6 +21,7 @@ import (
 )
 
 func TestStackConsul(t *testing.T) {
+	failOnDefaultConsulAddress(t)
 	w, s := newStack(t, stack.Config{Cluster: twoClients(), Consul: true})
 	n1, n2 := w.Clients[0], w.Clients[1]
 	unaware := w
@@ -53,15 +55,7 @@ func TestStackConsul(t *testing.T) {
 		w.must(err)
 		w.with("CONSUL_HTTP_TOKEN="+token).run(0, "job-wait", "-json", "web").says("no instance").omits(token).warning("checks-unread")
 		w.with("CONSUL_HTTP_ADDR=127.0.0.1:1").run(0, "job-wait", "-json", "web").says("connection refused").warning("checks-unread")
-		defaultAddress, err := net.Listen("tcp", "127.0.0.1:8500")
-		w.must(err)
-		defer defaultAddress.Close()
 		unaware.run(0, "job-wait", "web").omits("cannot be read")
-		w.must(defaultAddress.(*net.TCPListener).SetDeadline(time.Now().Add(100 * time.Millisecond)))
-		if conn, err := defaultAddress.Accept(); err == nil {
-			_ = conn.Close()
-			w.t.Fatal("Consul's default address was contacted without CONSUL_HTTP_ADDR")
-		}
 
 		site.pass(n2)
 		for _, p := range waits {
@@ -129,4 +123,18 @@ func visitThroughConsul(ctx context.Context, consul *stack.Consul, service strin
 	defer response.Body.Close()
 	body, err := io.ReadAll(response.Body)
 	return string(body), err
+}
+
+// failOnDefaultConsulAddress listens where a Consul client goes when it is told
+// nothing. Neither a command nor an agent of any test has business there.
+func failOnDefaultConsulAddress(t *testing.T) {
+	listener, err := net.Listen("tcp", "127.0.0.1:8500")
+	if err != nil {
+		t.Fatal(err)
+	}
+	server := &httptest.Server{Listener: listener, Config: &http.Server{Handler: http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		t.Errorf("Consul's default address was asked for %s", r.URL.Path)
+	})}}
+	server.Start()
+	t.Cleanup(server.Close)
 }

@@ -51,6 +51,10 @@ type Client struct {
 // commonHCL keeps an agent on the loopback interface: by default it would
 // contact an update service and Consul.
 func (c *Cluster) commonHCL(a *Agent, datacenter, consulAddr string) string {
+	if consulAddr == "" {
+		// Even with its Consul features off, an agent asks the machine's own Consul.
+		consulAddr = "unix://" + filepath.Join(c.Dir, "no-consul.sock")
+	}
 	var shortTokens string
 	if c.AtLeast("1.4") {
 		shortTokens = `token_min_expiration_ttl = "1s"`
