@@ -53,7 +53,10 @@ func TestASystemJobIsWholeOnEveryNodeThatItBelongsOn(t *testing.T) {
 			w.start("job-wait", "-json", "-placement-grace=0s", "logs"),
 			w.start("eval-monitor", "-json", eval),
 			w.start("node-wait", "-json", "-placement-grace=0s", "n2"),
-			w.with(restorer...).start("node-restore", "-json", "-placement-grace=0s", "n2"),
+		}
+		// On 1.3, read-job is enough to have a job evaluated.
+		if w.AtLeast("1.6") {
+			waits = append(waits, w.with(restorer...).start("node-restore", "-json", "-placement-grace=0s", "n2"))
 		}
 		for _, p := range waits {
 			p.exits(2).says(`missing from "n2"`).reason("placement-dropped")

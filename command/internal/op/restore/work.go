@@ -36,23 +36,27 @@ func (r *restorer) awaitWork(ctx context.Context) verdict.Verdict {
 	}
 	step := observe.NodeInService(r.id, r.past, goal)
 	if r.last != nil && len(r.last.Pinned) > 0 {
-		step = both(step, observe.PinnedWhole(r.last.Pinned, "", goal))
+		step = withPinned(step, observe.PinnedWhole(r.last.Pinned, "", goal))
 	}
 	reminder := &reminder{session: r.session, reminded: map[model.JobKey]bool{}}
 	r.result.Watch = &wait.Loop{Session: r.session, Step: step, Act: reminder.remind}
 	return r.result.Watch.Run(ctx)
 }
 
-// both is the step that is done when two are at once.
-func both(first, second observe.Step) observe.Step {
+// withPinned is the step that is done when a node and its pinned jobs are at once.
+func withPinned(node, pinned observe.Step) observe.Step {
 	return func(ctx context.Context, o *observe.Observer) (verdict.Verdict, error) {
-		v, err := first(ctx, o)
+		v, err := node(ctx, o)
 		if err != nil {
 			return v, err
 		}
-		more, err := second(ctx, o)
-		v.Traced = append(v.Traced, more.Traced...)
-		return v.Join(more), err
+		jobs, err := pinned(ctx, o)
+		for i, part := range jobs.Parts {
+			// A pinned job is blocked until the scheduler sees that its node is back.
+			jobs.Parts[i].Quiet = part.Quiet || part.Code == verdict.CodePlacementBlocked
+		}
+		v.Traced = append(v.Traced, jobs.Traced...)
+		return v.Join(jobs), err
 	}
 }
 
