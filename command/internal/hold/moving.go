@@ -95,6 +95,15 @@ func (m *Moving) Withdraw(ctx context.Context) error {
 	return err
 }
 
+// ClearMoving removes a claim that a killed drain has left on a full node. If that
+// fails, the claim lapses.
+func ClearMoving(ctx context.Context, client *cluster.Client, node *model.Node) {
+	meta, err := client.NodeMeta(ctx, node)
+	if err == nil && meta[MovingKey] != "" {
+		_ = client.Write().SetNodeMeta(ctx, node, MovingKey, nil)
+	}
+}
+
 func (m *Moving) isSilent(id string) bool { return time.Since(m.silent[id]) < silentFor }
 
 // Rival names a drain whose claim stands, if there is one. It asks every ineligible

@@ -15,6 +15,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/dev/testcluster"
+	"github.com/nomad-ext/nomad-ext/command/internal/hold"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 )
 
@@ -222,6 +223,9 @@ func TestGuard(t *testing.T) {
 		}
 		w.wantSame("fewest serving", fewest(), 1)
 		w.wantEmpty(n1)
+		meta, err := w.API.Nodes().Meta().Read(n1.NodeID, nil)
+		w.must(err)
+		w.wantSame("the claim", meta.Meta[hold.MovingKey], "")
 		w.run(0, "node-restore", "n1")
 		w.wantInService(n1, true)
 	})

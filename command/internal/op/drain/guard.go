@@ -22,6 +22,7 @@ import (
 // guard moves the services of a node that is held, so that Nomad's drain finds none.
 func (d *drainer) guard(ctx context.Context) verdict.Verdict {
 	d.guarded = true
+	resumed := !d.node.Eligible()
 	if d.options.Deadline > 0 {
 		d.deadline = time.Now().Add(d.options.Deadline)
 		var cancel context.CancelFunc
@@ -49,6 +50,9 @@ func (d *drainer) guard(ctx context.Context) verdict.Verdict {
 	v := d.move(ctx, services)
 	if v.Outcome() == verdict.Done && len(plugins) > 0 {
 		v = d.movePlugins(ctx, plugins)
+	}
+	if resumed && v.Outcome() == verdict.Done {
+		hold.ClearMoving(ctx, d.session.Client, d.node)
 	}
 	judge.MarkFailedMoves(d.observer.Moves, v)
 	if v.Has(verdict.CodeDeadlinePassed) {
