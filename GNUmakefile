@@ -68,8 +68,8 @@ test-stack: ## Test against real Docker, Consul and a CSI plugin (needs root and
 	@$(WITH_NOMAD) scripts/test-stack.sh $(if $(value RUN),-run '$(value RUN)')
 
 .PHONY: chaos
-chaos: ## Run random drains under random faults against an oracle (RUNS=100, SEED=1)
-	$(GO_TEST) -count=1 -timeout 0 -v ./$(E2E)/chaos -runs $(or $(RUNS),100) -seed $(or $(SEED),1)
+chaos: ## Run random jobs, histories and faults against an oracle (RUNS=100, SEED=1, CLUSTERS=1)
+	$(GO_TEST) -count=1 -timeout 0 -v ./$(E2E)/chaos -runs $(or $(RUNS),100) -seed $(or $(SEED),1) -clusters $(or $(CLUSTERS),1)
 
 .PHONY: fuzz
 fuzz: ## Run each fuzz target for a while (FUZZTIME=10s)

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -10,47 +11,36 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/dev/testcluster"
 )
 
-const sampleJob = `job "sample" {
-  datacenters = ["dc1"]
-
-  group "g" {
-    count = 2
-
-    ephemeral_disk {
-      migrate = true
-      sticky  = true
-    }
-    update {
-      min_healthy_time = "2s"
-    }
-    migrate {
-      min_healthy_time = "2s"
-    }
-
-    task "main" {
-      driver = "raw_exec"
-      config {
-        command = "/bin/sh"
-        args    = ["-c", "date >>$NOMAD_ALLOC_DIR/data/starts; exec sleep 86400"]
-      }
-    }
-  }
-}
-`
-
+// playground keeps the cluster up, with what the tutorial needs in its directory.
 func playground(ctx context.Context, c *testcluster.Cluster) error {
-	job := filepath.Join(c.Dir, "sample.nomad.hcl")
-	if err := os.WriteFile(job, []byte(sampleJob), 0o644); err != nil {
+	err := furnish(c)
+	if err != nil {
 		return err
 	}
 	step("Nomad %s is up, with its logs under %s", c.Version(), c.Dir)
 	for _, a := range c.Clients {
 		fmt.Printf("%s  %.8s  %s\n", a.Name, a.NodeID, a.Addr)
 	}
-	step("In another terminal:")
-	fmt.Printf("export %s\n%s job run %s\nbin/nomad-ext node-drain-wait %s\n",
-		strings.Join(c.Env(), " "), c.Binary, job, c.Clients[0].Name)
+	step("Paste this into another terminal, and follow website/docs/tutorial.md:")
+	fmt.Printf("export %s\n", strings.Join(c.Env(), " "))
+	fmt.Printf("export PATH=%s:$PATH\n", filepath.Join(c.Dir, "bin"))
+	fmt.Printf("cd %s\n", c.Dir)
 	step("Ctrl-C removes the cluster")
 	<-ctx.Done()
 	return nil
+}
+
+// furnish puts the sample job, and links to both programs, in the cluster's directory.
+func furnish(c *testcluster.Cluster) error {
+	nomadExt, err := filepath.Abs("bin/nomad-ext")
+	if err != nil {
+		return err
+	}
+	bin := filepath.Join(c.Dir, "bin")
+	return errors.Join(
+		os.WriteFile(filepath.Join(c.Dir, "sample.nomad.hcl"), []byte(testcluster.SampleJob), 0o644),
+		os.Mkdir(bin, 0o755),
+		os.Symlink(c.Binary, filepath.Join(bin, "nomad")),
+		os.Symlink(nomadExt, filepath.Join(bin, "nomad-ext")),
+	)
 }

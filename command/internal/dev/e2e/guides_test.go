@@ -17,14 +17,14 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/dev/testcluster"
 )
 
-// guide gives the shell blocks of a page of the manual, by heading. The test
+// guide gives the shell and YAML blocks of a page of the manual, by heading. The test
 // fails if it leaves any of them unused.
 func (w *world) guide(page string) func(heading string) string {
 	text, err := os.ReadFile(filepath.Join(root, "website/docs", page))
 	w.must(err)
 	scripts := map[string]string{}
 	heading := ""
-	for _, match := range regexp.MustCompile("(?ms)^##+ ([^\n]+)|^```sh\n(.*?)^```").FindAllStringSubmatch(string(text), -1) {
+	for _, match := range regexp.MustCompile("(?ms)^##+ ([^\n]+)|^```(?:sh|yaml)\n(.*?)^```").FindAllStringSubmatch(string(text), -1) {
 		if match[1] != "" {
 			heading = match[1]
 		} else {
@@ -46,12 +46,17 @@ func (w *world) guide(page string) func(heading string) string {
 	}
 }
 
-// shellScript starts a script that finds nomad and nomad-ext on its PATH.
+// stub writes a program that scripts find both on their PATH and in their directory.
+func (w *world) stub(name, script string) {
+	w.must(os.WriteFile(filepath.Join(w.Dir, name), []byte("#!/bin/sh\n"+script+"\n"), 0o755))
+}
+
+// shellScript starts a script that finds nomad, nomad-ext and the stubs on its PATH.
 func (w *world) shellScript(text string, args ...string) *process {
 	bin := w.t.TempDir()
 	w.must(os.Symlink(w.Binary, filepath.Join(bin, "nomad")))
 	w.must(os.Symlink(binary, filepath.Join(bin, "nomad-ext")))
-	p := w.with("PATH="+bin+":"+os.Getenv("PATH")).command("sh", append([]string{"-c", text, "sh"}, args...)...)
+	p := w.with("PATH="+bin+":"+w.Dir+":"+os.Getenv("PATH")).command("sh", append([]string{"-c", text, "sh"}, args...)...)
 	p.cmd.Dir = w.Dir
 	return p.start()
 }

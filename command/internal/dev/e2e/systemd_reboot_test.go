@@ -44,8 +44,9 @@ func TestShippedSystemdReboots(t *testing.T) {
 		m.run(w, "touch /run/reboot-required")
 	}
 	w.wantAllInService()
+	guide := w.guide("reboots.md")
 	for _, m := range hosts {
-		m.run(w, "systemctl enable --now nomad-ext-reboot.timer")
+		m.run(w, guide("Switch it on"))
 	}
 
 	waiting := slices.Clone(hosts)
@@ -107,6 +108,12 @@ func TestShippedSystemdReboots(t *testing.T) {
 	last.run(w, "systemctl start "+unit)
 	w.wantSame("a check whose command says no", last.awaitEnd(w, unit), "success")
 	w.wantInService(last.agent, true)
+
+	last.settings(w)
+	last.run(w, guide("With unattended upgrades"))
+	window := last.run(w, `. /etc/nomad-ext/nomad-ext.env; echo "$NOMAD_EXT_REBOOT_WINDOW"`)
+	w.start("node-reboot", "-exec=false", "-if=false", "-window="+window).exits(0)
+	w.wantSame("apt's setting", last.run(w, "apt-config dump Unattended-Upgrade::Automatic-Reboot"), `Unattended-Upgrade::Automatic-Reboot "false";`)
 
 	last.run(w, "systemctl disable --now nomad-ext-reboot.timer")
 	last.start(w, "systemctl is-active nomad-ext-reboot.timer").exits(3)

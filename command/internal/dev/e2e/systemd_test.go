@@ -128,6 +128,18 @@ func TestShippedSystemd(t *testing.T) {
 		w.wantRunningOn(logs, node)
 	})
 
+	step("the manual's roll restarts the agent", func(w *world) {
+		agent := m.show(w, "nomad", "MainPID")
+		ssh := fmt.Sprintf(`exec nsenter --target %s --mount --pid --cgroup --uts --ipc sh -ec "$2"`, m.pid)
+		w.stub("ssh", ssh)
+		w.shellScript(guide("Together with a roll"), "host").exits(0)
+		if m.show(w, "nomad", "MainPID") == agent {
+			w.t.Fatal("the agent was not restarted")
+		}
+		w.wantInService(node, true)
+		w.wantRunningOn(logs, node)
+	})
+
 	step("a stop ends when there is no capacity", func(w *world) {
 		w.place(migrating(testcluster.ServiceJob("stranded", 1)), node)
 		w.setEligible(other, false)
