@@ -97,7 +97,11 @@ func (b *bench) scale() {
 
 		proxy, env := b.metered()
 		ours := b.start(env, b.ours, "node-drain-wait", node).watched()
-		b.await("the drain", func() bool { return ours.said("is draining") })
+		b.await("the drain", func() bool {
+			info, _, err := b.API.Nodes().Info(node, nil)
+			check(err)
+			return info.DrainStrategy != nil
+		})
 		theirs := b.start(nil, b.Binary, "node", "drain", "-monitor", node).watched()
 		ours.succeeds()
 		stats := proxy.Stats()

@@ -89,7 +89,7 @@ func (b *bench) waiters() {
 		proxy.SetSource(netip.AddrFrom4([4]byte{127, 0, 0, byte(2 + i)}))
 		r := b.start(env, b.ours, "node-drain-wait", "-monitor", node)
 		defer r.kill()
-		b.await("a waiter", func() bool { return r.said("service-299") })
+		b.await("a waiter's blocking queries", func() bool { return proxy.Stats().MaxConnections >= 8 })
 		proxies = append(proxies, proxy)
 	}
 	load := func(meanwhile func()) (percent float64) {

@@ -55,12 +55,15 @@ func (b *bench) retire() {
 	fleet := b.standIns()
 	addNodes(fleet, oldClass, 0, nodes)
 	b.populate(fleet, nodes)
-	addNodes(fleet, "new", 0, nodes)
-	fmt.Printf("%d of %d nodes, with %d allocations\n", nodes, 2*nodes, 2*nodes)
-	for _, size := range []string{"1", "10%"} {
-		c := b.cost(0, "node-roll", "-retire", "-dry-run", "-exec=true", "-class="+oldClass, "-batch-size="+size)
+	preview := func(exit int) {
+		c := b.cost(exit, "node-roll", "-retire", "-dry-run", "-exec=true", "-class="+oldClass)
 		b.target("  requests", float64(c.requests)/float64(nodes), 3, "a node")
 	}
+	fmt.Printf("%d nodes, with %d allocations and nowhere to put them\n", nodes, 2*nodes)
+	preview(2)
+	addNodes(fleet, "new", 0, nodes)
+	fmt.Printf("The same beside %d empty nodes\n", nodes)
+	preview(0)
 }
 
 // nodes measures the commands that read a whole cluster, as it grows tenfold.
