@@ -50,6 +50,8 @@ type console struct {
 	colorErr  bool
 	colorOut  bool
 	redaction *strings.Replacer
+	// widthOut and widthErr give a stream's columns, or 0 if it is no terminal.
+	widthOut, widthErr func() int
 
 	mu sync.Mutex
 	// copies get every line too, whatever -quiet says.
@@ -74,6 +76,8 @@ func newConsole(ui cli.Ui, streams *Streams, options Options) *console {
 	}
 	c.colorOut = colored(stdout)
 	c.colorErr = colored(streams.Stderr)
+	c.widthOut = widthOf(stdout)
+	c.widthErr = widthOf(streams.Stderr)
 	if !options.Quiet {
 		c.terminal = terminalOf(stdout)
 	}
@@ -95,6 +99,21 @@ func terminalOf(w io.Writer) *os.File {
 	return nil
 }
 
+// widthOf asks a terminal each time, since its window can be resized.
+func widthOf(w io.Writer) func() int {
+	file := terminalOf(w)
+	return func() int {
+		if file == nil {
+			return 0
+		}
+		width, _, err := term.GetSize(int(file.Fd()))
+		if err != nil || width < 1 {
+			return 80
+		}
+		return width
+	}
+}
+
 // clean is the one gate through which other people's text passes.
 func (c *console) clean(text string, limit int) string {
 	return clean(c.redaction.Replace(text), limit)
@@ -114,10 +133,25 @@ func (c *console) print(level Level, limit int, text string, details ...string) 
 		return
 	}
 	c.eraseLive()
+	width := c.widthOut()
+	if level >= Warning {
+		width = c.widthErr()
+	}
 	stamp := time.Now().Format(time.RFC3339) + ": "
+	if width > 0 {
+		stamp = time.Now().Format(time.TimeOnly) + " "
+	}
 	// PrefixedUi prefixes only the first line of a message, so each goes alone.
 	for i, line := range lines {
-		c.writer(level, i == 0)(stamp + c.paint(level, line))
+		pieces := []string{line}
+		// Other people's output, which has the longer limit, keeps its own lines.
+		if width > 0 && limit == maxLine {
+			pieces = fold(line, width-len("==> ")-len(stamp))
+		}
+		c.writer(level, i == 0)(stamp + c.paint(level, pieces[0]))
+		for _, piece := range pieces[1:] {
+			c.writer(level, false)(strings.Repeat(" ", len(stamp)) + c.paint(level, piece))
+		}
 	}
 }
 
