@@ -16,11 +16,9 @@ func NodeReady(nodeID string, drivers []string, goal judge.Goal) Step {
 	}
 }
 
-// NodeWorks is NodeInService for a node that has just been seen to work. It also asks
-// the agent, which stays "ready" for a while after it dies, and tells only what is wrong.
-func NodeWorks(nodeID string, drivers []string, goal judge.Goal) Step {
-	inService := NodeInService(nodeID, judge.NodePast{Drivers: drivers}, goal)
-	ready := NodeReady(nodeID, drivers, goal)
+// StillWorks goes on with the step that found a node in service. It asks the agent too,
+// which stays "ready" for a while after it dies, and tells only of what is wrong.
+func StillWorks(inService, ready Step) Step {
 	return func(ctx context.Context, o *Observer) (verdict.Verdict, error) {
 		v, err := inService(ctx, o)
 		if err == nil && !v.Has(verdict.CodeNodeNotReady) {

@@ -106,6 +106,18 @@ func TestRollStopsAtTheFirstNodeThatABadPatchBreaks(t *testing.T) {
 		w.wantOnlyOut(n1)
 	})
 
+	w.scene("it restarts once as the soak begins", func(w *world) {
+		stumble := w.latch("crash")
+		ingress := script(testcluster.SystemJob("ingress").Constrain(api.NewConstraint("${node.unique.name}", "=", "n1")), stumble.wait()+"; rm "+stumble.path+"; exit 1")
+		ingress.TaskGroups[0].RestartPolicy = &api.RestartPolicy{Attempts: new(5), Delay: new(time.Second), Mode: new("fail")}
+		ingress.TaskGroups[0].Update.MinHealthyTime = new(2 * time.Second)
+		w.place(ingress)
+		p := roll(w, "restarts", "-soak=1h").says("(-soak)")
+		stumble.open()
+		p.exits(1).failedIn("soaking").reason("soak-failed")
+		w.wantOnlyOut(n1)
+	})
+
 	w.scene("a driver does not come back", func(w *world) {
 		working, err := os.ReadFile(n1.ConfigPath)
 		w.must(err)

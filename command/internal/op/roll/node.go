@@ -32,7 +32,7 @@ type turn struct {
 	// health judges the node once it is back. watch keeps what it has seen from one
 	// phase to the next.
 	health observe.Step
-	watch  wait.Loop
+	watch  *wait.Loop
 }
 
 func (t *turn) subject() verdict.Subject { return verdict.Subject{NodeID: t.id} }

@@ -26,18 +26,19 @@ func (t *turn) restore(ctx context.Context) verdict.Verdict {
 	if err != nil {
 		return wait.Failed(ctx, err)
 	}
-	t.watch.Session = t.session
 	if !record.Cordoned && !state.Node.Eligible() {
 		return t.leaveIneligible(ctx, state)
 	}
 	v, restored := restore.Run(ctx, t.session, t.id, restore.Options{
 		Goal: r.healthGoal(), Holder: r.holder(), Cordoned: record.Cordoned, AllowPartialView: r.options.Drain.AllowPartialView,
 	})
-	if v.Outcome() == verdict.Done {
-		var working model.Hold
-		judge.Working(&working, restored.Node, nil)
-		t.health = observe.NodeWorks(t.id, working.Drivers, r.healthGoal())
+	if v.Outcome() != verdict.Done {
+		return v
 	}
+	var working model.Hold
+	judge.Working(&working, restored.Node, nil)
+	t.watch = restored.Watch
+	t.health = observe.StillWorks(t.watch.Step, observe.NodeReady(t.id, working.Drivers, r.healthGoal()))
 	return v
 }
 
@@ -48,7 +49,8 @@ func (t *turn) leaveIneligible(ctx context.Context, state hold.State) verdict.Ve
 		drivers = held.Drivers
 	}
 	t.health = observe.NodeReady(t.id, drivers, t.roll.healthGoal())
-	v := t.session.Until(ctx, t.health)
+	t.watch = &wait.Loop{Session: t.session, Step: t.health}
+	v := t.watch.Run(ctx)
 	if v.Outcome() != verdict.Done {
 		return v
 	}
