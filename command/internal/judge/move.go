@@ -130,7 +130,7 @@ func (m *moveJudge) pauses(p verdict.Part) bool {
 		return p.IsFailure()
 	}
 	switch p.Code {
-	case verdict.CodeAllocUnhealthy:
+	case verdict.CodeAllocUnhealthy, verdict.CodeCheckFailing:
 		return true
 	case verdict.CodePlacementPending, verdict.CodePlacementBlocked, verdict.CodePlacementDropped:
 		return m.moveGoal.NeedsRoom(verdict.AboutGroup(p.JobKey(), p.TaskGroup))

@@ -235,7 +235,7 @@ func TestWhoseTurnItIs(t *testing.T) {
 func TestTroubleInOneGroupStopsAll(t *testing.T) {
 	for code, state := range map[verdict.Code]verdict.State{
 		verdict.CodeAllocUnhealthy: verdict.Waiting, verdict.CodeReschedulePending: verdict.Waiting,
-		verdict.CodePlacementBlocked: verdict.Waiting, verdict.CodeDiskLost: verdict.Failed,
+		verdict.CodePlacementBlocked: verdict.Waiting, verdict.CodeCheckFailing: verdict.Waiting, verdict.CodeDiskLost: verdict.Failed,
 	} {
 		s := newMoveScene()
 		s.service("api", 2, 0, 1)
