@@ -119,14 +119,15 @@ func (o *drainOracle) remainder(s sight, i *instance, others []finding) finding 
 		f.standing = held
 	case j.kind == api.JobTypeService && !slices.ContainsFunc(others, func(f finding) bool { return f.job == j && f.standing == unplaced }):
 		// Nomad moves an instance only while enough of its group is healthy.
-		sibling := first(s.of(j, o.run.group(i)), func(other *instance) bool {
-			return (other.alive() || (broke(other) && s.successor(other) == "")) && !o.run.serves(s, other)
-		})
-		if sibling != nil {
+		for _, other := range s.of(j, o.run.group(i)) {
+			counted := other.alive() || (broke(other) && s.successor(other) == "")
+			if !counted || o.run.serves(s, other) {
+				continue
+			}
 			f.standing = held
-		}
-		if sibling != nil && !o.isHere(sibling) && s.nomad.alloc(sibling.id) != nil && (s.nomad.health(sibling.id) == nil || broke(sibling)) {
-			f.blocker = sibling.id
+			if !o.isHere(other) && s.nomad.alloc(other.id) != nil && (s.nomad.health(other.id) == nil || broke(other)) {
+				f.blockers = append(f.blockers, short(other.id))
+			}
 		}
 		if !o.flags.guard && o.run.group(i).noUpdates && s.nomad.health(i.id) == nil {
 			// It was placed beside another group's deployment, and never gets a status.

@@ -34,8 +34,8 @@ type finding struct {
 	kind   string
 	job    *job
 	detail string
-	// blocker is the allocation that holds a wait up, if one does.
-	blocker string
+	// blockers are the allocations that hold a wait up, of which it must name one.
+	blockers []string
 }
 
 func (f finding) jobID() string {
@@ -138,8 +138,9 @@ func (r *run) ruleWait(a *attempt) ruling {
 		return ruling{a, hang, f}
 	}
 	for _, f := range findings {
-		if f.blocker != "" && !strings.Contains(a.stdout.String(), short(f.blocker)) {
-			return ruling{a, hang, finding{kind: "what holds it up is not named", job: f.job, detail: short(f.blocker)}}
+		named := slices.ContainsFunc(f.blockers, func(id string) bool { return strings.Contains(a.stdout.String(), id) })
+		if len(f.blockers) > 0 && !named {
+			return ruling{a, hang, finding{kind: "what holds it up is not named", job: f.job, detail: strings.Join(f.blockers, ", ")}}
 		}
 	}
 	return ruling{a, right, f}
@@ -174,8 +175,15 @@ func (r *run) ruleFailure(a *attempt, settled sight) ruling {
 	if f, found := firstIn(both, failed); found {
 		return ruling{a, right, f}
 	}
-	if f, found := firstIn(atRest, held, moving, unplaced); found {
+	if f, found := firstIn(atRest, held, unplaced); found {
 		return ruling{a, right, f}
+	}
+	if f, found := firstIn(atRest, moving); found {
+		if f.job != nil && settled.nomad.dropped(f.job) {
+			return ruling{a, right, f}
+		}
+		f.kind = "it gave up while " + f.kind
+		return ruling{a, falseFailure, f}
 	}
 	return ruling{a, falseFailure, finding{kind: "the goal is met"}}
 }
