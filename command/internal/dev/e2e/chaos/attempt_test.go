@@ -111,9 +111,7 @@ func (r *run) launch(c *command, second, troubled bool) (*attempt, error) {
 	a.process.Env = []string{}
 	a.process.Stdout = &a.stdout
 	a.process.Stderr = &a.stderr
-	if troubled {
-		r.arrange(proxy)
-	}
+	r.arrange(proxy, troubled)
 	if troubled && slices.Contains(r.scenario.quirks, closedOutput) {
 		reader, writer, err := os.Pipe()
 		if err != nil {

@@ -54,9 +54,13 @@ const (
 
 var quirks = []quirk{lostAnswer, idleLimit, clockSkew, closedOutput}
 
-// arrange sets up the quirks that are a proxy's.
-func (r *run) arrange(proxy *testcluster.Proxy) {
+// arrange sets up the quirks that are a proxy's. A skew holds for every command of
+// the seed, or the cluster's clock would jump between them.
+func (r *run) arrange(proxy *testcluster.Proxy, troubled bool) {
 	for _, quirk := range r.scenario.quirks {
+		if !troubled && quirk != clockSkew {
+			continue
+		}
 		switch quirk {
 		case lostAnswer:
 			proxy.LoseNextWriteAnswer()
