@@ -129,17 +129,17 @@ func (t *jobJudge) perNodeGap(group string, placed bool) []verdict.Part {
 	if last := t.scheduler.lastRun(); last != nil {
 		metric = last.FailedTGAllocs[group]
 	} else if eval := t.scheduler.newestEvaluation((*model.Evaluation).LacksRoom); eval != nil {
-		return []verdict.Part{t.judgement.blocked(t.job.state.Key, group, eval.FailedTGAllocs[group])}
+		return []verdict.Part{t.blocked(t.job.state.Key, group, eval.FailedTGAllocs[group])}
 	}
 	switch {
 	case metric.Exhausted():
-		return []verdict.Part{t.judgement.blocked(t.job.state.Key, group, metric)}
+		return []verdict.Part{t.blocked(t.job.state.Key, group, metric)}
 	case placed || t.scheduler.imminent() != nil:
 		return nil
 	case metric == nil:
 		metric = &model.Metric{}
 	}
-	return []verdict.Part{t.judgement.blocked(t.job.state.Key, group, metric)}
+	return []verdict.Part{t.blocked(t.job.state.Key, group, metric)}
 }
 
 // stopped judges -until=stopped.

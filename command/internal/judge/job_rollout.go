@@ -101,7 +101,7 @@ func (t *jobJudge) failedRollout(deployment *model.Deployment) {
 	}
 	for _, group := range t.pinned.TaskGroups {
 		if eval, metric := t.scheduler.blocked(group.Name); eval != nil && t.current.Version == t.pinned.Version {
-			part := t.judgement.blocked(t.job.state.Key, group.Name, metric)
+			part := t.blocked(t.job.state.Key, group.Name, metric)
 			part.Lapse.After = 0
 			t.add(part)
 		}

@@ -84,10 +84,10 @@ func (r *restorer) run(ctx context.Context) (v verdict.Verdict, err error) {
 		return v, err
 	}
 	if refusal != nil {
-		return r.leaveAlone(*refusal), nil
+		return r.leaveAlone(*refusal), nil //nolint:nilerr // A refusal is an outcome.
 	}
 	if refusal := r.refusal(state); refusal != nil {
-		return r.leaveAlone(*refusal).Join(r.endTurnOfIneligible(ctx, state)), nil
+		return r.leaveAlone(*refusal).Join(r.endTurnOfIneligible(ctx, state)), nil //nolint:nilerr // A refusal is an outcome.
 	}
 	if v := r.awaitReady(ctx); v.Outcome() != verdict.Done {
 		return v, nil
@@ -157,7 +157,7 @@ func (r *restorer) returnToService(ctx context.Context) (verdict.Verdict, error)
 		return verdict.Verdict{}, err
 	}
 	if refusal := r.refusal(state); refusal != nil {
-		return r.leaveAlone(*refusal), nil
+		return r.leaveAlone(*refusal), nil //nolint:nilerr // A refusal is an outcome.
 	}
 	if state.Node != nil && !state.Node.Eligible() {
 		r.announce(state)
@@ -167,7 +167,7 @@ func (r *restorer) returnToService(ctx context.Context) (verdict.Verdict, error)
 		return verdict.Verdict{}, err
 	}
 	if released.Obstacle != nil {
-		return r.leaveAlone(*released.Obstacle), nil
+		return r.leaveAlone(*released.Obstacle), nil //nolint:nilerr // A refusal is an outcome.
 	}
 	r.result.Changed = released.Changed
 	if released.Changed {
