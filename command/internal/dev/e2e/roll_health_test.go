@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"syscall"
 	"testing"
 	"time"
 
@@ -122,7 +123,7 @@ func TestRollStopsAtTheFirstNodeThatABadPatchBreaks(t *testing.T) {
 		working, err := os.ReadFile(n1.ConfigPath)
 		w.must(err)
 		h := w.newHook()
-		p := roll(w, "driver", h.flag(), "-node-timeout=10s")
+		p := roll(w, "driver", h.flag())
 		h.next(p)
 		w.must(os.WriteFile(n1.ConfigPath, bytes.Replace(working, []byte(`enable" = "1"`), []byte(`enable" = "0"`), 1), 0o644))
 		// Restart waits for the driver, in vain.
@@ -133,9 +134,9 @@ func TestRollStopsAtTheFirstNodeThatABadPatchBreaks(t *testing.T) {
 		cancel()
 		<-restarted
 		h.end(0)
+		p.says(`driver "raw_exec"`).signal(syscall.SIGTERM)
 		p.exits(1)
-		// On a slow machine the time may run out while the hook is still waiting.
-		roll(w, "driver", "-exec=true", "-retry-failed", "-node-timeout=3s").exits(1).failedIn("restoring").says(`driver "raw_exec"`)
+		roll(w, "driver", "-exec=true", "-node-timeout=1s").exits(1).failedIn("restoring")
 		w.wantOnlyOut(n1)
 
 		w.must(os.WriteFile(n1.ConfigPath, working, 0o644))
@@ -148,7 +149,10 @@ func TestRollStopsAtTheFirstNodeThatABadPatchBreaks(t *testing.T) {
 		p := w.newPatch()
 		works := w.latch("works")
 		verify := []string{"-verify=true", "-verify=echo probe says no; test -e " + works.path}
-		failing := roll(w, "verify", append(verify, p.flag(), "-node-timeout=5s")...).exits(1).failedIn("verifying")
+		cut := roll(w, "verify", append(verify, p.flag())...).says("Verification 2 exited with code 1")
+		cut.signal(syscall.SIGTERM)
+		cut.exits(1)
+		failing := roll(w, "verify", append(verify, p.flag(), "-node-timeout=3s")...).exits(1).failedIn("verifying")
 		if said := failing.reason("verify-pending").Details; !slices.Contains(said, "probe says no") {
 			failing.fail("the reason lacks the command's output")
 		}
