@@ -102,12 +102,12 @@ var historyCases = []recordedCase{
 	{"task-mixes", "a leading sidecar", jobUntil("leading-sidecar", UntilComplete), nil, "done>done"},
 	{"task-mixes", "a leader", jobUntil("leader", UntilComplete), nil, "done>done"},
 	{"task-mixes", "a poststart task", jobUntil("poststart", UntilComplete), nil, "done>done"},
-	{"task-mixes", "a follower", allocationOf("leader", UntilComplete, "follower"), nil, "done>done"},
-	{"task-mixes", "killed under a leading sidecar", allocationOf("leading-sidecar-killed", UntilComplete, ""), nil, "failed>failed alloc-stopped"},
-	{"task-mixes", "killed with its leader", allocationOf("leader-killed", UntilComplete, ""), nil, "failed>failed alloc-stopped"},
-	{"task-mixes", "a follower killed with its leader", allocationOf("leader-killed", UntilComplete, "follower"), nil, "failed>failed alloc-stopped"},
-	{"task-mixes", "a killed poststart task", allocationOf("poststart-killed", UntilComplete, ""), nil, "failed>failed alloc-stopped"},
-	{"task-mixes", "timed out", allocationOf("poststart", UntilComplete, ""), func(r *recording) {
+	{"task-mixes", "a follower", completionOf("leader", "follower"), nil, "done>done"},
+	{"task-mixes", "killed under a leading sidecar", completionOf("leading-sidecar-killed", ""), nil, "failed>failed alloc-stopped"},
+	{"task-mixes", "killed with its leader", completionOf("leader-killed", ""), nil, "failed>failed alloc-stopped"},
+	{"task-mixes", "a follower killed with its leader", completionOf("leader-killed", "follower"), nil, "failed>failed alloc-stopped"},
+	{"task-mixes", "a killed poststart task", completionOf("poststart-killed", ""), nil, "failed>failed alloc-stopped"},
+	{"task-mixes", "timed out", completionOf("poststart", ""), func(r *recording) {
 		r.job("poststart").Allocations[0].ClientDescription = "allocation exceeded max_run_duration"
 	}, "failed>failed alloc-stopped"},
 }

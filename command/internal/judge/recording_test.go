@@ -212,12 +212,12 @@ func jobUntil(id string, until Until) question {
 	}
 }
 
-// allocationOf asks what alloc-wait would of a job's oldest allocation.
-func allocationOf(id string, until Until, task string) question {
+// completionOf asks what alloc-wait -until=complete would of a job's oldest allocation.
+func completionOf(id string, task string) question {
 	return func(r *recording) func() verdict.Verdict {
 		targets := []*model.Allocation{r.full(slices.MinFunc(r.job(id).Allocations, byAge))}
 		return func() verdict.Verdict {
-			return Allocations(r.evidence(), targets, AllocationGoal{Goal: standardGoal(until), Task: task})
+			return Allocations(r.evidence(), targets, AllocationGoal{Goal: standardGoal(UntilComplete), Task: task})
 		}
 	}
 }
