@@ -47,7 +47,13 @@ func (d *drainer) guard(ctx context.Context) verdict.Verdict {
 		}
 	}
 
-	v := d.move(ctx, services)
+	until := d.options.Goal.Until
+	if len(plugins) > 0 {
+		// A replacement needs its controller until it has attached its volumes, and
+		// what Nomad then drains needs the new controller to detach.
+		until = judge.UntilHealthy
+	}
+	v := d.move(ctx, services, until)
 	if v.Outcome() == verdict.Done && len(plugins) > 0 {
 		v = d.movePlugins(ctx, plugins)
 	}
@@ -81,7 +87,7 @@ func (d *drainer) movePlugins(ctx context.Context, plugins []*model.Allocation) 
 	if v := d.storage.AwaitRelease(ctx); v.Outcome() != verdict.Done {
 		return v
 	}
-	return d.move(ctx, plugins)
+	return d.move(ctx, plugins, judge.UntilHealthy)
 }
 
 // withRoomOverdue ends the grace periods for lack of room, as a timeout does.
@@ -97,7 +103,9 @@ func withRoomOverdue(v verdict.Verdict) verdict.Verdict {
 	})
 }
 
-func (d *drainer) move(ctx context.Context, allocations []*model.Allocation) verdict.Verdict {
+// move moves allocations, and follows the last of their replacements as far as until.
+// Each of the others lets a next move start, and so must be healthy.
+func (d *drainer) move(ctx context.Context, allocations []*model.Allocation, until judge.Until) verdict.Verdict {
 	if len(allocations) == 0 {
 		return verdict.Passed()
 	}
@@ -106,10 +114,17 @@ func (d *drainer) move(ctx context.Context, allocations []*model.Allocation) ver
 		d.observer.Raised = nil
 		d.observer.Goal.Goal.Until = d.options.Goal.Until
 	}()
+	follow := func(ctx context.Context, o *observe.Observer, targets []*model.Allocation) (verdict.Verdict, error) {
+		d.observer.Goal.Goal.Until = until
+		if slices.ContainsFunc(targets, judge.Staying) {
+			d.observer.Goal.Goal.Until = judge.UntilHealthy
+		}
+		return d.followMoves(ctx, o, targets)
+	}
 	return move.Run(ctx, d.session, move.Request{
 		Allocations: allocations,
 		Goal:        judge.MoveGoal{Goal: d.options.Goal, Raised: d.surge.Originals(), Pinned: d.options.Pinned.Covers},
-		Follow:      d.followMoves,
+		Follow:      follow,
 		Plan:        d.planMoves,
 		AllowUnsure: d.options.AllowUnsure,
 		OnFailure:   d.losses.Remember,
@@ -117,13 +132,8 @@ func (d *drainer) move(ctx context.Context, allocations []*model.Allocation) ver
 	})
 }
 
-// followMoves judges the moves under way by the drain's own rules. Only the last
-// of them may end short of healthy, since each of the others lets a next one start.
+// followMoves judges the moves under way by the drain's own rules.
 func (d *drainer) followMoves(ctx context.Context, o *observe.Observer, targets []*model.Allocation) (verdict.Verdict, error) {
-	d.observer.Goal.Goal.Until = d.options.Goal.Until
-	if slices.ContainsFunc(targets, judge.Staying) {
-		d.observer.Goal.Goal.Until = judge.UntilHealthy
-	}
 	v, err := d.losses.Excuse(d.observer.Step)(ctx, o)
 	if err != nil {
 		return v, err

@@ -97,8 +97,8 @@ func (r *rig) add(job *model.Job, id, node string, healthy *bool) {
 	r.change(id, func(*model.Allocation) {})
 }
 
-// change replaces an allocation with a changed copy, and gives that.
-func (r *rig) change(id string, change func(*model.Allocation)) *model.Allocation {
+// change replaces an allocation with a changed copy.
+func (r *rig) change(id string, change func(*model.Allocation)) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	i := slices.IndexFunc(r.allocations, func(a *model.Allocation) bool { return a.ID == id })
@@ -109,7 +109,6 @@ func (r *rig) change(id string, change func(*model.Allocation)) *model.Allocatio
 	r.allocations[i] = a
 	r.server.Set("/v1/allocation/"+id, a)
 	r.server.Set("/v1/job/"+a.JobID+"/allocations", r.where(func(b *model.Allocation) bool { return b.JobID == a.JobID }))
-	return a
 }
 
 func (r *rig) where(keep func(*model.Allocation) bool) []*model.Allocation {
