@@ -109,7 +109,7 @@ func TestTheManualsLinksLeadSomewhere(t *testing.T) {
 			if link[1] != "" {
 				target = filepath.Join(filepath.Dir(page), link[1])
 			}
-			headings := strings.NewReplacer(" ", "-", "`", "").Replace(strings.ToLower(readPage(t, target)))
+			headings := strings.NewReplacer(" ", "-", "`", "", ",", "").Replace(strings.ToLower(readPage(t, target)))
 			if link[2] != "" && !strings.Contains(headings, "#-"+link[2]+"\n") {
 				t.Errorf("%s links to %s#%s, which has no such heading", page, link[1], link[2])
 			}
