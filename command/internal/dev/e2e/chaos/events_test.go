@@ -91,8 +91,10 @@ func (r *run) playEvents(running context.Context, attempts []*attempt) error {
 		} else {
 			pause(running, e.after)
 		}
-		if running.Err() != nil {
+		select {
+		case <-running.Done():
 			return nil
+		default:
 		}
 		if e.kind == signalled {
 			for _, a := range attempts {
