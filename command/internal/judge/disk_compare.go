@@ -141,8 +141,17 @@ func compareDisk(group *model.TaskGroup, e *DiskEvidence) (DiskStatus, string) {
 		resized := exact && old.Regular() && got.copied(name) && got.asMoved(path.Dir(name)) && got.listing.Files[name].Size != old.Size
 		return resized || got.neverCame(name)
 	})
-	cameOver := got.witnessed(group, source, exact) || got.swapped(group)
+	witnessed := got.witnessed(group, source, exact)
+	cameOver := witnessed || got.swapped(group)
+	// The copy is all or nothing, and a task that keeps times, as "cp -p" and rsync do,
+	// can make a file seem missing. But coarse file times can also feign a witness.
+	proven := exact && witnessed && !got.fresh()
+	late := filter(missing, func(name string) bool { return source.Files[name].ModTime.After(got.setup) })
 	switch {
+	case proven && len(late) > 0:
+		return DiskUnverified, fmt.Sprintf("a copy came, but the old directory's %s changed after it", andMore(late))
+	case proven:
+		return DiskVerified, "Nomad's copy arrived"
 	case len(missing) > 0 && (exact || !cameOver):
 		return DiskLost, fmt.Sprintf("the replacement lacks %s", andMore(missing))
 	case len(missing) > 0:
