@@ -3,6 +3,7 @@ package judge
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
@@ -15,6 +16,8 @@ type StorageSnapshot struct {
 	// Allocations are the node's, in full.
 	Allocations []*model.Allocation
 	Uses        []VolumeUse
+	// Now is the time on the servers' clock.
+	Now time.Time
 	// Overdue is set once the drain's deadline has passed.
 	Overdue bool
 	// Moving is set while the rest of the drain makes progress.

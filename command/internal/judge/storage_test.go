@@ -52,6 +52,7 @@ func newStorageScene() *storageScene {
 	}
 	s.snapshot.Node = &model.Node{ID: "node", Name: "n1", Status: model.NodeReady}
 	s.snapshot.Allocations = []*model.Allocation{s.user, s.plugin}
+	s.snapshot.Now = storageSecond(135)
 	s.use = VolumeUse{
 		Key: model.VolumeKey{ID: "v"}, Volume: &model.CSIVolume{ID: "v", PluginID: "p", AccessMode: "single-node-writer"},
 		Users: []*model.Allocation{s.user}, Drained: []*model.Allocation{s.user},
@@ -97,6 +98,28 @@ func TestReleases(t *testing.T) {
 		next.NodeID = "other"
 		s.use.Volume.Allocations = []model.Allocation{*next}
 	}
+	retriesOver := func(s *storageScene) {
+		s.use.Lasted = 91 * time.Second
+		s.snapshot.Now = storageSecond(400)
+	}
+	pluginPurged := func(s *storageScene) { s.snapshot.Allocations = []*model.Allocation{s.user} }
+	pluginPending := func(s *storageScene) { s.plugin.TaskStates = nil }
+	pluginStarted := func(n int) storageChange {
+		return func(s *storageScene) {
+			s.plugin.TaskStates["main"] = model.TaskState{State: model.TaskRunning, StartedAt: storageSecond(n)}
+		}
+	}
+	beforeTheDrain := func(s *storageScene) { s.use.Drained = nil }
+	neverStarted := func(s *storageScene) {
+		s.user.TaskStates["main"] = model.TaskState{State: model.TaskDead, Events: []model.TaskEvent{{Type: model.EventSetup, Time: storageSecond(100).UnixNano()}}}
+	}
+	otherUserReported := func(s *storageScene) {
+		secondUser(s)
+		unmountFailed(s)
+		unmountedAt(102, true)(s)
+		unmountedAt(103, true)(s)
+		s.use.Reported = true
+	}
 	type changes = []storageChange
 	for name, c := range map[string]struct {
 		changes changes
@@ -113,7 +136,19 @@ func TestReleases(t *testing.T) {
 		"deregistered":                        {changes{func(s *storageScene) { s.use.Volume = nil }}, "done"},
 		"released, the report to come":        {nil, "waiting volume-releasing"},
 		"only an earlier user's report":       {changes{unmountedAt(50, true)}, "waiting volume-releasing"},
-		"the report never comes":              {changes{lasted}, "done unmount-unconfirmed"},
+		"the report is late":                  {changes{lasted}, "waiting volume-mounted"},
+		"the report never comes":              {changes{retriesOver}, "failed volume-mounted"},
+		"the plugin was purged":               {changes{pluginPurged, lasted}, "failed volume-mounted"},
+		"the plugin has yet to start":         {changes{pluginPending, retriesOver}, "waiting volume-mounted"},
+		"the plugin never starts":             {changes{pluginPending, retriesOver, overdue}, "failed volume-mounted"},
+		"the plugin has just come back":       {changes{pluginStarted(390), retriesOver}, "waiting volume-mounted"},
+		"many reports, and no plugin":         {changes{eventsGone, pluginPending, lasted}, "waiting volume-mounted"},
+		"many reports, and no failure":        {changes{eventsGone, lasted}, "done unmount-unconfirmed"},
+		"failing since before the drain":      {changes{beforeTheDrain, unmountFailed}, "waiting volume-mounted"},
+		"failed long before the drain":        {changes{beforeTheDrain, unmountFailed, retriesOver}, "done"},
+		"mounted for a task that never ran":   {changes{neverStarted, unmountFailed}, "waiting volume-mounted"},
+		"another user's success follows":      {changes{otherUserReported, lasted}, "waiting volume-releasing"},
+		"no failure follows that success":     {changes{otherUserReported, retriesOver}, "done"},
 		"the report is forgotten":             {changes{eventsGone, pluginStopped(110)}, "done unmount-unconfirmed"},
 		"the node died before its report":     {changes{nodeDown}, "failed volume-mounted"},
 		"the unmount is being tried again":    {changes{unmountFailed, lasted}, "waiting volume-mounted"},

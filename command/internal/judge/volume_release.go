@@ -14,6 +14,9 @@ const (
 	// them 5 to 10 seconds after the last, and a failed unmount's retries put
 	// that off.
 	unmountReportLag = 30 * time.Second
+	// unmountRetryLag is how long it can take to hear of the next try at an unmount,
+	// which Nomad makes at least once a minute.
+	unmountRetryLag = time.Minute + unmountReportLag
 	// releaseGrace is how long a release may take beyond the drain's deadline.
 	// What the deadline stops can only unmount after it.
 	releaseGrace = 30 * time.Second
@@ -34,7 +37,7 @@ type VolumeUse struct {
 	Volume *model.CSIVolume
 	// Users are full allocations, in a stable order.
 	Users []*model.Allocation
-	// Drained are the users that ended during this drain.
+	// Drained are the users that ended during this drain, or just before it.
 	Drained []*model.Allocation
 	// Unmounts are the node's reports about the volume, oldest first.
 	Unmounts []model.NodeEvent
@@ -70,6 +73,9 @@ func (j *judgement) release(s StorageSnapshot, use VolumeUse) verdict.Part {
 	subject := verdict.AboutAllocation(use.Users[0])
 	released := done(subject, fmt.Sprintf("Volume %q is unmounted, detached and released", use.Key.ID))
 	mounters := filter(use.Drained, func(a *model.Allocation) bool { return !lastRan(a).IsZero() })
+	if use.Volume != nil && len(mounters) == 0 && s.stillFailing(use) {
+		return s.unmountFailed(use, subject)
+	}
 	if use.Volume == nil || len(mounters) == 0 {
 		// Nothing is said, or a drain would list the volumes of long ago.
 		return done(subject, "")
@@ -99,45 +105,106 @@ func (j *judgement) claimed(s StorageSnapshot, use VolumeUse, claimant *model.Al
 	}
 }
 
+// releasedAnyway says why a volume that is still mounted matters.
+const releasedAnyway = "Nomad has released it all the same, so another node may be using it too"
+
+// EndedLately reports whether the report of an allocation's unmounts may be yet to come.
+func EndedLately(a *model.Allocation, now time.Time) bool {
+	return now.Sub(lastRan(a)) < unmountReportLag
+}
+
+func unmountWorked(report model.NodeEvent) bool { return report.Details["success"] == "true" }
+
+// stillFailing reports whether Nomad is still trying an unmount, however long ago it
+// began. An old failure does not count: the node may have been rebooted since.
+func (s StorageSnapshot) stillFailing(use VolumeUse) bool {
+	if len(use.Unmounts) == 0 {
+		return false
+	}
+	report := use.Unmounts[len(use.Unmounts)-1]
+	return !unmountWorked(report) && s.Now.Sub(report.Timestamp) < 2*unmountRetryLag
+}
+
+func (s StorageSnapshot) nodePlugins(use VolumeUse) []*model.Allocation {
+	return s.serving(model.PluginDuty{ID: use.Volume.PluginID, Role: model.NodePlugin})
+}
+
+// mayYetUnmount reports whether Nomad's next try is worth waiting for.
+func (s StorageSnapshot) mayYetUnmount(use VolumeUse) bool {
+	pluginUp := slices.ContainsFunc(s.nodePlugins(use), (*model.Allocation).Live)
+	return pluginUp && !s.Node.Unreachable() && (!s.Overdue || use.Lasted < releaseGrace)
+}
+
+// unmountFailed is the part for a volume whose last report is of a failure.
+func (s StorageSnapshot) unmountFailed(use VolumeUse, subject verdict.Subject) verdict.Part {
+	mounted := fmt.Sprintf("Volume %q is still mounted on node %q", use.Key.ID, s.Node.Name)
+	cause := "The unmount failed: " + use.Unmounts[len(use.Unmounts)-1].Details["error"]
+	if s.mayYetUnmount(use) {
+		return waiting(verdict.CodeVolumeMounted, subject, mounted+"; Nomad tries again", cause, releasedAnyway).AsNotable().Polled()
+	}
+	return failed(verdict.CodeVolumeMounted, subject, mounted+"; unmount it there", cause, releasedAnyway)
+}
+
 // unmount gives a part unless the unmounts are as sure as they will get.
 func (j *judgement) unmount(s StorageSnapshot, use VolumeUse, mounters []*model.Allocation) (part verdict.Part, open bool) {
 	subject := verdict.AboutAllocation(mounters[0])
 	first := lastRan(slices.MinFunc(mounters, byLastRan))
 	last := lastRan(slices.MaxFunc(mounters, byLastRan))
 	reports := filter(use.Unmounts, func(e model.NodeEvent) bool { return e.Timestamp.After(first) })
-	successes := filter(reports, func(e model.NodeEvent) bool { return e.Details["success"] == "true" })
-	plugins := s.serving(model.PluginDuty{ID: use.Volume.PluginID, Role: model.NodePlugin})
-	pluginUp := slices.ContainsFunc(plugins, (*model.Allocation).Live)
-	mounted := fmt.Sprintf("Volume %q is still mounted on node %q", use.Key.ID, s.Node.Name)
-	const danger = "Nomad has released it all the same, so another node may be using it too"
-
-	if len(reports) > 0 && reports[len(reports)-1].Details["success"] != "true" {
-		cause := "The unmount failed: " + reports[len(reports)-1].Details["error"]
-		if pluginUp && !s.Node.Unreachable() && (!s.Overdue || use.Lasted < releaseGrace) {
-			return waiting(verdict.CodeVolumeMounted, subject, mounted+"; Nomad tries again", cause, danger).AsNotable().Polled(), true
-		}
-		return failed(verdict.CodeVolumeMounted, subject, mounted+"; unmount it there", cause, danger), true
+	if len(reports) > 0 && !unmountWorked(reports[len(reports)-1]) {
+		return s.unmountFailed(use, subject), true
 	}
+	successes := filter(reports, unmountWorked)
+	plugins := s.nodePlugins(use)
+	pluginUp := slices.ContainsFunc(plugins, (*model.Allocation).Live)
+
 	// A report names no allocation, and an unmount is often reported twice. So with
-	// several users, it takes a report that was sent after the last claim went.
-	complete := len(mounters) == 1 || use.Reported || !pluginUp || use.Lasted >= unmountReportLag
+	// several users, it takes a report that was sent after the last claim went. After
+	// a failure, the success may be another user's, and the next try tells.
+	lag := unmountReportLag
+	heard := use.Reported
+	if len(successes) < len(reports) {
+		lag = unmountRetryLag
+		heard = false
+	}
+	complete := len(mounters) == 1 || heard || !pluginUp || use.Lasted >= lag
 	if complete && len(successes) >= len(mounters) {
 		return verdict.Part{}, false
 	}
 
 	// Without a plugin Nomad does not try to unmount, and reports nothing.
 	outlived := len(plugins) > 0 && !slices.ContainsFunc(plugins, func(p *model.Allocation) bool { return !p.Stopped() || lastRan(p).After(last) })
+	tried := servingSince(plugins, first) || servingSince(plugins, s.Now.Add(-unmountRetryLag))
 	forgotten := len(s.Node.Events) >= keptNodeEvents && s.Node.Events[0].Timestamp.After(first)
+	unseen := fmt.Sprintf("Volume %q was not seen to be unmounted from node %q", use.Key.ID, s.Node.Name)
 	switch {
-	case use.Lasted < unmountReportLag && !s.Node.Unreachable() && (pluginUp || !forgotten):
+	case use.Lasted < lag && !s.Node.Unreachable() && (pluginUp || !forgotten):
 		return waiting(verdict.CodeVolumeReleasing, subject, fmt.Sprintf("Volume %q is released; its node has yet to report the unmount", use.Key.ID)).Polled(), true
 	case outlived:
-		return failed(verdict.CodeVolumeMounted, subject, mounted+"; unmount it there", "Its plugin stopped before the allocation did", danger), true
-	case s.Node.Unreachable() && !forgotten:
-		return failed(verdict.CodeVolumeMounted, subject, fmt.Sprintf("Volume %q was not seen to be unmounted from node %q, which is %s", use.Key.ID, s.Node.Name, s.Node.Status)), true
+		message := fmt.Sprintf("Volume %q is still mounted on node %q; unmount it there", use.Key.ID, s.Node.Name)
+		return failed(verdict.CodeVolumeMounted, subject, message, "Its plugin stopped before the allocation did", releasedAnyway), true
+	case forgotten && (tried || !pluginUp || s.Node.Unreachable()):
+		j.warn(verdict.CodeUnmountUnconfirmed, subject, fmt.Sprintf("Volume %q is released, but the node's last ten events do not show its unmount", use.Key.ID))
+		return verdict.Part{}, false
+	case s.Node.Unreachable():
+		return failed(verdict.CodeVolumeMounted, subject, fmt.Sprintf("%s, which is %s", unseen, s.Node.Status)), true
+	case s.mayYetUnmount(use) && (!tried || use.Lasted < unmountRetryLag):
+		retry := fmt.Sprintf("Nomad tries again each minute, which needs CSI plugin %q to run there", use.Volume.PluginID)
+		return waiting(verdict.CodeVolumeMounted, subject, unseen, retry, releasedAnyway).AsNotable().Polled(), true
+	default:
+		return failed(verdict.CodeVolumeMounted, subject, unseen+"; check its mounts", releasedAnyway,
+			`Once it is unmounted, "nomad-ext node-restore" and a new drain start afresh`), true
 	}
-	j.warn(verdict.CodeUnmountUnconfirmed, subject, fmt.Sprintf("Volume %q is released, but the node's last ten events do not show its unmount", use.Key.ID))
-	return verdict.Part{}, false
+}
+
+// servingSince reports whether one of some plugins has run without a break since a time.
+func servingSince(plugins []*model.Allocation, since time.Time) bool {
+	return slices.ContainsFunc(plugins, func(p *model.Allocation) bool {
+		return p.Live() && !slices.ContainsFunc(p.Group().Tasks, func(task *model.Task) bool {
+			state := p.TaskStates[task.Name]
+			return task.CSIPluginConfig != nil && (state.State != model.TaskRunning || state.StartedAt.After(since))
+		})
+	})
 }
 
 // controllerCutOff finds a plugin's only controller that the drain stopped together
@@ -178,14 +245,16 @@ func (j *judgement) detachInDoubt(s StorageSnapshot, use VolumeUse, controller *
 	return failed(verdict.CodeDetachUnconfirmed, subject, message+"; check the storage", cause, "Next time, -guard keeps the controller up")
 }
 
-// lastRan is the latest time, on its client's clock, at which an allocation is
-// known to have had a task running. It is zero if none has started.
+// lastRan is the latest time, on its client's clock, at which an allocation is known
+// to have had a task running or being started, and so its volumes mounted. It is zero
+// if it never came that far.
 func lastRan(a *model.Allocation) time.Time {
 	var last time.Time
 	for _, task := range a.TaskStates {
 		at := task.StartedAt
-		if exit := task.Last(model.EventTerminated); exit != nil && time.Unix(0, exit.Time).After(at) {
-			at = time.Unix(0, exit.Time)
+		event := task.Last(model.EventSetup, model.EventDriverFailure, model.EventTerminated)
+		if event != nil && time.Unix(0, event.Time).After(at) {
+			at = time.Unix(0, event.Time)
 		}
 		if at.After(last) {
 			last = at

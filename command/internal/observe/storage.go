@@ -18,7 +18,7 @@ type Storage struct {
 	since  time.Time
 	// users holds the allocations that have been seen to ask for a volume.
 	users map[string]*model.Allocation
-	// drained holds the IDs of those that had not ended when the drain began.
+	// drained holds the IDs of those that had not ended when the drain began, or only just.
 	drained  map[string]bool
 	unmounts map[string][]model.NodeEvent
 	stages   map[model.VolumeKey]releaseStage
@@ -42,16 +42,20 @@ func NewStorage(nodeID string) *Storage {
 }
 
 // Absorb takes in a state of the node and of its allocations.
-func (s *Storage) Absorb(node *model.Node, allocations []*model.Allocation) {
+func (s *Storage) Absorb(node *model.Node, allocations []*model.Allocation, now time.Time) {
 	if s.since.IsZero() {
 		s.since = judge.DrainedSince(node)
+	}
+	if held := judge.StandingOf(node, node.Meta).Hold; held != nil && s.since.IsZero() {
+		// The guard moves allocations before there is any drain.
+		s.since = held.Since
 	}
 	for _, a := range allocations {
 		if len(a.CSIVolumes()) == 0 {
 			continue
 		}
 		s.users[a.ID] = a
-		if !judge.Finished(a) || (!s.since.IsZero() && a.ModifyTime >= s.since.UnixNano()) {
+		if !judge.Finished(a) || judge.EndedLately(a, now) || (!s.since.IsZero() && a.ModifyTime >= s.since.UnixNano()) {
 			s.drained[a.ID] = true
 		}
 	}
@@ -77,7 +81,8 @@ func (s *Storage) Read(ctx context.Context, o *Observer) (judge.StorageSnapshot,
 	if err != nil {
 		return snapshot, err
 	}
-	s.Absorb(snapshot.Node, snapshot.Allocations)
+	snapshot.Now = o.client.Now()
+	s.Absorb(snapshot.Node, snapshot.Allocations, snapshot.Now)
 
 	ended := s.endedUsers(snapshot.Allocations)
 	wanted := make(map[model.VolumeKey]string, len(ended))

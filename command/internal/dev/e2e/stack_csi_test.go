@@ -191,3 +191,24 @@ func TestStackSomebodyElsesDrainCutsAnUnmountOff(t *testing.T) {
 	w.wantMounted(s, "db", n1)
 	w.drainJSON("n1").exits(1).reason("volume-mounted")
 }
+
+func TestStackNoPluginIsLeftToUnmount(t *testing.T) {
+	w, s := newStack(t, stack.Config{Cluster: twoClients()})
+	n1 := w.Clients[0]
+	mounter := w.runFileStorage(s)
+	db := w.database(s, "db", fileStorage)
+	w.place(db, n1)
+	w.wantMounted(s, "db", n1)
+	_, _, err := w.API.Jobs().Deregister(*mounter.ID, true, nil)
+	w.must(err)
+	w.await("the plugin to stop", func() bool {
+		plugin := w.node(n1).CSINodePlugins[fileStorage.ID]
+		return plugin == nil || !plugin.Healthy
+	})
+
+	// Nomad releases the claim without an unmount, and reports nothing.
+	_, _, err = w.API.Jobs().Deregister(*db.ID, false, nil)
+	w.must(err)
+	w.drainJSON("n1").exits(1).reason("volume-mounted")
+	w.wantMounted(s, "db", n1)
+}

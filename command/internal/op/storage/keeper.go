@@ -44,7 +44,7 @@ func Keep(s wait.Session, node *model.Node, allocations []*model.Allocation, goa
 	if deadline != 0 {
 		k.deadline = s.Client.Now().Add(deadline)
 	}
-	k.observer.Absorb(node, allocations)
+	k.observer.Absorb(node, allocations, s.Client.Now())
 	s.Monitor.Warn(judge.PluginsStopEarly(node, allocations, goal.Goal.Names)...)
 	return k
 }
@@ -98,7 +98,7 @@ func (k *Keeper) read(ctx context.Context, o *observe.Observer) (judge.StorageSn
 	if strategy := s.Node.DrainStrategy; strategy != nil && strategy.Deadline >= 0 {
 		k.deadline = strategy.ForceDeadline
 	}
-	s.Overdue = !k.deadline.IsZero() && k.session.Client.Now().After(k.deadline)
+	s.Overdue = !k.deadline.IsZero() && s.Now.After(k.deadline)
 	s.Unstoppable = k.unstoppable
 	k.latest = s
 	return s, nil
