@@ -112,7 +112,7 @@ func TestShippedSystemdReboots(t *testing.T) {
 	last.settings(w)
 	last.run(w, guide("With unattended upgrades"))
 	window := last.run(w, `. /etc/nomad-ext/nomad-ext.env; echo "$NOMAD_EXT_REBOOT_WINDOW"`)
-	w.start("node-reboot", "-exec=false", "-if=false", "-window="+window).exits(0)
+	w.with("NOMAD_ADDR="+last.agent.Addr).start("node-reboot", "-exec=false", "-if=false", "-window="+window).exits(0)
 	w.wantSame("apt's setting", last.run(w, "cat /etc/apt/apt.conf.d/*"), `Unattended-Upgrade::Automatic-Reboot "false";`)
 
 	last.run(w, "systemctl disable --now nomad-ext-reboot.timer")
