@@ -53,12 +53,27 @@ func changedSince(a *model.Allocation, since time.Time) bool {
 // drain's. A node that was already ineligible, with nothing left running, gets no
 // drain, and a second run must still ask what the first one asked.
 func watchedSince(node *model.Node, since time.Time) time.Time {
-	if !since.IsZero() || node.Eligible() {
+	if !since.IsZero() {
+		return since
+	}
+	return outOfServiceSince(node)
+}
+
+// outOfServiceSince is when a node last stopped taking work, as far as its events
+// show. It is zero for a node in service.
+func outOfServiceSince(node *model.Node) time.Time {
+	var since time.Time
+	if node.Eligible() {
 		return since
 	}
 	for _, event := range slices.Backward(node.Events) {
-		if event.Message == eventIneligible {
+		switch event.Message {
+		case eventIneligible:
 			return event.Timestamp
+		case eventDrainSet:
+			since = event.Timestamp
+		case eventEligible, eventDrainDisabled:
+			return since
 		}
 	}
 	return since
@@ -83,7 +98,7 @@ func MayOwe(a *model.Allocation, node *model.Node, since time.Time) bool {
 
 // OneLookSuffices reports whether an allocation for which MayOwe holds can be
 // forgotten once a drain has been judged without owing it.
-func OneLookSuffices(a *model.Allocation) bool { return plainlyReplaced(a) }
+func OneLookSuffices(a *model.Allocation) bool { return plainlyReplaced(a) && !a.WasLost() }
 
 // stillOwed decides on an allocation for which MayOwe holds. known is false while
 // the evidence that would tell is unread.
@@ -92,7 +107,7 @@ func (d *drainJudge) stillOwed(job *jobView, a *model.Allocation) (owed, known b
 		copying := Migrates(a) && job.linked(a) != nil && next.Live() && !next.CopyOver()
 		since := watchedSince(d.seen.Node, d.seen.Since)
 		recent := !since.IsZero() && next.CreateTime >= since.UnixNano()
-		return next.NodeID != a.NodeID && (copying || recent), true
+		return next.NodeID != a.NodeID && (copying || recent || d.lostItsDisk(a, next)), true
 	}
 	if job.replaced(a) {
 		return false, true
@@ -113,12 +128,30 @@ func (d *drainJudge) stillOwed(job *jobView, a *model.Allocation) (owed, known b
 		givenUp := last != nil && last.Status == model.DeploymentFailed && a.JobVersion == current.Version
 		coming := mayRunAgain(a, a.Group()) && !givenUp && (open || last.Active())
 		if !coming && Migrates(a) {
-			d.warn(verdict.CodeDiskStranded, verdict.AboutAllocation(a),
-				d.names.Allocation(a)+" failed here earlier and is not being rescheduled, so its disk stays on this node",
-				"To keep its data, run: nomad-ext alloc-disk-save -output=FILE "+a.ID)
+			d.warnStranded(a, "failed here earlier and is not being rescheduled")
 		}
 		return coming, true
 	}
 	// A service stays short until its next evaluation, even if none is open.
 	return len(job.members(a.TaskGroup)) < current.Wants(a.TaskGroup) && (open || !a.JobType.Finite()), true
+}
+
+// lostItsDisk reports whether an allocation with a migrating disk was replaced while
+// its node was down and already out of service, so that nothing could be copied. A
+// loss from the node's time in service is not this drain's, and gets a warning.
+func (d *drainJudge) lostItsDisk(a, next *model.Allocation) bool {
+	if !a.WasLost() || !Migrates(a) {
+		return false
+	}
+	since := outOfServiceSince(d.seen.Node)
+	if !since.IsZero() && next.CreateTime >= since.UnixNano() {
+		return true
+	}
+	d.warnStranded(a, "was replaced while this node was down")
+	return false
+}
+
+func (d *drainJudge) warnStranded(a *model.Allocation, cause string) {
+	d.warn(verdict.CodeDiskStranded, verdict.AboutAllocation(a), d.names.Allocation(a)+" "+cause+", so its disk is still on this node",
+		"To keep its data, run: nomad-ext alloc-disk-save -output=FILE "+a.ID)
 }

@@ -47,6 +47,13 @@ func givenUp(h *history, old *model.Allocation) {
 	h.block(byQueue)
 }
 
+// lostAndBack has a migrating disk's node go down, and return once it is too late.
+func lostAndBack(h *history, old *model.Allocation) {
+	h.group.EphemeralDisk.Migrate = true
+	h.start(h.link(old, "new", "n2"))
+	h.stop(old, "alloc is lost since its node is down")
+}
+
 func TestWhatADrainOwes(t *testing.T) {
 	const (
 		done     = "done>done"
@@ -84,6 +91,14 @@ func TestWhatADrainOwes(t *testing.T) {
 			h.group.EphemeralDisk.Migrate = true
 			awaitsReschedule(h, old)
 		}), drain, "done>done !disk-stranded", "alloc-disk-save -output=FILE old"},
+		{"lost with a cordoned node that came back", model.Batch, 1, func(h *history) {
+			old := h.run("old", 0, "n1")
+			h.cordon("n1")
+			lostAndBack(h, old)
+			h.wait(10 * time.Minute)
+			h.drain("n1")
+		}, drain, "waiting>waiting disk-copying", ""},
+		{"lost with a node that was in service", model.Batch, 1, longBefore(lostAndBack), drain, "done>done !disk-stranded", "while this node was down"},
 		{"attempts that have expired", model.Service, 1, func(h *history) {
 			h.group.ReschedulePolicy = model.ReschedulePolicy{Attempts: 1, Interval: time.Hour}
 			old := h.start(h.reschedule(h.fail(h.run("first", 0, "n2")), "old", "n1"))

@@ -86,8 +86,7 @@ func (l *lineage) matchUnlinked(vacant, newcomers []*model.Allocation) {
 
 // displaced reports whether an allocation left its place through no wish of its job.
 func displaced(a *model.Allocation) bool {
-	return a.DesiredTransition.Migrate || a.DesiredStatus == model.DesiredEvict || a.ClientStatus == model.ClientLost ||
-		a.StoppedToReschedule()
+	return a.DesiredTransition.Migrate || a.DesiredStatus == model.DesiredEvict || a.WasLost() || a.StoppedToReschedule()
 }
 
 // madeAfterLeaving reports whether a was made once old had begun to stop. Old's

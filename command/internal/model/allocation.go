@@ -40,6 +40,7 @@ const (
 	describedMigrating   = "alloc is being migrated"
 	describedRescheduled = "alloc was rescheduled because it failed"
 	describedDismissed   = "alloc not needed due to disconnected client reconnect"
+	describedLost        = "alloc is lost since its node is down"
 	describedTimedOut    = "allocation exceeded max_run_duration"
 )
 
@@ -142,6 +143,12 @@ func (a *Allocation) Unhealthy() bool {
 // StoppedToMigrate reports whether the scheduler stopped the allocation in order
 // to place it elsewhere.
 func (a *Allocation) StoppedToMigrate() bool { return a.DesiredDescription == describedMigrating }
+
+// WasLost reports whether the allocation was given up with its node. Its client
+// status stops saying so once the node is back.
+func (a *Allocation) WasLost() bool {
+	return a.ClientStatus == ClientLost || a.DesiredDescription == describedLost
+}
 
 // Dismissed reports whether the allocation stood in for one on a disconnected
 // node, and was stopped because that one came back.
