@@ -149,6 +149,19 @@ func (r *run) seeOut(a *attempt) {
 	_ = json.Unmarshal(a.stdout.Bytes(), &a.document)
 }
 
+// allowance is how long a command may go on once the cluster is at rest.
+func allowance(findings []finding) time.Duration {
+	switch {
+	case slices.ContainsFunc(findings, func(f finding) bool { return len(f.blockers) > 0 }):
+		// It cannot name a blocker before its plan is over.
+		return 4 * heldAfter
+	case anyIn(findings, held, doubtful):
+		return heldAfter
+	default:
+		return hangAfter
+	}
+}
+
 // supervise waits for the attempts, and ends those that the cluster will never end.
 func (r *run) supervise(attempts []*attempt, troubleOver <-chan struct{}) error {
 	var calmSince time.Time
@@ -174,7 +187,7 @@ func (r *run) supervise(attempts []*attempt, troubleOver <-chan struct{}) error 
 			continue
 		}
 		for _, a := range open {
-			if a.gaveUp == nil && (rest > hangAfter || anyIn(a.command.truth(a, s), held, doubtful)) {
+			if a.gaveUp == nil && rest > allowance(a.command.truth(a, s)) {
 				a.gaveUp = &s
 				a.interrupt()
 			}

@@ -24,6 +24,7 @@ const (
 	taskFails        eventKind = "task-fails"
 	replacementFails eventKind = "replacement-fails"
 	checkFails       eventKind = "check-fails"
+	checkRecovers    eventKind = "check-recovers"
 	workFinishes     eventKind = "work-finishes"
 	newVersion       eventKind = "new-version"
 	brokenVersion    eventKind = "broken-version"
@@ -211,20 +212,25 @@ func (r *run) failTask(target *instance) error {
 	})
 }
 
+// failCheck takes the failure back if Nomad does not come to show it: 1.6 was seen to
+// show a check as passing for good after a reconnect.
 func (r *run) failCheck(target *instance) error {
 	r.checks.red.Store(target.id, true)
-	return persist("Nomad to show the failing check", func() error {
+	ctx, cancel := context.WithTimeout(context.Background(), 20*time.Second)
+	defer cancel()
+	for !pause(ctx, poll/3) {
 		if !find(r.glance().instances, target.id).runs(mainTask) || r.isOff(target.node) {
 			return nil
 		}
-		checks, err := r.cluster.API.Allocations().Checks(target.id, &api.QueryOptions{Namespace: r.job(target.job).namespace})
+		checks, _ := r.cluster.API.Allocations().Checks(target.id, &api.QueryOptions{Namespace: r.job(target.job).namespace})
 		for _, check := range checks {
 			if check.Check == "door" && check.Status == "failure" {
 				return nil
 			}
 		}
-		return errors.Join(err, errors.New("the check passes"))
-	})
+	}
+	r.checks.red.Delete(target.id)
+	return r.journal.write(remark, string(checkRecovers), target.job, target.id)
 }
 
 func (r *run) finishWork(j *job) error {

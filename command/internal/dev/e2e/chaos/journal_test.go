@@ -128,8 +128,12 @@ func replay(lines []line) []*instance {
 	for _, l := range lines {
 		i := find(instances, l.alloc)
 		if !l.byTask() {
-			if i != nil && eventKind(l.task) == checkFails {
+			switch {
+			case i == nil:
+			case l.what == eventBegan && eventKind(l.task) == checkFails:
 				i.red = true
+			case eventKind(l.task) == checkRecovers:
+				i.red = false
 			}
 			continue
 		}
