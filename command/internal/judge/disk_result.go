@@ -2,6 +2,8 @@ package judge
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
@@ -52,8 +54,30 @@ func rescue(allocID string, node *model.Node) []string {
 	}
 }
 
-func acceptCommand(allocID, nodeID string) string {
-	return fmt.Sprintf("nomad-ext node-drain-wait -accept-lost-disk=%s %s", shellWord(model.Short(allocID)), shellWord(nodeID))
+// acceptCommand goes on with a drain. It is the last line about a lost disk.
+func acceptCommand(allocID, nodeID string, flags ...string) string {
+	command := "nomad-ext node-drain-wait"
+	for _, flag := range flags {
+		name, value, hasValue := strings.Cut(flag, "=")
+		command += " " + name
+		if hasValue {
+			command += "=" + shellWord(value)
+		}
+	}
+	return fmt.Sprintf("%s -accept-lost-disk=%s %s", command, shellWord(model.Short(allocID)), shellWord(nodeID))
+}
+
+// WithDrainFlags adds flags to the command that goes on after each lost disk. Pasted
+// without -guard, it would hand the node's other disks to Nomad's drain.
+func WithDrainFlags(v verdict.Verdict, nodeID string, flags []string) verdict.Verdict {
+	v.Parts = slices.Clone(v.Parts)
+	for i, part := range v.Parts {
+		if part.Code == verdict.CodeDiskLost && len(part.Details) > 0 {
+			advice := slices.Clip(part.Details[:len(part.Details)-1])
+			v.Parts[i].Details = append(advice, "  "+acceptCommand(part.AllocID, nodeID, flags...))
+		}
+	}
+	return v
 }
 
 // likelyCause names what the listings show to have broken a disk's copy, if anything.

@@ -20,6 +20,8 @@ import (
 type Ledger struct {
 	// ReadOnly keeps it from writing the record.
 	ReadOnly bool
+	// Flags are those of the drain that the command to go on with must repeat.
+	Flags []string
 
 	session     wait.Session
 	node        *model.Node
@@ -93,7 +95,7 @@ func (l *Ledger) Review(ctx context.Context, strict bool) verdict.Verdict {
 			return wait.Failed(ctx, err)
 		}
 	}
-	v := judge.RememberedLosses(l.node, l.losses, l.session.Monitor.Names())
+	v := l.remembered(l.losses)
 	if strict && v.Outcome() != verdict.Done {
 		return v.Abort(verdict.Because(verdict.CodePreflightRefused, verdict.Subject{}, "Nothing was drained: -preflight=strict leaves a node with a lost disk alone"))
 	}
@@ -130,7 +132,7 @@ func (l *Ledger) review(ctx context.Context, old *model.Allocation) error {
 func (l *Ledger) Excuse(step observe.Step) observe.Step {
 	return func(ctx context.Context, o *observe.Observer) (verdict.Verdict, error) {
 		v, err := step(ctx, o)
-		return judge.ExcuseLosses(v, l.Accepts), err
+		return judge.WithDrainFlags(judge.ExcuseLosses(v, l.Accepts), l.node.ID, l.Flags), err
 	}
 }
 
@@ -170,7 +172,11 @@ func (l *Ledger) Close(ctx context.Context, v verdict.Verdict) verdict.Verdict {
 	if len(earlier) == 0 {
 		return v
 	}
-	return v.Join(judge.RememberedLosses(l.node, earlier, l.session.Monitor.Names()))
+	return v.Join(l.remembered(earlier))
+}
+
+func (l *Ledger) remembered(losses []model.LostDisk) verdict.Verdict {
+	return judge.WithDrainFlags(judge.RememberedLosses(l.node, losses, l.session.Monitor.Names()), l.node.ID, l.Flags)
 }
 
 func (l *Ledger) store(ctx context.Context) {
