@@ -87,7 +87,8 @@ func listQueue(ctx context.Context, client *cluster.Client, prefix string) ([]*c
 	return tickets, err
 }
 
-// awaitFront waits until nobody is ahead, and removes those who have died there.
+// awaitFront waits until nobody is ahead, and removes those who have died there. It
+// ends early if the node is served meanwhile.
 func (t *ticket) awaitFront(ctx context.Context, s wait.Session) verdict.Verdict {
 	for {
 		queue, err := listQueue(ctx, t.client, queuesPath+t.group+"/")
@@ -96,28 +97,29 @@ func (t *ticket) awaitFront(ctx context.Context, s wait.Session) verdict.Verdict
 		}
 		place := slices.IndexFunc(queue, func(v *cluster.Variable) bool { return v.Path == t.path })
 		v := verdict.Passed()
+		served := false
 		switch {
 		case place == 0:
 			return v
 		case place > 0:
-			v = t.awaitDeparture(ctx, s, queue[place-1].Path, place)
+			served, v = t.awaitDeparture(ctx, s, queue[place-1].Path, place)
 		default:
 			err = errors.Join(t.renew(ctx), cluster.Sleep(ctx, time.Second))
 		}
 		if err != nil {
 			return wait.Failed(ctx, err)
 		}
-		if v.Outcome() != verdict.Done {
+		if served || v.Outcome() != verdict.Done {
 			return v
 		}
 	}
 }
 
-// awaitDeparture waits until the ticket before ours is gone.
-func (t *ticket) awaitDeparture(ctx context.Context, s wait.Session, path string, place int) verdict.Verdict {
+// awaitDeparture waits until the ticket before ours is gone, or the node is served.
+func (t *ticket) awaitDeparture(ctx context.Context, s wait.Session, path string, place int) (served bool, v verdict.Verdict) {
 	turns, err := readTurns(ctx, t.client, t.group)
 	if err != nil {
-		return wait.Failed(ctx, err)
+		return false, wait.Failed(ctx, err)
 	}
 	var details []string
 	for _, turn := range turns.turns {
@@ -125,8 +127,12 @@ func (t *ticket) awaitDeparture(ctx context.Context, s wait.Session, path string
 	}
 	quiet := silence{client: t.client}
 	var dead *cluster.Variable
-	v := s.Until(ctx, func(ctx context.Context, o *observe.Observer) (verdict.Verdict, error) {
+	v = s.Until(ctx, func(ctx context.Context, o *observe.Observer) (_ verdict.Verdict, err error) {
 		dead = nil
+		served, err = watchServed(ctx, o, t.group, t.waiter.NodeID)
+		if err != nil || served {
+			return verdict.Passed(), err
+		}
 		variable, err := o.View.WatchVariable(ctx, path)
 		if err != nil || variable == nil {
 			return verdict.Passed(), err
@@ -141,8 +147,8 @@ func (t *ticket) awaitDeparture(ctx context.Context, s wait.Session, path string
 	})
 	if dead != nil {
 		if err := t.client.Write().DeleteVariable(ctx, path, dead.ModifyIndex); err != nil && !cluster.Is(err, cluster.Conflict) {
-			return wait.Failed(ctx, err)
+			return false, wait.Failed(ctx, err)
 		}
 	}
-	return v
+	return served, v
 }

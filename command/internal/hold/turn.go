@@ -72,7 +72,11 @@ func (t *Turn) attach(ctx context.Context, holder model.Holder, returning bool) 
 		// One that is over, though still listed, must not be revived: a roll or another
 		// node may have gone ahead.
 		node, err := t.client.Node(ctx, t.nodeID)
-		if err != nil || node == nil || node.Eligible() {
+		if err != nil {
+			return false, err
+		}
+		list, err := readTurns(ctx, t.client, t.group)
+		if err != nil || !list.keptBy(node) {
 			return false, err
 		}
 	}
@@ -101,6 +105,13 @@ func (t *Turn) queue(ctx context.Context, s wait.Session, node *model.Node, requ
 		if v.Outcome() != verdict.Done {
 			return v
 		}
+		found, err := t.attach(ctx, request.Holder, false)
+		if err != nil {
+			return wait.Failed(ctx, err)
+		}
+		if found {
+			return v
+		}
 		list.remove(node.ID)
 		list.turns = append(list.turns, model.Turn{
 			NodeID: node.ID, NodeName: node.Name, Since: t.client.Now().UTC().Truncate(time.Second), Holder: request.Holder, Session: t.session,
@@ -122,6 +133,10 @@ func (t *Turn) awaitRoom(ctx context.Context, s wait.Session, watcher *turnWatch
 		list, lines, err = watcher.current(ctx, o, t.group)
 		if err != nil {
 			return v, err
+		}
+		served, err := watchServed(ctx, o, t.group, t.nodeID)
+		if err != nil || served {
+			return verdict.Passed(), err
 		}
 		roll, err := watchClaim(ctx, t.client, o)
 		switch {

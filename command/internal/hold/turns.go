@@ -3,6 +3,7 @@ package hold
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -66,6 +67,30 @@ func (l *turnList) find(nodeID string) *model.Turn {
 	return nil
 }
 
+// keptBy reports whether a node has a turn that lasts with no process at work on it.
+func (l *turnList) keptBy(node *model.Node) bool {
+	if node == nil {
+		return false
+	}
+	turn := l.find(node.ID)
+	return turn != nil && !judge.TurnIsOver(*turn, node, false)
+}
+
+// watchServed reports whether another process has got a waiter's node its turn. Those
+// ahead then wait for that node, so the waiter must not wait for them.
+func watchServed(ctx context.Context, o *observe.Observer, group, nodeID string) (bool, error) {
+	node, err := o.View.WatchNode(ctx, nodeID)
+	if err != nil || node == nil || node.Eligible() {
+		return false, err
+	}
+	variable, err := o.View.WatchVariable(ctx, turnsPath+group)
+	if err != nil {
+		return false, err
+	}
+	list, err := turnListOf(group, variable)
+	return list.keptBy(node), err
+}
+
 func (l *turnList) remove(nodeID string) {
 	l.turns = slices.DeleteFunc(l.turns, func(t model.Turn) bool { return t.NodeID == nodeID })
 }
@@ -111,6 +136,44 @@ func TurnGroups(ctx context.Context, client *cluster.Client) ([]string, error) {
 		groups[i] = strings.TrimPrefix(variable.Path, turnsPath)
 	}
 	return groups, err
+}
+
+// TurnOf gives the group whose turn a node's return ends, or is empty. That is the one
+// in its last hold, or else one that it kept when it came back unhealthy.
+func TurnOf(ctx context.Context, client *cluster.Client, state State) (string, error) {
+	if last := state.Standing.Last; last != nil && last.Turn != "" {
+		return last.Turn, nil
+	}
+	if state.Node == nil {
+		return "", nil
+	}
+	group, err := returningTurn(ctx, client, state.Node.ID)
+	if _, unreadable := errors.AsType[verdict.Reason](err); unreadable || cluster.Is(err, cluster.Denied) {
+		// A restore that has nothing to do with turns must not depend on them.
+		return "", ctx.Err()
+	}
+	return group, err
+}
+
+func returningTurn(ctx context.Context, client *cluster.Client, nodeID string) (string, error) {
+	supported, err := client.HasVariables(ctx)
+	if err != nil || !supported {
+		return "", err
+	}
+	groups, err := TurnGroups(ctx, client)
+	if err != nil {
+		return "", err
+	}
+	for _, group := range groups {
+		list, err := readTurns(ctx, client, group)
+		if err != nil {
+			return "", err
+		}
+		if turn := list.find(nodeID); turn != nil && turn.Returning {
+			return group, nil
+		}
+	}
+	return "", nil
 }
 
 // FreeTurns ends a node's turns in every group, and gives those groups.
@@ -193,17 +256,40 @@ func (w *turnWatcher) working(turn model.Turn) bool {
 // AwaitNoTurns waits until no node has a turn. A roll calls it once it has the
 // claim. A host looks for a claim once it has its turn, so one always sees the other.
 func AwaitNoTurns(ctx context.Context, s wait.Session) verdict.Verdict {
-	groups, err := TurnGroups(ctx, s.Client)
-	if err != nil {
-		return wait.Failed(ctx, err)
-	}
 	watcher := &turnWatcher{client: s.Client}
-	return s.Until(ctx, func(ctx context.Context, o *observe.Observer) (verdict.Verdict, error) {
+	for {
+		groups, err := TurnGroups(ctx, s.Client)
+		if err != nil {
+			return wait.Failed(ctx, err)
+		}
+		ended, v := watcher.awaitEnd(ctx, s, groups)
+		if v.Outcome() != verdict.Done {
+			return v
+		}
+		// A turn that stayed listed would count again once the roll took its node out.
+		err = cluster.Each(ctx, ended, func(ctx context.Context, _ int, list turnList) error { return list.write(ctx, s.Client) })
+		if err == nil || cluster.Is(err, cluster.Denied) {
+			return v
+		}
+		if !cluster.Is(err, cluster.Conflict) {
+			return wait.Failed(ctx, err)
+		}
+	}
+}
+
+// awaitEnd waits until all turns in the groups are over, and gives the lists that
+// still hold some.
+func (w *turnWatcher) awaitEnd(ctx context.Context, s wait.Session, groups []string) (ended []turnList, v verdict.Verdict) {
+	v = s.Until(ctx, func(ctx context.Context, o *observe.Observer) (verdict.Verdict, error) {
+		ended = nil
 		var all []string
 		for _, group := range groups {
-			_, lines, err := watcher.current(ctx, o, group)
+			list, lines, err := w.current(ctx, o, group)
 			if err != nil {
 				return verdict.Verdict{}, err
+			}
+			if list.index > 0 {
+				ended = append(ended, list)
 			}
 			all = append(all, lines...)
 		}
@@ -212,6 +298,7 @@ func AwaitNoTurns(ctx context.Context, s wait.Session) verdict.Verdict {
 		}
 		return waitingFor("The roll waits for hosts that drain themselves", all), nil
 	})
+	return ended, v
 }
 
 // waitingFor puts the lines in the message, so that a change in them is told.

@@ -53,6 +53,8 @@ type restorer struct {
 	last   *model.Hold
 	past   judge.NodePast
 	result Result
+	// turnGroup is where the node has a turn, or empty.
+	turnGroup string
 }
 
 // Run returns a node to service, and waits for its system jobs.
@@ -78,6 +80,10 @@ func (r *restorer) run(ctx context.Context) (v verdict.Verdict, err error) {
 	}
 	r.result.Node = state.Node
 	r.last = state.Standing.Last
+	r.turnGroup, err = hold.TurnOf(ctx, r.session.Client, state)
+	if err != nil {
+		return v, err
+	}
 	r.past = pastOf(state, r.options.Force)
 	refusal, err := r.undoSurge(ctx, state)
 	if err != nil {

@@ -10,8 +10,8 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
 )
 
-// hasTurn reports whether the node's last hold came with a turn.
-func (r *restorer) hasTurn() bool { return r.last != nil && r.last.Turn != "" }
+// hasTurn reports whether the node's return ends a turn.
+func (r *restorer) hasTurn() bool { return r.turnGroup != "" }
 
 // withTurn does the work, and gives up the node's turn if that succeeds. Otherwise
 // the turn stays, and keeps the other hosts from meeting the same fate.
@@ -19,7 +19,7 @@ func (r *restorer) withTurn(ctx context.Context, work func(context.Context) (ver
 	if !r.hasTurn() {
 		return work(ctx)
 	}
-	turn, err := hold.ResumeTurn(ctx, r.session.Client, r.id, r.last.Turn, r.options.Holder)
+	turn, err := hold.ResumeTurn(ctx, r.session.Client, r.id, r.turnGroup, r.options.Holder)
 	if cluster.Is(err, cluster.Denied) {
 		r.session.Monitor.Warn(verdict.Because(verdict.CodeTurnKept, verdict.Subject{NodeID: r.id},
 			"The node's turn ends as soon as it is eligible, healthy or not, since this token cannot keep it", err.Error()))
