@@ -121,7 +121,7 @@ func forget(ctx context.Context, client *cluster.Client, state State) error {
 	mark := state.Node.Mark()
 	needed := len(state.Standing.Record.LostDisks) > 0 || (mark != nil && len(mark.Record.LostDisks) > 0)
 	if !state.inMeta || needed || state.Standing.Unreadable != nil {
-		return nil
+		return nil //nolint:nilerr // A record that cannot be read is left for the release that wrote it.
 	}
 	err := client.Write().SetNodeMeta(ctx, state.Node, model.RecordKey, nil)
 	if errors.Is(err, cluster.ErrNoNodeMeta) || cluster.Is(err, cluster.Denied) {

@@ -87,7 +87,6 @@ func merge(state State, request Request, now time.Time) *model.Hold {
 		// A roll takes a node again that failed after its return. What worked before
 		// the patch must still work again.
 		hold.Drivers = slices.Clone(last.Drivers)
-		hold.NodePlugins = slices.Clone(last.NodePlugins)
 		hold.SystemJobs = last.SystemJobs
 		hold.Pinned = last.Pinned
 	}

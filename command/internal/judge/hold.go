@@ -109,18 +109,12 @@ func Working(hold *model.Hold, node *model.Node, allocations []*model.Allocation
 			hold.Drivers = append(hold.Drivers, name)
 		}
 	}
-	for id, plugin := range node.CSINodePlugins {
-		if plugin.Healthy {
-			hold.NodePlugins = append(hold.NodePlugins, id)
-		}
-	}
 	for _, a := range allocations {
 		if a.JobType == model.System && a.Live() {
 			hold.SystemJobs = append(hold.SystemJobs, a.JobKey())
 		}
 	}
 	hold.Drivers = slices.Compact(slices.Sorted(slices.Values(hold.Drivers)))
-	hold.NodePlugins = slices.Compact(slices.Sorted(slices.Values(hold.NodePlugins)))
 	hold.SystemJobs = DistinctJobs(hold.SystemJobs)
 }
 

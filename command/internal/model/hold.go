@@ -84,10 +84,9 @@ type Hold struct {
 	Surged []JobKey `json:",omitempty"`
 	// Pinned lists the jobs that wait for the node.
 	Pinned []JobKey `json:",omitempty"`
-	// Drivers, NodePlugins and SystemJobs worked on the node, and must again.
-	Drivers     []string `json:",omitempty"`
-	NodePlugins []string `json:",omitempty"`
-	SystemJobs  []JobKey `json:",omitempty"`
+	// Drivers and SystemJobs worked on the node, and must again.
+	Drivers    []string `json:",omitempty"`
+	SystemJobs []JobKey `json:",omitempty"`
 }
 
 // LostDisk is a migrating disk whose only copy may still lie on the node.
