@@ -30,8 +30,9 @@ type TurnStatus struct {
 }
 
 // ReadTurnGroups reads every group's turns and queue, for display. It leaves out
-// what has ended or gone silent, which the next waiter would remove.
-func ReadTurnGroups(ctx context.Context, client *cluster.Client) ([]TurnGroup, error) {
+// what has ended or gone silent, which the next waiter would remove, and a variable
+// whose error skip accepts.
+func ReadTurnGroups(ctx context.Context, client *cluster.Client, skip func(error) bool) ([]TurnGroup, error) {
 	groups := map[string]*TurnGroup{}
 	group := func(name string) *TurnGroup {
 		if groups[name] == nil {
@@ -45,7 +46,7 @@ func ReadTurnGroups(ctx context.Context, client *cluster.Client) ([]TurnGroup, e
 	}
 	for _, name := range names {
 		turns, err := readTurnStatuses(ctx, client, name)
-		if err != nil {
+		if err != nil && !skip(err) {
 			return nil, err
 		}
 		if len(turns) > 0 {
@@ -66,6 +67,9 @@ func ReadTurnGroups(ctx context.Context, client *cluster.Client) ([]TurnGroup, e
 		waiter, err := waiterOf(variable)
 		if err == nil && heardLately(client, variable, waiter.Holder) {
 			waiters[i] = &waiter
+		}
+		if err != nil && skip(err) {
+			return nil
 		}
 		return err
 	})

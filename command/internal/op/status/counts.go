@@ -29,6 +29,9 @@ func (r *Report) readCounts(ctx context.Context, s wait.Session, keys []model.Jo
 			s.Monitor.Warn(verdict.Because(verdict.CodePartialView, verdict.AboutGroup(key, ""), err.Error()))
 			return nil
 		}
+		if warnUnreadable(s, err) {
+			return nil
+		}
 		if err != nil || !lease.Open() {
 			return err
 		}

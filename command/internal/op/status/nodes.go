@@ -129,7 +129,8 @@ func waitsFor(ctx context.Context, s wait.Session, state hold.State) []string {
 	case !drained && host.Exited(held.Holder):
 		return []string{"Its process has ended before the drain; run node-drain-wait again, or node-restore"}
 	case !drained:
-		return []string{"Its services are being moved, ahead of the drain"}
+		// Only the holder's own machine can tell whether it lives.
+		return []string{fmt.Sprintf("Process %d on %s must send the drain; if it has ended, run node-drain-wait again, or node-restore", held.Holder.PID, held.Holder.Host)}
 	case held.WasEligible:
 		return []string{"It is drained; node-restore returns it to service"}
 	default:

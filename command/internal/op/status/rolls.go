@@ -2,14 +2,12 @@ package status
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/hold"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/roll"
-	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
 )
 
@@ -50,8 +48,7 @@ func (r *Report) readRolls(ctx context.Context, s wait.Session, claimant *hold.C
 	rolls := make([]Roll, len(ids))
 	err = cluster.Each(ctx, ids, func(ctx context.Context, i int, id string) error {
 		stored, err := roll.ReadStored(ctx, s.Client, id)
-		if reason, ok := errors.AsType[verdict.Reason](err); ok {
-			s.Monitor.Warn(reason)
+		if warnUnreadable(s, err) {
 			return nil
 		}
 		rolls[i] = describeRoll(stored, claimant)

@@ -4,6 +4,7 @@ package status
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
@@ -68,14 +69,11 @@ func (r *Report) readVariables(ctx context.Context, s wait.Session) error {
 	}
 	// A list of variables hides in silence what a read refuses.
 	claimant, err := hold.ReadClaim(ctx, s.Client)
-	if err == nil {
+	if err == nil || warnUnreadable(s, err) {
 		err = r.readRolls(ctx, s, claimant)
 	}
 	if err == nil {
-		err = hold.CheckTurnsReadable(ctx, s.Client)
-	}
-	if err == nil {
-		r.Turns, err = hold.ReadTurnGroups(ctx, s.Client)
+		err = r.readTurns(ctx, s)
 	}
 	if cluster.Is(err, cluster.Denied) {
 		s.Monitor.Warn(verdict.Because(verdict.CodePartialView, verdict.Subject{Namespace: model.DefaultNamespace},
@@ -83,6 +81,28 @@ func (r *Report) readVariables(ctx context.Context, s wait.Session) error {
 		return nil
 	}
 	return err
+}
+
+func (r *Report) readTurns(ctx context.Context, s wait.Session) error {
+	if err := hold.CheckTurnsReadable(ctx, s.Client); cluster.Is(err, cluster.Denied) {
+		return err
+	}
+	groups, err := hold.ReadTurnGroups(ctx, s.Client, func(err error) bool { return warnUnreadable(s, err) })
+	if err == nil {
+		r.Turns = groups
+	}
+	return err
+}
+
+// warnUnreadable warns if an error is about a record that is damaged or from a newer
+// release, and reports whether it is. One such record must not hide all the others.
+func warnUnreadable(s wait.Session, err error) bool {
+	reason, isRecord := errors.AsType[verdict.Reason](err)
+	if !isRecord || reason.Code == verdict.CodeInterrupted || reason.Code == verdict.CodeTimeout {
+		return false
+	}
+	s.Monitor.Warn(reason)
+	return true
 }
 
 // narrow keeps what concerns some nodes.
