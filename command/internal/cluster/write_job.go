@@ -119,6 +119,20 @@ func (w Writer) Untag(ctx context.Context, tagged *model.Job) error {
 	})
 }
 
+// MarkStable marks a job's version as stable, if it is still the current one. Nomad
+// would make an older version current again, so that is checked before each try.
+func (w Writer) MarkStable(ctx context.Context, job *model.Job) error {
+	return w.client.do(ctx, submitJob("mark job %q as stable", job.Key()), func(ctx context.Context) error {
+		now, err := jobQuery(job.Key()).once(ctx, w.client, api.QueryOptions{})
+		if err != nil || now.value == nil || now.value.JobModifyIndex != job.JobModifyIndex {
+			return err
+		}
+		options := &api.WriteOptions{Namespace: job.Namespace}
+		_, _, err = w.client.api.Jobs().Stable(job.ID, job.Version, true, options.WithContext(ctx))
+		return err
+	})
+}
+
 // FailDeployment ends an active deployment as failed.
 func (w Writer) FailDeployment(ctx context.Context, deployment *model.Deployment) error {
 	key := model.JobKey{Namespace: deployment.Namespace, ID: deployment.JobID}

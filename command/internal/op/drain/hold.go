@@ -31,8 +31,9 @@ func (d *drainer) read(ctx context.Context) error {
 
 // prepare settles what earlier runs have left, and starts to follow the node's lost
 // disks and volumes.
-func (d *drainer) prepare(ctx context.Context) (err error) {
+func (d *drainer) prepare(ctx context.Context) error {
 	d.surge = surge.New(d.session, d.options.Holder, d.node, d.options.Surge, d.options.PlanGoal())
+	d.surge.Recheck = d.recheck
 	if d.turn != nil {
 		// The wait for the turn may have been long.
 		if err := d.read(ctx); err != nil {
@@ -42,13 +43,31 @@ func (d *drainer) prepare(ctx context.Context) (err error) {
 	if err := d.adoptSurge(ctx); err != nil {
 		return err
 	}
+	return d.followStorage(ctx)
+}
+
+// followStorage starts to follow the disks and volumes of the allocations last read.
+func (d *drainer) followStorage(ctx context.Context) error {
 	d.storage = storage.Keep(d.session, d.node, d.allocations, d.observer.Goal, d.options.Deadline)
-	d.losses, err = disk.OpenLedger(ctx, d.session, d.node, d.allocations, d.options.AcceptedDisks)
+	losses, err := disk.OpenLedger(ctx, d.session, d.node, d.allocations, d.options.AcceptedDisks)
 	if err != nil {
 		return err
 	}
+	d.losses = losses
 	d.losses.ReadOnly = d.options.AttachOnly
 	return nil
+}
+
+// recheck repeats what was read and planned before a wait for another surge.
+func (d *drainer) recheck(ctx context.Context) verdict.Verdict {
+	err := d.read(ctx)
+	if err == nil {
+		err = d.followStorage(ctx)
+	}
+	if err != nil {
+		return wait.Failed(ctx, err)
+	}
+	return d.admit(ctx)
 }
 
 // adoptSurge takes over the surge of a dead run. A live one is waited for: a drain

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/hold"
@@ -161,6 +162,11 @@ func (s *Surge) choose(ctx context.Context, allocations []*model.Allocation, was
 				return chosen, verdict.Passed()
 			}
 		}
+		if err == nil && s.Recheck != nil {
+			if v := s.Recheck(ctx); v.Outcome() != verdict.Done {
+				return nil, v
+			}
+		}
 		if err == nil {
 			allocations, err = s.session.Client.NodeAllocations(ctx, s.node.ID)
 		}
@@ -181,24 +187,24 @@ func (s *Surge) busyJobs(ctx context.Context, allocations []*model.Allocation) (
 // leaseAll takes the leases that it lacks, in an order that every process shares.
 // It reports whether somebody else had one, so that the job may have changed.
 func (s *Surge) leaseAll(ctx context.Context, keys []model.JobKey, wasEligible bool) (disturbed bool, err error) {
-	anyNode := func(string) bool { return true }
 	for _, key := range keys {
 		for settled := s.find(key) != nil; !settled; {
-			if err := s.yieldTo(ctx, key); err != nil {
-				return disturbed, err
+			last, err := hold.ReadLease(ctx, s.session.Client, key)
+			taken := last.Open()
+			if err == nil && taken {
+				last, err = s.awaitLease(ctx, key)
 			}
-			last, waited, err := hold.AwaitLease(ctx, s.session, key, anyNode, hold.WaitForLive)
 			if err != nil {
 				return disturbed, err
 			}
 			settled, err = s.claim(ctx, key, last, wasEligible)
-			if err == nil && settled && (waited || last.Open()) {
+			if err == nil && settled && taken {
 				err = s.awaitDeployment(ctx, key)
 			}
 			if err != nil {
 				return disturbed, err
 			}
-			disturbed = disturbed || waited || last.Open() || s.find(key) == nil
+			disturbed = disturbed || taken || s.find(key) == nil
 		}
 	}
 	if disturbed {
@@ -207,10 +213,59 @@ func (s *Surge) leaseAll(ctx context.Context, keys []model.JobKey, wasEligible b
 	return false, nil
 }
 
-// yieldTo gives up the unused leases that come after a job's, since their next
-// owner may have that job's lease and be waiting for them.
-func (s *Surge) yieldTo(ctx context.Context, key model.JobKey) error {
-	return s.release(ctx, func(l *leased) bool { return l.job.Key().Compare(key) > 0 && len(l.lease.Surge().Counts) == 0 })
+// awaitLease waits until a job's lease may be claimed. It first gives up the leases
+// that come after it, since its owner may be waiting for those, and puts back what a
+// dead run raised under them.
+func (s *Surge) awaitLease(ctx context.Context, key model.JobKey) (hold.Lease, error) {
+	if err := s.lower(ctx, func(l *leased) bool { return l.job.Key().Compare(key) > 0 }).Err(); err != nil {
+		return hold.Lease{}, err
+	}
+	anyNode := func(string) bool { return true }
+	for {
+		last, _, err := hold.AwaitLease(ctx, s.session, key, anyNode, hold.WaitForLive)
+		if err != nil || !last.Open() || last.Stored.Surge.NodeID == s.node.ID {
+			return last, err
+		}
+		if err := s.awaitMoves(ctx, key, last); err != nil {
+			return last, err
+		}
+		// Its node's next run may have taken it up meanwhile.
+		now, err := hold.ReadLease(ctx, s.session.Client, key)
+		if err != nil || (now.Stored.Term == last.Stored.Term && now.Heard.Equal(last.Heard)) {
+			return now, err
+		}
+	}
+}
+
+// drainFollowsWithin is how soon after its surge a live process sends its drain.
+const drainFollowsWithin = 5 * time.Second
+
+// awaitMoves waits until another node's drain can do without the counts that its surge
+// left raised. Nomad goes on with a drain whose process has died.
+func (s *Surge) awaitMoves(ctx context.Context, key model.JobKey, last hold.Lease) error {
+	left := last.Stored.Surge
+	if last.Heard.IsZero() {
+		// The first release shows no sign of life. It drains as soon as its extra
+		// instances are healthy.
+		if err := s.awaitDeployment(ctx, key); err != nil {
+			return err
+		}
+		if err := cluster.Sleep(ctx, drainFollowsWithin); err != nil {
+			return err
+		}
+	}
+	return s.session.Until(ctx, func(ctx context.Context, o *observe.Observer) (v verdict.Verdict, err error) {
+		node, err := o.View.WatchNode(ctx, left.NodeID)
+		if err != nil {
+			return v, err
+		}
+		details, err := o.View.WatchJobDetails(ctx, []model.JobKey{key})
+		if err != nil {
+			return v, err
+		}
+		allocations, err := o.View.WatchJobAllocations(ctx, []model.JobKey{key})
+		return judge.SurgeUnneeded(left, node, details[key].Job, allocations[key]), err
+	}).Err()
 }
 
 // reread brings up to date the jobs that we have yet to change.

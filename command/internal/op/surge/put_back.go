@@ -19,17 +19,45 @@ import (
 // changes compares a job's current version with the one before its surge.
 func (s *Surge) changes(ctx context.Context, current *model.Job, surge model.Surge) (judge.SurgeChanges, error) {
 	versions, err := s.session.Client.RawJobVersions(ctx, current.Key())
+	if err != nil {
+		return judge.SurgeChanges{}, err
+	}
 	byNumber := map[string]cluster.RawObject{}
 	for _, version := range versions {
-		byNumber[string(version["Version"])] = version
+		byNumber[string(version["Version"])] = judge.WithoutScalingIndexes(version)
 	}
 	base := byNumber[fmt.Sprint(surge.BaseVersion)]
-	return judge.CompareSurged(base, byNumber[fmt.Sprint(current.Version)], surge, json.RawMessage(reschedulePolicy)), err
+	changes := judge.CompareSurged(base, byNumber[fmt.Sprint(current.Version)], surge, json.RawMessage(reschedulePolicy))
+	if changes.Foreign || len(judge.StillRaised(current, surge)) == 0 || current.Version <= surge.BaseVersion+1 {
+		return changes, nil
+	}
+	history, err := s.session.Client.JobVersions(ctx, current.Key())
+	if err != nil {
+		return changes, err
+	}
+	deployments, err := s.session.Client.Deployments(ctx, current.Key())
+	changes.Foreign = judge.RaisedAnew(current, history, deployments, surge)
+	return changes, err
 }
+
+// putBackAttempts bounds the races that are lost to other writers, of which Nomad's
+// auto_revert is one.
+const putBackAttempts = 3
 
 // putBack makes a job what it was before its surge, unless somebody else has
 // changed it. It gives the version that it made, if any. It can be repeated.
-func (s *Surge) putBack(ctx context.Context, l *leased) (*model.Job, error) {
+func (s *Surge) putBack(ctx context.Context, l *leased) (version *model.Job, err error) {
+	for range putBackAttempts {
+		version, err = s.tryPutBack(ctx, l)
+		if !cluster.Is(err, cluster.Conflict) {
+			break
+		}
+	}
+	return version, err
+}
+
+// tryPutBack fails with Conflict if the job changes under it.
+func (s *Surge) tryPutBack(ctx context.Context, l *leased) (*model.Job, error) {
 	key := l.job.Key()
 	surge := l.lease.Surge()
 	if len(surge.Counts) == 0 {
@@ -43,11 +71,15 @@ func (s *Surge) putBack(ctx context.Context, l *leased) (*model.Job, error) {
 	if err != nil {
 		return nil, err
 	}
-	if current.Stop || (changes.Foreign && !surge.Undoing) {
-		s.leave(current, surge)
-		return nil, s.untag(ctx, key, surge.BaseVersion)
-	}
-	if len(judge.StillRaised(current, surge)) == 0 && !changes.Policy {
+	undone := len(judge.StillRaised(current, surge)) == 0 && !changes.Policy
+	if current.Stop || changes.Foreign || undone {
+		if current.Stop || !undone || (changes.Foreign && !surge.Undoing) {
+			s.leave(current, surge)
+		}
+		if changes.Policy {
+			s.session.Monitor.Warn(verdict.Because(verdict.CodeSurgeChanged, verdict.AboutGroup(key, ""),
+				fmt.Sprintf("Job %q keeps the reschedule policy of its failed surge; submit it again to restore its own", key)))
+		}
 		return nil, s.untag(ctx, key, surge.BaseVersion)
 	}
 
@@ -55,11 +87,11 @@ func (s *Surge) putBack(ctx context.Context, l *leased) (*model.Job, error) {
 	if errors.Is(err, hold.ErrLeaseLost) {
 		return nil, nil
 	}
-	if err == nil && !changes.Foreign {
+	if err == nil {
 		s.session.Monitor.Heading(fmt.Sprintf("Putting back the count of job %q", key))
 		err = s.restoreVersion(ctx, current, surge, changes.Policy)
 	}
-	if err != nil && !cluster.Is(err, cluster.Conflict) {
+	if err != nil {
 		return nil, err
 	}
 	current, err = s.session.Client.Job(ctx, key)
@@ -159,6 +191,35 @@ func (s *Surge) scaleBack(ctx context.Context, key model.JobKey, surge model.Sur
 			return err
 		}
 	}
+}
+
+// keepPutBack keeps auto_revert from raising a job's counts again. The raised
+// versions count as stable, so Nomad would go back to one of them if the deployment of
+// the version that was put back failed, as it does over an unhealthy replacement.
+func (s *Surge) keepPutBack(ctx context.Context, l *leased) error {
+	key := l.job.Key()
+	surge := l.lease.Surge()
+	if !surge.Undoing {
+		return nil
+	}
+	deployments, err := s.session.Client.Deployments(ctx, key)
+	if err != nil || !slices.ContainsFunc(deployments, (*model.Deployment).Reverts) {
+		return err
+	}
+	versions, err := s.session.Client.JobVersions(ctx, key)
+	wasStable := slices.ContainsFunc(versions, func(job *model.Job) bool { return job.Version == surge.BaseVersion && job.Stable })
+	if err != nil || !wasStable {
+		return err
+	}
+	current, err := s.session.Client.Job(ctx, key)
+	if err != nil || current == nil || current.Stable || current.CreateIndex != surge.JobCreateIndex || len(judge.StillRaised(current, surge)) > 0 {
+		return err
+	}
+	changes, err := s.changes(ctx, current, surge)
+	if err != nil || changes.Foreign {
+		return err
+	}
+	return s.session.Client.Write().MarkStable(ctx, current)
 }
 
 // untag removes the copies that scaling makes of a version's tag (1.9 and later).

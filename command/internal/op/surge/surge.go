@@ -19,6 +19,10 @@ import (
 
 // Surge is the raised counts of one node's drain.
 type Surge struct {
+	// Recheck, if set, is called after a wait for another surge, whose drain may have
+	// moved work to this node and taken room away. Raise goes on only if it passes.
+	Recheck func(context.Context) verdict.Verdict
+
 	session  wait.Session
 	holder   model.Holder
 	patterns Patterns

@@ -19,8 +19,16 @@ const interruptTidyLimit = 5 * time.Second
 
 // Lower puts the counts back, and waits for the surplus to stop.
 func (s *Surge) Lower(ctx context.Context) verdict.Verdict {
+	return s.lower(ctx, func(*leased) bool { return true })
+}
+
+// lower is Lower for the jobs that pass the test.
+func (s *Surge) lower(ctx context.Context, picked func(*leased) bool) verdict.Verdict {
 	var versions []*model.Job
 	for _, l := range s.jobs {
+		if !picked(l) {
+			continue
+		}
 		version, err := s.putBack(ctx, l)
 		if err != nil {
 			return wait.Failed(ctx, err)
@@ -36,7 +44,7 @@ func (s *Surge) Lower(ctx context.Context) verdict.Verdict {
 	if v.Outcome() != verdict.Done {
 		return v
 	}
-	if err := s.release(ctx, func(*leased) bool { return true }); err != nil {
+	if err := s.release(ctx, picked); err != nil {
 		return wait.Failed(ctx, err)
 	}
 	return v
@@ -75,6 +83,9 @@ func (s *Surge) Undo(ctx context.Context) error {
 	var failures error
 	for _, l := range s.jobs {
 		_, err := s.putBack(ctx, l)
+		if err == nil {
+			err = s.keepPutBack(ctx, l)
+		}
 		if err == nil {
 			err = l.lease.Release(ctx)
 		}
