@@ -38,6 +38,7 @@ func (b *bench) stuckDrain(fleet *standin.Fleet, env []string) (waiter *run, nod
 	waiter = b.start(env, b.ours, "node-drain-wait", "-force", "-preflight=off", node)
 	b.await("the replacements", func() bool {
 		b.sleep(time.Second)
+		waiter.goesOn()
 		return !slices.ContainsFunc(b.allocations(), func(a *api.AllocationListStub) bool { return a.NodeID == node })
 	})
 	return waiter, node
@@ -65,7 +66,7 @@ func (b *bench) idle() {
 		b.sleep(time.Duration(i) * 300 * time.Millisecond)
 		must(b.API.Allocations().Stop(&api.Allocation{ID: old.ID}, nil))
 		changed := time.Now()
-		b.await("the change to show", func() bool { return r.said(old.ID[:8], "replaced by") })
+		b.await("the change to show", func() bool { return r.said(fmt.Sprintf("%q (%s) replaced by", old.ID[:8], old.Name)) })
 		slowest = max(slowest, time.Since(changed))
 	}
 	figure("The slowest of 8 changes to be shown", slowest.Seconds(), "s")
@@ -89,7 +90,10 @@ func (b *bench) waiters() {
 		proxy.SetSource(netip.AddrFrom4([4]byte{127, 0, 0, byte(2 + i)}))
 		r := b.start(env, b.ours, "node-drain-wait", "-monitor", node)
 		defer r.kill()
-		b.await("a waiter's blocking queries", func() bool { return proxy.Stats().MaxConnections >= 8 })
+		b.await("a waiter's blocking queries", func() bool {
+			r.goesOn()
+			return proxy.Stats().MaxConnections >= 8
+		})
 		proxies = append(proxies, proxy)
 	}
 	load := func(meanwhile func()) (percent float64) {

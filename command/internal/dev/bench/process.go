@@ -99,13 +99,10 @@ func (r *run) peakMB() float64 {
 	return r.peak
 }
 
-// said reports whether one line of the output has all the phrases.
-func (r *run) said(phrases ...string) bool {
+func (r *run) said(phrase string) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return slices.ContainsFunc(r.lines, func(line string) bool {
-		return !slices.ContainsFunc(phrases, func(phrase string) bool { return !strings.Contains(line, phrase) })
-	})
+	return slices.ContainsFunc(r.lines, func(line string) bool { return strings.Contains(line, phrase) })
 }
 
 // succeeds waits for the end. A run that failed measures nothing.
@@ -117,11 +114,21 @@ func (r *run) succeeds() *run {
 	return r
 }
 
+// goesOn fails if the process has ended.
+func (r *run) goesOn() {
+	select {
+	case <-r.done:
+		check(fmt.Errorf("%v ended early:\n%s", r.cmd.Args, r.tail()))
+	default:
+	}
+}
+
 // tail is the end of the output of a process that has ended.
 func (r *run) tail() string { return strings.Join(r.lines[max(0, len(r.lines)-8):], "\n") }
 
 func (r *run) kill() {
-	check(r.cmd.Process.Kill())
+	// It fails only for a process that has ended already.
+	_ = r.cmd.Process.Kill()
 	<-r.done
 }
 
