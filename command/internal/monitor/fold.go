@@ -11,7 +11,7 @@ const narrowest = 30
 
 var (
 	// pasted finds where a command that runs to the end of the line begins.
-	pasted = regexp.MustCompile(`(?:^|: )(nomad(?:-ext)? )|run: ()`)
+	pasted = regexp.MustCompile(`(?:^|: )(nomad(?:-ext)? )|(?:[,;]| or) run: ()`)
 	// word keeps a quotation whole, since it may be a command too.
 	word = regexp.MustCompile(`(?:"[^"]*"|\S)+`)
 )

@@ -11,6 +11,7 @@ import (
 func TestFolding(t *testing.T) {
 	for line, want := range map[string]string{
 		"This one fits the thirty-two ok":                              "",
+		"Dry run: nothing stands in the way of it":                     "Dry run: nothing stands in the|  way of it",
 		"Größe und Länge zählen je einmal":                             "",
 		"The disk of this allocation is verified, since its copy came": "The disk of this allocation is|  verified, since its copy came",
 		"  A detail keeps its own indent when it is folded":            "  A detail keeps its own indent|    when it is folded",
