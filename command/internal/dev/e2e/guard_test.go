@@ -144,7 +144,7 @@ func TestGuard(t *testing.T) {
 		for _, a := range w.place(db, n1) {
 			w.must(n1.BreakDiskCopy(a.ID))
 		}
-		lost := w.drainJSON("n1", "-guard").exits(1).reason("disk-lost")
+		lost := w.drainJSON("n1", "-guard").exits(1).says("node-drain-wait -guard -accept-lost-disk=").reason("disk-lost")
 		w.wantLiveOn(db, n1, 1)
 		w.deregister(db, true)
 		w.drainJSON("n1", "-guard", "-accept-lost-disk="+lost.AllocID).exits(0)

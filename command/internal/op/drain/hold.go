@@ -55,6 +55,7 @@ func (d *drainer) followStorage(ctx context.Context) error {
 	}
 	d.losses = losses
 	d.losses.ReadOnly = d.options.AttachOnly
+	d.losses.Flags = d.options.protectingFlags()
 	return nil
 }
 

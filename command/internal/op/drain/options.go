@@ -63,3 +63,20 @@ func (o Options) PlanGoal() judge.PlanGoal {
 func (o Options) Preview(nodes []*model.Node, allocations []*model.Allocation) plan.Request {
 	return plan.Request{Nodes: nodes, Allocations: allocations, Goal: o.PlanGoal()}
 }
+
+// protectingFlags are the flags without which a later run could do harm that this one avoids.
+func (o Options) protectingFlags() (flags []string) {
+	if o.Guard != GuardOff {
+		flags = append(flags, "-guard")
+	}
+	if o.IgnoreSystem {
+		flags = append(flags, "-ignore-system")
+	}
+	for _, pattern := range o.Surge {
+		flags = append(flags, "-surge="+pattern)
+	}
+	for _, pattern := range o.Pinned {
+		flags = append(flags, "-pinned="+pattern)
+	}
+	return flags
+}
