@@ -20,7 +20,7 @@ func TestStackTheGuardKeepsTheOnlyController(t *testing.T) {
 	w.run(0, "node-drain-plan", "-guard", "n1")
 
 	w.must(s.Storage.Hold(stack.Detach, n1))
-	p := w.start("node-drain-wait", "-guard", "n1")
+	p := w.start("node-drain-wait", "-guard", "-until=stopped", "n1")
 	w.awaitCall(s, stack.Detach.Began("db", n1))
 	p.keepsWaiting(3 * time.Second)
 	w.wantRunsOn(controller, n1)
