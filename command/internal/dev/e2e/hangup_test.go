@@ -3,6 +3,8 @@
 package e2e
 
 import (
+	"os"
+	"os/signal"
 	"syscall"
 	"testing"
 
@@ -11,6 +13,12 @@ import (
 
 func TestAHangupEndsACommandUnlessItWasIgnored(t *testing.T) {
 	w := newWorld(t, 1)
+	// If the tests themselves run under nohup, their children would ignore the signal
+	// too. A caught signal is not inherited.
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+	defer signal.Stop(hangups)
+
 	over := w.latch("over")
 	w.submit(testcluster.BatchJob("report", over.wait()))
 
