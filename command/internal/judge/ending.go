@@ -16,6 +16,8 @@ const (
 	// unstartedGrace is how long an ended allocation may keep a task that its
 	// client has not taken up.
 	unstartedGrace = time.Minute
+	// unlistedGrace is how long a job's list may lack a replacement that a link names.
+	unlistedGrace = 10 * time.Second
 )
 
 // failure judges a failed allocation that has no successor yet.
@@ -33,8 +35,13 @@ func (j *judgement) failure(job *jobView, a *model.Allocation, group *model.Task
 	// Until the scheduler has looked, there is nothing to say that will not be said better.
 	undecided := waiting(verdict.CodeReschedulePending, subject, name+" failed").QuietIf(true)
 	detail := j.detail(job)
-	if detail == nil || job.replaced(a) {
+	switch {
+	case detail == nil:
 		return undecided
+	case job.replaced(a):
+		return undecided.Lapses(unlistedGrace, verdict.Failed, verdict.CodeAllocGone, name+" failed, and its replacement was garbage-collected")
+	case detail.withholding(a) != nil:
+		return j.withheld(detail, a)
 	}
 	eval := detail.rescheduling(a)
 	blocked, metric := detail.blocked(a.TaskGroup)
@@ -52,6 +59,19 @@ func (j *judgement) failure(job *jobView, a *model.Allocation, group *model.Task
 	default:
 		return undecided
 	}
+}
+
+// withheld judges a failed allocation whose deployment keeps it from being rescheduled.
+func (j *judgement) withheld(detail *JobDetail, a *model.Allocation) verdict.Part {
+	name := j.names.Allocation(a)
+	id := detail.withholding(a).ID
+	part := waiting(verdict.CodeReschedulePending, verdict.AboutAllocation(a),
+		fmt.Sprintf("%s failed after it was healthy; Nomad does not replace it until deployment %q ends", name, j.names.ID(id)), lastEvents(a)...)
+	if !detail.deadCanary(a) {
+		return part.AsNotable()
+	}
+	part.Details = append(part.Details, fmt.Sprintf("To end the deployment, run: nomad deployment fail -namespace=%s %s", a.Namespace, id))
+	return part.QuietIf(true).Lapses(unhealthyGrace, verdict.Failed, verdict.CodeAllocFailed, name+" is a failed canary that Nomad will neither replace nor promote")
 }
 
 // mayRunAgain reports whether Nomad's rules let a failed allocation be replaced. One
@@ -207,7 +227,7 @@ func (j *judgement) warnFailedTasks(a *model.Allocation, tasks []string) {
 func (j *judgement) warnOutOfSight(a *model.Allocation) {
 	for _, task := range a.TaskNames() {
 		state := a.TaskStates[task]
-		if state.State != model.TaskDead || !state.OutOfSight() {
+		if state.State != model.TaskDead || !state.OutOfSight() || endedWithItsExecutor(state) {
 			continue
 		}
 		subject := verdict.AboutAllocation(a)
@@ -216,6 +236,15 @@ func (j *judgement) warnOutOfSight(a *model.Allocation) {
 			fmt.Sprintf("Its driver lost touch with it (%s), as when dockerd dies.", state.Last(model.EventTerminated).Details.ExitMessage),
 			"Nomad counts it as dead; look for its container or process there.")
 	}
+}
+
+// endedWithItsExecutor reports whether a task was ordered to stop before its executor
+// went silent. A driver ends the executor once the task is dead, at times before it
+// has read the exit code.
+func endedWithItsExecutor(state model.TaskState) bool {
+	exit := state.Last(model.EventTerminated)
+	kill := state.Killing()
+	return kill != nil && kill.Time < exit.Time && strings.HasPrefix(exit.Details.ExitMessage, "executor:")
 }
 
 // unseen judges an allocation that has left the API before it was seen to stop.

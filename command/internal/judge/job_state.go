@@ -179,6 +179,24 @@ func (d *JobDetail) ActiveDeployment() *model.Deployment {
 	return nil
 }
 
+// withholding is the active deployment that keeps a failed allocation from being
+// rescheduled, or nil. A deployment lets only the unhealthy go, and one that was
+// healthy before it failed keeps that status.
+func (d *JobDetail) withholding(a *model.Allocation) *model.Deployment {
+	deployment := d.ActiveDeployment()
+	if deployment == nil || deployment.JobVersion != a.JobVersion || !a.Healthy() {
+		return nil
+	}
+	return deployment
+}
+
+// deadCanary reports whether a failed allocation is a canary that its deployment
+// will neither replace nor be promoted without. No progress deadline ends that.
+func (d *JobDetail) deadCanary(a *model.Allocation) bool {
+	deployment := d.withholding(a)
+	return deployment != nil && a.DeploymentStatus.Canary && deployment.TaskGroups[a.TaskGroup].AwaitsPromotion()
+}
+
 // members lists the allocations that hold a group's places, whatever their state.
 // Canaries come on top of those.
 func (j *jobView) members(group string) []*model.Allocation {

@@ -18,6 +18,7 @@ func lifeOf(start int64, words string) model.TaskState {
 			"setup": {Type: model.EventSetup}, "start": {Type: model.EventStarted}, "kill": {Type: model.EventKilling},
 			"exit": {Type: model.EventTerminated}, "crash": {Type: model.EventTerminated, ExitCode: 3}, "restart": {Type: model.EventRestarting},
 			"leader": {Type: "Leader Task Dead"}, "main": {Type: "Main Tasks Dead"}, "dead": {Type: model.EventKilled},
+			"rpc": {Type: model.EventTerminated, ExitCode: -1, Details: model.EventDetails{ExitMessage: "executor: error waiting on process"}},
 			"eof": {Type: model.EventTerminated, Details: model.EventDetails{ExitMessage: "unexpected EOF"}},
 		}[word]
 		event.Time = start + int64(i)
@@ -29,7 +30,7 @@ func lifeOf(start int64, words string) model.TaskState {
 		case "restart":
 			state.State = model.TaskPending
 			state.Failed = false
-		case "exit", "crash", "eof", "dead":
+		case "exit", "crash", "eof", "rpc", "dead":
 			state.State = model.TaskDead
 			state.Failed = word == "crash"
 		}
@@ -134,6 +135,8 @@ func TestHowMixesStop(t *testing.T) {
 		{model.ClientFailed, []string{"main: setup start crash", "poststop: setup"}, false, "waiting>waiting alloc-stopping", `waits for task "poststop"`},
 		{model.ClientFailed, []string{"main: setup start crash", "poststop:"}, false, "waiting>done !stop-unseen", ""},
 		{model.ClientComplete, []string{"main: start kill eof"}, false, "done>done !task-may-run", "unexpected EOF"},
+		{model.ClientComplete, []string{"main: start kill rpc dead"}, false, "done>done", ""},
+		{model.ClientComplete, []string{"main: start rpc kill dead"}, false, "done>done !task-may-run", "error waiting on process"},
 		{model.ClientRunning, []string{"main: start"}, true, "waiting>done !stop-unseen", ""},
 		{model.ClientRunning, []string{"main: start", "poststop:"}, true, "failed>failed stop-unbounded", `poststop task "poststop"`},
 	} {
