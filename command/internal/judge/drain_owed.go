@@ -123,10 +123,11 @@ func (d *drainJudge) stillOwed(job *jobView, a *model.Allocation) (owed, known b
 	blocked, _ := detail.blocked(a.TaskGroup)
 	open := blocked != nil || detail.due() != nil
 	if a.FailedInPlace() {
-		// Nomad leaves the failures of a failed deployment where they are.
+		// Nomad leaves the failures of a failed deployment where they are. What it
+		// has placed since is no part of that deployment, and is rescheduled.
 		last := detail.deployment(current.Version)
-		givenUp := last != nil && last.Status == model.DeploymentFailed && a.JobVersion == current.Version
-		coming := mayRunAgain(a, a.Group()) && !givenUp && (open || last.Active())
+		givenUp := last != nil && last.Status == model.DeploymentFailed && a.DeploymentID == last.ID
+		coming := mayRunAgain(a, a.Group()) && !givenUp && !detail.deadCanary(a) && (open || last.Active())
 		if !coming && Migrates(a) {
 			d.warnStranded(a, "failed here earlier and is not being rescheduled")
 		}

@@ -108,8 +108,13 @@ func TestWhatADrainOwes(t *testing.T) {
 		}, drain, pending, ""},
 		{"a failure of a failed deployment", model.Service, 1, longBefore(func(h *history, old *model.Allocation) {
 			awaitsReschedule(h, old)
-			h.state.Detail.Deployments = []*model.Deployment{{Status: model.DeploymentFailed}}
+			old.DeploymentID = "d"
+			h.state.Detail.Deployments = []*model.Deployment{{ID: "d", Status: model.DeploymentFailed}}
 		}), drain, done, ""},
+		{"a failure of what was placed after a failed deployment", model.Service, 1, longBefore(func(h *history, old *model.Allocation) {
+			awaitsReschedule(h, old)
+			h.state.Detail.Deployments = []*model.Deployment{{ID: "d", Status: model.DeploymentFailed}}
+		}), drain, pending, "its reschedule waits until"},
 		{"a failure of a job since stopped", model.Service, 1, longBefore(func(h *history, old *model.Allocation) {
 			awaitsReschedule(h, old)
 			h.spec.Stop = true

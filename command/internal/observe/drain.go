@@ -74,6 +74,7 @@ func update(set map[string]*model.Allocation, a *model.Allocation) {
 	newer := *a
 	if newer.Job == nil {
 		newer.Job = known.Job
+		newer.DeploymentID = known.DeploymentID
 	}
 	set[a.ID] = &newer
 }
