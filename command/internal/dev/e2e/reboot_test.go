@@ -60,6 +60,17 @@ func TestReboot(t *testing.T) {
 		w.wantEmpty(n1)
 		w.run(0, "node-restore", "n1")
 	})
+	w.scene("so is one that is taken out while it waits for its turn", func(w *world) {
+		w.run(0, "node-drain-wait", "-max-concurrent=1", "n2")
+		waiting := reboot(w).says("Waiting for a turn")
+		w.run(0, "node-drain-wait", "n1")
+		w.run(0, "node-restore", "n2")
+		decided(waiting.exits(0), "left-alone")
+		w.wantInService(n1, false)
+		w.run(0, "node-drain-wait", "-max-concurrent=1", "n2")
+		w.run(0, "node-restore", "n2")
+		w.run(0, "node-restore", "n1")
+	})
 	w.scene("whatever stops a reboot gives back the node and its turn", func(w *world) {
 		closing := reboot(w, "-gate=false", "-window="+openWindow(4*time.Second)).exits(1)
 		closing.reason("window-closed")

@@ -75,6 +75,11 @@ func Run(ctx context.Context, s wait.Session, node *model.Node, options Options)
 }
 
 func (d *drainer) run(ctx context.Context) verdict.Verdict {
+	if d.options.OnTurn != nil {
+		if err := d.options.OnTurn(ctx); err != nil {
+			return wait.Failed(ctx, err)
+		}
+	}
 	if err := d.prepare(ctx); err != nil {
 		return wait.Failed(ctx, err).Join(d.abandonSurge(ctx))
 	}

@@ -30,6 +30,8 @@ type Options struct {
 	Preflight        judge.Preflight
 	// AllowUnsure lets a strict preflight pass an answer that is unsure.
 	AllowUnsure bool
+	// OnTurn, if set, is called once the node has its turn, and may call the drain off.
+	OnTurn func(context.Context) error
 	// OnBlocked, if set, is called when a placement finds no room.
 	OnBlocked func(context.Context) error
 	// Surge holds the patterns of the jobs to start before they are stopped.

@@ -3,6 +3,7 @@ package reboot
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -80,7 +81,10 @@ func Run(ctx context.Context, s wait.Session, options Options) (verdict.Verdict,
 		return verdict.Passed(), result
 	}
 	v := r.reboot(ctx)
-	if v.Outcome() != verdict.Done {
+	switch {
+	case r.leftAlone:
+		result.Decision = LeftAlone
+	case v.Outcome() != verdict.Done:
 		result.Decision = NotRebooted
 	}
 	return v, result
@@ -91,6 +95,8 @@ type rebooter struct {
 	options Options
 	period  host.Period
 	node    *model.Node
+	// leftAlone is set if somebody else took the node out while it waited for its turn.
+	leftAlone bool
 }
 
 // decide says whether a reboot is due. It changes nothing.
@@ -147,6 +153,16 @@ func (r *rebooter) decideByHolder(ctx context.Context) (Decision, error) {
 	return LeftAlone, nil
 }
 
+// decideAgain repeats decideByHolder once the node has its turn, which can take hours.
+func (r *rebooter) decideAgain(ctx context.Context) error {
+	decision, err := r.decideByHolder(ctx)
+	r.leftAlone = decision == LeftAlone
+	if r.leftAlone {
+		return errors.New("the node is somebody else's")
+	}
+	return err
+}
+
 // reboot drains the node and runs the command. Short of that, it leaves the node
 // as it was.
 func (r *rebooter) reboot(ctx context.Context) verdict.Verdict {
@@ -156,7 +172,11 @@ func (r *rebooter) reboot(ctx context.Context) verdict.Verdict {
 		return wait.Failed(ctx, err)
 	}
 	options.AcceptedDisks = accepted
+	options.OnTurn = r.decideAgain
 	v, _ := drain.Run(ctx, r.session, r.node, options)
+	if r.leftAlone {
+		return verdict.Passed()
+	}
 	if v.Outcome() == verdict.Done && ctx.Err() != nil {
 		v = wait.Failed(ctx, ctx.Err())
 	}
