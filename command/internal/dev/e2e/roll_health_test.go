@@ -208,6 +208,35 @@ func TestRollBesideOtherWork(t *testing.T) {
 		w.wantAllInService()
 	})
 
+	w.scene("a resume does not stop a member while another is unhealthy", func(w *world) {
+		if !w.AtLeast("1.4") {
+			return
+		}
+		door := w.door()
+		quorum := door.guards(apart(on(testcluster.ServiceJob("members", 2), "n[12]"), distinctHosts()))
+		members := w.place(quorum)
+		slow := testcluster.ServiceJob("slow", 1)
+		slow.TaskGroups[0].Migrate = &api.MigrateStrategy{MinHealthyTime: new(time.Minute), HealthyDeadline: new(5 * time.Minute)}
+		w.place(slow, n1)
+		args := []string{"node-roll", "-yes", "-run-id=members", "-pinned=members", "n1"}
+		p := w.start(args...)
+		w.await("the first move", func() bool {
+			list, _, err := w.API.Jobs().Allocations("slow", false, nil)
+			return err == nil && len(list) > 1
+		})
+		p.signal(syscall.SIGTERM)
+		p.exits(1)
+		_, _, err := w.API.Jobs().Deregister("slow", true, nil)
+		w.must(err)
+
+		other := slices.IndexFunc(members, func(a *api.AllocationListStub) bool { return a.NodeID != n1.NodeID })
+		door.shutOn(members[other].ID)
+		w.run(1, append(args, "-node-timeout=4s")...).says("Waiting for pinned job")
+		w.wantRunningOn(quorum, n1)
+		door.shut.Store(false)
+		w.run(0, args...)
+	})
+
 	w.scene("other jobs deploy in mid-roll", func(w *world) {
 		ingress := testcluster.SystemJob("ingress")
 		w.place(ingress)

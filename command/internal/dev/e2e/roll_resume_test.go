@@ -98,6 +98,36 @@ func TestRollResumesEachWayOfFailing(t *testing.T) {
 		w.wantInService(n1, true)
 	})
 
+	w.scene("a node that was returned to service starts over", func(w *world) {
+		h := w.newHook()
+		args := []string{"node-roll", "-json", "-yes", "-run-id=back", "-placement-grace=1s", h.flag(), "n1"}
+		p := w.start(args...)
+		h.next(p)
+		p.signal(syscall.SIGTERM)
+		p.exits(1)
+		w.run(0, "node-restore", "n1")
+		web := testcluster.ServiceJob("web", 1)
+		before := w.place(web, n1)
+
+		w.setEligible(n2, false)
+		w.setEligible(w.Clients[2], false)
+		w.run(2, append(args, "-dry-run")...)
+		w.run(2, args...)
+		w.wantSame("the instance after a refusal", w.wantHealthy(web, 1)[0].ID, before[0].ID)
+
+		w.setEligible(n2, true)
+		h.serve(w.start(append(args, "-gate=true")...), 0, idle).exits(0).says("Gate 1")
+	})
+
+	w.scene("a retry that is cut off leaves its node broken", func(w *world) {
+		roll(w, "broken", "-exec=false").exits(1).failedIn("executing")
+		p := roll(w, "broken", "-exec=false", "-retry-failed", "-gate=false").says("Gate 1")
+		p.signal(syscall.SIGTERM)
+		p.exits(1)
+		w.run(0, "node-roll", "-abort", "-run-id=broken").says("stays out of service")
+		w.wantOnlyOut(n1)
+	})
+
 	w.scene("a stop from elsewhere", func(w *world) {
 		h := w.newHook()
 		p := roll(w, "stop", h.flag())

@@ -1,6 +1,7 @@
 package roll
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -45,11 +46,11 @@ func (r *Roll) undo(ctx context.Context) error {
 
 // undoNode releases a node, unless its patch is known to have gone wrong.
 func (r *Roll) undoNode(ctx context.Context, record Record) error {
-	if record.HookFailed || (record.Failure != "" && record.Phase.proves()) {
+	if record.broken() {
 		node, err := r.session.Client.Node(ctx, record.ID)
 		if err == nil && node != nil && !node.Eligible() {
 			r.session.Monitor.Warn(verdict.Because(verdict.CodeNotOurs, verdict.Subject{NodeID: record.ID},
-				fmt.Sprintf("Node %q stays out of service: %s", record.Name, record.failure())))
+				fmt.Sprintf("Node %q stays out of service: %s", record.Name, cmp.Or(record.failure(), "it failed, and its retry was cut off"))))
 		}
 		return err
 	}

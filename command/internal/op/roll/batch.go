@@ -58,6 +58,13 @@ func (r *Roll) retries(load Load) bool {
 	return r.options.RetryFailed && !load.Gone && r.progress.record(load.Node.ID).failedAfterDrain()
 }
 
+// startsOver reports whether a node that was begun goes through its plan, drain and
+// gates anew. One that somebody has returned to service has work again.
+func (r *Roll) startsOver(load Load) bool {
+	returned := !load.Gone && load.Node.Eligible() && r.progress.record(load.Node.ID).drainsOnResume()
+	return returned || r.retries(load)
+}
+
 // needsMending reports whether a node's hook has failed, and is not run again.
 func (r *Roll) needsMending(load Load) bool {
 	return r.progress.record(load.Node.ID).HookFailed && !r.retries(load)
@@ -109,7 +116,7 @@ func (r *Roll) work(ctx context.Context, batch []Load) {
 		if !r.needsMending(load) {
 			r.taken++
 		}
-		t := &turn{session: r.session, roll: r, id: load.Node.ID, name: load.Node.Name, retry: r.retries(load)}
+		t := &turn{session: r.session, roll: r, id: load.Node.ID, name: load.Node.Name, retry: r.startsOver(load)}
 		prefix := ""
 		if len(batch) > 1 {
 			prefix = t.name + ": "

@@ -99,6 +99,7 @@ func (t *turn) rewind(ctx context.Context) error {
 	return t.roll.progress.update(ctx, func(record *Record) {
 		switch {
 		case t.retry:
+			record.Retried = record.broken()
 			record.enter(Draining)
 		case record.Phase.proves():
 			// What it proved then says nothing of now.

@@ -39,12 +39,11 @@ func (r *Roll) awaitPinned(ctx context.Context, keys []model.JobKey, excused str
 	return r.session.Until(ctx, observe.PinnedWhole(keys, excused, r.healthGoal()))
 }
 
-// awaitPinnedAgain is awaitPinned for a node that was begun, if it has taken a pinned
-// job back since and is about to be drained anew.
+// awaitPinnedAgain is awaitPinned for a node that was begun, if a pinned job still runs
+// there and is about to be stopped. A drain that is under way stops it anyway.
 func (r *Roll) awaitPinnedAgain(ctx context.Context, load Load) verdict.Verdict {
 	record := r.progress.record(load.Node.ID)
-	drains := record.Phase == Draining || (record.Phase == Executing && !record.HookFailed)
-	if r.retries(load) || (drains && load.Node.Eligible()) {
+	if r.retries(load) || (record.drainsOnResume() && !load.Node.Draining()) {
 		return r.awaitPinned(ctx, load.Pinned, record.ID)
 	}
 	return verdict.Passed()

@@ -48,7 +48,7 @@ func (p *previewer) resumed(ctx context.Context, load Load) (string, error) {
 		p.predict(verdict.Of(verdict.Failed, removed(record)))
 		return "fails: it was removed", nil
 	}
-	if r.options.DryRun && (record.Phase == Draining || r.retries(load)) {
+	if r.options.DryRun && (record.Phase == Draining || r.startsOver(load)) {
 		v, err := p.drainAgain(ctx, load)
 		if err != nil {
 			return "", err
@@ -65,6 +65,9 @@ func (p *previewer) resumed(ctx context.Context, load Load) (string, error) {
 	if record.Failure != "" {
 		r.session.Monitor.Warn(verdict.Because(verdict.CodeFailedEarlier, verdict.Subject{NodeID: record.ID},
 			fmt.Sprintf("Node %q is tried again; last time %s", record.Name, record.failure())))
+	}
+	if r.startsOver(load) {
+		return "resumes: " + string(Draining), nil
 	}
 	if record.Phase.proves() {
 		return "resumes: " + string(Restoring), nil

@@ -45,6 +45,9 @@ type Record struct {
 	CutOff bool `json:",omitempty"`
 	// Failure is the first reason for which the node's last attempt failed.
 	Failure verdict.Code `json:",omitempty"`
+	// Retried is set from when a broken node is taken back to its drain until it is
+	// restored. Its failure is forgotten by then, but nothing has mended it.
+	Retried bool `json:",omitempty"`
 	// Excluded is set if the node was skipped by -skip, and not for being down.
 	Excluded bool           `json:",omitempty"`
 	Baseline judge.Baseline `json:",omitzero"`
@@ -61,6 +64,16 @@ func (r Record) begun() bool { return !r.over() && !r.pending() }
 // failedAfterDrain reports whether running the hook again could mend the node.
 func (r Record) failedAfterDrain() bool {
 	return r.HookFailed || (r.Failure != "" && r.begun() && r.Phase != Draining)
+}
+
+// broken reports whether the node's patch is known to have gone wrong.
+func (r Record) broken() bool {
+	return r.HookFailed || r.Retried || (r.Failure != "" && r.Phase.proves())
+}
+
+// drainsOnResume reports whether a resume begins by seeing the node empty.
+func (r Record) drainsOnResume() bool {
+	return r.Phase == Draining || (r.Phase == Executing && !r.HookFailed)
 }
 
 // failure says how the node failed, and is empty if it has not.
@@ -96,6 +109,7 @@ func (r *Record) enter(next Phase) {
 	restored := r.Phase == Restoring && next != Draining
 	if restored || next == Finished {
 		r.Cordoned = false
+		r.Retried = false
 	}
 	if next != Restarting {
 		r.CutOff = false
