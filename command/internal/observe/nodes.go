@@ -3,6 +3,7 @@ package observe
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -92,12 +93,33 @@ func (n *Nodes) named(fleet []*model.Node) (judge.NodesSnapshot, error) {
 			chosen[node.ID] = node
 		case n.seen[name] != nil:
 			s.Vanished = append(s.Vanished, n.seen[name])
+		case n.goal.Until == judge.UntilGone:
+			if err := refuseAbbreviation(fleet, name); err != nil {
+				return s, err
+			}
+			s.Unseen = append(s.Unseen, name)
 		default:
 			s.Unseen = append(s.Unseen, name)
 		}
 	}
 	s.Nodes = byName(slices.Collect(maps.Values(chosen)))
 	return s, nil
+}
+
+// refuseAbbreviation keeps a word that may stand for a registered node, as a short
+// ID or a host name with or without its domain, from passing for one that is gone.
+func refuseAbbreviation(fleet []*model.Node, name string) error {
+	prefix, isPrefix := cluster.ParsePrefix(name)
+	lower := strings.ToLower(name)
+	for _, node := range fleet {
+		own := strings.ToLower(node.Name)
+		if (isPrefix && prefix.Matches(node.ID)) || strings.HasPrefix(own, lower+".") || strings.HasPrefix(lower, own+".") {
+			return verdict.Because(verdict.CodeUsage, verdict.Subject{NodeID: node.ID},
+				fmt.Sprintf("%q may mean node %q (%s), which is still registered", name, node.Name, model.Short(node.ID)),
+				"Give a node's whole name, or at least eight characters of its ID")
+		}
+	}
+	return nil
 }
 
 // pickOrAwait gives nil for a name that no node has. Dead namesakes are not
