@@ -78,6 +78,8 @@ func (d *drainJudge) disk(job *jobView, s *slot) (DiskStatus, []verdict.Part) {
 	}
 
 	switch {
+	case job.lags(old):
+		return wait(d.names.Allocation(old) + " is being looked up")
 	case next != nil && next.NodeID == d.seen.NodeID:
 		return DiskNone, nil
 	case copied && evidence.Arrived != nil:
@@ -128,6 +130,9 @@ func (d *drainJudge) awaitedDisk(job *jobView, s *slot) (DiskStatus, []verdict.P
 		wait.Dependent = true
 	} else {
 		wait.Lapse = part.Lapse
+		if !part.Quiet {
+			wait.Details = []string{part.Message}
+		}
 	}
 	return DiskWaiting, []verdict.Part{wait}
 }

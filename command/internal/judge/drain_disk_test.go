@@ -46,3 +46,21 @@ func TestWhenADiskIsListed(t *testing.T) {
 		}
 	}
 }
+
+func TestADiskIsNotJudgedByAListThatLags(t *testing.T) {
+	h := newHistory(model.Service, 1)
+	h.group.EphemeralDisk.Migrate = true
+	listed := h.run("old", 0, "n1")
+	h.drain("n1")
+	r := h.recording()
+	old := r.full(listed)
+	old.TaskStates = map[string]model.TaskState{}
+	h.evict(old)
+	old.NextAllocation = "new"
+	evidence := r.evidence()
+	evidence.Disks = map[string]*DiskEvidence{old.ID: {Stopped: &model.Listing{Fault: model.ListingUnreachable}}}
+	_, moves := Drain(evidence, DrainSnapshot{NodeID: "n1", Node: h.nodes["n1"], Owed: []*model.Allocation{old}}, DrainGoal{Goal: standardGoal(UntilStopped)})
+	if moves[0].Disk != DiskWaiting {
+		t.Errorf("the disk is %q", moves[0].Disk)
+	}
+}

@@ -128,6 +128,7 @@ func (d *drainJudge) stillOwed(job *jobView, a *model.Allocation) (owed, known b
 		last := detail.deployment(current.Version)
 		givenUp := last != nil && last.Status == model.DeploymentFailed && a.DeploymentID == last.ID
 		coming := mayRunAgain(a, a.Group()) && !givenUp && !detail.deadCanary(a) && (open || last.Active())
+		coming = coming || (Migrates(a) && detail.updating(a))
 		if !coming && Migrates(a) {
 			d.warnStranded(a, "failed here earlier and is not being rescheduled")
 		}

@@ -91,6 +91,15 @@ func TestWhatADrainOwes(t *testing.T) {
 			h.group.EphemeralDisk.Migrate = true
 			awaitsReschedule(h, old)
 		}), drain, "done>done !disk-stranded", "alloc-disk-save -output=FILE old"},
+		{"no attempt left for a disk that a rollout will fetch", model.Service, 1, longBefore(func(h *history, old *model.Allocation) {
+			h.group.ReschedulePolicy = model.ReschedulePolicy{}
+			h.group.EphemeralDisk.Migrate = true
+			h.fail(old)
+			next := *h.spec
+			next.Version = 1
+			h.state.Detail.Job = &next
+			h.state.Detail.Deployments = []*model.Deployment{{ID: "d", JobVersion: 1, Status: "running"}}
+		}), drainUntil(UntilStopped), "waiting>waiting !task-failed disk-copying", `deployment "d" has yet to replace it`},
 		{"lost with a cordoned node that came back", model.Batch, 1, func(h *history) {
 			old := h.run("old", 0, "n1")
 			h.cordon("n1")

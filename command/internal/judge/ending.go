@@ -29,7 +29,8 @@ func (j *judgement) failure(job *jobView, a *model.Allocation, group *model.Task
 		return failed(verdict.CodeAllocFailed, subject, name+" failed", lastEvents(a)...)
 	}
 	forGood := failed(verdict.CodeAllocFailed, subject, name+" failed, and Nomad will not reschedule it", lastEvents(a)...)
-	if !mayRunAgain(a, group) {
+	keepsDisk := a.ID == how.origin && a.JobType == model.Service && group.EphemeralDisk.Migrate
+	if !mayRunAgain(a, group) && !keepsDisk {
 		return forGood
 	}
 	// Until the scheduler has looked, there is nothing to say that will not be said better.
@@ -38,6 +39,11 @@ func (j *judgement) failure(job *jobView, a *model.Allocation, group *model.Task
 	switch {
 	case detail == nil:
 		return undecided
+	case !mayRunAgain(a, group) && detail.updating(a):
+		return waiting(verdict.CodeReschedulePending, subject,
+			fmt.Sprintf("%s failed; deployment %q has yet to replace it", name, j.names.ID(detail.ActiveDeployment().ID)))
+	case !mayRunAgain(a, group):
+		return forGood
 	case job.replaced(a):
 		return undecided.Lapses(unlistedGrace, verdict.Failed, verdict.CodeAllocGone, name+" failed, and its replacement was garbage-collected")
 	case detail.withholding(a) != nil:

@@ -197,6 +197,13 @@ func (d *JobDetail) deadCanary(a *model.Allocation) bool {
 	return deployment != nil && a.DeploymentStatus.Canary && deployment.TaskGroups[a.TaskGroup].AwaitsPromotion()
 }
 
+// updating reports whether a rollout under way has yet to reach a failed allocation.
+// It replaces one whatever its reschedule policy says, and copies its disk.
+func (d *JobDetail) updating(a *model.Allocation) bool {
+	deployment := d.ActiveDeployment()
+	return deployment != nil && deployment.JobVersion > a.JobVersion && !deployment.AwaitsPromotion()
+}
+
 // members lists the allocations that hold a group's places, whatever their state.
 // Canaries come on top of those.
 func (j *jobView) members(group string) []*model.Allocation {

@@ -122,6 +122,13 @@ func (j *jobView) replaced(a *model.Allocation) bool {
 	return !next.Dismissed()
 }
 
+// lags reports whether the job's list is from before a was linked, and so cannot
+// hold its replacement yet. A node's list may be the first to show the link.
+func (j *jobView) lags(a *model.Allocation) bool {
+	listed := j.byID[a.ID]
+	return listed != nil && listed.ModifyIndex < a.ModifyIndex && listed.NextAllocation != a.NextAllocation
+}
+
 // plainlyReplaced reports whether an ended allocation has a link that no
 // disconnect puts in doubt.
 func plainlyReplaced(a *model.Allocation) bool { return a.NextAllocation != "" && !a.Reconnected() }
