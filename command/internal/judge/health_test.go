@@ -54,7 +54,8 @@ func (s *healthScene) judge() verdict.Verdict {
 func TestHealthyMeansNow(t *testing.T) {
 	const healthy, pending = "done>done", "waiting>waiting health-pending"
 	const failing, unhealthy = "waiting>failed check-failing", "waiting>failed alloc-unhealthy"
-	good, bad := new(true), new(false)
+	good := new(true)
+bad := new(false)
 	asItIs := func(*healthScene) {}
 	justGreen := func(s *healthScene) { s.vitals.Steady = time.Second }
 	consulUnasked := func(s *healthScene) { s.vitals.Report = CheckReport{NotAsked: true} }
@@ -63,7 +64,8 @@ func TestHealthyMeansNow(t *testing.T) {
 	byTasks := func(s *healthScene) { s.group.Update.HealthCheck = model.HealthByTaskStates }
 	manual := func(s *healthScene) { s.group.Update.HealthCheck = model.HealthManual }
 	silent := func(s *healthScene) { s.vitals.Report = CheckReport{Unread: "no path to node", Retry: true} }
-	red, undeployed := (*healthScene).red, (*healthScene).undeployed
+	red := (*healthScene).red
+undeployed := (*healthScene).undeployed
 	type changes []func(*healthScene)
 	for name, c := range map[string]struct {
 		jobType model.JobType

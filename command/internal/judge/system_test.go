@@ -114,7 +114,8 @@ func TestEveryCommandKnowsWhereASystemJobBelongs(t *testing.T) {
 		}, whole},
 		"another datacenter":     {func(s *systemScene) { s.node.Datacenter = "eu1" }, whole},
 		"another pool":           {func(s *systemScene) { s.node.NodePool = "gpu" }, whole},
-		"every pool":             {func(s *systemScene) { s.node.NodePool, s.job.NodePool = "gpu", model.AllPools }, dropped},
+		"every pool":             {func(s *systemScene) { s.node.NodePool = "gpu"
+s.job.NodePool = model.AllPools }, dropped},
 		"constrained away":       {func(s *systemScene) { s.constrain("${node.unique.name}", "!=", "n") }, whole},
 		"constrained to it":      {func(s *systemScene) { s.constrain("${meta.roles}", "set_contains", "db") }, dropped},
 		"new enough":             {func(s *systemScene) { s.constrain("${attr.consul.version}", "semver", ">= 1.8.0") }, dropped},

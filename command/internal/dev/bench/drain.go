@@ -24,7 +24,9 @@ func (b *bench) drain() {
 		var ours, bare, extra []float64
 		for range 5 {
 			exit, query := b.lastHealthy(b.ours, latch, count)
-			ours, bare, extra = append(ours, ms(exit)), append(bare, ms(query)), append(extra, ms(exit-query))
+			ours = append(ours, ms(exit))
+bare = append(bare, ms(query))
+extra = append(extra, ms(exit-query))
 			b.turn(count)
 		}
 		compare(fmt.Sprintf("The last replacement is healthy -> exit, %d jobs", count), "ms", "query", ours, bare)
@@ -89,7 +91,9 @@ func (b *bench) scale() {
 		for range 3 {
 			before := b.serverCPU()
 			r := b.start(nil, b.ours, "node-drain-plan", node).succeeds()
-			plans, own, server = append(plans, ms(r.ended.Sub(r.started))), append(own, r.cpuSeconds()*1000), append(server, ms(b.serverCPU()-before))
+			plans = append(plans, ms(r.ended.Sub(r.started)))
+own = append(own, r.cpuSeconds()*1000)
+server = append(server, ms(b.serverCPU()-before))
 		}
 		figure("  node-drain-plan", median(plans), "ms")
 		figure("  its processor time", median(own), "ms")

@@ -35,7 +35,9 @@ func (b *bench) startInto(stdout *os.File, env []string, program string, args ..
 	r.cmd.Env = slices.Concat([]string{"PATH=" + os.Getenv("PATH")}, b.Env(), env)
 	reader, writer, err := os.Pipe()
 	check(err)
-	r.cmd.Stdout, r.cmd.Stderr, r.started = writer, writer, time.Now()
+	r.cmd.Stdout = writer
+r.cmd.Stderr = writer
+r.started = time.Now()
 	if stdout != nil {
 		r.cmd.Stdout = stdout
 	}

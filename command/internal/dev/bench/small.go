@@ -72,7 +72,8 @@ func (b *bench) evaluations(other string, theirs ...string) {
 			r.succeeds()
 			eval, _, err := b.API.Evaluations().Info(id, nil)
 			check(err)
-			lags[side], peaks[side] = append(lags[side], ms(r.ended.Sub(time.Unix(0, eval.ModifyTime)))), append(peaks[side], r.peakMB())
+			lags[side] = append(lags[side], ms(r.ended.Sub(time.Unix(0, eval.ModifyTime))))
+peaks[side] = append(peaks[side], r.peakMB())
 		}
 	}
 	compare("An evaluation ends -> the process exits", "ms", other, lags[0], lags[1])

@@ -11,7 +11,8 @@ import (
 
 func TestStackTheGuardKeepsTheOnlyController(t *testing.T) {
 	w, s := newStack(t, stack.Config{Cluster: twoClients()})
-	n1, n2 := w.Clients[0], w.Clients[1]
+	n1 := w.Clients[0]
+n2 := w.Clients[1]
 	_, controller := w.runBlockStorage(s, n1)
 	db := w.database(s, "db", blockStorage)
 	w.place(db, n1)
@@ -50,7 +51,8 @@ func TestStackNomadsDrainCutsADetachOff(t *testing.T) {
 
 func TestStackARollWaitsForSlowPlugins(t *testing.T) {
 	w, s := newStack(t, stack.Config{Cluster: twoClients()})
-	n1, n2 := w.Clients[0], w.Clients[1]
+	n1 := w.Clients[0]
+n2 := w.Clients[1]
 	w.runFileStorage(s)
 	db := w.database(s, "db", fileStorage)
 	w.place(db, n1)

@@ -41,7 +41,8 @@ func TestStackVolumesInThePlan(t *testing.T) {
 	w, s := newStack(t, stack.Config{Cluster: testcluster.Config{Clients: []testcluster.Client{
 		{HostVolumes: []string{"pgdata", "lonely"}}, {HostVolumes: []string{"pgdata"}, MemoryMB: 1500}, {},
 	}}})
-	n1, n2 := w.Clients[0], w.Clients[1]
+	n1 := w.Clients[0]
+n2 := w.Clients[1]
 	dynamic := w.AtLeast("1.10")
 	if dynamic {
 		w.createHostVolumes([]string{"made-a", "made-b"}, n1, n2)

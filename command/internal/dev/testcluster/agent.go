@@ -131,7 +131,8 @@ func (a *Agent) spawn() error {
 
 	cmd := exec.Command(a.cluster.Binary, "agent", "-config", a.ConfigPath)
 	cmd.Dir = a.cluster.Dir
-	cmd.Stdout, cmd.Stderr = log, log
+	cmd.Stdout = log
+cmd.Stderr = log
 	cmd.SysProcAttr = agentAttributes()
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool {
 		return strings.HasPrefix(v, "NOMAD_") || strings.HasPrefix(v, "CONSUL_") || strings.HasPrefix(v, "VAULT_")
@@ -139,7 +140,8 @@ func (a *Agent) spawn() error {
 	// Killed plugins leave their sockets in TMPDIR.
 	cmd.Env = append(cmd.Env, "TMPDIR="+a.cluster.Dir, marker(a.cluster.Dir))
 
-	started, exited := make(chan error), make(chan struct{})
+	started := make(chan error)
+exited := make(chan struct{})
 	go func() {
 		// The parent-death signal fires when the forking thread ends, so that
 		// thread must last as long as the agent.
@@ -157,7 +159,8 @@ func (a *Agent) spawn() error {
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.process, a.exited = cmd.Process, exited
+	a.process = cmd.Process
+a.exited = exited
 	return nil
 }
 

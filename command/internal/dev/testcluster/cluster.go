@@ -56,7 +56,8 @@ func Start(ctx context.Context, config Config) (*Cluster, error) {
 		if err == nil {
 			return c, nil
 		}
-		if err = errors.Join(err, c.Close()); !lostItsPort(err) || attempt == bindAttempts {
+		err = errors.Join(err, c.Close())
+if !lostItsPort(err) || attempt == bindAttempts {
 			return nil, err
 		}
 	}
@@ -168,7 +169,8 @@ func (c *Cluster) newAgent(name string, hcl func(*Agent) (string, error)) (_ *Ag
 	if err := os.MkdirAll(a.DataDir, 0o755); err != nil {
 		return nil, err
 	}
-	if a.ports, err = claimPorts(); err != nil {
+	a.ports, err = claimPorts()
+if err != nil {
 		return nil, err
 	}
 	defer func() {
@@ -216,11 +218,13 @@ func (c *Cluster) AddClient(ctx context.Context, spec Client) (*Agent, error) {
 		if err != nil {
 			return nil, err
 		}
-		if err = c.startClient(ctx, a); err == nil {
+		err = c.startClient(ctx, a)
+if err == nil {
 			return a, nil
 		}
 		c.Clients = c.Clients[:len(c.Clients)-1]
-		if err = errors.Join(err, a.close()); !lostItsPort(err) || attempt == bindAttempts {
+		err = errors.Join(err, a.close())
+if !lostItsPort(err) || attempt == bindAttempts {
 			return nil, err
 		}
 	}

@@ -70,7 +70,8 @@ func (m *machine) expect(want string, args ...string) {
 	m.t.Helper()
 	var stderr bytes.Buffer
 	cmd := exec.Command("../../../../scripts/get-nomad.sh", args...)
-	cmd.Env, cmd.Stderr = m.env, &stderr
+	cmd.Env = m.env
+cmd.Stderr = &stderr
 	out, err := cmd.Output()
 	got := stderr.Bytes()
 	if err == nil {

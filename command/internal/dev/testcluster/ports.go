@@ -28,7 +28,8 @@ func claimPorts() (*ports, error) {
 	for _, slot := range rand.Perm(slots) {
 		p := &ports{slot: slot}
 		var err error
-		if p.claim, err = listen(p.base()); err != nil {
+		p.claim, err = listen(p.base())
+if err != nil {
 			continue
 		}
 		if isFree(p.http()) && isFree(p.rpc()) && isFree(p.serf()) {

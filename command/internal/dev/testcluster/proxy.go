@@ -75,7 +75,8 @@ func (p *Proxy) Close() error {
 func (p *Proxy) SetFault(fault Fault) {
 	p.locked(func() {
 		close(p.settings.changed)
-		p.settings.fault, p.settings.changed = fault, make(chan struct{})
+		p.settings.fault = fault
+p.settings.changed = make(chan struct{})
 	})
 }
 

@@ -36,7 +36,8 @@ func outcome(ctx context.Context, method, url string) string {
 // proxied returns a proxy to a server that, like a blocking query, holds
 // requests for /block until the test sends on release.
 func proxied(t *testing.T) (p *Proxy, arrived, release chan struct{}) {
-	arrived, release = make(chan struct{}, 1), make(chan struct{}, 1)
+	arrived = make(chan struct{}, 1)
+release = make(chan struct{}, 1)
 	upstream := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/block" {
 			arrived <- struct{}{}

@@ -170,7 +170,8 @@ func (r *run) batchTruth(s sight, j *job, g *group) []finding {
 }
 
 func (r *run) allocTruth(s sight, i *instance, wait allocWait) []finding {
-	j, g := r.job(i.job), r.group(i)
+	j := r.job(i.job)
+g := r.group(i)
 	var findings []finding
 	alloc := s.nomad.alloc(i.id)
 	if alloc == nil {
