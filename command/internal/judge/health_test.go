@@ -55,7 +55,7 @@ func TestHealthyMeansNow(t *testing.T) {
 	const healthy, pending = "done>done", "waiting>waiting health-pending"
 	const failing, unhealthy = "waiting>failed check-failing", "waiting>failed alloc-unhealthy"
 	good := new(true)
-bad := new(false)
+	bad := new(false)
 	asItIs := func(*healthScene) {}
 	justGreen := func(s *healthScene) { s.vitals.Steady = time.Second }
 	consulUnasked := func(s *healthScene) { s.vitals.Report = CheckReport{NotAsked: true} }
@@ -65,7 +65,7 @@ bad := new(false)
 	manual := func(s *healthScene) { s.group.Update.HealthCheck = model.HealthManual }
 	silent := func(s *healthScene) { s.vitals.Report = CheckReport{Unread: "no path to node", Retry: true} }
 	red := (*healthScene).red
-undeployed := (*healthScene).undeployed
+	undeployed := (*healthScene).undeployed
 	type changes []func(*healthScene)
 	for name, c := range map[string]struct {
 		jobType model.JobType

@@ -17,15 +17,23 @@ func TestNodesReach(t *testing.T) {
 	cordoned := func(s *systemScene, _ *NodesSnapshot) { s.node.SchedulingEligibility = model.Ineligible }
 	sickDriver := func(s *systemScene, _ *NodesSnapshot) { s.node.Drivers["exec"] = model.Driver{Detected: true} }
 	alone := func(s *systemScene, n *NodesSnapshot) { n.Nodes = []*model.Node{s.node} }
-	vanished := func(s *systemScene, n *NodesSnapshot) { n.Nodes = nil
-n.Vanished = []*model.Node{s.node} }
-	unseen := func(_ *systemScene, n *NodesSnapshot) { n.Nodes = nil
-n.Unseen = []string{"typo"} }
-	noMatch := func(_ *systemScene, n *NodesSnapshot) { n.Nodes = nil
-n.Selected = true }
+	vanished := func(s *systemScene, n *NodesSnapshot) {
+		n.Nodes = nil
+		n.Vanished = []*model.Node{s.node}
+	}
+	unseen := func(_ *systemScene, n *NodesSnapshot) {
+		n.Nodes = nil
+		n.Unseen = []string{"typo"}
+	}
+	noMatch := func(_ *systemScene, n *NodesSnapshot) {
+		n.Nodes = nil
+		n.Selected = true
+	}
 	count := func(count int) change {
-		return func(_ *systemScene, n *NodesSnapshot) { n.Selected = true
-n.Count = count }
+		return func(_ *systemScene, n *NodesSnapshot) {
+			n.Selected = true
+			n.Count = count
+		}
 	}
 	const notReady = "waiting>waiting node-not-ready"
 	for name, c := range map[string]struct {

@@ -112,10 +112,12 @@ func TestEveryCommandKnowsWhereASystemJobBelongs(t *testing.T) {
 			s.place(model.DesiredRun, model.ClientRunning)
 			s.evaluated("third", model.EvalComplete, noRoom)
 		}, whole},
-		"another datacenter":     {func(s *systemScene) { s.node.Datacenter = "eu1" }, whole},
-		"another pool":           {func(s *systemScene) { s.node.NodePool = "gpu" }, whole},
-		"every pool":             {func(s *systemScene) { s.node.NodePool = "gpu"
-s.job.NodePool = model.AllPools }, dropped},
+		"another datacenter": {func(s *systemScene) { s.node.Datacenter = "eu1" }, whole},
+		"another pool":       {func(s *systemScene) { s.node.NodePool = "gpu" }, whole},
+		"every pool": {func(s *systemScene) {
+			s.node.NodePool = "gpu"
+			s.job.NodePool = model.AllPools
+		}, dropped},
 		"constrained away":       {func(s *systemScene) { s.constrain("${node.unique.name}", "!=", "n") }, whole},
 		"constrained to it":      {func(s *systemScene) { s.constrain("${meta.roles}", "set_contains", "db") }, dropped},
 		"new enough":             {func(s *systemScene) { s.constrain("${attr.consul.version}", "semver", ">= 1.8.0") }, dropped},

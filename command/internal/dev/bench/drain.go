@@ -25,8 +25,8 @@ func (b *bench) drain() {
 		for range 5 {
 			exit, query := b.lastHealthy(b.ours, latch, count)
 			ours = append(ours, ms(exit))
-bare = append(bare, ms(query))
-extra = append(extra, ms(exit-query))
+			bare = append(bare, ms(query))
+			extra = append(extra, ms(exit-query))
 			b.turn(count)
 		}
 		compare(fmt.Sprintf("The last replacement is healthy -> exit, %d jobs", count), "ms", "query", ours, bare)
@@ -92,8 +92,8 @@ func (b *bench) scale() {
 			before := b.serverCPU()
 			r := b.start(nil, b.ours, "node-drain-plan", node).succeeds()
 			plans = append(plans, ms(r.ended.Sub(r.started)))
-own = append(own, r.cpuSeconds()*1000)
-server = append(server, ms(b.serverCPU()-before))
+			own = append(own, r.cpuSeconds()*1000)
+			server = append(server, ms(b.serverCPU()-before))
 		}
 		figure("  node-drain-plan", median(plans), "ms")
 		figure("  its processor time", median(own), "ms")

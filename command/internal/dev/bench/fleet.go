@@ -17,7 +17,7 @@ func lightJob(id string, count int) *api.Job {
 	job := testcluster.ServiceJob(id, count)
 	group := job.TaskGroups[0]
 	group.Update.MaxParallel = new(0)
-group.Tasks[0].LogConfig.Disabled = new(true)
+	group.Tasks[0].LogConfig.Disabled = new(true)
 	group.Migrate.HealthyDeadline = new(15 * time.Minute)
 	return job
 }

@@ -168,7 +168,7 @@ func ms(d time.Duration) float64 { return d.Seconds() * 1000 }
 // compare prints the medians of both sides, and ours as a share of theirs.
 func compare(what, unit, other string, ours, theirs []float64) {
 	a := median(ours)
-b := median(theirs)
+	b := median(theirs)
 	ratio := fmt.Sprintf("%.1f times", a/b)
 	if a < b {
 		ratio = fmt.Sprintf("1/%.1f", b/a)

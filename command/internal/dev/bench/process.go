@@ -36,8 +36,8 @@ func (b *bench) startInto(stdout *os.File, env []string, program string, args ..
 	reader, writer, err := os.Pipe()
 	check(err)
 	r.cmd.Stdout = writer
-r.cmd.Stderr = writer
-r.started = time.Now()
+	r.cmd.Stderr = writer
+	r.started = time.Now()
 	if stdout != nil {
 		r.cmd.Stdout = stdout
 	}

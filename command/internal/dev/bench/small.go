@@ -73,7 +73,7 @@ func (b *bench) evaluations(other string, theirs ...string) {
 			eval, _, err := b.API.Evaluations().Info(id, nil)
 			check(err)
 			lags[side] = append(lags[side], ms(r.ended.Sub(time.Unix(0, eval.ModifyTime))))
-peaks[side] = append(peaks[side], r.peakMB())
+			peaks[side] = append(peaks[side], r.peakMB())
 		}
 	}
 	compare("An evaluation ends -> the process exits", "ms", other, lags[0], lags[1])

@@ -171,7 +171,7 @@ func TestTwoDrainsNeverShareAReplacement(t *testing.T) {
 	w.setEligible(w.Clients[2], true)
 	w.run(0, "alloc-wait", "-until=healthy", w.nthAllocation(web, 3).ID)
 	winner := "n1"
-loser := "n2"
+	loser := "n2"
 	if slices.ContainsFunc(w.allocations(web), func(a *api.AllocationListStub) bool { return a.NodeName == "n2" && a.Name == "web.g[0]" }) {
 		winner, loser = loser, winner
 	}

@@ -24,7 +24,7 @@ func TestStackConsul(t *testing.T) {
 	failOnDefaultConsulAddress(t)
 	w, s := newStack(t, stack.Config{Cluster: twoClients(), Consul: true})
 	n1 := w.Clients[0]
-n2 := w.Clients[1]
+	n2 := w.Clients[1]
 	unaware := w
 	w = w.with("CONSUL_HTTP_ADDR=" + s.Consul.Addr)
 

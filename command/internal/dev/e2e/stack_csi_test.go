@@ -76,7 +76,7 @@ func TestStackPluginsOutlastVolumes(t *testing.T) {
 	config.ACL = true
 	w, s := newStack(t, stack.Config{Cluster: config})
 	n1 := w.Clients[0]
-n2 := w.Clients[1]
+	n2 := w.Clients[1]
 	mounter, _ := w.runBlockStorage(s, n2)
 	w.place(w.database(s, "db", blockStorage), n1)
 	w.wantMounted(s, "db", n1)
@@ -130,7 +130,7 @@ n2 := w.Clients[1]
 func TestStackEveryKindOfVolumeUser(t *testing.T) {
 	w, s := newStack(t, stack.Config{Cluster: twoClients()})
 	n1 := w.Clients[0]
-n2 := w.Clients[1]
+	n2 := w.Clients[1]
 	w.runBlockStorage(s, n2)
 	modes := map[string]api.CSIVolumeAccessMode{"logs": multiWriter, "models": multiReader, "scratch": singleWriter, "shard[0]": singleWriter}
 	for id, mode := range modes {

@@ -15,7 +15,7 @@ import (
 func TestStackDocker(t *testing.T) {
 	w, s := newStack(t, stack.Config{Cluster: twoClients(), Docker: true})
 	n1 := w.Clients[0]
-n2 := w.Clients[1]
+	n2 := w.Clients[1]
 
 	w.scene("a container's disk follows it", func(w *world) {
 		job := migrating(script(testcluster.ServiceJob("db", 1), "echo ${node.unique.name} >>/alloc/data/homes; exec sleep 3600"))

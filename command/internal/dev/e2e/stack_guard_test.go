@@ -12,7 +12,7 @@ import (
 func TestStackTheGuardKeepsTheOnlyController(t *testing.T) {
 	w, s := newStack(t, stack.Config{Cluster: twoClients()})
 	n1 := w.Clients[0]
-n2 := w.Clients[1]
+	n2 := w.Clients[1]
 	_, controller := w.runBlockStorage(s, n1)
 	db := w.database(s, "db", blockStorage)
 	w.place(db, n1)
@@ -52,7 +52,7 @@ func TestStackNomadsDrainCutsADetachOff(t *testing.T) {
 func TestStackARollWaitsForSlowPlugins(t *testing.T) {
 	w, s := newStack(t, stack.Config{Cluster: twoClients()})
 	n1 := w.Clients[0]
-n2 := w.Clients[1]
+	n2 := w.Clients[1]
 	w.runFileStorage(s)
 	db := w.database(s, "db", fileStorage)
 	w.place(db, n1)

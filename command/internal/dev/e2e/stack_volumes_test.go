@@ -42,7 +42,7 @@ func TestStackVolumesInThePlan(t *testing.T) {
 		{HostVolumes: []string{"pgdata", "lonely"}}, {HostVolumes: []string{"pgdata"}, MemoryMB: 1500}, {},
 	}}})
 	n1 := w.Clients[0]
-n2 := w.Clients[1]
+	n2 := w.Clients[1]
 	dynamic := w.AtLeast("1.10")
 	if dynamic {
 		w.createHostVolumes([]string{"made-a", "made-b"}, n1, n2)

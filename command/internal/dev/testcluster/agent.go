@@ -132,7 +132,7 @@ func (a *Agent) spawn() error {
 	cmd := exec.Command(a.cluster.Binary, "agent", "-config", a.ConfigPath)
 	cmd.Dir = a.cluster.Dir
 	cmd.Stdout = log
-cmd.Stderr = log
+	cmd.Stderr = log
 	cmd.SysProcAttr = agentAttributes()
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool {
 		return strings.HasPrefix(v, "NOMAD_") || strings.HasPrefix(v, "CONSUL_") || strings.HasPrefix(v, "VAULT_")
@@ -141,7 +141,7 @@ cmd.Stderr = log
 	cmd.Env = append(cmd.Env, "TMPDIR="+a.cluster.Dir, marker(a.cluster.Dir))
 
 	started := make(chan error)
-exited := make(chan struct{})
+	exited := make(chan struct{})
 	go func() {
 		// The parent-death signal fires when the forking thread ends, so that
 		// thread must last as long as the agent.
@@ -160,7 +160,7 @@ exited := make(chan struct{})
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.process = cmd.Process
-a.exited = exited
+	a.exited = exited
 	return nil
 }
 

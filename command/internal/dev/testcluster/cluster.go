@@ -57,7 +57,7 @@ func Start(ctx context.Context, config Config) (*Cluster, error) {
 			return c, nil
 		}
 		err = errors.Join(err, c.Close())
-if !lostItsPort(err) || attempt == bindAttempts {
+		if !lostItsPort(err) || attempt == bindAttempts {
 			return nil, err
 		}
 	}
@@ -170,7 +170,7 @@ func (c *Cluster) newAgent(name string, hcl func(*Agent) (string, error)) (_ *Ag
 		return nil, err
 	}
 	a.ports, err = claimPorts()
-if err != nil {
+	if err != nil {
 		return nil, err
 	}
 	defer func() {
@@ -219,12 +219,12 @@ func (c *Cluster) AddClient(ctx context.Context, spec Client) (*Agent, error) {
 			return nil, err
 		}
 		err = c.startClient(ctx, a)
-if err == nil {
+		if err == nil {
 			return a, nil
 		}
 		c.Clients = c.Clients[:len(c.Clients)-1]
 		err = errors.Join(err, a.close())
-if !lostItsPort(err) || attempt == bindAttempts {
+		if !lostItsPort(err) || attempt == bindAttempts {
 			return nil, err
 		}
 	}

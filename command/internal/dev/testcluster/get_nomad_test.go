@@ -71,7 +71,7 @@ func (m *machine) expect(want string, args ...string) {
 	var stderr bytes.Buffer
 	cmd := exec.Command("../../../../scripts/get-nomad.sh", args...)
 	cmd.Env = m.env
-cmd.Stderr = &stderr
+	cmd.Stderr = &stderr
 	out, err := cmd.Output()
 	got := stderr.Bytes()
 	if err == nil {

@@ -29,7 +29,7 @@ func claimPorts() (*ports, error) {
 		p := &ports{slot: slot}
 		var err error
 		p.claim, err = listen(p.base())
-if err != nil {
+		if err != nil {
 			continue
 		}
 		if isFree(p.http()) && isFree(p.rpc()) && isFree(p.serf()) {

@@ -76,7 +76,7 @@ func (p *Proxy) SetFault(fault Fault) {
 	p.locked(func() {
 		close(p.settings.changed)
 		p.settings.fault = fault
-p.settings.changed = make(chan struct{})
+		p.settings.changed = make(chan struct{})
 	})
 }
 

@@ -34,8 +34,10 @@ func (p *Proxy) forward(w http.ResponseWriter, r *http.Request, body []byte) Fau
 	}
 	lose := false
 	if isWrite(r) {
-		p.locked(func() { lose = p.loseAnswer
-p.loseAnswer = false })
+		p.locked(func() {
+			lose = p.loseAnswer
+			p.loseAnswer = false
+		})
 	}
 	ctx, cancel := context.WithCancel(r.Context())
 	defer cancel()
@@ -48,7 +50,7 @@ p.loseAnswer = false })
 	var response *http.Response
 	if fault := p.unlessFault(func() {
 		response, err = p.transport.RoundTrip(request)
-if err == nil { //nolint:bodyclose // closed with ctx, as this step may be abandoned
+		if err == nil { //nolint:bodyclose // closed with ctx, as this step may be abandoned
 			upstream := response.Body
 			context.AfterFunc(ctx, func() { _ = upstream.Close() })
 			err = p.rewrite(response)

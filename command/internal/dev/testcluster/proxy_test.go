@@ -37,7 +37,7 @@ func outcome(ctx context.Context, method, url string) string {
 // requests for /block until the test sends on release.
 func proxied(t *testing.T) (p *Proxy, arrived, release chan struct{}) {
 	arrived = make(chan struct{}, 1)
-release = make(chan struct{}, 1)
+	release = make(chan struct{}, 1)
 	upstream := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/block" {
 			arrived <- struct{}{}

@@ -30,7 +30,7 @@ func (r *run) harmDone(a *attempt, settled sight) (finding, bool) {
 func (o *drainOracle) wrongNode(settled sight) []finding {
 	last := o.run.last().Name
 	was := o.before.nomad.node(last)
-is := settled.nomad.node(last)
+	is := settled.nomad.node(last)
 	if is.LastDrain != nil && (was.LastDrain == nil || !was.LastDrain.StartedAt.Equal(is.LastDrain.StartedAt)) {
 		return []finding{{kind: "another node was drained", detail: last}}
 	}
@@ -93,7 +93,7 @@ func (o *drainOracle) floorBreaches(a *attempt, s sight) []finding {
 		then := sight{at: move.at, lines: s.lines[:position+1], instances: replay(s.lines[:position+1])}
 		moved := find(then.instances, move.alloc)
 		j := o.run.job(move.job)
-g := o.run.group(moved)
+		g := o.run.group(moved)
 		// The group may have been harmed between the guard's decision and the stop.
 		recent := slices.ContainsFunc(then.lines, func(l line) bool {
 			return l.what == eventKnown && l.at > a.began && move.at-l.at < stopDelay && eventKind(l.task).harms()

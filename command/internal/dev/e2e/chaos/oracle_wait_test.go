@@ -171,7 +171,7 @@ func (r *run) batchTruth(s sight, j *job, g *group) []finding {
 
 func (r *run) allocTruth(s sight, i *instance, wait allocWait) []finding {
 	j := r.job(i.job)
-g := r.group(i)
+	g := r.group(i)
 	var findings []finding
 	alloc := s.nomad.alloc(i.id)
 	if alloc == nil {
