@@ -49,8 +49,8 @@ func (p *Proxy) forward(w http.ResponseWriter, r *http.Request, body []byte) Fau
 
 	var response *http.Response
 	if fault := p.unlessFault(func() {
-		response, err = p.transport.RoundTrip(request)
-		if err == nil { //nolint:bodyclose // closed with ctx, as this step may be abandoned
+		response, err = p.transport.RoundTrip(request) //nolint:bodyclose // closed with ctx, as this step may be abandoned
+		if err == nil {
 			upstream := response.Body
 			context.AfterFunc(ctx, func() { _ = upstream.Close() })
 			err = p.rewrite(response)
