@@ -186,8 +186,16 @@ func TestEvalMonitorFailures(t *testing.T) {
 		web := memory(testcluster.ServiceJob("web", 1), tooMuch)
 		w.submit(web)
 		first := w.blockedEvaluation(web)
-		w.submit(memory(web, tooMuch+1))
-		w.evaluationWhere(web, func(e *api.Evaluation) bool { return e.ID == first && e.Status == "canceled" })
+		// Of two blocked evaluations Nomad keeps the one that it looked at last, and a
+		// change in capacity makes it look at the first again.
+		cancelled := ""
+		for extra := 1; cancelled != first; extra++ {
+			id := w.submit(memory(web, tooMuch+extra))
+			second := w.evaluationWhere(web, func(e *api.Evaluation) bool { return e.ID == id && e.Status == "complete" }).BlockedEval
+			cancelled = w.evaluationWhere(web, func(e *api.Evaluation) bool {
+				return (e.ID == first || e.ID == second) && e.Status == "canceled"
+			}).ID
+		}
 		w.run(2, "eval-monitor", first).says("took over")
 		w.record("eval-superseded")
 

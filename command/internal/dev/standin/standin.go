@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
@@ -187,9 +188,11 @@ func (f *Fleet) Fail(a *api.AllocationListStub) error {
 func (f *Fleet) Quiet(ctx context.Context) error {
 	return testcluster.WaitFor(ctx, "the scheduler", func() (bool, error) {
 		pending, _, err := f.cluster.API.Evaluations().List(&api.QueryOptions{
-			Namespace: api.AllNamespacesNamespace, PerPage: 1, Params: map[string]string{"status": api.EvalStatusPending},
+			Namespace: api.AllNamespacesNamespace, PerPage: 100, Params: map[string]string{"status": api.EvalStatusPending},
 		})
-		if err != nil || len(pending) > 0 {
+		// Before 1.8, a delayed evaluation outlives the purge of its job.
+		due := func(e *api.Evaluation) bool { return e.WaitUntil.Before(time.Now()) }
+		if err != nil || slices.ContainsFunc(pending, due) {
 			return false, err
 		}
 		changed, err := f.Settle()
