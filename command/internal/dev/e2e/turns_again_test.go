@@ -1,13 +1,8 @@
 package e2e
 
 import (
-	"fmt"
 	"os"
 	"testing"
-
-	"github.com/hashicorp/nomad/api"
-
-	"github.com/nomad-ext/nomad-ext/command/internal/dev/testcluster"
 )
 
 func TestANodeNeverWaitsForItsOwnTurn(t *testing.T) {
@@ -37,13 +32,7 @@ func TestANodeNeverWaitsForItsOwnTurn(t *testing.T) {
 		w.run(0, "node-restore", "n1")
 	})
 	w.scene("a node that came back broken is drained again", func(w *world) {
-		broken := w.latch("broken")
-		agent := script(testcluster.SystemJob("agent"), fmt.Sprintf("[ -e %s ] && exit 1; exec sleep 3600", broken.path))
-		w.place(agent.Constrain(api.NewConstraint("${node.unique.name}", "=", "n1")))
-		w.run(0, "node-drain-wait", one, "n1")
-		broken.open()
-		w.run(1, "node-restore", "-json", "n1").warning("turn-kept")
-		next := w.drainJSON("n2", one).says("not seen to be healthy")
+		broken, next := w.returnBroken()
 		w.run(0, "node-drain-wait", one, "n1")
 		w.wantInService(w.Clients[1], true)
 		w.run(1, "node-restore", "-json", "n1").warning("turn-kept")

@@ -194,13 +194,7 @@ func TestTurnsEnd(t *testing.T) {
 		w.wantSame("turns", len(w.status().Turns), 0)
 	})
 	w.scene("a node that comes back broken keeps its turn", func(w *world) {
-		broken := w.latch("broken")
-		agent := script(testcluster.SystemJob("agent"), fmt.Sprintf("[ -e %s ] && exit 1; exec sleep 3600", broken.path))
-		w.place(agent.Constrain(api.NewConstraint("${node.unique.name}", "=", "n1")))
-		w.run(0, "node-drain-wait", one, "n1")
-		broken.open()
-		w.run(1, "node-restore", "-json", "n1").warning("turn-kept")
-		next := w.drainJSON("n2", one).says("not seen to be healthy")
+		_, next := w.returnBroken()
 		w.run(0, "node-restore", "-release-turn", "n1")
 		next.exits(0)
 		w.run(0, "node-restore", "n2")
@@ -221,4 +215,18 @@ func TestTurnsEnd(t *testing.T) {
 		host.exits(0)
 		restoreAll(w)
 	})
+}
+
+// returnBroken brings n1 back with a system job that fails while the latch is open,
+// so that it keeps the only turn. next is a drain of n2, which waits for that turn.
+func (w *world) returnBroken() (broken latch, next *process) {
+	const one = "-max-concurrent=1"
+	broken = w.latch("broken")
+	agent := script(testcluster.SystemJob("agent"), fmt.Sprintf("[ -e %s ] && exit 1; exec sleep 3600", broken.path))
+	w.place(agent.Constrain(api.NewConstraint("${node.unique.name}", "=", "n1")))
+	w.run(0, "node-drain-wait", one, "n1")
+	broken.open()
+	w.run(1, "node-restore", "-json", "n1").warning("turn-kept")
+	next = w.drainJSON("n2", one).says("not seen to be healthy")
+	return broken, next
 }
