@@ -81,7 +81,10 @@ fuzz: ## Run each fuzz target for a while (FUZZTIME=10s)
 bench: binary ## Measure the binary against real Nomad agents
 	$(WITH_NOMAD) go run ./command/internal/dev/bench $(ARGS)
 
+# golangci-lint caches findings under the path of the checkout that made them,
+# and looks there for the nolint comments. So each checkout has its own cache.
 .PHONY: lint
+lint: export GOLANGCI_LINT_CACHE = $(CURDIR)/bin/.lint-cache
 lint: ## Run go vet, golangci-lint and shellcheck
 	go vet -tags shipping,stack ./...
 	go vet -C command/internal/dev/stack/csiplugin .
