@@ -115,8 +115,7 @@ func (w *world) reset(jobs []*api.Job) {
 func sized(id string, count, mb int) *api.Job { return memory(testcluster.ServiceJob(id, count), mb) }
 
 func withPort(job *api.Job) *api.Job {
-	const port = 9100
-	job.TaskGroups[0].Networks = []*api.NetworkResource{{ReservedPorts: []api.Port{{Label: "fixed", Value: port}}}}
+	job.TaskGroups[0].Networks = []*api.NetworkResource{{ReservedPorts: []api.Port{{Label: "fixed", Value: testcluster.StaticPort}}}}
 	return job
 }
 

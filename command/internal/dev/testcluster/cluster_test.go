@@ -33,7 +33,7 @@ func TestCluster(t *testing.T) {
 
 	n2 := c.Clients[1]
 	withPort := func(job *api.Job) *api.Job {
-		job.TaskGroups[0].Networks = []*api.NetworkResource{{ReservedPorts: []api.Port{{Label: "p", Value: 9999}}}}
+		job.TaskGroups[0].Networks = []*api.NetworkResource{{ReservedPorts: []api.Port{{Label: "p", Value: StaticPort}}}}
 		return job
 	}
 	must(t, c.RunOn(ctx, withPort(ServiceJob("web", 1)), n2))

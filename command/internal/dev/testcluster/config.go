@@ -159,7 +159,8 @@ func (c *Cluster) clientHCL(a *Agent, spec Client) (string, error) {
 
 	// With ::1 in the default network, a static port would fit twice on a node.
 	// On 1.3, another network that claims the address takes it out. By 1.6 it
-	// stays in both, so all of its ports are reserved as well.
+	// stays in both, so the ports that get used are reserved there as well. To
+	// reserve all of them would make every plan take seconds.
 	return c.commonHCL(a, cmp.Or(spec.Datacenter, "dc1"), spec.ConsulAddr) + fmt.Sprintf(`client {
   enabled                  = true
   servers                  = [%s]
@@ -179,13 +180,13 @@ func (c *Cluster) clientHCL(a *Agent, spec Client) (string, error) {
   }
   host_network "ipv6" {
     cidr           = "::1/128"
-    reserved_ports = "1-65535"
+    reserved_ports = %q
   }
 %s%s
 }
 %s
 `, c.serverAddrs((*ports).rpc), spec.Class, loopback, cmp.Or(spec.CPU, 40000), cmp.Or(spec.MemoryMB, 4096),
-		low, high, cmp.Or(spec.GCDiskThreshold, 99), cmp.Or(spec.GCMaxAllocs, 5000), denied, drivers, &extra, spec.HCL, spec.AgentHCL), nil
+		low, high, cmp.Or(spec.GCDiskThreshold, 99), cmp.Or(spec.GCMaxAllocs, 5000), denied, drivers, staticPorts, &extra, spec.HCL, spec.AgentHCL), nil
 }
 
 func (c *Cluster) serverAddrs(port func(*ports) int) string {

@@ -16,6 +16,12 @@ const (
 	dynamicPerAgent  = 50
 )
 
+// StaticPort is the port for a test's job that must fit only once on a node.
+const StaticPort = 9100
+
+// staticPorts are StaticPort, and those by which a plan keeps its stand-ins apart.
+var staticPorts = fmt.Sprintf("%d,64950-65000", StaticPort)
+
 // ports is one agent's share of the machine's ports. A listener on the first
 // of them is the claim: it holds across processes and users, outlasts a
 // restart of the agent, and ends with the launcher.
