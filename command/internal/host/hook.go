@@ -34,7 +34,7 @@ func RunHook(ctx context.Context, command string, node *model.Node, onLine func(
 	cmd.Stdout = output
 	cmd.Stderr = output
 	cmd.WaitDelay = hookLinger
-	err = cmd.Run()
+	err = runTethered(cmd)
 	output.Flush()
 	if ctx.Err() != nil {
 		return -1, ctx.Err()

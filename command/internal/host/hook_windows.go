@@ -13,3 +13,6 @@ func shell(ctx context.Context, command string) *exec.Cmd {
 	cmd.SysProcAttr = &syscall.SysProcAttr{CmdLine: `cmd.exe /S /C "` + command + `"`, CreationFlags: syscall.CREATE_NEW_PROCESS_GROUP}
 	return cmd
 }
+
+// runTethered runs a command from shell. Here it outlives a process that is killed.
+func runTethered(cmd *exec.Cmd) error { return cmd.Run() }

@@ -91,7 +91,10 @@ func TestRollResumesEachWayOfFailing(t *testing.T) {
 		w.setEligible(n2, false)
 		w.setEligible(w.Clients[2], false)
 		args := []string{"node-roll", "-json", "-yes", "-run-id=full", "-preflight=off", "-placement-grace=1s", "n1"}
-		w.run(2, args...)
+		// The released policy has no alloc-lifecycle.
+		w.run(1, append(args, "-guard")...).says("alloc-lifecycle").reason("permission-denied")
+		w.wantInService(n1, true)
+		w.run(2, args...).warning("guard-off")
 		w.run(2, append(args, "-dry-run")...).reason("placement-blocked")
 		w.setEligible(n2, true)
 		w.run(0, args...)
@@ -148,6 +151,16 @@ func TestRollResumesEachWayOfFailing(t *testing.T) {
 		w.run(1, "node-roll", "-json", "-stop").reason("roll-dead")
 		h.serve(roll(w, "stop", h.flag()), 0, idle).exits(0)
 		h.wantCalls("n1", "n2", "n2", "n3")
+	})
+
+	w.scene("a killed roll takes its hook with it", func(w *world) {
+		// The hook's child holds a lock for as long as it lives.
+		lock := w.latch("lock").path
+		p := roll(w, "orphan", "-exec=flock "+lock+" sh -c 'echo patching; sleep 600'; true").says("exec | patching")
+		p.signal(syscall.SIGKILL)
+		<-p.ended
+		roll(w, "orphan", "-exec=flock -w 30 "+lock+" true", "-skip=n2", "-skip=n3").exits(0)
+		w.wantAllInService()
 	})
 
 	w.scene("a Ctrl-C between two batches", func(w *world) {
