@@ -84,8 +84,16 @@ func TestReboot(t *testing.T) {
 
 		reboot(w, "-exec=echo inhibited; exit 4").exits(1).says("inhibited").reason("hook-failed")
 		w.wantInService(n1, true)
+		reboot(w, "-exec=kill -s KILL $$").exits(1).says("not shutting down").reason("hook-failed")
+		w.wantInService(n1, true)
 		w.run(0, "node-drain-wait", "-max-concurrent=1", "n2")
 		w.run(0, "node-restore", "n2")
+	})
+	w.scene("a shutdown that cuts the command off is the reboot", func(w *world) {
+		p := reboot(w, "-exec=kill -s TERM $PPID $$").exits(0)
+		w.wantSame("the decision", decode[struct{ Decision string }](p).Decision, "rebooting")
+		w.wantEmpty(n1)
+		w.run(0, "node-restore", "n1")
 	})
 	w.scene("a killed run is finished by the next", func(w *world) {
 		web := testcluster.ServiceJob("web", 1)

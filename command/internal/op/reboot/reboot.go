@@ -17,8 +17,6 @@ import (
 )
 
 const (
-	// execLimit bounds the command that asks for the reboot.
-	execLimit = time.Minute
 	// hookLines is how much of a failed command's output is kept.
 	hookLines = 10
 	// TimeLayout is how the ends of a window are told.
@@ -64,6 +62,8 @@ type Result struct {
 // Run drains the agent's own node and asks for a reboot, if one is due.
 func Run(ctx context.Context, s wait.Session, options Options) (verdict.Verdict, Result) {
 	r := rebooter{session: s, options: options}
+	// The window's end must not hide a later signal.
+	process := ctx
 	if options.Window != nil {
 		r.period = options.Window.Next(time.Now())
 		closed := verdict.Because(verdict.CodeWindowClosed, verdict.Subject{},
@@ -80,7 +80,7 @@ func Run(ctx context.Context, s wait.Session, options Options) (verdict.Verdict,
 	if decision != Rebooting {
 		return verdict.Passed(), result
 	}
-	v := r.reboot(ctx)
+	v := r.reboot(ctx, process)
 	switch {
 	case r.leftAlone:
 		result.Decision = LeftAlone
@@ -164,8 +164,8 @@ func (r *rebooter) decideAgain(ctx context.Context) error {
 }
 
 // reboot drains the node and runs the command. Short of that, it leaves the node
-// as it was.
-func (r *rebooter) reboot(ctx context.Context) verdict.Verdict {
+// as it was. ctx ends with the window, and process with a signal or -timeout.
+func (r *rebooter) reboot(ctx, process context.Context) verdict.Verdict {
 	options := r.options.Drain
 	accepted, err := disk.ResolveAccepted(ctx, r.session.Client, []*model.Node{r.node}, options.AcceptedDisks)
 	if err != nil {
@@ -181,7 +181,7 @@ func (r *rebooter) reboot(ctx context.Context) verdict.Verdict {
 		v = wait.Failed(ctx, ctx.Err())
 	}
 	if v.Outcome() == verdict.Done {
-		v = r.execute(ctx)
+		v = r.execute(process)
 	}
 	if v.Outcome() == verdict.Done {
 		return v
@@ -204,24 +204,4 @@ func (r *rebooter) rollBack(ctx context.Context) verdict.Verdict {
 		return verdict.Passed()
 	}
 	return drain.RollBack(ctx, r.session, r.node, r.options.Drain)
-}
-
-// execute lets the command finish even after a signal, since the shutdown that
-// it asks for sends one to this process.
-func (r *rebooter) execute(ctx context.Context) verdict.Verdict {
-	subject := verdict.Subject{NodeID: r.node.ID}
-	ctx, cancel := context.WithTimeoutCause(context.WithoutCancel(ctx), execLimit,
-		verdict.Because(verdict.CodeHookFailed, subject, fmt.Sprintf("The -exec command did not end within %s", execLimit)))
-	defer cancel()
-	tail := host.Tail{Limit: hookLines}
-	code, err := host.RunHook(ctx, r.options.Exec, r.node, tail.Add)
-	switch {
-	case err != nil:
-		return wait.Failed(ctx, err)
-	case code < 0:
-		r.session.Monitor.Detail("The -exec command was cut off, as by the reboot itself")
-	case code > 0:
-		return verdict.Of(verdict.Failed, verdict.Because(verdict.CodeHookFailed, subject, fmt.Sprintf("The -exec command exited with code %d", code), tail.Lines...))
-	}
-	return verdict.Passed()
 }
