@@ -32,6 +32,13 @@ func TestALostDiskIsRememberedUntilItIsRecovered(t *testing.T) {
 	w.wantInService(n1, true)
 	w.run(1, "node-drain-wait", "-json", "-preflight=strict", "n1").reason("disk-lost")
 	w.wantInService(n1, true)
+	bystander := testcluster.ServiceJob("bystander", 1)
+	w.place(bystander, n1)
+	for _, guard := range []string{"-guard", "-guard=false"} {
+		w.run(1, "node-roll", "-json", "-yes", guard, "n1").reason("disk-lost")
+		w.wantLiveOn(bystander, n1, 1)
+		w.run(0, "node-restore", "n1")
+	}
 	w.run(1, "node-drain-wait", "-json", "n1").reason("disk-lost")
 	w.run(0, "node-restore", "n1")
 	w.run(0, "node-drain-plan", "-json", "n1").warning("disk-lost")

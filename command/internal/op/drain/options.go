@@ -28,6 +28,8 @@ type Options struct {
 	AllowPartialView bool
 	Gates            []string
 	Preflight        judge.Preflight
+	// Planned says that the caller has just made the preflight's plan.
+	Planned bool
 	// AllowUnsure lets a strict preflight pass an answer that is unsure.
 	AllowUnsure bool
 	// OnTurn, if set, is called once the node has its turn, and may call the drain off.

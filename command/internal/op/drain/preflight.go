@@ -23,5 +23,8 @@ func (d *drainer) admit(ctx context.Context) verdict.Verdict {
 				"Nothing was moved: the guard goes no further until a lost disk is accepted"))
 		}
 	}
+	if d.options.Planned {
+		return verdict.Passed()
+	}
 	return plan.Preflight(ctx, d.session, d.options.Preflight, d.options.Preview([]*model.Node{d.node}, d.allocations))
 }

@@ -210,9 +210,7 @@ func (t *turn) drain(ctx context.Context, options drain.Options) verdict.Verdict
 		return wait.Failed(ctx, err)
 	}
 	// Its batch was planned, unless it has been back in service since.
-	if !t.retry {
-		options.Preflight = judge.PreflightOff
-	}
+	options.Planned = !t.retry
 	options.Holder = t.roll.holder()
 	options.Cordoned = t.record().Cordoned
 	options.OnBlocked = func(ctx context.Context) error { return t.roll.steering.giveUp(ctx, "a replacement finds no room") }
