@@ -71,3 +71,26 @@ func SurgeUnneeded(surge model.Surge, node *model.Node, job *model.Job, allocati
 	}
 	return verdict.Passed()
 }
+
+// Propped lists the unhealthy allocations that a surge's extra instances serve for.
+// A lower count would keep them, and stop the healthy ones.
+func Propped(surge model.Surge, allocations []*model.Allocation) []*model.Allocation {
+	extra := func(a *model.Allocation) bool { return a.Index() >= surge.Counts[a.TaskGroup].Original }
+	serving := map[string]bool{}
+	for _, a := range allocations {
+		if _, raised := surge.Counts[a.TaskGroup]; raised && a.Live() && a.Healthy() && extra(a) {
+			serving[a.TaskGroup] = true
+		}
+	}
+	return filter(allocations, func(a *model.Allocation) bool { return serving[a.TaskGroup] && a.Live() && a.Unhealthy() && !extra(a) })
+}
+
+// StillUnhealthy gives the part of a verdict for an allocation that shows no sign of
+// recovering, if there is one.
+func StillUnhealthy(v verdict.Verdict) (verdict.Part, bool) {
+	i := slices.IndexFunc(v.Parts, func(p verdict.Part) bool { return p.Code == verdict.CodeAllocUnhealthy && !recovering(p) })
+	if i < 0 {
+		return verdict.Part{}, false
+	}
+	return v.Parts[i], true
+}

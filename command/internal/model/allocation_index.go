@@ -1,6 +1,9 @@
 package model
 
-import "strings"
+import (
+	"strconv"
+	"strings"
+)
 
 // IndexSuffix is the end of the allocation's name, such as "[2]", which Nomad adds to
 // the source of a per_alloc volume.
@@ -10,4 +13,11 @@ func (a *Allocation) IndexSuffix() string {
 		return ""
 	}
 	return a.Name[i:]
+}
+
+// Index is the number in the allocation's name. A lower count stops the highest first.
+func (a *Allocation) Index() int {
+	// Nomad gives every allocation's name one.
+	index, _ := strconv.Atoi(strings.Trim(a.IndexSuffix(), "[]"))
+	return index
 }

@@ -257,6 +257,27 @@ func TestGuard(t *testing.T) {
 		w.wantLiveOn(web, n1, 1)
 	})
 
+	w.scene("a restore leaves such a surge too", func(w *world) {
+		// The replacement misses its deadline, and starts only once it is mended.
+		once := w.latch("once-more")
+		mended := w.latch("mended")
+		web := prestart(testcluster.ServiceJob("web", 1), except("n1", "[ ! -e "+once.path+" ] || "+mended.wait()+"; touch "+once.path))
+		web.TaskGroups[0].Migrate.HealthyDeadline = new(4 * time.Second)
+		w.place(web, n1)
+		w.drainJSON("n1", "-guard", "-surge=web").exits(1).warning("surge-left")
+		w.run(0, "node-restore", "-json", "n1").warning("surge-left")
+		w.wantInService(n1, true)
+		w.wantCount(web, 2)
+		w.wantSame("serving", countServing(w.allocations(web)), 1)
+
+		mended.open()
+		w.await("the replacement to run", func() bool {
+			return !slices.ContainsFunc(w.live(web), func(a *api.AllocationListStub) bool { return a.TaskStates["main"].State != "running" })
+		})
+		w.run(0, "node-restore", "n1").says("Putting back the count")
+		w.wantCount(web, 1)
+	})
+
 	w.scene("a canary moves after the old version", func(w *world) {
 		web := testcluster.ServiceJob("web", 1)
 		web.TaskGroups[0].Update.Canary = new(1)
@@ -276,6 +297,12 @@ func TestGuard(t *testing.T) {
 		w.place(tied)
 		w.drainJSON("n1", "-guard", "-pinned=tyed").exits(1).reason("not-found")
 		w.drainJSON("n1", "-guard", "-pinned=ti*").exits(0)
+		w.wantEmpty(n1)
+		w.run(0, "node-restore", "n1")
+		w.wantLiveOn(tied, n1, 2)
+
+		// Nomad's drainer would hold the second instance until the deadline.
+		w.drainJSON("n1", "-pinned=tied").exits(0).says("Stopping pinned allocation").warning("downtime")
 		w.wantEmpty(n1)
 	})
 

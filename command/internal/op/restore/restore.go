@@ -107,7 +107,7 @@ func (r *restorer) undoSurge(ctx context.Context, state hold.State) (*verdict.Re
 	if state.Node == nil || (r.options.IfOurs && state.Standing.Hold != nil && state.Standing.Hold.Holder.IsRoll()) {
 		return nil, nil
 	}
-	found, err := surge.UndoLeftovers(ctx, r.session, r.options.Holder, state)
+	found, err := surge.UndoLeftovers(ctx, r.session, r.terms, state)
 	r.terms.Cordoned = r.terms.Cordoned || found.Cordoned
 	if reason, ok := errors.AsType[verdict.Reason](err); ok && reason.Code == verdict.CodeSurgeBusy {
 		if r.options.Force {

@@ -16,7 +16,7 @@ func Undo(ctx context.Context, s wait.Session, id string, terms hold.Terms) (*ve
 	if err != nil || state.Node == nil {
 		return nil, err
 	}
-	if _, err := surge.UndoLeftovers(ctx, s, terms.By, state); err != nil {
+	if _, err := surge.UndoLeftovers(ctx, s, terms, state); err != nil {
 		return nil, err
 	}
 	released, err := hold.Release(ctx, s, id, terms)

@@ -97,13 +97,17 @@ func (s *Surge) Undo(ctx context.Context) error {
 }
 
 // UndoLeftovers puts back what a dead surge left on a node, and fails if a live one
-// is at work there. The state's node exists.
-func UndoLeftovers(ctx context.Context, session wait.Session, holder model.Holder, state hold.State) (Leftovers, error) {
+// is at work there. Unless the terms force it, a count that a service leans on stays.
+// The state's node exists.
+func UndoLeftovers(ctx context.Context, session wait.Session, terms hold.Terms, state hold.State) (Leftovers, error) {
 	allocations, err := session.Client.NodeAllocations(ctx, state.Node.ID)
 	if err != nil {
 		return Leftovers{}, err
 	}
-	s := New(session, holder, state.Node, nil, judge.PlanGoal{})
+	s := New(session, terms.By, state.Node, nil, judge.PlanGoal{})
 	found, err := s.adopt(ctx, s.suspects(state.Standing.Last, allocations, true), hold.FailIfLive)
+	if err == nil && !terms.Force {
+		err = s.leaveNeeded(ctx)
+	}
 	return found, cmp.Or(err, s.Undo(ctx))
 }
