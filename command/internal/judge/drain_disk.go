@@ -98,6 +98,8 @@ func (d *drainJudge) disk(job *jobView, s *slot) (DiskStatus, []verdict.Part) {
 			part.Lapse = d.pending(next).Lapse
 		}
 		return DiskWaiting, []verdict.Part{part}
+	case next == nil && d.rolloutMayFetch(job, old):
+		return d.awaitedDisk(job, s)
 	case !s.owed && (!old.DeploymentStatus.Canary || s.status != MoveStopped):
 		return DiskNone, nil
 	case s.tip == old:
@@ -115,6 +117,17 @@ func (d *drainJudge) disk(job *jobView, s *slot) (DiskStatus, []verdict.Part) {
 	default:
 		return d.diskResult(old, DiskLost, "no replacement was placed when it stopped, and a later one never copies")
 	}
+}
+
+// rolloutMayFetch reports whether a rollout has yet to reach an allocation that failed
+// with its disk, or that is not known yet. It links a replacement to that one even
+// if a promoted canary has taken its name.
+func (d *drainJudge) rolloutMayFetch(job *jobView, a *model.Allocation) bool {
+	if a.JobType != model.Service || !Migrates(a) || !a.FailedInPlace() || job.replaced(a) {
+		return false
+	}
+	detail := d.detail(job)
+	return detail == nil || detail.updating(a)
 }
 
 // awaitedDisk judges the disk of an allocation that failed on the node, which

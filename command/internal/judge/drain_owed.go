@@ -103,6 +103,10 @@ func OneLookSuffices(a *model.Allocation) bool { return plainlyReplaced(a) && !a
 // stillOwed decides on an allocation for which MayOwe holds. known is false while
 // the evidence that would tell is unread.
 func (d *drainJudge) stillOwed(job *jobView, a *model.Allocation) (owed, known bool) {
+	if d.rolloutMayFetch(job, a) {
+		known := job.state.Detail != nil
+		return known, known
+	}
 	if next := job.next(a); next != nil {
 		copying := Migrates(a) && job.linked(a) != nil && next.Live() && !next.CopyOver()
 		since := watchedSince(d.seen.Node, d.seen.Since)
@@ -128,7 +132,6 @@ func (d *drainJudge) stillOwed(job *jobView, a *model.Allocation) (owed, known b
 		last := detail.deployment(current.Version)
 		givenUp := last != nil && last.Status == model.DeploymentFailed && a.DeploymentID == last.ID
 		coming := mayRunAgain(a, a.Group()) && !givenUp && !detail.deadCanary(a) && (open || last.Active())
-		coming = coming || (Migrates(a) && detail.updating(a))
 		if !coming && Migrates(a) {
 			d.warnStranded(a, "failed here earlier and is not being rescheduled")
 		}

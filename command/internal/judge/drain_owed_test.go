@@ -91,15 +91,14 @@ func TestWhatADrainOwes(t *testing.T) {
 			h.group.EphemeralDisk.Migrate = true
 			awaitsReschedule(h, old)
 		}), drain, "done>done !disk-stranded", "alloc-disk-save -output=FILE old"},
-		{"no attempt left for a disk that a rollout will fetch", model.Service, 1, longBefore(func(h *history, old *model.Allocation) {
-			h.group.ReschedulePolicy = model.ReschedulePolicy{}
-			h.group.EphemeralDisk.Migrate = true
-			h.fail(old)
-			next := *h.spec
-			next.Version = 1
-			h.state.Detail.Job = &next
-			h.state.Detail.Deployments = []*model.Deployment{{ID: "d", JobVersion: 1, Status: "running"}}
-		}), drainUntil(UntilStopped), "waiting>waiting !task-failed disk-copying", `deployment "d" has yet to replace it`},
+		{"no attempt left for a disk that a rollout will fetch", model.Service, 1, longBefore(awaitsRollout(0)),
+			drainUntil(UntilStopped), "waiting>waiting !task-failed disk-copying", `deployment "d" has yet to replace it`},
+		{"nor for one that it will fetch after its canaries", model.Service, 1, longBefore(awaitsRollout(1)),
+			drainUntil(UntilStopped), "waiting>waiting !task-failed disk-copying", "once its canaries are promoted"},
+		{"nor for one whose name a promoted canary has taken", model.Service, 1, longBefore(func(h *history, old *model.Allocation) {
+			awaitsRollout(0)(h, old)
+			h.run("promoted", 0, "n2").JobVersion = 1
+		}), drainUntil(UntilStopped), "waiting>waiting !task-failed disk-copying", "keeps its disk here"},
 		{"lost with a cordoned node that came back", model.Batch, 1, func(h *history) {
 			old := h.run("old", 0, "n1")
 			h.cordon("n1")
@@ -200,4 +199,20 @@ func TestADrainedCanary(t *testing.T) {
 		{"with another healthy", model.Service, 1, play(fails, func(h *history) { h.start(canaryOn(h, "new", "n3")) }), drain, "done>done", ""},
 		{"of a job since stopped", model.Service, 1, play(fails, func(h *history) { h.spec.Stop = true }), drain, "done>done", ""},
 	})
+}
+
+// awaitsRollout fails an allocation with a migrating disk for good, under a new version's deployment.
+func awaitsRollout(canaries int) func(*history, *model.Allocation) {
+	return func(h *history, old *model.Allocation) {
+		h.group.ReschedulePolicy = model.ReschedulePolicy{}
+		h.group.EphemeralDisk.Migrate = true
+		h.fail(old)
+		next := *h.spec
+		next.Version = 1
+		h.state.Detail.Job = &next
+		h.state.Detail.Deployments = []*model.Deployment{{
+			ID: "d", JobVersion: 1, Status: "running",
+			TaskGroups: map[string]model.DeploymentGroup{h.group.Name: {DesiredCanaries: canaries}},
+		}}
+	}
 }

@@ -20,6 +20,16 @@ const (
 	unlistedGrace = 10 * time.Second
 )
 
+// awaitingRollout is the part for a failed allocation that only a rollout will replace.
+func (j *judgement) awaitingRollout(a *model.Allocation, deployment *model.Deployment) verdict.Part {
+	id := j.names.ID(deployment.ID)
+	message := fmt.Sprintf("%s failed; deployment %q has yet to replace it", j.names.Allocation(a), id)
+	if deployment.AwaitsPromotion() {
+		message += ", once its canaries are promoted"
+	}
+	return waiting(verdict.CodeReschedulePending, verdict.AboutAllocation(a), message)
+}
+
 // failure judges a failed allocation that has no successor yet.
 func (j *judgement) failure(job *jobView, a *model.Allocation, group *model.TaskGroup, how following) verdict.Part {
 	subject := verdict.AboutAllocation(a)
@@ -40,8 +50,7 @@ func (j *judgement) failure(job *jobView, a *model.Allocation, group *model.Task
 	case detail == nil:
 		return undecided
 	case !mayRunAgain(a, group) && detail.updating(a):
-		return waiting(verdict.CodeReschedulePending, subject,
-			fmt.Sprintf("%s failed; deployment %q has yet to replace it", name, j.names.ID(detail.ActiveDeployment().ID)))
+		return j.awaitingRollout(a, detail.ActiveDeployment())
 	case !mayRunAgain(a, group):
 		return forGood
 	case job.replaced(a):

@@ -198,10 +198,11 @@ func (d *JobDetail) deadCanary(a *model.Allocation) bool {
 }
 
 // updating reports whether a rollout under way has yet to reach a failed allocation.
-// It replaces one whatever its reschedule policy says, and copies its disk.
+// It replaces one whatever its reschedule policy says, and copies its disk, though
+// not before its canaries are promoted.
 func (d *JobDetail) updating(a *model.Allocation) bool {
 	deployment := d.ActiveDeployment()
-	return deployment != nil && deployment.JobVersion > a.JobVersion && !deployment.AwaitsPromotion()
+	return deployment != nil && deployment.JobVersion > a.JobVersion
 }
 
 // members lists the allocations that hold a group's places, whatever their state.

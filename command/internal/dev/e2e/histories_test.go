@@ -66,6 +66,29 @@ func TestDrainAnswersForWhatFailedOnTheNode(t *testing.T) {
 		w.drainJSON("n1").exits(0).moved("db", judge.MoveHealthy).moved("work", judge.MoveRunning)
 	})
 
+	w.scene("a rollout is still to fetch the disk, after its canary", func(w *world) {
+		crash := w.latch("before-promotion")
+		db := rescheduling(failsOnN1(migrating(testcluster.ServiceJob("db", 2)), crash), 0)
+		db.TaskGroups[0].Update.Canary = new(1)
+		old := w.place(db, n1)
+		w.setEligible(n1, false)
+		w.submit(newVersion(db))
+		canary := w.fullAllocation(w.nthAllocation(db, 3).ID)
+		w.run(0, "alloc-wait", "-until=healthy", canary.ID)
+		crash.open()
+		for _, a := range old {
+			w.awaitClientStatus(a.ID, "failed")
+		}
+		drain := w.drainJSON("n1").says("once its canaries are promoted").keepsWaiting(500 * time.Millisecond)
+		_, _, err := w.API.Deployments().PromoteAll(canary.DeploymentID, nil)
+		w.must(err)
+		drain.exits(0)
+		for _, a := range old {
+			_, err := os.Stat(filepath.Join(n2.AllocDir(w.fullAllocation(a.ID).NextAllocation), "alloc/data/rows"))
+			w.must(err)
+		}
+	})
+
 	w.scene("a reschedule has no room", func(w *world) {
 		crash := w.latch("no-room")
 		web := rescheduling(failsOnN1(testcluster.ServiceJob("web", 1), crash), -1)
