@@ -94,6 +94,8 @@ func Update(ctx context.Context, s wait.Session, id string, change func(*model.N
 	if err != nil {
 		return err
 	}
+	// A drain stores a loss between two of its rounds, and must not tell all anew.
+	s.Monitor = s.Monitor.Aside()
 	v := s.Until(ctx, func(ctx context.Context, o *observe.Observer) (verdict.Verdict, error) {
 		node, err := o.View.WatchNode(ctx, id)
 		if err != nil || node == nil || judge.StandingOf(node, node.Meta).Record.Revision >= record.Revision {
