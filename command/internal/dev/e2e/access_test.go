@@ -71,6 +71,20 @@ func TestAPartialViewIsRefusedBeforeAnyWrite(t *testing.T) {
 			w.with("NOMAD_TOKEN="+token.SecretID).wantNoWrite("partial-view", `"secret"`)
 		})
 	}
+	// Only newer servers list a workload identity's policies.
+	if w.AtLeast("1.11") {
+		w.sub("a deny for a workload identity", func(w *world) {
+			patcher := testcluster.SystemJob("patcher")
+			patcher.TaskGroups[0].Tasks[0].Identity = &api.WorkloadIdentity{File: true}
+			own := w.place(patcher)[0]
+			identity, err := os.ReadFile(filepath.Join(w.Clients[0].AllocDir(own.ID), "main/secrets/nomad_token"))
+			w.must(err)
+			policy := &api.ACLPolicy{Name: "patcher", Rules: minimal + denySecret, JobACL: &api.JobACL{Namespace: "default", JobID: "patcher"}}
+			_, err = w.API.ACLPolicies().Upsert(policy, nil)
+			w.must(err)
+			w.with("NOMAD_TOKEN="+string(identity)).wantNoWrite("partial-view", `"secret"`)
+		})
+	}
 	w.sub("no token", func(w *world) { w.with("NOMAD_TOKEN=").wantNoWrite("permission-denied", "no token was given") })
 	w.sub("a deny for the anonymous token", func(w *world) {
 		_, err := w.API.ACLPolicies().Upsert(&api.ACLPolicy{Name: "anonymous", Rules: minimal + denySecret}, nil)

@@ -237,6 +237,8 @@ func TestRollAndCapacity(t *testing.T) {
 		h := w.newHook()
 		w.run(2, "node-roll", "-all", "-dry-run").says("does not fit: full")
 		w.run(2, "node-roll", "-json", "-yes", "-all", h.flag()).reason("does-not-fit")
+		w.run(2, "node-roll", "-retire", "-dry-run", "n1", "n2").says("does not fit: full")
+		w.run(2, "node-roll", "-json", "-yes", "-retire", "n1", "n2", h.flag()).reason("does-not-fit")
 		h.wantCalls()
 		w.wantAllInService()
 		if len(w.allocations(full)) != len(before) {
