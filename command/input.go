@@ -48,14 +48,13 @@ func (m *Meta) readInput(ctx context.Context) ([]byte, error) {
 	return input, nil
 }
 
-var colour = regexp.MustCompile(`\x1b\[[0-9;]*m`)
-
 // parseInput finds the IDs in a list, in JSON arrays, or in what nomad commands printed.
 func parseInput(input []byte, separators string) (arguments, error) {
 	decoded, _, err := transform.Bytes(encodings.BOMOverride(encodings.UTF8.NewDecoder()), input)
 	if err != nil {
 		return arguments{}, usageError("Cannot read standard input: " + err.Error())
 	}
+	colour := regexp.MustCompile(`\x1b\[[0-9;]*m`)
 	text := strings.TrimFunc(colour.ReplaceAllString(string(decoded), ""), isBlank)
 	var found arguments
 	if values, ok := jsonArrays(text); ok {
@@ -100,23 +99,32 @@ func jsonNames(values []json.RawMessage) ([]string, error) {
 	return names, nil
 }
 
-// These are the lines that Nomad's job commands print, from 1.3 to 2.0.
-var (
-	evaluationLine = regexp.MustCompile(`^(?:Evaluation ID\s*[:=]|Created eval ID:)\s*"?([^\s"]*)"?$`)
-	dispatchedLine = regexp.MustCompile(`^Dispatched Job ID\s*=\s*(\S+)$`)
-	// acceptedLine is followed by an evaluation, unless the job only launches others.
-	acceptedLine = regexp.MustCompile(`^Job (registration|scale|start) successful$`)
-	remarkLine   = regexp.MustCompile(`^(Force periodic successful$|Approximate next launch time:|==> View .* Web UI|Job Warnings:$)`)
-	monitorLine  = regexp.MustCompile(`^==> .*Monitoring evaluation`)
-)
+// linePatterns match the lines that Nomad's job commands print, from 1.3 to 2.0.
+type linePatterns struct {
+	evaluation, dispatched, remark, monitor *regexp.Regexp
+	// accepted is followed by an evaluation, unless the job only launches others.
+	accepted *regexp.Regexp
+	// arrayStart is no way for a job's ID to begin.
+	arrayStart *regexp.Regexp
+}
 
-// arrayStart is no way for a job's ID to begin.
-var arrayStart = regexp.MustCompile(`^\[ ?($|["'])`)
+// newLinePatterns compiles them on demand, since every start would pay for variables.
+func newLinePatterns() linePatterns {
+	return linePatterns{
+		evaluation: regexp.MustCompile(`^(?:Evaluation ID\s*[:=]|Created eval ID:)\s*"?([^\s"]*)"?$`),
+		dispatched: regexp.MustCompile(`^Dispatched Job ID\s*=\s*(\S+)$`),
+		remark:     regexp.MustCompile(`^(Force periodic successful$|Approximate next launch time:|==> View .* Web UI|Job Warnings:$)`),
+		monitor:    regexp.MustCompile(`^==> .*Monitoring evaluation`),
+		accepted:   regexp.MustCompile(`^Job (registration|scale|start) successful$`),
+		arrayStart: regexp.MustCompile(`^\[ ?($|["'])`),
+	}
+}
 
 const warningsLine = "Job Warnings:"
 
 // lineParser reads IDs and the output of nomad commands, which may be mixed.
 type lineParser struct {
+	lines      linePatterns
 	separators string
 	found      arguments
 	// previous is the last line that was one of Nomad's.
@@ -124,7 +132,7 @@ type lineParser struct {
 }
 
 func parseLines(text, separators string) (arguments, error) {
-	p := &lineParser{separators: separators}
+	p := &lineParser{lines: newLinePatterns(), separators: separators}
 	for line := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == '\n' || r == '\r' }) {
 		if err := p.read(strings.Join(strings.FieldsFunc(line, isBlank), " ")); err != nil {
 			return arguments{}, err
@@ -134,8 +142,8 @@ func parseLines(text, separators string) (arguments, error) {
 }
 
 func (p *lineParser) read(line string) error {
-	evaluation := evaluationLine.FindStringSubmatch(line)
-	dispatched := dispatchedLine.FindStringSubmatch(line)
+	evaluation := p.lines.evaluation.FindStringSubmatch(line)
+	dispatched := p.lines.dispatched.FindStringSubmatch(line)
 	switch {
 	case evaluation != nil && evaluation[1] == "":
 		return usageError("Standard input has an empty evaluation ID, as for a multi-region job; name the job instead")
@@ -143,14 +151,14 @@ func (p *lineParser) read(line string) error {
 		p.addEvaluation(evaluation[1])
 	case dispatched != nil:
 		p.found.dispatched = append(p.found.dispatched, dispatched[1])
-	case acceptedLine.MatchString(line):
+	case p.lines.accepted.MatchString(line):
 		p.found.launchers++
-	case remarkLine.MatchString(line):
-	case monitorLine.MatchString(line):
+	case p.lines.remark.MatchString(line):
+	case p.lines.monitor.MatchString(line):
 		return usageError("Standard input comes from a nomad command that was run without -detach; add that flag")
 	case strings.HasPrefix(line, "Error ") || strings.HasPrefix(line, "Error:"):
 		return usageError(fmt.Sprintf("A command before the pipe failed: %.200q", line))
-	case p.separators == "" && p.previous != warningsLine && arrayStart.MatchString(line):
+	case p.separators == "" && p.previous != warningsLine && p.lines.arrayStart.MatchString(line):
 		return usageError("Standard input looks like a JSON array, but is not valid JSON")
 	default:
 		p.addNames(line)
@@ -164,9 +172,9 @@ func (p *lineParser) read(line string) error {
 func (p *lineParser) addEvaluation(id string) {
 	p.found.evaluations = append(p.found.evaluations, id)
 	switch {
-	case acceptedLine.MatchString(p.previous):
+	case p.lines.accepted.MatchString(p.previous):
 		p.found.launchers--
-	case dispatchedLine.MatchString(p.previous):
+	case p.lines.dispatched.MatchString(p.previous):
 		p.found.dispatched = p.found.dispatched[:len(p.found.dispatched)-1]
 	}
 }

@@ -9,13 +9,6 @@ import (
 // narrowest is the least room that is worth folding a message into.
 const narrowest = 30
 
-var (
-	// pasted finds where a command that runs to the end of the line begins.
-	pasted = regexp.MustCompile(`(?:^|: )(nomad(?:-ext)? )|(?:[,;]| or) run: ()`)
-	// word keeps a quotation whole, since it may be a command too.
-	word = regexp.MustCompile(`(?:"[^"]*"|\S)+`)
-)
-
 // fold breaks a message between words, into lines of at most width characters
 // with a hanging indent. A command stays on one line, and so does a table's row.
 func fold(line string, width int) []string {
@@ -23,6 +16,11 @@ func fold(line string, width int) []string {
 	if utf8.RuneCountInString(line) <= width || width < narrowest || strings.Contains(text, "  ") {
 		return []string{line}
 	}
+	// pasted finds where a command that runs to the end of the line begins.
+	pasted := regexp.MustCompile(`(?:^|: )(nomad(?:-ext)? )|(?:[,;]| or) run: ()`)
+	// word keeps a quotation whole, since it may be a command too.
+	word := regexp.MustCompile(`(?:"[^"]*"|\S)+`)
+
 	indent := line[:len(line)-len(text)]
 	prose := text
 	command := ""

@@ -3,6 +3,7 @@ package monitor
 import (
 	"regexp"
 	"strings"
+	"sync"
 	"unicode"
 	"unicode/utf8"
 
@@ -16,7 +17,9 @@ const (
 	maxCell    = 200
 )
 
-var escapeSequence = regexp.MustCompile(`\x1b(\[[0-?]*[ -/]*[@-~]|\][^\a\x1b]*(\a|\x1b\\))`)
+var escapeSequence = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`\x1b(\[[0-?]*[ -/]*[@-~]|\][^\a\x1b]*(\a|\x1b\\))`)
+})
 
 // clean makes text from other people fit for one line of a terminal.
 func clean(text string, limit int) string {
@@ -27,7 +30,7 @@ func clean(text string, limit int) string {
 		text = text[:limit] + "..."
 	}
 	if strings.Contains(text, "\x1b") {
-		text = escapeSequence.ReplaceAllString(text, "")
+		text = escapeSequence().ReplaceAllString(text, "")
 	}
 	return strings.Map(func(r rune) rune {
 		switch {
