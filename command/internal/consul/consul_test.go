@@ -1,10 +1,13 @@
 package consul
 
 import (
+	"encoding/pem"
 	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"path/filepath"
 	"reflect"
 	"strings"
 	"testing"
@@ -66,5 +69,31 @@ func TestAnErrorShowsNoToken(t *testing.T) {
 	_, err := new(Client).Checks(t.Context(), []string{"aa"})
 	if err == nil || !strings.Contains(err.Error(), "403") || strings.Contains(err.Error(), "secret") {
 		t.Errorf("the error is %v", err)
+	}
+}
+
+func TestTLSGoesByConsulsVariables(t *testing.T) {
+	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		_, _ = io.WriteString(w, `[{"Name": "page", "Status": "critical", "ServiceID": "_nomad-task-aa-main-web-http"}]`)
+	}))
+	t.Cleanup(server.Close)
+	t.Setenv("CONSUL_HTTP_ADDR", server.Listener.Addr().String())
+	t.Setenv("CONSUL_HTTP_SSL", "true")
+	t.Setenv("CONSUL_HTTP_SSL_VERIFY", "")
+	t.Setenv("CONSUL_CACERT", "")
+	_, err := new(Client).Checks(t.Context(), []string{"aa"})
+	if err == nil || !strings.Contains(err.Error(), "certificate") {
+		t.Errorf("an unknown authority gave %v", err)
+	}
+
+	authority := filepath.Join(t.TempDir(), "ca.pem")
+	err = os.WriteFile(authority, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}), 0o600)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Setenv("CONSUL_CACERT", authority)
+	got, err := new(Client).Checks(t.Context(), []string{"aa"})
+	if err != nil || len(got["aa"]) != 1 || got["aa"][0].Status != Critical {
+		t.Errorf("got %v, %v", got, err)
 	}
 }

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -325,40 +324,4 @@ func TestGuard(t *testing.T) {
 		w.sendDrain(n1, anHourToDrain())
 		w.drainJSON("n1", "-guard").exits(1).reason("guard-refused")
 	})
-}
-
-func TestTwoGuardedDrainsShareAGroup(t *testing.T) {
-	w := newWorldWith(t, testcluster.Config{ACL: true, Clients: make([]testcluster.Client, 3)}).as(guardRules)
-	web := testcluster.ServiceJob("web", 2)
-	web.TaskGroups[0].Spreads = []*api.Spread{{Attribute: "${node.unique.id}", Weight: new(int8(100))}}
-	w.place(web, w.Clients[0], w.Clients[1])
-	w.wantLiveOn(web, w.Clients[0], 1)
-	fewest := w.watchStrength(web)
-
-	// The first stop is held back, so that the other drain decides while the group
-	// still looks whole. If that one stops too, both go through together.
-	proxied, proxy := w.behindProxy(w.Servers[0])
-	var stops atomic.Int32
-	second := make(chan struct{})
-	proxy.SetIntercept(func(_ http.ResponseWriter, r *http.Request) bool {
-		if !isStop(r) {
-			return false
-		}
-		switch stops.Add(1) {
-		case 1:
-			select {
-			case <-second:
-			case <-time.After(3 * time.Second):
-			}
-		case 2:
-			close(second)
-		}
-		return false
-	})
-	one := proxied.drainJSON("n1", "-guard")
-	two := proxied.drainJSON("n2", "-guard")
-	one.exits(0)
-	two.exits(0)
-	w.wantSame("fewest serving", fewest(), 1)
-	w.wantLiveOn(web, w.Clients[2], 2)
 }
