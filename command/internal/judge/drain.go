@@ -92,7 +92,7 @@ func (d *drainJudge) views() map[model.JobKey]*jobView {
 
 // owed lists all that the drain must account for, oldest first.
 func (d *drainJudge) owed(jobs map[model.JobKey]*jobView) []*model.Allocation {
-	owed := slices.Clone(d.seen.Owed)
+	owed := filter(d.seen.Owed, func(a *model.Allocation) bool { return !d.replacedEarlier(jobs[a.JobKey()], a) })
 	for _, a := range slices.SortedFunc(slices.Values(d.seen.Earlier), byAge) {
 		isOwed, known := d.stillOwed(jobs[a.JobKey()], a)
 		if isOwed {

@@ -38,6 +38,10 @@ func TestAStallNamesItsCause(t *testing.T) {
 		{"a sibling that has failed", model.Service, 2, withSibling(func(h *history, _, sibling *model.Allocation) {
 			h.fail(sibling)
 		}), drain, stalled, `"sibling" (j.g[1]) on "n2", which has failed`},
+		{"a sibling whose reschedule has no room", model.Service, 2, withSibling(func(h *history, _, sibling *model.Allocation) {
+			h.fail(sibling)
+			h.block(byQueue)
+		}), drain, "waiting>unplaced alloc-running drain-active placement-blocked", `"sibling" (j.g[1]) on "n2", which has failed`},
 		{"a sibling that is missing", model.Service, 2, withSibling(func(h *history, _, sibling *model.Allocation) {
 			h.collect(sibling)
 		}), drain, stalled, "moves once 2 of its group are healthy; 1 are"},

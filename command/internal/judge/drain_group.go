@@ -167,7 +167,14 @@ func (d *drainJudge) cover(job *jobView, slots []*slot) []verdict.Part {
 		doubtful = d.doubtful(job, members, owed, len(unfilled) > 0 && gap <= 0)
 	}
 	shared := d.replacements(job, owed, doubtful, inTrouble && d.wholeElsewhere(job, members, want))
-	if gap <= 0 || job.state.Detail == nil {
+	if job.state.Detail == nil {
+		return shared
+	}
+	// A sibling that failed holds its place, and holds up the rest for as long as its
+	// reschedule has no room.
+	blocked, _ := job.state.Detail.blocked(group.Name)
+	heldUp := staying && blocked != nil && len(filter(members, (*model.Allocation).Live)) < want
+	if gap <= 0 && !heldUp {
 		return shared
 	}
 	placement := d.placement(job, group.Name)

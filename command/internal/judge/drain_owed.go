@@ -100,6 +100,16 @@ func MayOwe(a *model.Allocation, node *model.Node, since time.Time) bool {
 // forgotten once a drain has been judged without owing it.
 func OneLookSuffices(a *model.Allocation) bool { return plainlyReplaced(a) && !a.WasLost() }
 
+// replacedEarlier reports whether an allocation had ended and been replaced before the
+// drain. Owes takes it for recent once a restarted client has reported it again.
+func (d *drainJudge) replacedEarlier(job *jobView, a *model.Allocation) bool {
+	if !a.Stopped() || Migrates(a) || d.seen.Since.IsZero() || !a.EndedBefore(d.seen.Since) {
+		return false
+	}
+	next := job.linked(a)
+	return next != nil && next.CreateTime < d.seen.Since.UnixNano()
+}
+
 // stillOwed decides on an allocation for which MayOwe holds. known is false while
 // the evidence that would tell is unread.
 func (d *drainJudge) stillOwed(job *jobView, a *model.Allocation) (owed, known bool) {

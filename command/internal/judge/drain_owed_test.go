@@ -99,6 +99,13 @@ func TestWhatADrainOwes(t *testing.T) {
 			awaitsRollout(0)(h, old)
 			h.run("promoted", 0, "n2").JobVersion = 1
 		}), drainUntil(UntilStopped), "waiting>waiting !task-failed disk-copying", "keeps its disk here"},
+		{"replaced just before the drain, and reported again after a reboot", model.Service, 1, func(h *history) {
+			old := h.run("old", 0, "n1")
+			h.migrate(old, "new", "n2")
+			h.wait(10 * time.Second)
+			h.drain("n1")
+			h.touch(old)
+		}, drain, done, ""},
 		{"lost with a cordoned node that came back", model.Batch, 1, func(h *history) {
 			old := h.run("old", 0, "n1")
 			h.cordon("n1")
