@@ -195,17 +195,25 @@ func (c *console) copy(level Level, lines []string) {
 	}
 }
 
-// table writes lines that have no prefix, after a blank one.
-func (c *console) table(lines []string) {
+// table writes rows that have no prefix, after a blank line.
+func (c *console) table(rows [][]string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	text := c.redaction.Replace(strings.Join(lines, "\n"))
-	c.copy(Detail, strings.Split(text, "\n"))
-	c.printed = time.Now()
-	if !c.options.Quiet {
-		c.eraseLive()
-		c.plain.Output("\n" + text)
+	lines := Columns(rows)
+	for i, line := range lines {
+		lines[i] = c.redaction.Replace(line)
 	}
+	c.copy(Detail, lines)
+	c.printed = time.Now()
+	if c.options.Quiet {
+		return
+	}
+	if width := c.widthOut(); width > 0 {
+		header := rows[0]
+		lines = foldTable(lines, strings.LastIndex(lines[0], header[len(header)-1]), width)
+	}
+	c.eraseLive()
+	c.plain.Output("\n" + strings.Join(lines, "\n"))
 }
 
 func (c *console) printedAt() time.Time {

@@ -47,3 +47,29 @@ func fold(line string, width int) []string {
 	}
 	return lines
 }
+
+// foldTable folds the last cell of the lines that are wider than width. That cell
+// begins at a column, and goes below its row if there is too little room beside it.
+func foldTable(lines []string, column, width int) []string {
+	const below = "    "
+	var folded []string
+	for _, line := range lines {
+		runes := []rune(line)
+		if len(runes) <= width || len(runes) <= column {
+			folded = append(folded, line)
+			continue
+		}
+		row := string(runes[:column])
+		cell := string(runes[column:])
+		if width-column < narrowest {
+			folded = append(folded, strings.TrimRight(row, " "))
+			folded = append(folded, fold(below+cell, width)...)
+			continue
+		}
+		for _, piece := range fold(cell, width-column) {
+			folded = append(folded, row+piece)
+			row = strings.Repeat(" ", column)
+		}
+	}
+	return folded
+}

@@ -49,3 +49,16 @@ func TestOnlyATerminalGetsShortFoldedLines(t *testing.T) {
 ==> hh:mm:ss All is well
 `, "==> T: "+long+"\n")
 }
+
+func TestATableFoldsOnlyItsLastColumn(t *testing.T) {
+	lines := Columns([][]string{{"Node", "Why"}, {"größe", "No eligible node is ready in the datacenter"}, {"n2", "fine"}})
+	for width, want := range map[int]string{
+		80: "Node   Why|größe  No eligible node is ready in the datacenter|n2     fine",
+		40: "Node   Why|größe  No eligible node is ready in the|         datacenter|n2     fine",
+		32: "Node   Why|größe|    No eligible node is ready in|      the datacenter|n2     fine",
+	} {
+		if got := strings.Join(foldTable(lines, len("Node   "), width), "|"); got != want {
+			t.Errorf("at %d columns: got %q, want %q", width, got, want)
+		}
+	}
+}

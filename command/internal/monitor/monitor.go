@@ -145,7 +145,7 @@ func (m *Monitor) Warn(reasons ...verdict.Reason) {
 // Table prints a table in the course of a run.
 func (m *Monitor) Table(rows [][]string) {
 	if len(rows) > 1 {
-		m.console.table(Columns(rows))
+		m.console.table(rows)
 	}
 }
 

@@ -3,6 +3,7 @@ package monitor
 import (
 	"context"
 	"encoding/json"
+	"slices"
 	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/crash"
@@ -48,7 +49,7 @@ func (m *Monitor) Close(interrupt context.Context, command string, v verdict.Ver
 		}
 	}
 	if len(open) > 0 {
-		m.console.print(Failure, maxLine, "Still open:", bounded(open)...)
+		m.console.print(Failure, maxLine, "Still open:", bounded(slices.Compact(open))...)
 	}
 	if outcome == verdict.Done {
 		m.Heading(results.Headline())
