@@ -178,8 +178,9 @@ func (f *flagSet) parse(args []string) (rest []string, first error) {
 			n = 2
 		}
 		err := f.set.Parse(args[:n])
-		if advice := f.advice[strings.TrimLeft(args[0], "-")]; advice != "" {
-			err = fmt.Errorf("%w; %s", err, advice)
+		name, _, _ := strings.Cut(strings.TrimLeft(args[0], "-"), "=")
+		if advice := f.advice[name]; advice != "" && strings.HasPrefix(args[0], "-") {
+			err = fmt.Errorf("this command refuses -%s; %s", name, advice)
 		}
 		first = cmp.Or(first, err)
 		args = args[n:]

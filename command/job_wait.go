@@ -109,7 +109,11 @@ func (c *JobWaitCommand) run(ctx context.Context, s wait.Session, args []string)
 		}
 	}
 	for _, target := range targets {
-		s.Monitor.Heading(fmt.Sprintf("Waiting for version %d of job %q: %s", target.Job.Version, target.Job.Key(), target.Until))
+		goal := "be " + string(target.Until)
+		if target.Until == judge.UntilCanaries {
+			goal = "have healthy canaries"
+		}
+		s.Monitor.Heading(fmt.Sprintf("Waiting for version %d of job %q to %s", target.Job.Version, target.Job.Key(), goal))
 	}
 	v, c.results.Logs = logs.Wait(ctx, s, c.logs, observe.Jobs(targets, c.goal))
 	c.results.Allocations = judge.Results(v)
@@ -163,7 +167,7 @@ func (r *jobResults) Headline() string {
 	case len(r.Jobs) == 0:
 		return "A periodic or parameterized job was registered; there is nothing to wait for"
 	case len(r.Jobs) > 1:
-		return fmt.Sprintf("All %d jobs are done", len(r.Jobs))
+		return fmt.Sprintf("The %d jobs are done", len(r.Jobs))
 	}
 	j := r.Jobs[0]
 	key := model.JobKey{Namespace: j.Namespace, ID: j.ID}

@@ -32,7 +32,7 @@ func (c *NodeDrainPlanCommand) Name() string { return "node-drain-plan" }
 
 // Synopsis is the command's line in the general help.
 func (c *NodeDrainPlanCommand) Synopsis() string {
-	return "Check whether a drain would fit, without changing anything"
+	return "Check whether a drain would fit; change nothing"
 }
 
 // Help is the command's own help.

@@ -86,10 +86,10 @@ func (c *NodeDrainWaitCommand) declare(f *flagSet) {
 		})
 	f.toggle(&c.skipOnRestart, "skip-on-restart", "Do nothing when the systemd unit that runs this is being restarted.")
 	c.declareGeneral(f)
-	const restore = `to end a drain, use "nomad-ext node-restore"`
 	f.advice = map[string]string{
-		"disable": restore, "keep-ineligible": restore,
-		"detach": `to start a drain without waiting, use "nomad node drain", and attach to it later with -monitor`,
+		"disable":         `to end a drain, use "nomad-ext node-restore"`,
+		"keep-ineligible": `to end a drain and stay out of service, use "nomad node drain -disable -keep-ineligible"; "nomad-ext node-restore" returns the node`,
+		"detach":          `exit 0 must mean that the node is safe to stop. To start a drain without waiting, use "nomad node drain", and attach to it later with -monitor`,
 	}
 }
 

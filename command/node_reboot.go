@@ -27,7 +27,7 @@ func (c *NodeRebootCommand) Name() string { return "node-reboot" }
 
 // Synopsis is the command's line in the general help.
 func (c *NodeRebootCommand) Synopsis() string {
-	return "Drain and reboot this host in its turn, if it needs a reboot"
+	return "Drain and reboot this host, if it needs it"
 }
 
 // Help is the command's own help.

@@ -71,7 +71,7 @@ on the variables nomad-ext/roll/* in the default namespace. The guard needs allo
 nomad-ext node-roll -all -dry-run
 nomad-ext node-roll -class=web -wait-restart=host -run-id=may-patches \
   -exec='ssh "$NOMAD_EXT_NODE_NAME" sudo reboot'
-nomad-ext node-roll -all -run-id=agent -exec=./upgrade -verify=./probe -limit=1
+nomad-ext node-roll -all -run-id=may -exec=./upgrade -verify=./probe -limit=1
 nomad-ext node-roll -stop -run-id=may-patches
 nomad-ext node-roll -abort -run-id=may-patches`,
 	}
@@ -244,7 +244,7 @@ func (r *rollResults) Headline() string {
 	case r.DryRun:
 		return "Dry run: nothing stands in the way of what was planned, and nothing was changed"
 	case r.Aborted:
-		return fmt.Sprintf("Run %q is undone", r.RunID)
+		return fmt.Sprintf("Run %q is aborted", r.RunID)
 	case r.Stopped:
 		return fmt.Sprintf("Run %q is not running, and has %s left", r.RunID, verdict.Plural(r.Left, "node"))
 	case r.Left > 0:

@@ -47,7 +47,7 @@ func (c *NodeWaitCommand) AutocompleteArgs() complete.Predictor { return c.predi
 
 func (c *NodeWaitCommand) manual() manual {
 	return manual{
-		arguments: "<node>... | -self | <selectors> [-count=<n>]",
+		arguments: "<node>... | -self | <selectors>",
 		description: `Waits for nodes, which need not have registered yet. It changes nothing.
 
 A node is ready when it is up and eligible, its drivers are healthy and its

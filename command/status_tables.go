@@ -68,7 +68,7 @@ func nodeState(node status.Node) string {
 func shortTime(t time.Time) string { return t.Local().Format("Jan 2 15:04") }
 
 func (r *statusResults) waits() [][]string {
-	rows := [][]string{{"Node", "Waits For"}}
+	rows := [][]string{{"Node", "Next"}}
 	for _, node := range r.Nodes {
 		for _, line := range node.WaitsFor[:min(len(node.WaitsFor), maxWaitsShown)] {
 			rows = append(rows, []string{node.Name, line})
@@ -93,7 +93,11 @@ func (r *statusResults) lostDisks(names verdict.Names) [][]string {
 func (r *statusResults) rolls() [][]string {
 	rows := [][]string{{"Roll", "State", "Nodes Done", "Process"}}
 	for _, run := range r.Rolls {
-		rows = append(rows, []string{run.RunID, string(run.State), fmt.Sprintf("%d of %d", run.Finished, run.Total), run.Process})
+		done := fmt.Sprintf("%d of %d", run.Finished, run.Total)
+		if run.Total == 0 {
+			done = "not begun"
+		}
+		rows = append(rows, []string{run.RunID, string(run.State), done, run.Process})
 	}
 	return rows
 }

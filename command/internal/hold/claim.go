@@ -95,7 +95,7 @@ func unreadable(variable *cluster.Variable, why string) error {
 
 func (c *Claimant) reason() verdict.Reason {
 	return verdict.Because(verdict.CodeRollHeld, verdict.Subject{}, fmt.Sprintf("Run %q holds the cluster, from %s", c.RunID, c.Description),
-		fmt.Sprintf("If that process is dead, resume it with node-roll -run-id=%[1]s, or undo it with -abort -run-id=%[1]s", c.RunID))
+		fmt.Sprintf("If that process is dead, repeat its command with -run-id=%[1]s, or undo it with node-roll -abort -run-id=%[1]s", c.RunID))
 }
 
 // AcquireClaim takes the claim for a roll, and keeps it until the result is
@@ -144,9 +144,9 @@ func awaitLapse(ctx context.Context, s wait.Session, runID string) (uint64, erro
 		case now.index != first.index:
 			return verdict.Verdict{}, now.reason()
 		case quiet.dead(first.holder, fmt.Sprint(first.index), claimLapse):
-			return verdict.Of(verdict.Done, verdict.Reason{Message: "The claim has lapsed"}), nil
+			return verdict.Of(verdict.Done, verdict.Reason{Message: fmt.Sprintf("Taking over from %s, which has died", first.Description)}), nil
 		}
-		return pending(verdict.Because(verdict.CodeRollHeld, verdict.Subject{}, fmt.Sprintf("Waiting %s for the claim of %s to lapse", claimLapse, first.Description))), nil
+		return pending(verdict.Because(verdict.CodeRollHeld, verdict.Subject{}, fmt.Sprintf("Waiting up to %s to see whether %s lives", claimLapse, first.Description))), nil
 	})
 	return index, v.Err()
 }

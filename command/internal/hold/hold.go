@@ -101,7 +101,7 @@ func Update(ctx context.Context, s wait.Session, id string, change func(*model.N
 		if err != nil || node == nil || judge.StandingOf(node, node.Meta).Record.Revision >= record.Revision {
 			return verdict.Passed(), err
 		}
-		part := verdict.Part{Reason: verdict.Because(verdict.CodeHoldUnrecorded, verdict.Subject{NodeID: id}, fmt.Sprintf("Node %q is passing its record to the servers", node.Name))}
+		part := verdict.Part{Reason: verdict.Because(verdict.CodeHoldUnrecorded, verdict.Subject{NodeID: id}, fmt.Sprintf("Saving our record of node %q, which takes Nomad some seconds", node.Name))}
 		late := fmt.Sprintf("The record of node %q is stored only by its agent so far", node.Name)
 		return verdict.Verdict{Parts: []verdict.Part{part.Lapses(serverLag, verdict.Done, verdict.CodeHoldUnrecorded, late)}}, nil
 	})

@@ -109,7 +109,7 @@ func awaitEnd(ctx context.Context, s wait.Session, session string) verdict.Verdi
 		if quiet.dead(claimant.holder, fmt.Sprint(claimant.index), claimLapse) {
 			return verdict.Of(verdict.Failed, verdict.Because(verdict.CodeRollDead, verdict.Subject{},
 				fmt.Sprintf("Run %q cannot finish its nodes, because %s is dead", claimant.RunID, claimant.Description),
-				fmt.Sprintf("Resume it with -run-id=%[1]s, or undo it with -abort -run-id=%[1]s", claimant.RunID))), nil
+				fmt.Sprintf("Repeat its command with -run-id=%[1]s, or undo it with -abort -run-id=%[1]s", claimant.RunID))), nil
 		}
 		return pending(verdict.Because(verdict.CodeRollHeld, verdict.Subject{},
 			fmt.Sprintf("Run %q was asked to stop, and is finishing the nodes in hand", claimant.RunID))), nil

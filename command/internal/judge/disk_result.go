@@ -114,11 +114,11 @@ func (d *drainJudge) copying(old, next *model.Allocation) verdict.Part {
 		found = obstacles(old.Group(), evidence.Stopped)
 	}
 	if len(found) == 0 || found[0].kind != namedPipe {
-		return waiting(verdict.CodeDiskCopying, subject, d.names.Allocation(next)+" is copying its disk from this node")
+		return waiting(verdict.CodeDiskCopying, subject, d.names.Allocation(next)+" is copying its disk")
 	}
 	// Nomad opens the pipe to read it, which returns once it has had a writer.
 	return waiting(verdict.CodeDiskStalled, subject,
-		fmt.Sprintf("%s is copying its disk from this node, which hangs at the named pipe %q", d.names.Allocation(next), found[0].path),
+		fmt.Sprintf("%s is copying its disk, which hangs at the named pipe %q", d.names.Allocation(next), found[0].path),
 		fmt.Sprintf("To let the copy go on, run this in <data_dir>/alloc/%s on node %q:", old.ID, d.seen.Node.Name),
 		"  find alloc/data */local -type p -exec sh -c ': >\"$1\"' sh {} \\;").AsNotable()
 }

@@ -38,7 +38,7 @@ func Ownership(node *model.Node) (*model.DrainMark, string) {
 	for _, event := range slices.Backward(node.Events) {
 		switch event.Message {
 		case eventEligible, eventIneligible, eventDrainDisabled:
-			return nil, "its eligibility was changed after our drain"
+			return nil, "somebody else has set its eligibility since our drain"
 		case eventDrainComplete:
 			anchored = true
 		case eventDrainUpdated:

@@ -31,6 +31,9 @@ func Risks(v verdict.Verdict) []verdict.Reason {
 	return slices.DeleteFunc(slices.Clone(v.Warnings), func(w verdict.Reason) bool { return w.Code == verdict.CodeDiskMigrates })
 }
 
+// orLoseIt ends a refusal that saves a disk.
+const orLoseIt = ", or pass -preflight=off to drain at the cost of its data"
+
 // Admit decides from a forecast whether a drain may start. What does not stop it
 // becomes a warning.
 func Admit(forecast Forecast, preflight Preflight) verdict.Verdict {
@@ -55,11 +58,11 @@ func Admit(forecast Forecast, preflight Preflight) verdict.Verdict {
 		v.Parts = filter(plan.Parts, func(p verdict.Part) bool { return p.Code == verdict.CodePinnedDisk })
 		return v.Abort(refusal("a job with a migrating disk cannot be pinned"))
 	case stranded >= 0:
-		return plan.Abort(refusal("a migrating disk has nowhere to go, and would never be copied; " + forecast.Fits[stranded].remedy() + ", or pass -preflight=off"))
+		return plan.Abort(refusal("a migrating disk has nowhere to go, and would never be copied; " + forecast.Fits[stranded].remedy() + orLoseIt))
 	case preflight == PreflightStrict && plan.Outcome() != verdict.Done:
 		return plan.Abort(refusal("-preflight=strict needs everything to fit; " + remedies(forecast.Fits) + ", or pass -preflight=auto or -preflight=off"))
 	case doomed >= 0:
-		return v.Abort(refusal(forecast.Fits[doomed].doomed + ", or pass -preflight=off"))
+		return v.Abort(refusal(forecast.Fits[doomed].doomed + orLoseIt))
 	case forecast.Fault != nil:
 		v.Warnings = append(v.Warnings, verdict.Because(verdict.CodePreflightSkipped, verdict.Subject{}, "Draining without a plan. "+forecast.Fault.Message))
 		return v

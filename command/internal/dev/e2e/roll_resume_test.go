@@ -127,7 +127,9 @@ func TestRollResumesEachWayOfFailing(t *testing.T) {
 		p := roll(w, "broken", "-exec=false", "-retry-failed", "-gate=false").says("Gate 1")
 		p.signal(syscall.SIGTERM)
 		p.exits(1)
+		w.run(0, "status").says("Its roll must be resumed")
 		w.run(0, "node-roll", "-abort", "-run-id=broken").says("stays out of service")
+		w.run(0, "status", "n1").says("then run node-restore").omits("Nodes Done")
 		w.wantOnlyOut(n1)
 	})
 

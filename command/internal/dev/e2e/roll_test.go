@@ -159,7 +159,7 @@ func TestRollStopsAndTidiesUp(t *testing.T) {
 		w.must(err)
 		p.exits(1).says("no longer holds")
 		w.wantInService(n1, false)
-		w.run(0, "node-roll", "-abort", "-run-id=first")
+		w.run(0, "node-roll", "-json", "-abort", "-run-id=first").warning("hook-cut-off")
 		w.wantAllInService()
 		w.run(1, "node-roll", "-json", "-yes", "-run-id=first").reason("not-found")
 		h.wantCalls("n1")

@@ -183,6 +183,10 @@ func (d *drainer) advise(failure verdict.Verdict, format string) {
 		return
 	}
 	d.session.Monitor.Fail(failure)
+	if failure.Has(verdict.CodeDiskLost) {
+		// That error has the commands to go on with, and waiting would not help.
+		return
+	}
 	d.session.Monitor.Notice(fmt.Sprintf(format, d.options.Goal.Names.Node(d.node)))
 }
 

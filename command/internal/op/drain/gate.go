@@ -52,8 +52,9 @@ func (g Gate) Pass(ctx context.Context, mon *monitor.Monitor, v verdict.Verdict,
 	defer mon.Rest()
 	open := verdict.Because(g.Code, verdict.Subject{NodeID: g.Node.ID}, fmt.Sprintf("%s (%s) has not passed yet", g.Name, g.Command))
 	pauses := backoff.ExponentialBackOff{InitialInterval: firstGatePause, Multiplier: 1.5, MaxInterval: lastGatePause}
+	shown := verdict.Because(g.Code, open.Subject, fmt.Sprintf("%s (%s) runs until it passes", g.Name, g.Command))
 	for {
-		mon.Show(verdict.Of(verdict.Waiting, open), open.Message)
+		mon.Show(verdict.Of(verdict.Waiting, shown), open.Message)
 		code, said, err := g.run(ctx)
 		if err == nil && !slices.Equal(said, open.Details) {
 			mon.Detail(said[0], said[1:]...)
@@ -78,9 +79,11 @@ func (g Gate) Pass(ctx context.Context, mon *monitor.Monitor, v verdict.Verdict,
 
 // run runs the gate once, and gives a line on how it ended, then its last output.
 func (g Gate) run(ctx context.Context) (code int, said []string, err error) {
-	var output []string
-	code, err = host.RunHook(ctx, g.Command, g.Node, func(line string) {
-		output = append(output[max(0, len(output)-gateLines+1):], line)
-	})
-	return code, append([]string{fmt.Sprintf("%s exited with code %d", g.Name, code)}, output...), err
+	output := host.Tail{Limit: gateLines}
+	code, err = host.RunHook(ctx, g.Command, g.Node, output.Add)
+	ending := fmt.Sprintf("%s exited with code %d", g.Name, code)
+	if code == 0 {
+		ending = g.Name + " has passed"
+	}
+	return code, append([]string{ending}, output.Lines...), err
 }

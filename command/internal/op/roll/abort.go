@@ -59,6 +59,9 @@ func (r *Roll) undoNode(ctx context.Context, record Record) error {
 	case err != nil || !record.Cordoned:
 	case obstacle != nil:
 		r.session.Monitor.Warn(*obstacle)
+	case record.Phase == Executing:
+		r.session.Monitor.Warn(verdict.Because(verdict.CodeHookCutOff, verdict.Subject{NodeID: record.ID},
+			fmt.Sprintf("Node %q is back in service, though its -exec command may have been cut off; check it", record.Name)))
 	default:
 		r.session.Monitor.Detail(fmt.Sprintf("Node %q is back in service; it was %s", record.Name, record.Phase))
 	}

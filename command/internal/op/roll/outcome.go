@@ -33,7 +33,7 @@ func (r *Roll) advise() {
 		failure, failed := r.failure(record.ID)
 		told := slices.ContainsFunc(failure.Parts, func(part verdict.Part) bool { return part.Message == unmended(record).Message })
 		if failed && !told && r.progress.id != "" {
-			r.session.Monitor.Notice(fmt.Sprintf("Resume with -run-id=%s; -retry-failed patches %q again, and -skip passes it over", r.progress.id, record.Name))
+			r.session.Monitor.Notice(fmt.Sprintf("To resume, repeat this command with -run-id=%s; -retry-failed patches %q again, and -skip passes it over", r.progress.id, record.Name))
 			return
 		}
 	}

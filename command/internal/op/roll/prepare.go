@@ -133,7 +133,7 @@ func (r *Roll) resume(ctx context.Context) ([]Load, error) {
 	}
 	r.session.Monitor.Heading(fmt.Sprintf("Resuming run %q, with %d of %s left", p.id, len(open), verdict.Plural(p.size(), "node")))
 	for _, record := range p.where(func(record Record) bool { return record.Phase == Skipped }) {
-		why := "it was down or gone at its turn"
+		why := "it was down or gone when the roll reached it"
 		if record.Excluded {
 			why = skippedByFlag
 		}

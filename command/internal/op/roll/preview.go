@@ -66,7 +66,7 @@ func (r *Roll) preview(ctx context.Context, loads []Load) (verdict.Verdict, erro
 	if unplanned := slices.Concat(batches[len(summaries):]...); len(unplanned) > 0 {
 		first := unplanned[0].Node
 		r.session.Monitor.Warn(verdict.Because(verdict.CodePreflightSkipped, verdict.Subject{NodeID: first.ID}, fmt.Sprintf(
-			"This plan leaves out the last %s, from %q on; each is planned at its turn", verdict.Plural(len(unplanned), "node"), first.Name)))
+			"This plan leaves out the last %s, from %q on; each is planned when the roll reaches it", verdict.Plural(len(unplanned), "node"), first.Name)))
 	}
 	r.steering.warnOfCost(len(waiting))
 	if !r.options.DryRun {

@@ -35,7 +35,7 @@ func (s *steering) warnOfCost(nodes int) {
 	case s.roll.options.Retire:
 		message = fmt.Sprintf("-retire makes all %d nodes ineligible at once", nodes)
 	case s.on:
-		message = fmt.Sprintf("-steer makes up to %s ineligible before their turn", verdict.Plural(nodes-1, "node"))
+		message = fmt.Sprintf("-steer makes up to %s ineligible ahead of time", verdict.Plural(nodes-1, "node"))
 	default:
 		return
 	}

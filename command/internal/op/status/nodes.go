@@ -125,12 +125,12 @@ func waitsFor(ctx context.Context, s wait.Session, state hold.State) []string {
 	case node.Unreachable():
 		return []string{"Its agent must come back"}
 	case held.Holder.IsRoll():
-		return []string{"Its roll must go on"}
+		return []string{rollMustFinish}
 	case !drained && host.Exited(held.Holder):
-		return []string{"Its process has ended before the drain; run node-drain-wait again, or node-restore"}
+		return []string{"Its drain was cut short; run node-drain-wait again, or node-restore"}
 	case !drained:
 		// Only the holder's own machine can tell whether it lives.
-		return []string{fmt.Sprintf("Process %d on %s must send the drain; if it has ended, run node-drain-wait again, or node-restore", held.Holder.PID, held.Holder.Host)}
+		return []string{fmt.Sprintf("Process %d on %s is moving its services; if that has died, run node-drain-wait again, or node-restore", held.Holder.PID, held.Holder.Host)}
 	case held.WasEligible:
 		return []string{"It is drained; node-restore returns it to service"}
 	default:

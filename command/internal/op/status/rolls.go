@@ -41,10 +41,19 @@ func (r *Report) readRolls(ctx context.Context, s wait.Session, claimant *hold.C
 	if err != nil {
 		return err
 	}
-	if claimant != nil && !slices.Contains(ids, claimant.RunID) && roll.CheckRunID(claimant.RunID) == nil {
-		// It has yet to be confirmed, and has stored nothing.
+	// A run that has yet to be confirmed has stored nothing, and not every token may list.
+	if claimant != nil {
 		ids = append(ids, claimant.RunID)
 	}
+	for _, node := range r.Nodes {
+		if node.Hold != nil {
+			ids = append(ids, node.Hold.RunID)
+		}
+	}
+	ids = slices.DeleteFunc(ids, func(id string) bool { return roll.CheckRunID(id) != nil })
+	slices.Sort(ids)
+	ids = slices.Compact(ids)
+
 	rolls := make([]Roll, len(ids))
 	err = cluster.Each(ctx, ids, func(ctx context.Context, i int, id string) error {
 		stored, err := roll.ReadStored(ctx, s.Client, id)
@@ -54,8 +63,35 @@ func (r *Report) readRolls(ctx context.Context, s wait.Session, claimant *hold.C
 		rolls[i] = describeRoll(stored, claimant)
 		return err
 	})
-	r.Rolls = slices.DeleteFunc(rolls, func(run Roll) bool { return run.RunID == "" })
-	return err
+	if err != nil {
+		return err
+	}
+	for _, run := range rolls {
+		r.adviseOnNodesOf(run)
+		if run.Total > 0 || run.Process != "" {
+			r.Rolls = append(r.Rolls, run)
+		}
+	}
+	return nil
+}
+
+// rollMustFinish is what a roll's node waits for, until more is known of that roll.
+const rollMustFinish = "Its roll must finish"
+
+// adviseOnNodesOf says what comes next for the nodes that a run holds.
+func (r *Report) adviseOnNodesOf(run Roll) {
+	for i, node := range r.Nodes {
+		if run.RunID == "" || !slices.Equal(node.WaitsFor, []string{rollMustFinish}) || node.Hold.RunID != run.RunID {
+			continue
+		}
+		open := slices.ContainsFunc(run.Nodes, func(n roll.StoredNode) bool { return n.ID == node.ID && !n.Over() })
+		switch {
+		case !open:
+			r.Nodes[i].WaitsFor = []string{"Its roll has left it as it was; fix it, then run node-restore"}
+		case run.State != RollRunning:
+			r.Nodes[i].WaitsFor = []string{"Its roll must be resumed"}
+		}
+	}
 }
 
 func describeRoll(stored roll.Stored, claimant *hold.Claimant) Roll {
