@@ -48,8 +48,8 @@ fails, it rolls back and does not run -exec. With nothing due it exits 0 at once
 
 nomad-ext-reboot.timer runs it. After the boot, node-restore returns the node to
 service and frees its turn.`,
-		acl: `node:write; read-job, submit-job and alloc-lifecycle on namespace "*"; and read,
-list, write and destroy on the variables nomad-ext/roll/* in the default namespace.`,
+		acl: `node:write; read-job, submit-job and alloc-lifecycle on namespace "*"; and the
+variables of the manual's policy for turns.`,
 		examples: `
 nomad-ext node-reboot -window='Sat,Sun 22:00-04:00' -exec='systemctl reboot'`,
 	}

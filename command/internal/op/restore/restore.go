@@ -186,7 +186,7 @@ func (r *restorer) announce(state hold.State) {
 	name := r.options.Goal.Names.Node(state.Node)
 	if held := state.Standing.Hold; held != nil && held.Holder.IsRoll() && !r.options.Holder.IsRoll() {
 		r.session.Monitor.Warn(verdict.Because(verdict.CodeHeldByRoll, verdict.Subject{NodeID: r.id},
-			fmt.Sprintf("Node %s is held by %s; if its hook failed, that roll will now count it as mended", name, held.Holder)))
+			fmt.Sprintf("Node %s is held by %s; if its hook failed, that roll will now count it as fixed", name, held.Holder)))
 	}
 	r.session.Monitor.Heading(fmt.Sprintf("Returning node %s to service", name))
 }

@@ -41,7 +41,7 @@ func (r *restorer) withTurn(ctx context.Context, work func(context.Context) (ver
 		r.session.Monitor.Detail("The node has given up its turn")
 	} else {
 		r.session.Monitor.Warn(verdict.Because(verdict.CodeTurnKept, verdict.Subject{NodeID: r.id},
-			"The node keeps its turn, so other hosts wait; run this again once it is mended, or with -release-turn"))
+			"The node keeps its turn, so other hosts wait; run this again once it is fixed, or with -release-turn"))
 	}
 	return v, err
 }

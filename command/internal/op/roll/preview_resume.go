@@ -38,7 +38,7 @@ func (p *previewer) resumed(ctx context.Context, load Load) (string, error) {
 	record := r.progress.record(load.Node.ID)
 	if r.needsMending(load) {
 		if load.Gone || r.isMended(load.Node) {
-			return "mended by hand", nil
+			return "fixed by hand", nil
 		}
 		p.predict(verdict.Of(verdict.Failed, unmended(record)))
 		return "fails: its hook failed", nil

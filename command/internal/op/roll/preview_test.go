@@ -80,7 +80,7 @@ func TestWhatADryRunPredicts(t *testing.T) {
 		"a limit within a batch":  {Options{Limit: 3, BatchSize: BatchSize{N: 2}}, untouched(5), 0, "2 n2 n2 0 in service fits", "n3"},
 		"a failed hook":           {Options{}, hookFailed, 1, "ineligible fails: its hook failed 2 n0 n0 0 in service not reached", "fits"},
 		"going on without it":     {Options{MaxFailures: 2}, hookFailed, 1, "2 n0 n0 0 in service fits", "not reached"},
-		"a mended node":           {Options{Limit: 1}, after(Record{Phase: Executing, HookFailed: true}), 0, "mended by hand 2 n0", "Error"},
+		"a mended node":           {Options{Limit: 1}, after(Record{Phase: Executing, HookFailed: true}), 0, "fixed by hand 2 n0", "Error"},
 		"a failed soak": {
 			Options{}, after(Record{Phase: Soaking, Cordoned: true, Failure: verdict.CodeSoakFailed}), 0, "last time it failed while soaking", "Error",
 		},

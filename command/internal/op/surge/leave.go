@@ -42,7 +42,7 @@ func (s *Surge) leaveNeeded(ctx context.Context) error {
 		}
 		s.session.Monitor.Warn(verdict.Because(verdict.CodeSurgeLeft, verdict.AboutGroup(key, sick.TaskGroup),
 			fmt.Sprintf("Job %q keeps its raised count, since a lower one would stop a healthy instance and keep an unhealthy one", key),
-			sick.Message, fmt.Sprintf(`Once that is mended or replaced, run "nomad-ext node-restore %s"; -force lowers the count regardless.`, s.node.Name)))
+			sick.Message, fmt.Sprintf(`Once that is fixed or replaced, run "nomad-ext node-restore %s"; -force lowers the count regardless.`, s.node.Name)))
 		l.lease.Drop()
 		s.jobs = slices.DeleteFunc(s.jobs, func(other *leased) bool { return other == l })
 	}
