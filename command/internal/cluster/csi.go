@@ -37,6 +37,29 @@ func (c *Client) CSIVolume(ctx context.Context, key model.VolumeKey) (*model.CSI
 	return csiVolumeQuery(key).get(ctx, c)
 }
 
+// FinishedVolumeUsers lists the IDs of a node's finished batch runs whose job asks
+// for a CSI volume. A server before 1.6.3 cannot pick those out: it then gives every
+// finished run if the node has a CSI plugin, and none otherwise.
+func (c *Client) FinishedVolumeUsers(ctx context.Context, nodeID string, hasPlugin bool) ([]string, error) {
+	list := func(filter string) ([]*stub, error) {
+		return stubsQuery(call{what: "list finished allocations", needs: "read-job"},
+			withParams("/v1/allocations", "namespace", AllNamespaces, "task_states", "false", "filter", filter)).get(ctx, c)
+	}
+	finished := fmt.Sprintf(`NodeID == %q and ClientStatus matches "complete|failed" and Job.Type matches "batch"`, nodeID)
+	stubs, err := list(finished + ` and (any Job.TaskGroups as group { any group.Volumes as _, volume { volume.Type == "csi" } })`)
+	if Is(err, Refused) && Says(err, "filter expression") {
+		if !hasPlugin {
+			return nil, nil
+		}
+		stubs, err = list(finished)
+	}
+	ids := make([]string, len(stubs))
+	for i, s := range stubs {
+		ids[i] = s.ID
+	}
+	return ids, err
+}
+
 // WatchCSIVolumes gives CSI volumes, with nil for a missing one. Each comes with
 // the ID of the allocation in whose name it is waited for.
 func (v *View) WatchCSIVolumes(ctx context.Context, users map[model.VolumeKey]string) (map[model.VolumeKey]*model.CSIVolume, error) {

@@ -44,6 +44,10 @@ func (v *View) WatchNodeAllocations(ctx context.Context, node *model.Node) ([]*m
 	return known.fill(ctx, v.client, node, stubs, open.value)
 }
 
+// IsCrowded reports whether WatchNodeAllocations has left finished runs out of a
+// node's list.
+func (v *View) IsCrowded(nodeID string) bool { return v.onNodes[nodeID] != nil }
+
 func watchNodeList[T any](ctx context.Context, v *View, node *model.Node, q query[T]) (T, error) {
 	e := entryFor(v, q, topic{node: node.ID}, rankNode, node.ModifyIndex)
 	e.state.settled = !node.Eligible()

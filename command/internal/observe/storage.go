@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 )
@@ -22,6 +23,10 @@ type Storage struct {
 	drained  map[string]bool
 	unmounts map[string][]model.NodeEvent
 	stages   map[model.VolumeKey]releaseStage
+	// recalled holds the IDs of the finished runs that recallRuns has read, and
+	// recalledFor is the view whose gaps it last filled.
+	recalled    map[string]bool
+	recalledFor *cluster.View
 }
 
 // releaseStage is how far a volume's release has come, and since when.
@@ -37,7 +42,7 @@ type releaseStage struct {
 func NewStorage(nodeID string) *Storage {
 	return &Storage{
 		nodeID: nodeID, users: map[string]*model.Allocation{}, drained: map[string]bool{},
-		unmounts: map[string][]model.NodeEvent{}, stages: map[model.VolumeKey]releaseStage{},
+		unmounts: map[string][]model.NodeEvent{}, stages: map[model.VolumeKey]releaseStage{}, recalled: map[string]bool{},
 	}
 }
 
@@ -83,6 +88,9 @@ func (s *Storage) Read(ctx context.Context, o *Observer) (judge.StorageSnapshot,
 	}
 	snapshot.Now = o.client.Now()
 	s.Absorb(snapshot.Node, snapshot.Allocations, snapshot.Now)
+	if err := s.recallRuns(ctx, o, snapshot); err != nil {
+		return snapshot, err
+	}
 
 	ended := s.endedUsers(snapshot.Allocations)
 	wanted := make(map[model.VolumeKey]string, len(ended))
@@ -97,6 +105,38 @@ func (s *Storage) Read(ctx context.Context, o *Observer) (judge.StorageSnapshot,
 		snapshot.Uses = append(snapshot.Uses, s.use(key, volumes[key], ended[key]))
 	}
 	return snapshot, nil
+}
+
+// recallRuns takes in the finished batch runs that a crowded node's list leaves out.
+// A run is "complete" before its volume is unmounted, and keeps its claim for as long
+// as the detach fails. Once is enough for a view: the node takes no more work, and a
+// run that ends later stays in the view's list.
+func (s *Storage) recallRuns(ctx context.Context, o *Observer, snapshot judge.StorageSnapshot) error {
+	if s.recalledFor == o.View || snapshot.Node.Eligible() || !o.View.IsCrowded(s.nodeID) {
+		return nil
+	}
+	isPlugin := func(a *model.Allocation) bool { return len(a.Group().PluginDuties()) > 0 }
+	hasPlugin := len(snapshot.Node.CSINodePlugins) > 0 || slices.ContainsFunc(snapshot.Allocations, isPlugin)
+	ids, err := o.client.FinishedVolumeUsers(ctx, s.nodeID, hasPlugin)
+	if err != nil {
+		return err
+	}
+	ids = slices.DeleteFunc(ids, func(id string) bool { return s.recalled[id] })
+	runs := make([]*model.Allocation, len(ids))
+	err = cluster.Each(ctx, ids, func(ctx context.Context, i int, id string) (err error) {
+		runs[i], err = o.client.Allocation(ctx, id)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	runs = slices.DeleteFunc(runs, func(a *model.Allocation) bool { return a == nil })
+	for _, a := range runs {
+		s.recalled[a.ID] = true
+	}
+	s.Absorb(snapshot.Node, runs, snapshot.Now)
+	s.recalledFor = o.View
+	return nil
 }
 
 // endedUsers groups by volume the allocations that have ended or were purged.
