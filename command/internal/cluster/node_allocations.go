@@ -118,33 +118,27 @@ func (known fullAllocations) fill(ctx context.Context, c *Client, node *model.No
 	for _, eval := range open {
 		replacing[eval.JobKey()] = true
 	}
-	type version struct {
-		job    model.JobKey
-		number uint64
-	}
-	jobs := map[version]*model.Job{}
-	asked := map[version]bool{}
-	for _, a := range known {
-		jobs[version{a.JobKey(), a.JobVersion}] = a.Job
-	}
 
 	drained := earlier(earliestDrain(node), cordonedAt(node))
 	listed := map[string]bool{}
+	// lent holds the job versions that come with a newer allocation.
+	lent := map[jobVersion]bool{}
 	var unread []string
 	var borrowers []*model.Allocation
-	for _, s := range stubs {
+	newestFirst := func(a, b *stub) int { return cmp.Compare(b.CreateIndex, a.CreateIndex) }
+	for _, s := range slices.SortedFunc(slices.Values(stubs), newestFirst) {
 		listed[s.ID] = true
 		old := known[s.ID]
-		v := version{s.JobKey(), s.JobVersion}
+		version := jobVersionOf(&s.Allocation)
 		switch {
 		case s.NodeID != node.ID:
 		case old != nil && old.ModifyIndex >= s.ModifyIndex:
+			lent[version] = true
 		case old == nil && isHistory(&s.Allocation, drained, replacing):
-		case old == nil && s.Stopped() && s.Next != nil && (asked[v] || jobs[v] != nil):
-			// The stub says all that matters of one that has stopped, but for its job.
+		case old == nil && s.lacksOnlyItsJob() && lent[version]:
 			borrowers = append(borrowers, new(s.Allocation))
 		default:
-			asked[v] = true
+			lent[version] = true
 			unread = append(unread, s.ID)
 		}
 	}
@@ -158,22 +152,50 @@ func (known fullAllocations) fill(ctx context.Context, c *Client, node *model.No
 		return nil, err
 	}
 
-	for _, a := range known {
-		jobs[version{a.JobKey(), a.JobVersion}] = a.Job
+	if err := known.read(ctx, c, known.lend(borrowers)); err != nil {
+		return nil, err
 	}
-	unread = nil
+	return slices.SortedFunc(maps.Values(known), func(a, b *model.Allocation) int { return cmp.Compare(a.ID, b.ID) }), nil
+}
+
+// lacksOnlyItsJob reports whether a stub says all else that matters. Whether a failed
+// service is rescheduled turns on its deployment, which no stub names.
+func (s *stub) lacksOnlyItsJob() bool {
+	return s.Stopped() && s.Next != nil && (s.JobType != model.Service || !s.FailedInPlace())
+}
+
+// jobVersion names a version of a job, or of any purged job of the same name.
+type jobVersion struct {
+	job    model.JobKey
+	number uint64
+}
+
+func jobVersionOf(a *model.Allocation) jobVersion { return jobVersion{a.JobKey(), a.JobVersion} }
+
+// lend takes stubs in with the job of another allocation, and gives the IDs of those
+// for which it has none. Before 1.8 a purged job's allocations stay, and its namesake
+// counts its versions from 0 again. So a job goes only to an allocation that was made
+// between that job and the lender.
+func (known fullAllocations) lend(borrowers []*model.Allocation) (left []string) {
+	lenders := map[jobVersion]*model.Allocation{}
+	for _, a := range known {
+		newest := lenders[jobVersionOf(a)]
+		if newest == nil || a.CreateIndex > newest.CreateIndex {
+			lenders[jobVersionOf(a)] = a
+		}
+	}
 	for _, a := range borrowers {
-		a.Job = jobs[version{a.JobKey(), a.JobVersion}]
+		lender := lenders[jobVersionOf(a)]
+		if lender != nil && lender.Job.CreateIndex <= a.CreateIndex && a.CreateIndex <= lender.CreateIndex {
+			a.Job = lender.Job
+		}
 		if a.Group() == nil {
-			unread = append(unread, a.ID)
+			left = append(left, a.ID)
 		} else {
 			known[a.ID] = a
 		}
 	}
-	if err := known.read(ctx, c, unread); err != nil {
-		return nil, err
-	}
-	return slices.SortedFunc(maps.Values(known), func(a, b *model.Allocation) int { return cmp.Compare(a.ID, b.ID) }), nil
+	return left
 }
 
 func (known fullAllocations) read(ctx context.Context, c *Client, ids []string) error {

@@ -40,6 +40,7 @@ func TestWhatIsKeptOfACrowdedNode(t *testing.T) {
 			add(id, func(a *model.Allocation) {
 				a.JobID = "service"
 				a.JobType = model.Service
+				a.DesiredStatus = model.DesiredStop
 			})
 		}
 
@@ -72,6 +73,46 @@ func TestWhatIsKeptOfACrowdedNode(t *testing.T) {
 		check(stubs, 2)
 		if !known["running"].Stopped() {
 			t.Error("the run's end was missed")
+		}
+	})
+}
+
+func TestAStubIsNotPassedOffAsAnotherAllocation(t *testing.T) {
+	bubble(t, "", Config{}, func(t *testing.T, r *rig) {
+		var stubs []*stub
+		want := map[string]model.Allocation{}
+		add := func(id string, jobCreated, created uint64, desired model.DesiredStatus) {
+			a := model.Allocation{
+				ID: id, NodeID: "n", JobID: "db", JobType: model.Service, TaskGroup: "g", CreateIndex: created,
+				DesiredStatus: desired, ClientStatus: model.ClientFailed,
+			}
+			stubs = append(stubs, &stub{Allocation: a, Next: &a.NextAllocation})
+			a.Job = &model.Job{ID: "db", Type: model.Service, CreateIndex: jobCreated, TaskGroups: []*model.TaskGroup{{Name: "g"}}}
+			if desired == model.DesiredRun {
+				a.DeploymentID = "failed"
+			}
+			r.Set("/v1/allocation/"+id, a)
+			want[id] = a
+		}
+		add("of-the-purged-job", 10, 11, model.DesiredStop)
+		add("of-its-namesake", 20, 21, model.DesiredStop)
+		add("failed-in-its-deployment", 20, 22, model.DesiredRun)
+		add("newest", 20, 23, model.DesiredStop)
+
+		// The purged job's allocation may be known from an earlier round.
+		for _, earlier := range [][]*stub{nil, stubs[:1]} {
+			known := fullAllocations{}
+			for _, listed := range [][]*stub{earlier, stubs} {
+				list, err := known.fill(t.Context(), r.client, &model.Node{ID: "n"}, listed, nil)
+				if err != nil || len(list) != len(listed) {
+					t.Fatalf("got %d allocations, %v", len(list), err)
+				}
+				for _, a := range list {
+					if a.Job.CreateIndex != want[a.ID].Job.CreateIndex || a.DeploymentID != want[a.ID].DeploymentID {
+						t.Errorf("%s has the job made at %d, and deployment %q", a.ID, a.Job.CreateIndex, a.DeploymentID)
+					}
+				}
+			}
 		}
 	})
 }
