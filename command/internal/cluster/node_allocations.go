@@ -87,8 +87,22 @@ func cordonedAt(node *model.Node) time.Time {
 // follows: it ended before the drain, and its job has no replacement under way
 // or to come. FollowupEvalID cannot tell, being left empty on an ineligible node.
 func isHistory(a *model.Allocation, drained time.Time, replacing map[model.JobKey]bool) bool {
-	recent := !drained.IsZero() && a.ModifyTime >= drained.UnixNano()
-	return isRun(a.JobType) && a.Stopped() && !recent && !replacing[a.JobKey()]
+	concernsDrain := !drained.IsZero() && (a.ModifyTime >= drained.UnixNano() || leftLooseEnds(a))
+	return isRun(a.JobType) && a.Stopped() && !concernsDrain && !replacing[a.JobKey()]
+}
+
+// leftLooseEnds reports whether a drain may have to answer for a run, however long
+// ago it ended. One that lost its place can be replaced with no link, which leaves it
+// unchanged and its disk behind. A task that its driver lost may still be running.
+func leftLooseEnds(a *model.Allocation) bool {
+	for _, task := range a.TaskStates {
+		if task.OutOfSight() {
+			return true
+		}
+	}
+	moved := a.DesiredTransition.Migrate && !a.DesiredTransition.MigrateDisablePlacement
+	displaced := moved || a.DesiredStatus == model.DesiredEvict || a.StoppedToReschedule()
+	return a.JobType == model.Batch && (a.WasLost() || (displaced && a.NextAllocation == ""))
 }
 
 // earliestDrain is the earliest time from which a judgement may count a node as

@@ -29,6 +29,16 @@ func TestWhatIsKeptOfACrowdedNode(t *testing.T) {
 		add("lost", func(a *model.Allocation) { a.ClientStatus = model.ClientLost })
 		add("poststop", func(a *model.Allocation) { a.TaskStates = map[string]model.TaskState{"t": {}} })
 		add("recent", func(a *model.Allocation) { a.ModifyTime = drained.UnixNano() })
+		add("preempted", func(a *model.Allocation) { a.DesiredStatus = model.DesiredEvict })
+		add("drained-without-room", func(a *model.Allocation) { a.DesiredTransition.Migrate = true })
+		add("killed-for-good", func(a *model.Allocation) {
+			a.DesiredTransition = model.Transition{Migrate: true, MigrateDisablePlacement: true}
+		})
+		add("out-of-sight", func(a *model.Allocation) {
+			exit := model.TaskEvent{Type: model.EventTerminated}
+			exit.Details.ExitMessage = "unexpected EOF"
+			a.TaskStates = map[string]model.TaskState{"t": {State: model.TaskDead, Events: []model.TaskEvent{exit}}}
+		})
 		add("retry-due", func(*model.Allocation) {})
 		add("being-copied", func(a *model.Allocation) { a.NextAllocation = "copier" })
 		add("copier", func(a *model.Allocation) {
@@ -45,7 +55,10 @@ func TestWhatIsKeptOfACrowdedNode(t *testing.T) {
 		}
 
 		known := fullAllocations{}
-		want := []string{"being-copied", "lost", "poststop", "recent", "retry-due", "running", "service-1", "service-2", "service-3"}
+		want := []string{
+			"being-copied", "drained-without-room", "lost", "out-of-sight", "poststop", "preempted", "recent", "retry-due", "running",
+			"service-1", "service-2", "service-3",
+		}
 		check := func(stubs []*stub, requests int) {
 			t.Helper()
 			before := len(r.Requests())
