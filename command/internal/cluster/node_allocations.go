@@ -72,17 +72,6 @@ func openEvaluationsQuery() query[[]*model.Evaluation] {
 	return evaluationsQuery(call{what: "list open evaluations", needs: "read-job"}, withParams("/v1/evaluations", "namespace", AllNamespaces, "filter", filter))
 }
 
-// cordonedAt is when a node that is out of service was last made ineligible
-// without a drain, as it is before a guarded one. It is zero if no event tells.
-func cordonedAt(node *model.Node) time.Time {
-	for _, event := range slices.Backward(node.Events) {
-		if !node.Eligible() && event.Message == "Node marked as ineligible for scheduling" {
-			return event.Timestamp
-		}
-	}
-	return time.Time{}
-}
-
 // isHistory reports whether an allocation is a batch run from which nothing
 // follows: it ended before the drain, and its job has no replacement under way
 // or to come. FollowupEvalID cannot tell, being left empty on an ineligible node.
@@ -106,15 +95,32 @@ func leftLooseEnds(a *model.Allocation) bool {
 }
 
 // earliestDrain is the earliest time from which a judgement may count a node as
-// drained. It is zero for a node in service.
+// drained. A guarded drain begins when the node is made ineligible. What came before
+// the node's last spell in service does not count. It is zero for a node in service.
 func earliestDrain(node *model.Node) time.Time {
-	if node.Eligible() || node.LastDrain == nil {
+	if node.Eligible() {
 		return time.Time{}
 	}
-	if mark := node.Mark(); mark != nil {
-		return earlier(mark.Since, node.LastDrain.StartedAt)
+	var started time.Time
+	if node.LastDrain != nil {
+		started = node.LastDrain.StartedAt
 	}
-	return node.LastDrain.StartedAt
+	if mark := node.Mark(); mark != nil {
+		started = earlier(mark.Since, started)
+	}
+	// drained stays zero until an event shows that the last drain is of this absence.
+	var drained time.Time
+	for _, event := range slices.Backward(node.Events) {
+		switch event.Message {
+		case "Node drain strategy set":
+			drained = started
+		case "Node marked as ineligible for scheduling":
+			return earlier(event.Timestamp, drained)
+		case "Node marked as eligible for scheduling":
+			return started
+		}
+	}
+	return started
 }
 
 // fullAllocations holds, by ID, what has been read of a crowded node's allocations.
@@ -133,7 +139,7 @@ func (known fullAllocations) fill(ctx context.Context, c *Client, node *model.No
 		replacing[eval.JobKey()] = true
 	}
 
-	drained := earlier(earliestDrain(node), cordonedAt(node))
+	drained := earliestDrain(node)
 	listed := map[string]bool{}
 	// lent holds the job versions that come with a newer allocation.
 	lent := map[jobVersion]bool{}
