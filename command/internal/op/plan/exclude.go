@@ -75,19 +75,24 @@ func exclude(ctx context.Context, client *cluster.Client, nodes []*model.Node) (
 	if err != nil {
 		return exclusion{}, err
 	}
+	var many exclusion
 	var others []string
-	ruledOut := 0
 	for _, node := range all {
+		// A node that takes no work is allowed too. The plan of a real job would
+		// otherwise move the allocations that stay there.
+		if !excluded[node.ID] {
+			others = append(others, node.ID)
+		}
 		switch {
 		case !node.Eligible() || node.Status != model.NodeReady:
 		case excluded[node.ID]:
-			ruledOut++
+			many.ruledOut++
 		default:
-			others = append(others, node.ID)
+			many.left++
 		}
 	}
-	constraints := allowOnly(others, slices.Collect(maps.Keys(excluded)))
-	return exclusion{constraints: constraints, ruledOut: ruledOut, left: len(others)}, nil
+	many.constraints = allowOnly(others, slices.Collect(maps.Keys(excluded)))
+	return many, nil
 }
 
 // allowOnly admits the allowed IDs and none of the excluded. Nomad's patterns

@@ -8,6 +8,10 @@ import (
 	"testing"
 
 	"github.com/hashicorp/nomad/api"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
+	"github.com/nomad-ext/nomad-ext/command/internal/dev/scripted"
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
 )
 
 func TestPatternsAdmitExactlyTheAllowedNodes(t *testing.T) {
@@ -48,6 +52,32 @@ func TestNodesCountTowardsAPlansSize(t *testing.T) {
 	} {
 		if got := e.size(job); got != want {
 			t.Errorf("%+v: got %d, want %d", *e, got, want)
+		}
+	}
+}
+
+func TestANodeThatTakesNoWorkIsNotRuledOut(t *testing.T) {
+	nodes := make([]*model.Node, fewNodes+3)
+	for i := range nodes {
+		nodes[i] = &model.Node{ID: fmt.Sprintf("%08x", i), Status: model.NodeReady, SchedulingEligibility: "eligible"}
+	}
+	cordoned := nodes[0]
+	cordoned.SchedulingEligibility = model.Ineligible
+	server := scripted.New(t)
+	server.Set("/v1/nodes", nodes)
+	client, err := cluster.New(cluster.Config{Address: "nomad.invalid", Dial: server.Dial})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer client.Close()
+
+	e, err := exclude(t.Context(), client, nodes[2:])
+	if err != nil || e.ruledOut != fewNodes+1 || e.left != 1 {
+		t.Fatalf("got %+v, %v", e, err)
+	}
+	for _, c := range e.constraints {
+		if !regexp.MustCompile(c.RTarget).MatchString(cordoned.ID) {
+			t.Errorf("%s rules the ineligible node out", c.RTarget)
 		}
 	}
 }
