@@ -5,11 +5,13 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/hashicorp/nomad/api"
 
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
@@ -38,6 +40,26 @@ func TestLargePlans(t *testing.T) {
 		_, err := r.client.Plan(t.Context(), jobOfGroups(1000), 1)
 		if reason, _ := errors.AsType[verdict.Reason](err); reason.Code != verdict.CodePlanTooLarge || len(r.Requests()) != before {
 			t.Fatalf("got %v after %q", err, r.Requests()[before:])
+		}
+	})
+}
+
+func TestASystemJobsPlanThatTimesOutIsSentOnce(t *testing.T) {
+	bubble(t, "", Config{}, func(t *testing.T, r *rig) {
+		r.Set("/v1/job/j", jobOfGroups(1))
+		var plans atomic.Int32
+		r.SetFault(func(w http.ResponseWriter, request *http.Request, serve http.HandlerFunc) {
+			if request.Method == http.MethodGet {
+				serve(w, request)
+				return
+			}
+			plans.Add(1)
+			_, _ = io.Copy(io.Discard, request.Body)
+			<-request.Context().Done()
+		})
+		_, err := r.client.PlanSystemGroup(t.Context(), model.JobKey{Namespace: "default", ID: "j"}, "g0", []string{"n"})
+		if !Is(err, Unreachable) || plans.Load() != 1 {
+			t.Fatalf("got %v after %d plans", err, plans.Load())
 		}
 	})
 }

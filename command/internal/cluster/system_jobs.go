@@ -106,7 +106,10 @@ func (c *Client) PlanSystemGroup(ctx context.Context, key model.JobKey, group st
 		FailedTGAllocs map[string]*model.Metric
 		Annotations    *struct{}
 	}
-	request := call{what: fmt.Sprintf("plan job %q", key), needs: fmt.Sprintf("submit-job in namespace %q", key.Namespace), brief: forwarded}
+	request := call{
+		what: fmt.Sprintf("plan job %q", key), needs: fmt.Sprintf("submit-job in namespace %q", key.Namespace),
+		brief: forwarded, costly: true,
+	}
 	err = c.do(ctx, request, func(ctx context.Context) error {
 		path := jobPath(model.JobKey{Namespace: key.Namespace, ID: *job.ID}, "/plan")
 		_, err := c.api.Raw().Write(path, &api.JobPlanRequest{Job: job}, &result, new(api.WriteOptions).WithContext(ctx))
