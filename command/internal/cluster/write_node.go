@@ -32,12 +32,16 @@ type DrainRequest struct {
 }
 
 // Drain sends a drain for a node, as last read. Nomad has no check-and-set for
-// drains, and a repeat would restart the deadline.
-func (w Writer) Drain(ctx context.Context, node *model.Node, drain DrainRequest) error {
-	return w.writeNode(ctx, "drain node %q", node, func(options *api.WriteOptions) error {
-		_, err := w.client.api.Nodes().UpdateDrainOpts(node.ID, &api.DrainOptions{
+// drains, and a repeat would restart the deadline. index is that of the write, or 0
+// if its answer was lost.
+func (w Writer) Drain(ctx context.Context, node *model.Node, drain DrainRequest) (index uint64, err error) {
+	err = w.writeNode(ctx, "drain node %q", node, func(options *api.WriteOptions) error {
+		answer, err := w.client.api.Nodes().UpdateDrainOpts(node.ID, &api.DrainOptions{
 			DrainSpec: &api.DrainSpec{Deadline: drain.Deadline, IgnoreSystemJobs: drain.IgnoreSystem || drain.SparePlugins}, Meta: drain.Meta,
 		}, options)
+		if err == nil {
+			index = answer.NodeModifyIndex
+		}
 		return err
 	}, func(now *model.Node) bool {
 		if node.Draining() {
@@ -52,6 +56,7 @@ func (w Writer) Drain(ctx context.Context, node *model.Node, drain DrainRequest)
 		}
 		return node.Eligible() && !now.Eligible() && maps.Equal(now.LastDrain.Meta, drain.Meta)
 	})
+	return index, err
 }
 
 // CancelDrain ends a node's drain if one is under way, and may make it eligible.

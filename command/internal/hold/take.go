@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
@@ -109,24 +107,3 @@ func merge(state State, request Request, now time.Time) *model.Hold {
 }
 
 func sameRoll(a, b model.Holder) bool { return a.IsRoll() && b.IsRoll() && a.RunID == b.RunID }
-
-func sendDrain(ctx context.Context, client *cluster.Client, node *model.Node, record model.NodeRecord, drain cluster.DrainRequest) error {
-	since := judge.DrainedSince(node)
-	if since.IsZero() && !node.Eligible() {
-		// Allocations may have been moved under the hold, before any drain.
-		since = record.Hold.Since
-	}
-	mark := model.DrainMark{
-		WasEligible: record.Hold.WasEligible, IgnoreSystem: drain.IgnoreSystem, Since: since,
-		Surged: record.Hold.Surged, Record: record,
-	}
-	meta := map[string]string{}
-	for key, value := range drain.Meta {
-		if !strings.HasPrefix(key, model.MetaPrefix) {
-			meta[key] = value
-		}
-	}
-	maps.Copy(meta, mark.Meta())
-	drain.Meta = meta
-	return client.Write().Drain(ctx, node, drain)
-}

@@ -56,6 +56,24 @@ func Ownership(node *model.Node) (*model.DrainMark, string) {
 	return mark, ""
 }
 
+// UpdatesEndingAt counts the updates to a node's last drain, if the write at index was
+// one of them and nobody has decided anything since. Otherwise it gives 0.
+func UpdatesEndingAt(node *model.Node, index uint64) int {
+	updates := 0
+	for _, event := range slices.Backward(node.Events) {
+		switch event.Message {
+		case eventEligible, eventIneligible, eventDrainDisabled, eventDrainSet:
+			return updates
+		case eventDrainUpdated:
+			if updates == 0 && event.CreateIndex != index {
+				return 0
+			}
+			updates++
+		}
+	}
+	return updates
+}
+
 // DrainedSince is when a drain took a node out of service, on the servers'
 // clock. It is zero if there was no drain, or the node has been back since.
 func DrainedSince(node *model.Node) time.Time {

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"net/http"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -55,6 +56,36 @@ func TestTwoGuardedDrains(t *testing.T) {
 		two.exits(0)
 		w.wantSame("fewest serving", fewest(), 1)
 		w.wantLiveOn(web, n3, 2)
+	})
+
+	w.scene("send the same node's drain at the same instant", func(w *world) {
+		finish := w.latch("finish")
+		w.place(testcluster.BatchJob("work", finish.wait()), n1)
+		proxied, proxy := w.behindProxy(w.Servers[0])
+		var drains atomic.Int32
+		both := make(chan struct{})
+		proxy.SetIntercept(func(_ http.ResponseWriter, r *http.Request) bool {
+			if !strings.HasSuffix(r.URL.Path, "/drain") {
+				return false
+			}
+			if drains.Add(1) == 2 {
+				close(both)
+			}
+			select {
+			case <-both:
+			case <-r.Context().Done():
+			}
+			return false
+		})
+		one := proxied.drainJSON("n1", "-guard")
+		two := proxied.drainJSON("n1", "-guard")
+		one.says("may finish its work")
+		two.says("may finish its work")
+		finish.open()
+		one.exits(0)
+		two.exits(0)
+		w.run(0, "node-restore", "n1")
+		w.wantInService(n1, true)
 	})
 
 	w.scene("want the only room", func(w *world) {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
+	"github.com/nomad-ext/nomad-ext/command/internal/hold"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
@@ -95,5 +96,5 @@ func (d *drainer) sendAgain(ctx context.Context, node *model.Node, deadline time
 		mark.Since = judge.DrainedSince(node)
 		maps.Copy(request.Meta, mark.Meta())
 	}
-	return d.session.Client.Write().Drain(ctx, node, request)
+	return hold.SendMarked(ctx, d.session.Client, node, request)
 }
