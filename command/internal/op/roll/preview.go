@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"sync/atomic"
 
+	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
@@ -139,6 +140,10 @@ func (p *previewer) planEach(ctx context.Context, batches [][]Load) (summaries [
 			return nil, err
 		}
 		summaries = append(summaries, f.summary())
+		if cluster.Is(f.err, cluster.Unreachable) {
+			// The leader may still be working on that plan.
+			break
+		}
 	}
 	return summaries, nil
 }

@@ -142,11 +142,12 @@ func (s *steering) steer(ctx context.Context, batch []Load, later []Record) (for
 		if f.roomy() || opened == len(later) || ctx.Err() != nil {
 			return f, ctx.Err()
 		}
-		opened = min(max(1, 2*opened), len(later))
 		if f.err != nil {
-			opened = len(later)
+			// No second plan is sent, since the leader may still be working on the first.
 			s.end("that is safe only with a plan: " + f.err.Error())
+			return f, r.release(ctx, later)
 		}
+		opened = min(max(1, 2*opened), len(later))
 		if err := r.release(ctx, later[len(later)-opened:]); err != nil {
 			return f, err
 		}
