@@ -8,7 +8,6 @@ import (
 	"maps"
 	"net/url"
 	"path"
-	"regexp"
 	"slices"
 	"time"
 
@@ -170,14 +169,14 @@ func (c *Client) listDirectory(ctx context.Context, a *model.Allocation, dir str
 
 // fileTroubles are the client's own errors about one path. Nomad answers most of
 // them with 500, and no retry mends them.
-var fileTroubles = regexp.MustCompile(`no such file|cannot find the|(not|is) a directory|escapes|prohibited|` +
+var fileTroubles = lazyPattern(`no such file|cannot find the|(not|is) a directory|escapes|prohibited|` +
 	`input/output error|name too long|(open|stat|read) /.*: permission denied`)
 
 // FileTrouble reports whether a request failed for its path alone, so that others
 // in the allocation may still be read.
 func FileTrouble(err error) bool {
 	failure, ok := errors.AsType[*Error](err)
-	return ok && fileTroubles.MatchString(failure.Body)
+	return ok && fileTroubles().MatchString(failure.Body)
 }
 
 // settleFileTrouble keeps an error about one path from being retried.

@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/hashicorp/nomad/api"
 
@@ -91,10 +92,15 @@ var knownPhrases = []struct {
 }
 
 var (
-	noRoute = regexp.MustCompile(`^[<{]|^not found\.?$|page not found|(^| )404( |$)`)
+	noRoute = lazyPattern(`^[<{]|^not found\.?$|page not found|(^| )404( |$)`)
 	// absence is how Nomad itself says that an object does not exist.
-	absence = regexp.MustCompile(`(?i)\b(node|alloc|allocation|job|eval|evaluation|deployment|variable|volume|plugin) not found`)
+	absence = lazyPattern(`(?i)\b(node|alloc|allocation|job|eval|evaluation|deployment|variable|volume|plugin) not found`)
 )
+
+// lazyPattern compiles a pattern when it is first used, so that not every start pays for it.
+func lazyPattern(expression string) func() *regexp.Regexp {
+	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(expression) })
+}
 
 // classify turns what the api package returns into an Error.
 func (c *Client) classify(err error) *Error {
@@ -117,7 +123,7 @@ func (c *Client) classify(err error) *Error {
 	}
 	status := failure.Status
 	switch {
-	case status == http.StatusNotFound && noRoute.MatchString(body):
+	case status == http.StatusNotFound && noRoute().MatchString(body):
 		// That is a proxy with no route, and says nothing about the object.
 		failure.Kind = Passing
 	case status == http.StatusNotFound:

@@ -54,7 +54,7 @@ func (q query[T]) once(ctx context.Context, c *Client, options api.QueryOptions)
 	meta, err := c.api.Raw().Query(q.path, &a.value, options.WithContext(countBytes(ctx, &a.bytes)))
 	if err != nil {
 		if failure := c.classify(err); q.optional && failure.Kind == NotFound {
-			if absence.MatchString(failure.Body) {
+			if absence().MatchString(failure.Body) {
 				return answer[T]{}, nil
 			}
 			// A job that is taken for purged would no longer be waited for.

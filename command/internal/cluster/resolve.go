@@ -3,6 +3,7 @@ package cluster
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -312,6 +313,9 @@ func (c *Client) ResolveJob(ctx context.Context, id, namespace string) (*model.J
 		return nil, missing
 	}
 	match, err := only(exact, "job", id, []string{"ID", "Namespace", "Status"}, func(j *JobStub) []string { return []string{j.ID, j.Namespace, j.Status} })
+	if ambiguous, ok := errors.AsType[*Ambiguous](err); ok {
+		ambiguous.Message = fmt.Sprintf("%q matches %d jobs; write it as job@namespace", id, len(exact))
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -39,7 +39,7 @@ func (c *Client) SelfID(ctx context.Context) (string, error) {
 	}
 	if err == nil && id == "" {
 		err = verdict.Because(verdict.CodeUsage, verdict.Subject{}, fmt.Sprintf(
-			"-self needs a client agent, and the agent at %s is only a server; name the node, or point -address at its client", c.address))
+			"The agent at %s is only a server, and has no node of its own; point -address at this host's client", c.address))
 	}
 	return id, err
 }
