@@ -68,12 +68,19 @@ func TestTwoGuardedDrains(t *testing.T) {
 			if !strings.HasSuffix(r.URL.Path, "/drain") {
 				return false
 			}
-			if drains.Add(1) == 2 {
+			// Both have decided to send theirs, and the second arrives once the first is in force.
+			switch drains.Add(1) {
+			case 1:
+				select {
+				case <-both:
+				case <-r.Context().Done():
+				}
+			case 2:
 				close(both)
-			}
-			select {
-			case <-both:
-			case <-r.Context().Done():
+				_ = testcluster.WaitFor(r.Context(), "the first drain", func() (bool, error) {
+					node, _, err := w.API.Nodes().Info(n1.NodeID, nil)
+					return err == nil && node.DrainStrategy != nil, nil
+				})
 			}
 			return false
 		})
