@@ -282,6 +282,11 @@ func (o *drainOracle) diskFindings(a *attempt, s sight, j *job, g *group) []find
 		case next == nil && fresh != nil:
 			f.kind = "a disk was lost"
 			f.detail = fmt.Sprintf("%s started without the data of %s", fresh, old)
+		case next == nil && g.canary && s.version(j) > 0 && !find(s.instances, old.id).alive():
+			// What started without the data may be a canary, which never gets any.
+			f.standing = either
+			f.kind = "a new version started without a disk"
+			f.detail = old.String()
 		}
 		// Once the old directory is collected, there is nothing left to stay up for.
 		if a.second && s.nomad.alloc(old.id) == nil {

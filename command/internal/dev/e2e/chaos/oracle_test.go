@@ -128,7 +128,7 @@ func (r *run) ruleZero(a *attempt, settled sight) ruling {
 
 // ruleWait judges a command that the harness had to interrupt.
 func (r *run) ruleWait(a *attempt) ruling {
-	findings := a.command.truth(a, *a.gaveUp)
+	findings := slices.Concat(a.command.truth(a, *a.gaveUp), r.unreported(a, *a.gaveUp))
 	f, mayWait := firstIn(findings, held, doubtful)
 	if !mayWait {
 		f, found := firstIn(findings, unplaced, failed, moving, either)
@@ -144,6 +144,21 @@ func (r *run) ruleWait(a *attempt) ruling {
 		}
 	}
 	return ruling{a, right, f}
+}
+
+// unreported finds the instances of a command's jobs that have ended, and that Nomad
+// shows as running all the same. A 1.6 client that restarts as it stops a task never
+// reports its end, and the replacement never starts.
+func (r *run) unreported(a *attempt, s sight) []finding {
+	var findings []finding
+	for _, i := range s.instances {
+		alloc := s.nomad.alloc(i.id)
+		stale := alloc != nil && alloc.DesiredStatus == api.AllocDesiredStatusStop && alloc.ClientStatus == api.AllocClientStatusRunning
+		if stale && !i.alive() && slices.Contains(a.command.jobs, r.job(i.job)) {
+			findings = append(findings, finding{standing: held, kind: "a client never reported a stop", job: r.job(i.job), blockers: []string{short(i.id)}})
+		}
+	}
+	return findings
 }
 
 func (r *run) ruleFailure(a *attempt, settled sight) ruling {
