@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
 const (
@@ -95,6 +96,8 @@ func TestWhatADrainOwes(t *testing.T) {
 			drainUntil(UntilStopped), "waiting>waiting !task-failed disk-copying", `deployment "d" has yet to replace it`},
 		{"nor for one that it will fetch after its canaries", model.Service, 1, longBefore(awaitsRollout(1)),
 			drainUntil(UntilStopped), "waiting>waiting !task-failed disk-copying", "once its canaries are promoted"},
+		{"a rollout fetches nothing that was collected", model.Service, 1, during(awaitsRollout(1)),
+			afterCollection(drainUntil(UntilStopped)), "failed>failed !task-failed disk-lost", "it failed and has no replacement"},
 		{"nor for one whose name a promoted canary has taken", model.Service, 1, longBefore(func(h *history, old *model.Allocation) {
 			awaitsRollout(0)(h, old)
 			h.run("promoted", 0, "n2").JobVersion = 1
@@ -221,5 +224,15 @@ func awaitsRollout(canaries int) func(*history, *model.Allocation) {
 			ID: "d", JobVersion: 1, Status: "running",
 			TaskGroups: map[string]model.DeploymentGroup{h.group.Name: {DesiredCanaries: canaries}},
 		}}
+	}
+}
+
+// afterCollection asks of allocations that the command has seen, and Nomad has since collected.
+func afterCollection(ask question) question {
+	return func(r *recording) func() verdict.Verdict {
+		for _, job := range r.jobs {
+			job.Allocations = nil
+		}
+		return ask(r)
 	}
 }

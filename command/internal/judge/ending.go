@@ -49,7 +49,7 @@ func (j *judgement) failure(job *jobView, a *model.Allocation, group *model.Task
 	switch {
 	case detail == nil:
 		return undecided
-	case !mayRunAgain(a, group) && detail.updating(a):
+	case !mayRunAgain(a, group) && detail.updating(a) && job.byID[a.ID] != nil:
 		return j.awaitingRollout(a, detail.ActiveDeployment())
 	case !mayRunAgain(a, group):
 		return forGood
