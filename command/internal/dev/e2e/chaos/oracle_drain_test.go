@@ -165,6 +165,8 @@ func (o *drainOracle) failureFindings(s sight, j *job, g *group) []finding {
 	if j.onEveryNode() || count(s.of(j, g), stands) >= g.count {
 		return nil
 	}
+	deployment := s.nomad.deployment(j)
+	deploying := deployment != nil && deployment.Status == api.DeploymentStatusRunning
 	var findings []finding
 	for _, i := range o.failedHere(s, j, g) {
 		f := finding{job: j, detail: i.String()}
@@ -179,8 +181,14 @@ func (o *drainOracle) failureFindings(s sight, j *job, g *group) []finding {
 		case s.successor(i) == "" && s.nomad.rescheduling(j) && g.retry != never:
 			f.standing = moving
 			f.kind = "a failed allocation is still to be replaced"
+		case s.successor(i) == "" && deploying && g.disk && int(deployment.JobVersion) > i.version:
+			f.standing = held
+			f.kind = "a rollout is still to fetch a disk"
 		case g.retry == never && longBefore:
 			continue
+		case s.successor(i) == "" && deploying:
+			f.standing = doubtful
+			f.kind = "a deployment may hold a reschedule back"
 		default:
 			f.standing = either
 			f.kind = "an allocation failed on the node"
