@@ -144,7 +144,7 @@ func awaitLapse(ctx context.Context, s wait.Session, runID string) (uint64, erro
 		case now.index != first.index:
 			return verdict.Verdict{}, now.reason()
 		case quiet.dead(first.holder, fmt.Sprint(first.index), claimLapse):
-			return verdict.Of(verdict.Done, verdict.Reason{Message: fmt.Sprintf("Taking over from %s, which has died", first.Description)}), nil
+			return verdict.Of(verdict.Done, verdict.Reason{Message: fmt.Sprintf("The claim of %s has lapsed, so this run takes over", first.Description)}), nil
 		}
 		return pending(verdict.Because(verdict.CodeRollHeld, verdict.Subject{}, fmt.Sprintf("Waiting up to %s to see whether %s lives", claimLapse, first.Description))), nil
 	})

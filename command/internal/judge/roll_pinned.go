@@ -24,7 +24,7 @@ func PinnedWhole(evidence *Evidence, keys []model.JobKey, excused string, goal G
 		}
 		if len(j.found.Parts) > before {
 			j.add(waiting(verdict.CodePinnedUnhealthy, verdict.AboutGroup(key, ""),
-				fmt.Sprintf("Waiting for every instance of pinned job %q to be healthy", key)).DependentIf(true))
+				fmt.Sprintf("Waiting for pinned job %q to have every instance healthy", key)).DependentIf(true))
 		}
 	}
 	return j.found

@@ -144,7 +144,7 @@ func TestDrainOnTheHost(t *testing.T) {
 		busy.open()
 		w.await("three runs", func() bool { return count() >= 3 })
 		p.omits("Gate 2")
-		if strings.Count(p.text(), "7 connections") != 1 || strings.Count(p.text(), "runs until it passes") != 1 {
+		if strings.Count(p.text(), "7 connections") != 1 || strings.Count(p.text(), "has not passed") != 1 {
 			p.fail("what did not change should be shown once")
 		}
 		set("idle")

@@ -129,7 +129,7 @@ func TestRollResumesEachWayOfFailing(t *testing.T) {
 		p.exits(1)
 		w.run(0, "status").says("Its roll must be resumed")
 		w.run(0, "node-roll", "-abort", "-run-id=broken").says("stays out of service")
-		w.run(0, "status", "n1").says("then run node-restore").omits("Nodes Done")
+		w.run(0, "status", "n1").says("then run node-restore").omits("broken  ")
 		w.wantOnlyOut(n1)
 	})
 

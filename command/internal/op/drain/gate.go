@@ -52,7 +52,7 @@ func (g Gate) Pass(ctx context.Context, mon *monitor.Monitor, v verdict.Verdict,
 	defer mon.Rest()
 	open := verdict.Because(g.Code, verdict.Subject{NodeID: g.Node.ID}, fmt.Sprintf("%s (%s) has not passed yet", g.Name, g.Command))
 	pauses := backoff.ExponentialBackOff{InitialInterval: firstGatePause, Multiplier: 1.5, MaxInterval: lastGatePause}
-	shown := verdict.Because(g.Code, open.Subject, fmt.Sprintf("%s (%s) runs until it passes", g.Name, g.Command))
+	shown := verdict.Because(g.Code, open.Subject, fmt.Sprintf("%s (%s) is run for as long as it has not passed", g.Name, g.Command))
 	for {
 		mon.Show(verdict.Of(verdict.Waiting, shown), open.Message)
 		code, said, err := g.run(ctx)
