@@ -82,7 +82,14 @@ func TestDrainAnswersForWhatFailedOnTheNode(t *testing.T) {
 		drain := w.drainJSON("n1").says("once its canaries are promoted").keepsWaiting(500 * time.Millisecond)
 		_, _, err := w.API.Deployments().PromoteAll(canary.DeploymentID, nil)
 		w.must(err)
-		drain.exits(0)
+		if w.AtLeast("2.0") {
+			// There the canary takes the place of its namesake, whose disk stays behind.
+			lost := drain.exits(1).reason("disk-lost").AllocID
+			w.wantSame("the lost disk", w.fullAllocation(lost).Name, canary.Name)
+			old = slices.DeleteFunc(old, func(a *api.AllocationListStub) bool { return a.ID == lost })
+		} else {
+			drain.exits(0)
+		}
 		for _, a := range old {
 			_, err := os.Stat(filepath.Join(n2.AllocDir(w.fullAllocation(a.ID).NextAllocation), "alloc/data/rows"))
 			w.must(err)
