@@ -28,6 +28,8 @@ type Request struct {
 	// Cordoned says that the caller's own record shows that it took the node out of
 	// service. That covers a hold which could not be stored.
 	Cordoned bool
+	// Since, if set, is when the caller began to move allocations under such a hold.
+	Since time.Time
 	// Drain, if set, is sent, and carries the record. One under way is left as it is.
 	Drain *cluster.DrainRequest
 }
@@ -78,7 +80,7 @@ func Take(ctx context.Context, s wait.Session, id string, request Request) (*mod
 func merge(state State, request Request, now time.Time) *model.Hold {
 	node := state.Node
 	earlier := state.Standing.Hold
-	hold := model.Hold{Holder: request.Holder, Since: now.UTC().Truncate(time.Second), WasEligible: node.Eligible(), Index: node.ModifyIndex}
+	hold := model.Hold{Holder: request.Holder, Since: cmp.Or(request.Since, now).UTC().Truncate(time.Second), WasEligible: node.Eligible(), Index: node.ModifyIndex}
 	if earlier != nil {
 		hold = *earlier
 	} else if last := state.Standing.Last; last != nil && last.Holder.RunID != "" && sameRoll(last.Holder, request.Holder) {

@@ -37,7 +37,8 @@ func TestALostDiskIsRememberedUntilItIsRecovered(t *testing.T) {
 	for _, guard := range []string{"-guard", "-guard=false"} {
 		w.run(1, "node-roll", "-json", "-yes", guard, "n1").reason("disk-lost")
 		w.wantLiveOn(bystander, n1, 1)
-		w.run(0, "node-restore", "n1")
+		// Before 1.5 the roll could not store its hold.
+		w.run(0, "node-restore", "-force", "n1")
 	}
 	w.run(1, "node-drain-wait", "-json", "n1").reason("disk-lost")
 	w.run(0, "node-restore", "n1")

@@ -121,6 +121,10 @@ func TestGuard(t *testing.T) {
 		w.wantLiveOn(web, n1, 2)
 		w.wantLiveOn(slow, n1, 1)
 
+		if !w.AtLeast("1.5") {
+			// The first run could not store its hold, so no later one may undo it.
+			return
+		}
 		// With the other node out of the way, only the old one can take the bad replacement.
 		w.setEligible(n2, false)
 		w.drainJSON("n1", "-guard", "-rollback").exits(1).says("Moving bad replacement").warning("rolled-back")
@@ -217,11 +221,16 @@ func TestGuard(t *testing.T) {
 			drain.exits(0).moved("web", judge.MoveHealthy, judge.MoveHealthy)
 			break
 		}
+		w.wantSame("fewest serving", fewest(), 1)
+		w.wantEmpty(n1)
+		if !w.AtLeast("1.5") {
+			// There is no node metadata to write.
+			w.wantSame("the runs that were killed", kills, 3)
+			return
+		}
 		if kills < 7 {
 			w.t.Errorf("only %d runs were killed", kills)
 		}
-		w.wantSame("fewest serving", fewest(), 1)
-		w.wantEmpty(n1)
 		meta, err := w.API.Nodes().Meta().Read(n1.NodeID, nil)
 		w.must(err)
 		w.wantSame("the claim", meta.Meta[hold.MovingKey], "")

@@ -31,6 +31,9 @@ func TestWhatAKilledSurgeLeaves(t *testing.T) {
 		w.wantAsItBegan(job, began)
 	})
 	w.scene("a replacement that is not healthy", func(w *world) {
+		if !w.AtLeast("1.4") {
+			w.t.Skip("Nomad 1.3 refuses a progress_deadline of 0")
+		}
 		// Only the second instance of index 0 waits, and it then fails.
 		fail := w.latch("fail")
 		job := prestart(testcluster.ServiceJob("web", 1), except("n1", `[ $NOMAD_ALLOC_INDEX = 1 ] || { `+fail.wait()+"; exit 1; }"))

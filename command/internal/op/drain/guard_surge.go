@@ -11,13 +11,17 @@ import (
 // resumesSurge reports whether an earlier guarded run raised all that -surge asks for,
 // and went on to its moves. What is unhealthy now is then the guard's to judge.
 func (d *drainer) resumesSurge() bool {
-	held := d.standing.Hold
-	if held == nil || d.options.Guard == GuardOff {
+	if d.node.Eligible() || d.options.Guard == GuardOff {
 		return false
 	}
+	// Before Nomad 1.5 that run could not store its hold.
+	since := judge.CordonedSince(d.node)
+	if held := d.standing.Hold; held != nil {
+		since = held.Since
+	}
 	raised := d.surge.Groups()
-	moved := slices.ContainsFunc(d.allocations, func(a *model.Allocation) bool {
-		return raised[judge.GroupOf(a)] && a.DesiredTransition.Migrate && a.ModifyTime >= held.Since.UnixNano()
+	moved := !since.IsZero() && slices.ContainsFunc(d.allocations, func(a *model.Allocation) bool {
+		return raised[judge.GroupOf(a)] && a.DesiredTransition.Migrate && a.ModifyTime >= since.UnixNano()
 	})
 	return moved && !slices.ContainsFunc(stayingServices(d.allocations), func(a *model.Allocation) bool {
 		return d.options.Surge.Covers(a.JobKey()) && !raised[judge.GroupOf(a)] && !judge.Migrates(a)

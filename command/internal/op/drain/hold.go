@@ -95,7 +95,7 @@ func (d *drainer) adoptSurge(ctx context.Context) error {
 func (d *drainer) holdRequest() hold.Request {
 	request := hold.Request{
 		Holder: d.options.Holder, Message: d.options.Meta["message"], Surged: d.surge.Jobs(), Pinned: d.pinnedJobs(),
-		Allocations: d.allocations, Cordoned: d.cordoned,
+		Allocations: d.allocations, Cordoned: d.cordoned, Since: d.since,
 	}
 	if d.turn != nil {
 		request.Turn = d.options.TurnGroup
