@@ -9,8 +9,10 @@ import (
 	"time"
 )
 
-// timestamp matches the two spellings of a time in Nomad's JSON, except zero.
-var timestamp = regexp.MustCompile(`"2\d{3}-\d\d-\d\dT[^"]+"|:1\d{18}\b`)
+// timestamp matches the two spellings of a time in Nomad's JSON, except zero. It also
+// matches the start that a drain's metadata holds, with its key, so that this is left
+// alone: it was written by the shifted clock already.
+var timestamp = regexp.MustCompile(`"nomad-ext\.since":"[^"]+"|"2\d{3}-\d\d-\d\dT[^"]+"|:1\d{18}\b`)
 
 // ShiftClock is a rewrite for Proxy.SetRewrite that moves every time in Nomad's
 // answers, as if the whole cluster's clocks were ahead by d.
