@@ -156,7 +156,9 @@ func (m *moveJudge) review(job *jobView, targets []*model.Allocation) (troubled 
 		}
 		for _, next := range job.chain(old)[1:] {
 			troubled = troubled || hasFailedTask(next)
-			if next.ClientStatus == model.ClientFailed {
+			// One that its job has stopped reads as failed too, if a poststop task then fails.
+			stoppedByJob := !next.FailedInPlace() && !next.StoppedToReschedule() && !job.replaced(next)
+			if next.ClientStatus == model.ClientFailed && !stoppedByJob {
 				m.replacementFailed(old, next)
 				break
 			}

@@ -146,6 +146,12 @@ func TestWhoseTurnItIs(t *testing.T) {
 			change: func(s *moveScene) { makeUnhealthy(s.replace("web0")) }},
 		{name: "a replacement that is healthy", here: 3, maxParallel: 1, wave: "web1",
 			change: func(s *moveScene) { s.replace("web0") }},
+		{name: "a replacement whose poststop task fails when its job stops it", here: 3, maxParallel: 1, code: verdict.CodeGroupShort,
+			change: func(s *moveScene) {
+				stopped := s.replace("web0")
+				stopped.DesiredStatus = model.DesiredStop
+				stopped.ClientStatus = model.ClientFailed
+			}},
 		{name: "a failed replacement, rescheduled with success", here: 3, maxParallel: 1, code: verdict.CodeAllocFailed,
 			change: func(s *moveScene) {
 				s.replace("web0").ClientStatus = model.ClientFailed
