@@ -113,7 +113,11 @@ func (o *drainOracle) floorBreaches(a *attempt, s sight) []finding {
 
 // reruns looks for killed batch work that ran again because the node came back. Before
 // 1.11, Nomad replaces such work once in any case.
+//
+// Any evaluation does the same while the work is stopping, such as the one that follows
+// the last seed's write of node metadata. So only what came after the return counts.
 func (r *run) reruns(a *attempt, s sight) []finding {
+	returned := r.returnIndex()
 	var findings []finding
 	for _, j := range r.scenario.jobs {
 		for _, g := range j.groups {
@@ -125,11 +129,29 @@ func (r *run) reruns(a *attempt, s sight) []finding {
 			if !r.cluster.AtLeast("1.11") {
 				allowed += count(instances, func(i *instance) bool { return i.tasks[mainTask].last == killed })
 			}
-			startedNow := slices.ContainsFunc(instances, func(i *instance) bool { return i.tasks[mainTask].since > a.began })
+			startedNow := slices.ContainsFunc(instances, func(i *instance) bool {
+				alloc := s.nomad.alloc(i.id)
+				return i.tasks[mainTask].since > a.began && alloc != nil && alloc.CreateIndex > returned
+			})
 			if len(instances) > allowed && startedNow {
 				findings = append(findings, finding{kind: "batch work ran twice", job: j, detail: g.name})
 			}
 		}
 	}
 	return findings
+}
+
+// returnIndex is the index at which the victim last came back into service, or 0 if
+// that cannot be told.
+func (r *run) returnIndex() uint64 {
+	node, _, err := r.cluster.API.Nodes().Info(r.victim().NodeID, nil)
+	if err != nil {
+		return 0
+	}
+	for _, event := range slices.Backward(node.Events) {
+		if event.Message == "Node marked as eligible for scheduling" || event.Message == "Node drain disabled" {
+			return event.CreateIndex
+		}
+	}
+	return 0
 }

@@ -223,6 +223,10 @@ func (s sight) state() string {
 		rows = append(rows, fmt.Sprintf("deployment %s v%d %s", d.JobID, d.JobVersion, d.Status))
 	}
 	for _, e := range s.nomad.evals {
+		if e.Type == api.JobTypeBatch {
+			// These tell who had batch work run again.
+			rows = append(rows, fmt.Sprintf("evaluation %s at %s by %s for node %s", e.JobID, time.Unix(0, e.CreateTime).Format("15:04:05.00"), e.TriggeredBy, short(e.NodeID)))
+		}
 		if e.Status == api.EvalStatusBlocked {
 			rows = append(rows, fmt.Sprintf("blocked %s %s failures=%d", e.JobID, e.TriggeredBy, len(e.FailedTGAllocs)))
 		}
