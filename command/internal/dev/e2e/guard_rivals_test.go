@@ -59,6 +59,9 @@ func TestTwoGuardedDrains(t *testing.T) {
 	})
 
 	w.scene("send the same node's drain at the same instant", func(w *world) {
+		if !w.AtLeast("1.5") {
+			w.t.Skip("without node metadata, the later run cannot know who made the node ineligible")
+		}
 		finish := w.latch("finish")
 		w.place(testcluster.BatchJob("work", finish.wait()), n1)
 		proxied, proxy := w.behindProxy(w.Servers[0])
