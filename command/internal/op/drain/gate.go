@@ -52,9 +52,8 @@ func (g Gate) Pass(ctx context.Context, mon *monitor.Monitor, v verdict.Verdict,
 	defer mon.Rest()
 	open := verdict.Because(g.Code, verdict.Subject{NodeID: g.Node.ID}, fmt.Sprintf("%s (%s) has not passed yet", g.Name, g.Command))
 	pauses := backoff.ExponentialBackOff{InitialInterval: firstGatePause, Multiplier: 1.5, MaxInterval: lastGatePause}
-	shown := verdict.Because(g.Code, open.Subject, fmt.Sprintf("%s (%s) is run for as long as it has not passed", g.Name, g.Command))
 	for {
-		mon.Show(verdict.Of(verdict.Waiting, shown), open.Message)
+		mon.Show(verdict.Of(verdict.Waiting, open), open.Message)
 		code, said, err := g.run(ctx)
 		if err == nil && !slices.Equal(said, open.Details) {
 			mon.Detail(said[0], said[1:]...)
