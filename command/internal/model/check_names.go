@@ -4,7 +4,10 @@ import (
 	"cmp"
 	"regexp"
 	"strings"
+	"sync"
 )
+
+var interpolation = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\$\{[^}]*\}`) })
 
 // OnUpdateOf gives the rule for a check that its provider knows by these names.
 // It is empty, so that every result counts, for a check that the group does not
@@ -31,10 +34,10 @@ func (g *TaskGroup) OnUpdateOf(service, check string) OnUpdate {
 // couldBecome reports whether a client may have made a name out of a job's text,
 // in which it replaces variables such as ${NOMAD_JOB_NAME}.
 func couldBecome(text, name string) bool {
-	if !strings.Contains(text, "${") {
+	literals := interpolation().Split(text, -1)
+	if len(literals) == 1 {
 		return text == name
 	}
-	literals := regexp.MustCompile(`\$\{[^}]*\}`).Split(text, -1)
 	for i, literal := range literals {
 		literals[i] = regexp.QuoteMeta(literal)
 	}
