@@ -179,7 +179,7 @@ func (f *flagSet) parse(args []string) (rest []string, first error) {
 		}
 		err := f.set.Parse(args[:n])
 		name, _, _ := strings.Cut(strings.TrimLeft(args[0], "-"), "=")
-		if advice := f.advice[name]; advice != "" && strings.HasPrefix(args[0], "-") {
+		if advice := f.advice[name]; advice != "" {
 			err = fmt.Errorf("this command refuses -%s; %s", name, advice)
 		}
 		first = cmp.Or(first, err)

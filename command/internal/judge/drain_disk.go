@@ -120,8 +120,8 @@ func (d *drainJudge) disk(job *jobView, s *slot) (DiskStatus, []verdict.Part) {
 }
 
 // rolloutMayFetch reports whether a rollout has yet to reach an allocation that failed
-// with its disk, or that is not known yet. It links a replacement to that one even
-// if a promoted canary has taken its name.
+// with its disk, or that is not known yet. Nomad 1.x links a replacement to that one
+// even if a promoted canary has taken its name.
 func (d *drainJudge) rolloutMayFetch(job *jobView, a *model.Allocation) bool {
 	if a.JobType != model.Service || !Migrates(a) || !a.FailedInPlace() || job.replaced(a) || job.byID[a.ID] == nil {
 		return false
