@@ -29,6 +29,10 @@ type Meta struct {
 	// Signals delivers SIGINT, SIGTERM and SIGHUP.
 	Signals <-chan os.Signal
 	Version string
+	// Context is the process's. A simulation puts its own host.Machine in it.
+	Context context.Context
+	// Nomad, if set, stands for the environment variables that say how to reach Nomad.
+	Nomad *cluster.Config
 
 	config    cluster.Config
 	namespace string
@@ -159,7 +163,7 @@ func (m *Meta) openSyslog(mon *monitor.Monitor) (flush func()) {
 
 // watchSignals gives a context that a signal ends, as does a panic.
 func (m *Meta) watchSignals() (context.Context, func()) {
-	ctx, cancel := context.WithCancelCause(crash.Context())
+	ctx, cancel := context.WithCancelCause(m.Context)
 	crash.Go(func() {
 		for first := true; ; first = false {
 			select {
@@ -178,5 +182,5 @@ func (m *Meta) watchSignals() (context.Context, func()) {
 // NewMeta gives the Meta of a process with these streams.
 func NewMeta(stdin io.Reader, stdout, stderr io.Writer) Meta {
 	streams := monitor.NewStreams(stdout, stderr)
-	return Meta{Ui: streams.Ui(), Streams: streams, Stdin: stdin}
+	return Meta{Ui: streams.Ui(), Streams: streams, Stdin: stdin, Context: crash.Context()}
 }

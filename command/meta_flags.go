@@ -33,6 +33,9 @@ func (m *Meta) declareFollowing(f *flagSet) {
 func (m *Meta) declareGeneral(f *flagSet) {
 	env := api.DefaultConfig()
 	m.config = cluster.Config{Address: env.Address, Region: env.Region, Token: env.SecretID, HTTPAuth: env.HttpAuth, TLS: *env.TLSConfig}
+	if m.Nomad != nil {
+		m.config = *m.Nomad
+	}
 	m.namespace = env.Namespace
 	m.output.NoColor = os.Getenv("NOMAD_CLI_NO_COLOR") != ""
 	m.output.ForceColor = os.Getenv("NOMAD_CLI_FORCE_COLOR") != ""

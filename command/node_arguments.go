@@ -126,7 +126,7 @@ func (d *drainFlags) declareTurns(f *flagSet, fallback int) {
 func (d *drainFlags) options(m *Meta) (drain.Options, error) {
 	options := d.values
 	options.Goal = m.goal
-	options.Holder = host.Self(m.name)
+	options.Holder = host.Of(m.Context).Self(m.name)
 	if len(m.flags.given("turn-group")) > 0 && options.MaxConcurrent == 0 {
 		return options, usageError("-turn-group needs -max-concurrent")
 	}

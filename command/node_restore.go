@@ -98,7 +98,7 @@ func (c *NodeRestoreCommand) run(ctx context.Context, s wait.Session, args []str
 		return c.freeTurn(ctx, s, id)
 	}
 	c.options.Goal = c.goal
-	c.options.Holder = host.Self(c.Name())
+	c.options.Holder = host.Of(ctx).Self(c.Name())
 	v, restored := restore.Run(ctx, s, id, c.options)
 	c.results = restoreResults{Node: resultOf(restored.Node), Restored: restored.Changed, LeftAlone: restored.LeftAlone, Allocations: judge.Results(v)}
 	return v, nil

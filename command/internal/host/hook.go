@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"io"
 	"net"
 	"os"
 	"os/exec"
@@ -28,14 +29,20 @@ func RunHook(ctx context.Context, command string, node *model.Node, onLine func(
 	if err != nil {
 		address = node.HTTPAddr
 	}
-	cmd := shell(ctx, command)
-	cmd.Env = append(os.Environ(), "NOMAD_EXT_NODE_ID="+node.ID, "NOMAD_EXT_NODE_NAME="+node.Name, "NOMAD_EXT_NODE_ADDR="+address)
+	env := []string{"NOMAD_EXT_NODE_ID=" + node.ID, "NOMAD_EXT_NODE_NAME=" + node.Name, "NOMAD_EXT_NODE_ADDR=" + address}
 	output := &LineWriter{OnLine: onLine, Limit: maxHookLine}
+	defer output.Flush()
+	return Of(ctx).Shell(ctx, command, env, output)
+}
+
+// Shell implements Machine.
+func (Local) Shell(ctx context.Context, command string, env []string, output io.Writer) (int, error) {
+	cmd := shell(ctx, command)
+	cmd.Env = append(os.Environ(), env...)
 	cmd.Stdout = output
 	cmd.Stderr = output
 	cmd.WaitDelay = hookLinger
-	err = runTethered(cmd)
-	output.Flush()
+	err := runTethered(cmd)
 	if ctx.Err() != nil {
 		return -1, ctx.Err()
 	}

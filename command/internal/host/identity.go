@@ -9,8 +9,8 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 )
 
-// Self describes this process as the holder of something.
-func Self(command string) model.Holder {
+// Self implements Machine.
+func (Local) Self(command string) model.Holder {
 	holder := model.Holder{Command: command, User: strconv.Itoa(os.Getuid()), PID: os.Getpid()}
 	if account, err := user.Current(); err == nil {
 		holder.User = account.Username
@@ -22,8 +22,10 @@ func Self(command string) model.Holder {
 	return holder
 }
 
-// Exited reports whether a holder's process is known to have ended. That can be
-// known only on its own machine, and before the next boot.
+// Exited implements Machine.
+func (Local) Exited(holder model.Holder) bool { return Exited(holder) }
+
+// Exited asks the real machine, even in a simulation. Prefer Of(ctx).Exited.
 func Exited(holder model.Holder) bool {
 	space, started, _ := strings.Cut(holder.Process, " ")
 	return space != "" && space == processSpace() && processEnded(holder.PID, started)

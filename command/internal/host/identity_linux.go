@@ -7,13 +7,22 @@ import (
 	"fmt"
 	"os"
 	"strconv"
+	"strings"
 	"syscall"
 )
+
+const bootIDFile = "/proc/sys/kernel/random/boot_id"
+
+// BootID implements Machine.
+func (Local) BootID() string {
+	id, _ := os.ReadFile(bootIDFile)
+	return strings.TrimSpace(string(id))
+}
 
 // processSpace names the boot and the PID namespace within which process IDs mean
 // the same.
 func processSpace() string {
-	boot, bootErr := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	boot, bootErr := os.ReadFile(bootIDFile)
 	namespace, namespaceErr := os.Readlink("/proc/self/ns/pid")
 	// A /proc that was mounted for another namespace shows other processes.
 	self, _ := os.Readlink("/proc/self")

@@ -2,6 +2,9 @@
 
 package host
 
+// BootID implements Machine.
+func (Local) BootID() string { return "" }
+
 // Elsewhere than on Linux, only a missed heartbeat shows that a holder has died.
 
 func processSpace() string { return "" }
