@@ -15,25 +15,61 @@ import (
 )
 
 // TestWhatWasReleasedStays holds the product against testdata/released.txt, which
-// lists what scripts may rely on. Lines may be added there, and never changed.
+// lists what scripts may rely on. Lines may be added there, and never changed. One
+// that is broken on purpose is listed in testdata/breaks.txt.
 func TestWhatWasReleasedStays(t *testing.T) {
 	present := surface(t)
+	steps := deliberateBreaks(t)
+	upgrading := strings.Join(strings.Fields(readPage(t, filepath.Join(manualDir, "upgrading.md"))), " ")
 	for line := range strings.Lines(readPage(t, "testdata/released.txt")) {
-		if !slices.Contains(present, strings.TrimSpace(line)) {
+		line = strings.TrimSpace(line)
+		step, deliberate := steps[line]
+		delete(steps, line)
+		kept := slices.Contains(present, line)
+		switch {
+		case !kept && !deliberate:
 			t.Errorf("gone or changed: %s", line)
+		case kept && deliberate:
+			t.Errorf("listed as a break, but still holds: %s", line)
+		case deliberate && (step == "" || !strings.Contains(upgrading, step)):
+			t.Errorf("upgrading.md lacks the step %q for: %s", step, line)
 		}
 	}
+	for line := range steps {
+		t.Errorf("listed as a break, but never released: %s", line)
+	}
+}
+
+// deliberateBreaks gives the step of each line in testdata/breaks.txt.
+func deliberateBreaks(t *testing.T) map[string]string {
+	steps := map[string]string{}
+	step := ""
+	for line := range strings.Lines(readPage(t, "testdata/breaks.txt")) {
+		line = strings.TrimSpace(line)
+		words, isStep := strings.CutPrefix(line, "step:")
+		switch {
+		case isStep:
+			step = strings.TrimSpace(words)
+		case line != "" && !strings.HasPrefix(line, "#"):
+			steps[line] = step
+		}
+	}
+	return steps
 }
 
 func surface(t *testing.T) []string {
 	commands := map[definition]reflect.Type{
+		&AllocDiskSaveCommand{}: reflect.TypeFor[saveResults](),
 		&AllocWaitCommand{}:     reflect.TypeFor[allocResults](),
 		&EvalMonitorCommand{}:   reflect.TypeFor[evalResults](),
 		&JobWaitCommand{}:       reflect.TypeFor[jobResults](),
 		&NodeDrainPlanCommand{}: reflect.TypeFor[planResults](),
 		&NodeDrainWaitCommand{}: reflect.TypeFor[drainResults](),
+		&NodeRebootCommand{}:    reflect.TypeFor[rebootResults](),
 		&NodeRestoreCommand{}:   reflect.TypeFor[restoreResults](),
 		&NodeRollCommand{}:      reflect.TypeFor[rollResults](),
+		&NodeWaitCommand{}:      reflect.TypeFor[nodeWaitResults](),
+		&StatusCommand{}:        reflect.TypeFor[statusResults](),
 	}
 	lines := jsonKeys("json reason ", reflect.TypeFor[verdict.Reason]())
 	for c, results := range commands {
@@ -47,14 +83,14 @@ func surface(t *testing.T) []string {
 	for _, match := range matchesIn(t, manualDir, ".md", policy) {
 		lines = append(lines, fmt.Sprintf("policy %s: %s", match[1], strings.Join(strings.Fields(match[2]), " ")))
 	}
-	value := regexp.MustCompile(`\b(Code|MoveStatus|DiskStatus|FitStatus|Phase|Until) += "(.*)"`)
+	value := regexp.MustCompile(`\b(Code|MoveStatus|DiskStatus|FitStatus|Phase|Until|Decision|RollState|OmissionKind) += "(.*)"`)
 	for _, match := range matchesIn(t, "internal", ".go", value) {
 		lines = append(lines, fmt.Sprintf("value %s %q", match[1], match[2]))
 	}
 	for _, match := range matchesIn(t, "internal", ".go", regexp.MustCompile(`"(NOMAD_EXT_NODE_\w+)="`)) {
 		lines = append(lines, "hook variable "+match[1])
 	}
-	for _, match := range matchesIn(t, "../scripts/systemd", "", regexp.MustCompile(`\$\$(NOMAD_EXT_\w+)`)) {
+	for _, match := range matchesIn(t, "../scripts/systemd", "", regexp.MustCompile(`(NOMAD_EXT_\w+)`)) {
 		lines = append(lines, "systemd variable "+match[1])
 	}
 	slices.Sort(lines)
