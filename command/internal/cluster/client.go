@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -62,7 +63,11 @@ type Client struct {
 	address  string
 	answered atomic.Bool
 	// skew is the agent's clock less ours, in nanoseconds.
-	skew     atomic.Int64
+	skew atomic.Int64
+	// leaderSkew is the same for the leader, once it has stamped a write of ours.
+	leaderSkew atomic.Pointer[time.Duration]
+	// features holds those that have answered.
+	features sync.Map
 	outage   outage
 	tables   tableIndexes
 	activity activity
@@ -147,8 +152,13 @@ func parseAddress(text string, tlsConfig api.TLSConfig) (*url.URL, error) {
 // Close drops the idle connections.
 func (c *Client) Close() { c.transport.CloseIdleConnections() }
 
-// Now is the time on the agent's clock, to the second.
-func (c *Client) Now() time.Time { return time.Now().Add(time.Duration(c.skew.Load())) }
+// Now is the time on the leader's clock, as far as it has shown, and else on the agent's.
+func (c *Client) Now() time.Time {
+	if skew := c.leaderSkew.Load(); skew != nil {
+		return time.Now().Add(*skew)
+	}
+	return time.Now().Add(time.Duration(c.skew.Load()))
+}
 
 // roundTripper bounds every answer and notes that the agent is there.
 type roundTripper struct{ client *Client }

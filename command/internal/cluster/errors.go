@@ -30,6 +30,8 @@ const (
 	Refused
 	// Unreachable is a passing error that outlasted the retries.
 	Unreachable
+	// Unsupported is a request for something that this release of Nomad lacks.
+	Unsupported
 )
 
 // Error is a failed request.
@@ -54,6 +56,8 @@ func (e *Error) Code() verdict.Code {
 		return verdict.CodeTokenRejected
 	case Unreachable, Passing:
 		return verdict.CodeUnreachable
+	case Unsupported:
+		return verdict.CodeUnsupported
 	default:
 		return verdict.CodeAPIError
 	}

@@ -63,7 +63,7 @@ func (c *Client) NodeMeta(ctx context.Context, node *model.Node) (map[string]str
 func (w Writer) SetNodeMeta(ctx context.Context, node *model.Node, key string, value *string) error {
 	request := &api.NodeMetaApplyRequest{NodeID: node.ID, Meta: map[string]*string{key: value}}
 	return w.client.askAgent(ctx, node, func() error {
-		return w.client.do(ctx, nodeMetaCall("write", "node:write", node), func(ctx context.Context) error {
+		return w.do(ctx, nodeMetaCall("write", "node:write", node), func(ctx context.Context) error {
 			_, err := w.client.api.Nodes().Meta().Apply(request, new(api.QueryOptions).WithContext(ctx))
 			return err
 		})

@@ -31,6 +31,8 @@ type query[T any] struct {
 	version func(T) uint64
 	// optional makes a missing object the zero value rather than an error.
 	optional bool
+	// feature, if set, is what an old Nomad lacks if it does not know the path.
+	feature *feature
 	// table, if set, is the only one whose changes can change the value.
 	table table
 }
@@ -52,6 +54,9 @@ func (q query[T]) once(ctx context.Context, c *Client, options api.QueryOptions)
 	var a answer[T]
 	before := c.tables.note(q.table, 0)
 	meta, err := c.api.Raw().Query(q.path, &a.value, options.WithContext(countBytes(ctx, &a.bytes)))
+	if q.feature.lacking(c, err) {
+		return a, &Error{Kind: Unsupported, Message: q.feature.absence}
+	}
 	if err != nil {
 		if failure := c.classify(err); q.optional && failure.Kind == NotFound {
 			if absence().MatchString(failure.Body) {

@@ -37,6 +37,8 @@ type call struct {
 	// costly marks a request that the server goes on with when we give up, so
 	// that sending it again after a timeout would only add to its load.
 	costly bool
+	// changes marks a write.
+	changes bool
 }
 
 // outage accounts for the time spent cut off from Nomad.
@@ -115,6 +117,9 @@ func (c *Client) do(ctx context.Context, request call, attempt func(context.Cont
 	}()
 
 	for refusedOnce := false; ; {
+		if err := request.passFences(ctx); err != nil {
+			return err
+		}
 		allowed := deadline + request.work
 		if request.costly {
 			// Its only attempt that may time out gets all the time there is.

@@ -80,7 +80,7 @@ func scalingRequest(key model.JobKey, group, message string, meta map[string]str
 // NoteScaling adds an event to a group's scaling history, and changes nothing
 // else. It works during a deployment. A lost answer may add it twice.
 func (w Writer) NoteScaling(ctx context.Context, key model.JobKey, group, message string, meta map[string]string) error {
-	return w.client.do(ctx, submitJob("scale job %q", key), func(ctx context.Context) error {
+	return w.do(ctx, submitJob("scale job %q", key), func(ctx context.Context) error {
 		options := &api.WriteOptions{Namespace: key.Namespace}
 		_, _, err := w.client.api.Jobs().ScaleWithRequest(key.ID, scalingRequest(key, group, message, meta), options.WithContext(ctx))
 		return err

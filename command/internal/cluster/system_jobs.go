@@ -128,7 +128,7 @@ func (c *Client) PlanSystemGroup(ctx context.Context, key model.JobKey, group st
 // Evaluate has the scheduler look at a job again. Repeating it does no harm.
 func (w Writer) Evaluate(ctx context.Context, key model.JobKey) error {
 	request := call{what: fmt.Sprintf("evaluate job %q", key), needs: fmt.Sprintf("submit-job in namespace %q", key.Namespace)}
-	return w.client.do(ctx, request, func(ctx context.Context) error {
+	return w.do(ctx, request, func(ctx context.Context) error {
 		options := &api.WriteOptions{Namespace: key.Namespace}
 		_, _, err := w.client.api.Jobs().ForceEvaluate(key.ID, options.WithContext(ctx))
 		return err

@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net/http"
 	"strconv"
+	"time"
 
 	"github.com/hashicorp/nomad/api"
 
@@ -22,6 +24,26 @@ type Variable struct {
 	ModifyTime int64 `json:",omitempty"`
 }
 
+// feature is a part of the API that old releases of Nomad lack.
+type feature struct{ absence string }
+
+var variables = &feature{absence: "Nomad has variables only from 1.4"}
+
+// lacking reports whether an error is Nomad's answer to a path that it does not know,
+// which is a 404 with no text. Once the feature has answered, that is a proxy's.
+func (f *feature) lacking(c *Client, err error) bool {
+	if f == nil {
+		return false
+	}
+	if err == nil || absence().MatchString(c.classify(err).Body) {
+		c.features.Store(f, true)
+		return false
+	}
+	failure := c.classify(err)
+	_, answered := c.features.Load(f)
+	return !answered && failure.Status == http.StatusNotFound && failure.Body == ""
+}
+
 func variableCall(verb, path string) call {
 	return call{what: fmt.Sprintf("%s variable %q", verb, path), needs: fmt.Sprintf(`%s on that variable in namespace %q`, verb, model.DefaultNamespace)}
 }
@@ -32,7 +54,7 @@ func variablePath(path string, pairs ...string) string {
 
 func variableQuery(path string) query[*Variable] {
 	return query[*Variable]{
-		call: variableCall("read", path), path: variablePath(path), optional: true,
+		call: variableCall("read", path), path: variablePath(path), optional: true, feature: variables,
 		check:   object(func(v *Variable) string { return v.Path }),
 		version: versionOf(func(v *Variable) uint64 { return v.ModifyIndex }),
 	}
@@ -55,6 +77,7 @@ func (v *View) WatchVariable(ctx context.Context, path string) (*Variable, error
 // otherwise.
 func (w Writer) PutVariable(ctx context.Context, variable Variable) (uint64, error) {
 	var written Variable
+	fresh := true
 	err := w.write(ctx, variableCall("write", variable.Path), func(options *api.WriteOptions) error {
 		_, err := w.client.api.Raw().Write(variablePath(variable.Path, "cas", strconv.FormatUint(variable.ModifyIndex, 10)), variable, &written, options)
 		return err
@@ -64,8 +87,12 @@ func (w Writer) PutVariable(ctx context.Context, variable Variable) (uint64, err
 			return false, err
 		}
 		written = *now.value
+		fresh = false
 		return true, nil
 	})
+	if err == nil && fresh {
+		w.client.leaderSkew.Store(new(time.Until(time.Unix(0, written.ModifyTime))))
+	}
 	return written.ModifyIndex, err
 }
 
@@ -89,7 +116,8 @@ func (w Writer) DeleteVariable(ctx context.Context, path string, index uint64) e
 func (c *Client) Variables(ctx context.Context, prefix string) ([]*Variable, error) {
 	return query[[]*Variable]{
 		call: variableCall("list", prefix+"*"), path: withParams("/v1/vars", "prefix", prefix, "namespace", model.DefaultNamespace),
-		check: objects(func(v *Variable) string { return v.Path }),
+		feature: variables,
+		check:   objects(func(v *Variable) string { return v.Path }),
 	}.get(ctx, c)
 }
 
@@ -98,7 +126,7 @@ func (c *Client) HasVariables(ctx context.Context) (bool, error) { return c.Serv
 
 // SetVariable writes a variable that only this process writes.
 func (w Writer) SetVariable(ctx context.Context, path string, items map[string]string) error {
-	return w.client.do(ctx, variableCall("write", path), func(ctx context.Context) error {
+	return w.do(ctx, variableCall("write", path), func(ctx context.Context) error {
 		_, err := w.client.api.Raw().Write(variablePath(path), Variable{Path: path, Items: items}, &Variable{}, new(api.WriteOptions).WithContext(ctx))
 		return err
 	})
@@ -106,7 +134,7 @@ func (w Writer) SetVariable(ctx context.Context, path string, items map[string]s
 
 // RemoveVariable removes a variable, whatever it holds.
 func (w Writer) RemoveVariable(ctx context.Context, path string) error {
-	return w.client.do(ctx, variableCall("destroy", path), func(ctx context.Context) error {
+	return w.do(ctx, variableCall("destroy", path), func(ctx context.Context) error {
 		options := &api.WriteOptions{Namespace: model.DefaultNamespace}
 		_, err := w.client.api.Variables().Delete(path, options.WithContext(ctx))
 		return err

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"slices"
 
 	"github.com/hashicorp/nomad/api"
 )
@@ -17,7 +18,7 @@ func (c *Client) Write() Writer { return Writer{c} }
 // repeat; it makes single requests, as part of the attempt.
 func (w Writer) write(ctx context.Context, request call, send func(*api.WriteOptions) error, applied func(context.Context) (bool, error)) error {
 	sent := false
-	return w.client.do(ctx, request, func(ctx context.Context) error {
+	return w.do(ctx, request, func(ctx context.Context) error {
 		if sent {
 			if done, err := applied(ctx); done || err != nil {
 				return err
@@ -26,4 +27,39 @@ func (w Writer) write(ctx context.Context, request call, send func(*api.WriteOpt
 		sent = true
 		return send(new(api.WriteOptions).WithContext(ctx))
 	})
+}
+
+// do sends a change that may be repeated.
+func (w Writer) do(ctx context.Context, request call, attempt func(context.Context) error) error {
+	request.changes = true
+	return w.client.do(ctx, request, attempt)
+}
+
+type fenceKey struct{}
+
+// Fenced gives a context in which every try at a change must first pass a check,
+// and any checks that the context had before.
+func Fenced(ctx context.Context, check func(context.Context) error) context.Context {
+	return context.WithValue(ctx, fenceKey{}, append(slices.Clip(fencesOf(ctx)), check))
+}
+
+// Unfenced gives a context without those checks.
+func Unfenced(ctx context.Context) context.Context { return context.WithValue(ctx, fenceKey{}, nil) }
+
+func fencesOf(ctx context.Context) []func(context.Context) error {
+	fences, _ := ctx.Value(fenceKey{}).([]func(context.Context) error)
+	return fences
+}
+
+// passFences fails if the request is a change that this process may no longer make.
+func (request call) passFences(ctx context.Context) error {
+	if !request.changes {
+		return nil
+	}
+	for _, check := range fencesOf(ctx) {
+		if err := check(Unfenced(ctx)); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -85,7 +85,7 @@ func (w Writer) Amend(ctx context.Context, job *model.Job, version uint64, field
 // no harm.
 func (w Writer) Reschedule(ctx context.Context, key model.JobKey) error {
 	request := submitJob("evaluate job %q", key)
-	return w.client.do(ctx, request, func(ctx context.Context) error {
+	return w.do(ctx, request, func(ctx context.Context) error {
 		options := &api.WriteOptions{Namespace: key.Namespace}
 		_, _, err := w.client.api.Jobs().EvaluateWithOpts(key.ID, api.EvalOptions{ForceReschedule: true}, options.WithContext(ctx))
 		return err
@@ -122,7 +122,7 @@ func (w Writer) Untag(ctx context.Context, tagged *model.Job) error {
 // MarkStable marks a job's version as stable, if it is still the current one. Nomad
 // would make an older version current again, so that is checked before each try.
 func (w Writer) MarkStable(ctx context.Context, job *model.Job) error {
-	return w.client.do(ctx, submitJob("mark job %q as stable", job.Key()), func(ctx context.Context) error {
+	return w.do(ctx, submitJob("mark job %q as stable", job.Key()), func(ctx context.Context) error {
 		now, err := jobQuery(job.Key()).once(ctx, w.client, api.QueryOptions{})
 		if err != nil || now.value == nil || now.value.JobModifyIndex != job.JobModifyIndex {
 			return err
@@ -136,7 +136,7 @@ func (w Writer) MarkStable(ctx context.Context, job *model.Job) error {
 // FailDeployment ends an active deployment as failed.
 func (w Writer) FailDeployment(ctx context.Context, deployment *model.Deployment) error {
 	key := model.JobKey{Namespace: deployment.Namespace, ID: deployment.JobID}
-	return w.client.do(ctx, submitJob("end the deployment of job %q", key), func(ctx context.Context) error {
+	return w.do(ctx, submitJob("end the deployment of job %q", key), func(ctx context.Context) error {
 		options := &api.WriteOptions{Namespace: key.Namespace}
 		_, _, err := w.client.api.Deployments().Fail(deployment.ID, options.WithContext(ctx))
 		if err != nil && Says(w.client.classify(err), "terminal deployment") {

@@ -78,7 +78,7 @@ func (w Writer) SetEligible(ctx context.Context, node *model.Node, eligible bool
 // PurgeNode removes a node that is down. The state is read again before each
 // try, because Nomad would purge a live node just as readily.
 func (w Writer) PurgeNode(ctx context.Context, node *model.Node) error {
-	return w.client.do(ctx, call{what: fmt.Sprintf("purge node %q", node.Name), needs: "node:write"}, func(ctx context.Context) error {
+	return w.do(ctx, call{what: fmt.Sprintf("purge node %q", node.Name), needs: "node:write"}, func(ctx context.Context) error {
 		now, err := nodeQuery(node.ID).once(ctx, w.client, api.QueryOptions{})
 		if err != nil || now.value == nil {
 			return err
