@@ -20,9 +20,10 @@ linters:
             - { pkg: github.com/nomad-ext/nomad-ext/command/internal/dev, desc: test rigs are never linked into the product }
         rules-are-pure:
           list-mode: lax
-          files: ["**/internal/judge/*.go", "!$test"]
+          files: ["**/internal/judge/**", "!$test"]
           deny:
             - { pkg: github.com/nomad-ext/nomad-ext/command/internal/cluster }
+            - { pkg: github.com/nomad-ext/nomad-ext/command/internal/consul }
             - { pkg: github.com/nomad-ext/nomad-ext/command/internal/host }
             - { pkg: github.com/nomad-ext/nomad-ext/command/internal/crash }
             - { pkg: context }
@@ -30,43 +31,69 @@ linters:
             - { pkg: os }
         below-op:
           list-mode: lax
-          files: ["**/internal/{hold,wait,observe,monitor,judge,cluster,host,crash,verdict,model}/*.go"]
+          files: ["**/internal/{run,move,hold,lease,ledger,wait,observe,monitor,judge,cluster,consul,host,crash,verdict,model}/**"]
           deny: [{ pkg: github.com/nomad-ext/nomad-ext/command/internal/op }]
+        below-run-and-move:
+          list-mode: lax
+          files: ["**/internal/{hold,lease,ledger,wait,observe,monitor,judge,cluster,consul,host,crash,verdict,model}/**"]
+          deny:
+            - { pkg: github.com/nomad-ext/nomad-ext/command/internal/run }
+            - { pkg: github.com/nomad-ext/nomad-ext/command/internal/move }
         below-hold:
           list-mode: lax
-          files: ["**/internal/{wait,observe,monitor,judge,cluster,host,crash,verdict,model}/*.go"]
+          files: ["**/internal/{lease,ledger,wait,observe,monitor,judge,cluster,consul,host,crash,verdict,model}/**"]
           deny: [{ pkg: github.com/nomad-ext/nomad-ext/command/internal/hold }]
+        below-lease:
+          list-mode: lax
+          files: ["**/internal/{ledger,wait,observe,monitor,judge,cluster,consul,host,crash,verdict,model}/**"]
+          deny: [{ pkg: github.com/nomad-ext/nomad-ext/command/internal/lease }]
+        below-ledger:
+          list-mode: lax
+          files: ["**/internal/{wait,observe,monitor,judge,cluster,consul,host,crash,verdict,model}/**"]
+          deny: [{ pkg: github.com/nomad-ext/nomad-ext/command/internal/ledger }]
         below-wait:
           list-mode: lax
-          files: ["**/internal/{observe,monitor,judge,cluster,host,crash,verdict,model}/*.go"]
+          files: ["**/internal/{observe,monitor,judge,cluster,consul,host,crash,verdict,model}/**"]
           deny: [{ pkg: github.com/nomad-ext/nomad-ext/command/internal/wait }]
         below-observe:
           list-mode: lax
-          files: ["**/internal/{monitor,judge,cluster,host,crash,verdict,model}/*.go"]
+          files: ["**/internal/{monitor,judge,cluster,consul,host,crash,verdict,model}/**"]
           deny: [{ pkg: github.com/nomad-ext/nomad-ext/command/internal/observe }]
         below-monitor:
           list-mode: lax
-          files: ["**/internal/{judge,cluster,host,crash,verdict,model}/*.go"]
+          files: ["**/internal/{judge,cluster,consul,host,crash,verdict,model}/**"]
           deny: [{ pkg: github.com/nomad-ext/nomad-ext/command/internal/monitor }]
         below-judge:
           list-mode: lax
-          files: ["**/internal/{cluster,host,crash,verdict,model}/*.go"]
+          files: ["**/internal/{cluster,consul,host,crash,verdict,model}/**"]
           deny: [{ pkg: github.com/nomad-ext/nomad-ext/command/internal/judge }]
-        below-cluster:
+        below-fit:
           list-mode: lax
-          files: ["**/internal/{host,crash,verdict,model}/*.go"]
-          deny: [{ pkg: github.com/nomad-ext/nomad-ext/command/internal/cluster }]
+          files: ["**/internal/judge/{drained,rollout,budget,fleet,owner,storage}/**", "!$test"]
+          deny: [{ pkg: github.com/nomad-ext/nomad-ext/command/internal/judge/fit }]
+        below-drained-and-rollout:
+          list-mode: lax
+          files: ["**/internal/judge/{budget,fleet,owner,storage}/**", "!$test"]
+          deny:
+            - { pkg: github.com/nomad-ext/nomad-ext/command/internal/judge/drained }
+            - { pkg: github.com/nomad-ext/nomad-ext/command/internal/judge/rollout }
+        below-cluster-and-consul:
+          list-mode: lax
+          files: ["**/internal/{host,crash,verdict,model}/**"]
+          deny:
+            - { pkg: github.com/nomad-ext/nomad-ext/command/internal/cluster }
+            - { pkg: github.com/nomad-ext/nomad-ext/command/internal/consul }
         below-host:
           list-mode: lax
-          files: ["**/internal/{crash,verdict,model}/*.go"]
+          files: ["**/internal/{crash,verdict,model}/**"]
           deny: [{ pkg: github.com/nomad-ext/nomad-ext/command/internal/host }]
         below-crash:
           list-mode: lax
-          files: ["**/internal/{verdict,model}/*.go"]
+          files: ["**/internal/{verdict,model}/**"]
           deny: [{ pkg: github.com/nomad-ext/nomad-ext/command/internal/crash }]
         below-verdict:
           list-mode: lax
-          files: ["**/internal/model/*.go"]
+          files: ["**/internal/model/**"]
           deny: [{ pkg: github.com/nomad-ext/nomad-ext/command/internal/verdict }]
   exclusions:
     presets:

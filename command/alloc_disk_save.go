@@ -9,7 +9,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
-	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/disk"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
@@ -157,7 +157,7 @@ type saveResults struct {
 }
 
 func (r *saveResults) Headline() string {
-	headline := fmt.Sprintf("Saved %s (%s)", verdict.Plural(r.Disk.Files, "file"), judge.ByteSize(r.Disk.Bytes))
+	headline := fmt.Sprintf("Saved %s (%s)", verdict.Plural(r.Disk.Files, "file"), fit.ByteSize(r.Disk.Bytes))
 	if r.Output == "" {
 		return headline
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/rollout"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/logs"
@@ -91,7 +92,7 @@ func (c *AllocWaitCommand) run(ctx context.Context, s wait.Session, args []strin
 	s.Monitor.Tasks = true
 	c.logs.Task = c.task
 	s.Monitor.Heading(fmt.Sprintf("Waiting for %s to be %s", verdict.Plural(len(targets), "allocation"), c.goal.Until))
-	goal := judge.AllocationGoal{Goal: c.goal, Task: c.task, Follow: c.follow}
+	goal := rollout.AllocationGoal{Goal: c.goal, Task: c.task, Follow: c.follow}
 	v, c.results.Logs = logs.Wait(ctx, s, c.logs, observe.Allocations(targets, goal))
 	c.results.Allocations = judge.Results(v)
 	c.results.until = c.goal.Until

@@ -8,6 +8,7 @@ import (
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/rollout"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
@@ -66,7 +67,7 @@ func (c *EvalMonitorCommand) declare(f *flagSet) {
 
 // Run runs the command.
 func (c *EvalMonitorCommand) Run(args []string) int {
-	c.results = evalResults{Evaluations: []judge.EvaluationResult{}, Allocations: []judge.AllocationResult{}}
+	c.results = evalResults{Evaluations: []rollout.EvaluationResult{}, Allocations: []judge.AllocationResult{}}
 	return c.execute(c, args, &c.results, c.run)
 }
 
@@ -102,7 +103,7 @@ func (m *Meta) resolveEvaluations(ctx context.Context, s wait.Session, ids []str
 }
 
 type evalResults struct {
-	Evaluations []judge.EvaluationResult
+	Evaluations []rollout.EvaluationResult
 	Allocations []judge.AllocationResult
 	until       judge.Until
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/rollout"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/logs"
@@ -101,7 +102,7 @@ func (c *JobWaitCommand) run(ctx context.Context, s wait.Session, args []string)
 	if launchers > 0 {
 		s.Monitor.Detail(fmt.Sprintf("There is nothing to wait for in %s", verdict.Plural(launchers, "periodic or parameterized job")))
 	}
-	targets := make([]judge.JobTarget, len(jobs))
+	targets := make([]rollout.JobTarget, len(jobs))
 	for i, j := range jobs {
 		targets[i], err = observe.JobTarget(ctx, s.Client, j, c.goal.Until)
 		if err != nil {

@@ -11,6 +11,7 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/hold"
 	"github.com/nomad-ext/nomad-ext/command/internal/host"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/drain"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/roll"
@@ -92,12 +93,12 @@ func (d *drainFlags) declareGuard(f *flagSet, byDefault bool) {
 }
 
 // declareWait declares the flags that say what a drain waits for.
-func (d *drainFlags) declareWait(f *flagSet, m *Meta, preflight judge.Preflight) {
+func (d *drainFlags) declareWait(f *flagSet, m *Meta, preflight fit.Preflight) {
 	choice(f, &m.goal.Until, "until", judge.UntilHealthy, "How far to follow replacements. Disks are always waited for.",
 		judge.UntilHealthy, judge.UntilRunning, judge.UntilStopped)
 	choice(f, &d.values.Preflight, "preflight", preflight,
 		"Plan before draining. auto refuses if a migrating disk has nowhere to go; strict refuses unless everything fits.",
-		judge.PreflightAuto, judge.PreflightStrict, judge.PreflightOff)
+		fit.PreflightAuto, fit.PreflightStrict, fit.PreflightOff)
 	f.list(&d.values.Gates, "gate", "command", "A shell command that must exit 0, once Nomad's conditions hold, before the node counts as safe.", nil)
 	f.toggle(&d.values.RequireVerifiedDisks, "require-verified-disks", "Fail if a disk's arrival cannot be verified.")
 	f.list(&d.values.AcceptedDisks, "accept-lost-disk", "allocation", "Go on although this allocation's disk was lost, and may lie only on the node.", nil)

@@ -9,7 +9,8 @@ import (
 
 	"github.com/posener/complete"
 
-	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/drained"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/access"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/plan"
@@ -69,13 +70,13 @@ func (c *NodeDrainPlanCommand) declare(f *flagSet) {
 	c.drain.declareSurge(f, &c.Meta, c)
 	f.section = "Options that are accepted, and change no plan"
 	f.toggle(new(bool), "yes", "This command never prompts.")
-	c.drain.declareWait(f, &c.Meta, judge.PreflightAuto)
+	c.drain.declareWait(f, &c.Meta, fit.PreflightAuto)
 	c.declareGeneral(f)
 }
 
 // Run runs the command.
 func (c *NodeDrainPlanCommand) Run(args []string) int {
-	c.results = planResults{Nodes: []*nodeResult{}, Groups: []judge.Fit{}}
+	c.results = planResults{Nodes: []*nodeResult{}, Groups: []fit.Group{}}
 	return c.execute(c, args, &c.results, c.run)
 }
 
@@ -110,8 +111,8 @@ func (c *NodeDrainPlanCommand) run(ctx context.Context, s wait.Session, args []s
 		return verdict.Verdict{}, err
 	}
 	c.results.Groups = fits
-	v.Warnings = append(v.Warnings, judge.LossWarnings(nodes, c.goal.Names)...)
-	v = v.Join(judge.GuardRefusals(allocations, options.PlanGoal()))
+	v.Warnings = append(v.Warnings, drained.LossWarnings(nodes, c.goal.Names)...)
+	v = v.Join(fit.GuardRefusals(allocations, options.PlanGoal()))
 	refusals, err := surge.Preview(ctx, s, nodes, allocations, options.Surge, options.PlanGoal())
 	return v.Join(refusals), err
 }
@@ -139,19 +140,19 @@ func nodeNames(nodes []*model.Node) string {
 
 type planResults struct {
 	Nodes  []*nodeResult
-	Groups []judge.Fit
+	Groups []fit.Group
 }
 
 func (r *planResults) Headline() string {
-	has := func(status judge.FitStatus) bool {
-		return slices.ContainsFunc(r.Groups, func(fit judge.Fit) bool { return fit.Status == status })
+	has := func(status fit.Status) bool {
+		return slices.ContainsFunc(r.Groups, func(g fit.Group) bool { return g.Status == status })
 	}
 	switch {
-	case has(judge.FitUnsure):
+	case has(fit.Unsure):
 		return "The plan is unsure, which -allow-unsure accepts"
-	case has(judge.FitPinned):
+	case has(fit.Pinned):
 		return "Everything fits, or is pinned and waits for its node"
-	case has(judge.Fits):
+	case has(fit.Fits):
 		return "Everything that would move fits"
 	default:
 		return "Nothing would need a new place"
@@ -160,8 +161,8 @@ func (r *planResults) Headline() string {
 
 func (r *planResults) Summary(verdict.Names) [][]string {
 	rows := [][]string{{"Job", "Group", "Count", "Status", "Reason"}}
-	for _, fit := range r.Groups {
-		rows = append(rows, []string{fit.Subject().JobKey().String(), fit.TaskGroup, strconv.Itoa(fit.Count), string(fit.Status), strings.Join(fit.Reasons, "; ")})
+	for _, group := range r.Groups {
+		rows = append(rows, []string{group.Subject().JobKey().String(), group.TaskGroup, strconv.Itoa(group.Count), string(group.Status), strings.Join(group.Reasons, "; ")})
 	}
 	return rows
 }

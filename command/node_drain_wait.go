@@ -9,7 +9,8 @@ import (
 	"github.com/posener/complete"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/host"
-	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/drained"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/disk"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/drain"
@@ -71,7 +72,7 @@ func (c *NodeDrainWaitCommand) declare(f *flagSet) {
 	f.toggle(new(bool), "yes", "Accepted for compatibility; this command never prompts.")
 	f.toggle(&c.drain.values.AttachOnly, "monitor", "Only attach to an existing drain, and write nothing.")
 	c.drain.declareSurge(f, &c.Meta, c)
-	c.drain.declareWait(f, &c.Meta, judge.PreflightAuto)
+	c.drain.declareWait(f, &c.Meta, fit.PreflightAuto)
 	c.drain.declareTurns(f, 0)
 	f.custom(flagInfo{name: "pid", value: "pid", usage: "On success, signal this process and wait until it is gone. May be empty."},
 		func(text string) (err error) {
@@ -95,7 +96,7 @@ func (c *NodeDrainWaitCommand) declare(f *flagSet) {
 
 // Run runs the command.
 func (c *NodeDrainWaitCommand) Run(args []string) int {
-	c.results = drainResults{Allocations: []judge.Move{}}
+	c.results = drainResults{Allocations: []drained.Move{}}
 	return c.execute(c, args, &c.results, c.run)
 }
 
@@ -188,7 +189,7 @@ func restarting(ctx context.Context, s wait.Session) bool {
 
 type drainResults struct {
 	Node         *nodeResult
-	Allocations  []judge.Move
+	Allocations  []drained.Move
 	Skipped      bool
 	AgentStopped bool
 }

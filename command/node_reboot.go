@@ -7,7 +7,7 @@ import (
 	"github.com/posener/complete"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/host"
-	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/drain"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/reboot"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
@@ -72,7 +72,7 @@ func (c *NodeRebootCommand) declare(f *flagSet) {
 	c.drain.declareDrain(f)
 	c.drain.declareGuard(f, true)
 	c.drain.declareSurge(f, &c.Meta, c)
-	c.drain.declareWait(f, &c.Meta, judge.PreflightStrict)
+	c.drain.declareWait(f, &c.Meta, fit.PreflightStrict)
 	c.declareGeneral(f)
 }
 

@@ -14,7 +14,8 @@ import (
 	"golang.org/x/term"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/crash"
-	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/fleet"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/roll"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
@@ -81,8 +82,8 @@ func (c *NodeRollCommand) declare(f *flagSet) {
 	o := &c.options
 	c.selection.declare(f, &c.Meta, c)
 	f.required("exec", "command", "A shell command to run for each drained node, with the variables of -gate.", nil, func(text string) { o.Exec = text })
-	choice(f, &o.Restart, "wait-restart", judge.RestartNone, "What must be seen to have restarted before a node returns to service.",
-		judge.RestartNone, judge.RestartAgent, judge.RestartHost)
+	choice(f, &o.Restart, "wait-restart", fleet.RestartNone, "What must be seen to have restarted before a node returns to service.",
+		fleet.RestartNone, fleet.RestartAgent, fleet.RestartHost)
 	f.duration(&o.RestartGrace, "restart-grace", defaultRestartGrace,
 		"With -wait-restart, how long a node may stay up after -exec exited 255 or was killed, before that counts as a failure.")
 	f.list(&o.Verify, "verify", "command", "A shell command that must exit 0 once the node is back in service. It is run again until it does, or -node-timeout ends.", nil)
@@ -110,7 +111,7 @@ func (c *NodeRollCommand) declare(f *flagSet) {
 	c.drain.declareDrain(f)
 	c.drain.declareGuard(f, true)
 	c.drain.declareSurge(f, &c.Meta, c)
-	c.drain.declareWait(f, &c.Meta, judge.PreflightStrict)
+	c.drain.declareWait(f, &c.Meta, fit.PreflightStrict)
 	c.declareGeneral(f)
 	c.config.Waits = rollWaits
 }
@@ -190,13 +191,13 @@ func (c *NodeRollCommand) checkCombinations() error {
 	}
 	o := c.options
 	returns := c.flags.given("verify", "soak", "pinned")
-	if o.Restart != judge.RestartNone {
+	if o.Restart != fleet.RestartNone {
 		returns = append(returns, "-wait-restart")
 	}
 	switch {
 	case o.Retire && len(returns) > 0:
 		return usageError(fmt.Sprintf("-retire and %s cannot be used together: a retired node does not come back", returns[0]))
-	case o.Restart == judge.RestartNone && len(c.flags.given("restart-grace")) > 0:
+	case o.Restart == fleet.RestartNone && len(c.flags.given("restart-grace")) > 0:
 		return usageError("-restart-grace needs -wait-restart")
 	case o.RetryFailed && o.RunID == "":
 		return usageError("-retry-failed needs the -run-id of the run to resume")

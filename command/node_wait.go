@@ -7,6 +7,7 @@ import (
 	"github.com/posener/complete"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/fleet"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/access"
@@ -79,7 +80,7 @@ func (c *NodeWaitCommand) declare(f *flagSet) {
 
 // Run runs the command.
 func (c *NodeWaitCommand) Run(args []string) int {
-	c.results = nodeWaitResults{Nodes: []judge.NodeStanding{}}
+	c.results = nodeWaitResults{Nodes: []fleet.NodeStanding{}}
 	return c.execute(c, args, &c.results, c.run)
 }
 
@@ -154,11 +155,11 @@ type nodeWaitResults struct {
 	Until judge.Until
 	// Reached counts the nodes whose Outcome is done.
 	Reached int
-	Nodes   []judge.NodeStanding
+	Nodes   []fleet.NodeStanding
 }
 
 // take gives each node the outcome of any grace period that has run out on it.
-func (r *nodeWaitResults) take(standings []judge.NodeStanding, v verdict.Verdict) {
+func (r *nodeWaitResults) take(standings []fleet.NodeStanding, v verdict.Verdict) {
 	failures := map[string]verdict.State{}
 	for _, part := range v.Parts {
 		if part.IsFailure() && failures[part.NodeID] != verdict.Unplaced {

@@ -83,9 +83,12 @@ func surface(t *testing.T) []string {
 	for _, match := range matchesIn(t, manualDir, ".md", policy) {
 		lines = append(lines, fmt.Sprintf("policy %s: %s", match[1], strings.Join(strings.Fields(match[2]), " ")))
 	}
-	value := regexp.MustCompile(`\b(Code|MoveStatus|DiskStatus|FitStatus|Phase|Until|Decision|RollState|OmissionKind) += "(.*)"`)
+	value := regexp.MustCompile(`\b(Code|MoveStatus|DiskStatus|Phase|Until|Decision|RollState|OmissionKind) += "(.*)"`)
 	for _, match := range matchesIn(t, "internal", ".go", value) {
 		lines = append(lines, fmt.Sprintf("value %s %q", match[1], match[2]))
+	}
+	for _, match := range matchesIn(t, "internal/judge/fit", ".go", regexp.MustCompile(`\bStatus += "(.*)"`)) {
+		lines = append(lines, fmt.Sprintf("value FitStatus %q", match[1]))
 	}
 	for _, match := range matchesIn(t, "internal", ".go", regexp.MustCompile(`"(NOMAD_EXT_NODE_\w+)="`)) {
 		lines = append(lines, "hook variable "+match[1])

@@ -6,13 +6,13 @@ import (
 	"strings"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
-	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/owner"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 )
 
 // sendDrain starts a drain that carries the record.
 func sendDrain(ctx context.Context, client *cluster.Client, node *model.Node, record model.NodeRecord, drain cluster.DrainRequest) error {
-	since := judge.DrainedSince(node)
+	since := owner.DrainedSince(node)
 	if since.IsZero() && !node.Eligible() {
 		// Allocations may have been moved under the hold, before any drain.
 		since = record.Hold.Since
@@ -41,7 +41,7 @@ func SendMarked(ctx context.Context, client *cluster.Client, node *model.Node, d
 	if err != nil {
 		return err
 	}
-	if ours, _ := judge.Ownership(node); ours == nil && node.Draining() {
+	if ours, _ := owner.OwnDrain(node); ours == nil && node.Draining() {
 		return nil
 	}
 	now, err := client.Node(ctx, node.ID)
@@ -49,12 +49,12 @@ func SendMarked(ctx context.Context, client *cluster.Client, node *model.Node, d
 		return err
 	}
 	mark := now.Mark()
-	updates := judge.UpdatesEndingAt(now, index)
+	updates := owner.UpdatesEndingAt(now, index)
 	if mark == nil || updates <= mark.Resent {
 		return nil
 	}
 	mark.Resent = updates + 1
-	mark.Since = judge.DrainedSince(now)
+	mark.Since = owner.DrainedSince(now)
 	drain.Meta = maps.Clone(drain.Meta)
 	maps.Copy(drain.Meta, mark.Meta())
 	_, err = client.Write().Drain(ctx, now, drain)

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
-	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/owner"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
@@ -21,7 +21,7 @@ import (
 type State struct {
 	// Node is nil if there is none.
 	Node     *model.Node
-	Standing judge.Standing
+	Standing owner.Standing
 	// inMeta is set if the node's dynamic metadata has a copy of the record.
 	inMeta bool
 }
@@ -32,7 +32,7 @@ func Read(ctx context.Context, client *cluster.Client, id string) (State, error)
 	if err != nil || node == nil {
 		return State{}, err
 	}
-	return State{Node: node, Standing: judge.StandingOf(node, meta), inMeta: meta[model.RecordKey] != ""}, nil
+	return State{Node: node, Standing: owner.StandingOf(node, meta), inMeta: meta[model.RecordKey] != ""}, nil
 }
 
 // readToWrite is Read for a node that must exist, and whose record will be replaced.
@@ -98,7 +98,7 @@ func Update(ctx context.Context, s wait.Session, id string, change func(*model.N
 	s.Monitor = s.Monitor.Aside()
 	v := s.Until(ctx, func(ctx context.Context, o *observe.Observer) (verdict.Verdict, error) {
 		node, err := o.View.WatchNode(ctx, id)
-		if err != nil || node == nil || judge.StandingOf(node, node.Meta).Record.Revision >= record.Revision {
+		if err != nil || node == nil || owner.StandingOf(node, node.Meta).Record.Revision >= record.Revision {
 			return verdict.Passed(), err
 		}
 		part := verdict.Part{Reason: verdict.Because(verdict.CodeHoldUnrecorded, verdict.Subject{NodeID: id}, fmt.Sprintf("Saving our record of node %q, which takes Nomad some seconds", node.Name))}
@@ -112,7 +112,7 @@ func Update(ctx context.Context, s wait.Session, id string, change func(*model.N
 // that is under way is left alone, since that would restart its deadline.
 func storeInDrain(ctx context.Context, s wait.Session, state State, record model.NodeRecord) error {
 	node := state.Node
-	mark, _ := judge.Ownership(node)
+	mark, _ := owner.OwnDrain(node)
 	if mark == nil || node.Eligible() || node.Draining() {
 		warnUnrecorded(s, node)
 		return nil

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
-	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/owner"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
@@ -189,7 +189,7 @@ func (m *Moving) read(ctx context.Context, id string, shared []string) (reading,
 	if err != nil || node == nil || node.Eligible() {
 		return reading{idle: true}, err
 	}
-	if len(shared) == 0 && !judge.DrainedSince(node).IsZero() && node.LastDrain.Status == model.DrainComplete {
+	if len(shared) == 0 && !owner.DrainedSince(node).IsZero() && node.LastDrain.Status == model.DrainComplete {
 		return reading{idle: true}, nil
 	}
 	meta, err := m.session.Client.NodeMeta(ctx, node)

@@ -6,7 +6,7 @@ import (
 	"fmt"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
-	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/owner"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
@@ -34,7 +34,7 @@ func (t Terms) Obstacle(state State, names verdict.Names) *verdict.Reason {
 	subject := verdict.Subject{NodeID: node.ID}
 	hold := state.Standing.Hold
 	switch {
-	case hold == nil && t.Cordoned && judge.DrainedSince(node).IsZero() && !state.inMeta:
+	case hold == nil && t.Cordoned && owner.DrainedSince(node).IsZero() && !state.inMeta:
 		return nil
 	case hold == nil:
 		return new(verdict.Because(verdict.CodeNotOurs, subject, fmt.Sprintf("Node %s stays out of service: %s", names.Node(node), state.Standing.Why)))
@@ -60,7 +60,7 @@ type Released struct {
 func Release(ctx context.Context, s wait.Session, id string, terms Terms) (Released, error) {
 	names := s.Monitor.Names()
 	state, err := Read(ctx, s.Client, id)
-	if err == nil && state.Node != nil && terms.Obstacle(state, names) == nil && !judge.DrainedSince(state.Node).IsZero() {
+	if err == nil && state.Node != nil && terms.Obstacle(state, names) == nil && !owner.DrainedSince(state.Node).IsZero() {
 		state, err = awaitBatch(ctx, s, state)
 	}
 	node := state.Node
@@ -105,7 +105,7 @@ func Release(ctx context.Context, s wait.Session, id string, terms Terms) (Relea
 func awaitBatch(ctx context.Context, s wait.Session, state State) (State, error) {
 	waited := false
 	step := observe.NodeAllocations(state.Node.ID, func(node *model.Node, allocations []*model.Allocation) verdict.Verdict {
-		v := judge.BatchStopped(node, allocations, s.Monitor.Names())
+		v := owner.BatchStopped(node, allocations, s.Monitor.Names())
 		waited = waited || v.Outcome() != verdict.Done
 		return v
 	})

@@ -12,7 +12,7 @@ import (
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/host"
-	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/budget"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
@@ -96,7 +96,7 @@ func leaseOrRecords(ctx context.Context, client *cluster.Client, key model.JobKe
 		return lease, nil
 	}
 	job, err := client.Job(ctx, key)
-	if surge := judge.SurgeOfRecords(job, records); surge != nil {
+	if surge := budget.SurgeOfRecords(job, records); surge != nil {
 		return Lease{Stored: model.SurgeLease{Term: lease.Stored.Term + 1, Stage: model.LeaseHeld, Surge: *surge}}, err
 	}
 	return lease, err

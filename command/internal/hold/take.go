@@ -9,6 +9,7 @@ import (
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/owner"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
 )
@@ -104,7 +105,7 @@ func merge(state State, request Request, now time.Time) *model.Hold {
 	hold.Turn = cmp.Or(request.Turn, hold.Turn)
 	hold.Surged = judge.DistinctJobs(hold.Surged, request.Surged)
 	hold.Pinned = judge.DistinctJobs(hold.Pinned, request.Pinned)
-	judge.Working(&hold, node, request.Allocations)
+	owner.Working(&hold, node, request.Allocations)
 	return &hold
 }
 

@@ -9,7 +9,7 @@ import (
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/host"
-	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/owner"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 )
 
@@ -103,8 +103,8 @@ func readTurnStatuses(ctx context.Context, client *cluster.Client, group string)
 			return nil, err
 		}
 		working := turn.Session != "" && heardLately(client, variable, turn.Holder)
-		if !judge.TurnIsOver(turn, node, working) {
-			statuses = append(statuses, TurnStatus{NodeID: node.ID, NodeName: node.Name, Since: turn.Since, Note: judge.DescribeTurn(turn, node, working)})
+		if !owner.TurnIsOver(turn, node, working) {
+			statuses = append(statuses, TurnStatus{NodeID: node.ID, NodeName: node.Name, Since: turn.Since, Note: owner.DescribeTurn(turn, node, working)})
 		}
 	}
 	return statuses, err

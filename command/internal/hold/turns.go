@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
-	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/owner"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
@@ -73,7 +73,7 @@ func (l *turnList) keptBy(node *model.Node) bool {
 		return false
 	}
 	turn := l.find(node.ID)
-	return turn != nil && !judge.TurnIsOver(*turn, node, false)
+	return turn != nil && !owner.TurnIsOver(*turn, node, false)
 }
 
 // watchServed reports whether another process has got a waiter's node its turn. Those
@@ -233,10 +233,10 @@ func (w *turnWatcher) current(ctx context.Context, o *observe.Observer, group st
 			return list, nil, err
 		}
 		working := w.working(turn)
-		if judge.TurnIsOver(turn, node, working) {
+		if owner.TurnIsOver(turn, node, working) {
 			list.remove(turn.NodeID)
 		} else {
-			lines = append(lines, judge.DescribeTurn(turn, node, working))
+			lines = append(lines, owner.DescribeTurn(turn, node, working))
 		}
 	}
 	return list, lines, nil

@@ -21,123 +21,123 @@ const (
 )
 
 // awaitingRollout is the part for a failed allocation that only a rollout will replace.
-func (j *judgement) awaitingRollout(a *model.Allocation, deployment *model.Deployment) verdict.Part {
-	id := j.names.ID(deployment.ID)
-	message := fmt.Sprintf("%s failed; deployment %q has yet to replace it", j.names.Allocation(a), id)
+func (j *Judgement) awaitingRollout(a *model.Allocation, deployment *model.Deployment) verdict.Part {
+	id := j.Names.ID(deployment.ID)
+	message := fmt.Sprintf("%s failed; deployment %q has yet to replace it", j.Names.Allocation(a), id)
 	if deployment.AwaitsPromotion() {
 		message += ", once its canaries are promoted"
 	}
-	return waiting(verdict.CodeReschedulePending, verdict.AboutAllocation(a), message)
+	return Waiting(verdict.CodeReschedulePending, verdict.AboutAllocation(a), message)
 }
 
-// failure judges a failed allocation that has no successor yet.
-func (j *judgement) failure(job *jobView, a *model.Allocation, group *model.TaskGroup, how following) verdict.Part {
+// Failure judges a failed allocation that has no successor yet.
+func (j *Judgement) Failure(job *JobView, a *model.Allocation, group *model.TaskGroup, how Following) verdict.Part {
 	subject := verdict.AboutAllocation(a)
-	name := j.names.Allocation(a)
-	j.warnOutOfSight(a)
-	if how.final {
-		return failed(verdict.CodeAllocFailed, subject, name+" failed", lastEvents(a)...)
+	name := j.Names.Allocation(a)
+	j.WarnOutOfSight(a)
+	if how.Final {
+		return Failed(verdict.CodeAllocFailed, subject, name+" failed", LastEvents(a)...)
 	}
-	forGood := failed(verdict.CodeAllocFailed, subject, name+" failed, and Nomad will not reschedule it", lastEvents(a)...)
-	keepsDisk := a.ID == how.origin && a.JobType == model.Service && group.EphemeralDisk.Migrate
-	if !mayRunAgain(a, group) && !keepsDisk {
+	forGood := Failed(verdict.CodeAllocFailed, subject, name+" failed, and Nomad will not reschedule it", LastEvents(a)...)
+	keepsDisk := a.ID == how.Origin && a.JobType == model.Service && group.EphemeralDisk.Migrate
+	if !MayRunAgain(a, group) && !keepsDisk {
 		return forGood
 	}
 	// Until the scheduler has looked, there is nothing to say that will not be said better.
-	undecided := waiting(verdict.CodeReschedulePending, subject, name+" failed").QuietIf(true)
-	detail := j.detail(job)
+	undecided := Waiting(verdict.CodeReschedulePending, subject, name+" failed").QuietIf(true)
+	detail := j.Detail(job)
 	switch {
 	case detail == nil:
 		return undecided
-	case !mayRunAgain(a, group) && detail.updating(a) && job.byID[a.ID] != nil:
+	case !MayRunAgain(a, group) && detail.Updating(a) && job.ByID[a.ID] != nil:
 		return j.awaitingRollout(a, detail.ActiveDeployment())
-	case !mayRunAgain(a, group):
+	case !MayRunAgain(a, group):
 		return forGood
-	case job.replaced(a):
+	case job.Replaced(a):
 		return undecided.Lapses(unlistedGrace, verdict.Failed, verdict.CodeAllocGone, name+" failed, and its replacement was garbage-collected")
 	case detail.withholding(a) != nil:
 		return j.withheld(detail, a)
 	}
 	eval := detail.rescheduling(a)
-	blocked, metric := detail.blocked(a.TaskGroup)
-	tries := job.reschedules(a, how.origin)
+	blocked, metric := detail.Blocked(a.TaskGroup)
+	tries := job.reschedules(a, how.Origin)
 	switch {
 	// Inside a deployment, Nomad reschedules only once its watcher says so.
 	case eval == nil && blocked == nil && detail.ActiveDeployment() == nil:
 		return forGood
-	case tries >= j.goal.MaxReschedules && a.ID != how.origin && limited(group, how):
+	case tries >= j.Goal.MaxReschedules && a.ID != how.Origin && limited(group, how):
 		return j.limitReached(a, tries)
 	case blocked != nil:
-		return j.blocked(job.state.Key, a.TaskGroup, metric)
+		return j.Blocked(job.State.Key, a.TaskGroup, metric)
 	case eval != nil && !eval.WaitUntil.IsZero():
-		return waiting(verdict.CodeReschedulePending, subject, name+" failed; its reschedule waits"+delay(eval), lastEvents(a)...)
+		return Waiting(verdict.CodeReschedulePending, subject, name+" failed; its reschedule waits"+Delay(eval), LastEvents(a)...)
 	default:
 		return undecided
 	}
 }
 
 // withheld judges a failed allocation whose deployment keeps it from being rescheduled.
-func (j *judgement) withheld(detail *JobDetail, a *model.Allocation) verdict.Part {
-	name := j.names.Allocation(a)
+func (j *Judgement) withheld(detail *JobDetail, a *model.Allocation) verdict.Part {
+	name := j.Names.Allocation(a)
 	id := detail.withholding(a).ID
-	part := waiting(verdict.CodeReschedulePending, verdict.AboutAllocation(a),
-		fmt.Sprintf("%s failed after it was healthy; Nomad does not replace it until deployment %q ends", name, j.names.ID(id)), lastEvents(a)...)
-	if !detail.deadCanary(a) {
+	part := Waiting(verdict.CodeReschedulePending, verdict.AboutAllocation(a),
+		fmt.Sprintf("%s failed after it was healthy; Nomad does not replace it until deployment %q ends", name, j.Names.ID(id)), LastEvents(a)...)
+	if !detail.DeadCanary(a) {
 		return part.AsNotable()
 	}
 	part.Details = append(part.Details, fmt.Sprintf("To end the deployment, run: nomad deployment fail -namespace=%s %s", a.Namespace, id))
 	return part.QuietIf(true).Lapses(unhealthyGrace, verdict.Failed, verdict.CodeAllocFailed, name+" is a failed canary that Nomad will neither replace nor promote")
 }
 
-// mayRunAgain reports whether Nomad's rules let a failed allocation be replaced. One
+// MayRunAgain reports whether Nomad's rules let a failed allocation be replaced. One
 // that outlived a stand-in is replaced whatever its policy says.
-func mayRunAgain(a *model.Allocation, group *model.TaskGroup) bool {
+func MayRunAgain(a *model.Allocation, group *model.TaskGroup) bool {
 	return a.Reschedulable(group.ReschedulePolicy) || (a.NextAllocation != "" && !a.JobType.PerNode())
 }
 
 // limited reports whether -max-reschedules applies.
-func limited(group *model.TaskGroup, how following) bool {
-	return !how.final && (group.ReschedulePolicy.Unlimited || !how.ownLimit)
+func limited(group *model.TaskGroup, how Following) bool {
+	return !how.Final && (group.ReschedulePolicy.Unlimited || !how.OwnLimit)
 }
 
-func (j *judgement) limitReached(a *model.Allocation, tries int) verdict.Part {
-	j.found.Traced = append(j.found.Traced, a)
-	return failed(verdict.CodeRescheduleLimit, verdict.AboutAllocation(a),
-		fmt.Sprintf("%s failed after %s, the limit of -max-reschedules", j.names.Allocation(a), verdict.Plural(tries, "reschedule")), lastEvents(a)...)
+func (j *Judgement) limitReached(a *model.Allocation, tries int) verdict.Part {
+	j.Found.Traced = append(j.Found.Traced, a)
+	return Failed(verdict.CodeRescheduleLimit, verdict.AboutAllocation(a),
+		fmt.Sprintf("%s failed after %s, the limit of -max-reschedules", j.Names.Allocation(a), verdict.Plural(tries, "reschedule")), LastEvents(a)...)
 }
 
-// withinLimit passes on the part for an attempt, unless that is still open and
+// WithinLimit passes on the part for an attempt, unless that is still open and
 // one more than -max-reschedules allows. A failure is often never seen by itself:
 // if it took as long as the reschedule's delay, its successor comes with it.
-func (j *judgement) withinLimit(part verdict.Part, job *jobView, a *model.Allocation, how following) verdict.Part {
-	group := job.state.Specs[a.JobVersion].Group(a.TaskGroup)
+func (j *Judgement) WithinLimit(part verdict.Part, job *JobView, a *model.Allocation, how Following) verdict.Part {
+	group := job.State.Specs[a.JobVersion].Group(a.TaskGroup)
 	if part.State != verdict.Waiting || group == nil || !limited(group, how) || !a.Live() || a.DeploymentStatus.Healthy != nil {
 		return part
 	}
-	tries := job.reschedules(a, how.origin)
+	tries := job.reschedules(a, how.Origin)
 	before := job.failedBefore(a)
-	if tries <= j.goal.MaxReschedules || before == nil {
+	if tries <= j.Goal.MaxReschedules || before == nil {
 		return part
 	}
 	return j.limitReached(before, tries-1)
 }
 
-// trace tells of each replacement from an allocation to its tip, and returns the tip.
-func (j *judgement) trace(job *jobView, a *model.Allocation) *model.Allocation {
-	for _, next := range job.chain(a)[1:] {
-		j.found.Traced = append(j.found.Traced, a)
-		j.tellReplaced(a, next)
+// Trace tells of each replacement from an allocation to its tip, and returns the tip.
+func (j *Judgement) Trace(job *JobView, a *model.Allocation) *model.Allocation {
+	for _, next := range job.Chain(a)[1:] {
+		j.Found.Traced = append(j.Found.Traced, a)
+		j.TellReplaced(a, next)
 		a = next
 	}
 	return a
 }
 
-func (j *judgement) tellReplaced(old, next *model.Allocation) {
-	j.tell(verdict.EventReplaced, verdict.AboutAllocation(old), fmt.Sprintf("%s replaced by %q on %q", j.names.Allocation(old), j.names.ID(next.ID), next.NodeName))
+func (j *Judgement) TellReplaced(old, next *model.Allocation) {
+	j.Tell(verdict.EventReplaced, verdict.AboutAllocation(old), fmt.Sprintf("%s replaced by %q on %q", j.Names.Allocation(old), j.Names.ID(next.ID), next.NodeName))
 }
 
-// cutShort words why an allocation ended before its work did, after a colon, or is empty.
-func cutShort(a *model.Allocation) string {
+// CutShort words why an allocation ended before its work did, after a colon, or is empty.
+func CutShort(a *model.Allocation) string {
 	switch {
 	case a.TimedOut():
 		return ": " + a.ClientDescription
@@ -148,34 +148,34 @@ func cutShort(a *model.Allocation) string {
 	}
 }
 
-// stopping judges an allocation that must stop with all its tasks dead.
-func (j *judgement) stopping(a *model.Allocation) verdict.Part {
+// Stopping judges an allocation that must stop with all its tasks dead.
+func (j *Judgement) Stopping(a *model.Allocation) verdict.Part {
 	subject := verdict.AboutAllocation(a)
-	name := j.names.Allocation(a)
-	j.warnOutOfSight(a)
-	j.warnFailedTasks(a, failedWhileStopping(a))
+	name := j.Names.Allocation(a)
+	j.WarnOutOfSight(a)
+	j.WarnFailedTasks(a, failedWhileStopping(a))
 	late := lateTasks(a)
 	switch {
 	case a.Stopped():
-		return done(subject, name+" has stopped")
+		return Done(subject, name+" has stopped")
 	case a.ClientStatus == model.ClientLost:
-		return failed(verdict.CodeAllocLost, subject, fmt.Sprintf("%s was lost with node %q, so its tasks were not seen to stop", name, a.NodeName))
+		return Failed(verdict.CodeAllocLost, subject, fmt.Sprintf("%s was lost with node %q, so its tasks were not seen to stop", name, a.NodeName))
 	case a.Live():
-		return waiting(verdict.CodeAllocRunning, subject, fmt.Sprintf("%s is %s", name, a.ClientStatus))
+		return Waiting(verdict.CodeAllocRunning, subject, fmt.Sprintf("%s is %s", name, a.ClientStatus))
 	case a.ClientStatus == model.ClientUnknown:
-		return waiting(verdict.CodeAllocStopping, subject, fmt.Sprintf("%s must stop, but node %q has not reported on it since it was disconnected", name, a.NodeName)).AsNotable()
+		return Waiting(verdict.CodeAllocStopping, subject, fmt.Sprintf("%s must stop, but node %q has not reported on it since it was disconnected", name, a.NodeName)).AsNotable()
 	case len(late) > 0:
-		return waiting(verdict.CodeAllocStopping, subject, fmt.Sprintf("%s is stopping, and waits for task %s", name, strings.Join(late, " and ")))
-	case a.Ended() && !anyTaskRuns(a):
-		return waiting(verdict.CodeAllocStopping, subject, name+" is stopping").
+		return Waiting(verdict.CodeAllocStopping, subject, fmt.Sprintf("%s is stopping, and waits for task %s", name, strings.Join(late, " and ")))
+	case a.Ended() && !AnyTaskRuns(a):
+		return Waiting(verdict.CodeAllocStopping, subject, name+" is stopping").
 			Lapses(unstartedGrace, verdict.Done, verdict.CodeStopUnseen, name+" has ended with a task that never started")
 	default:
-		return waiting(verdict.CodeAllocStopping, subject, name+" is stopping")
+		return Waiting(verdict.CodeAllocStopping, subject, name+" is stopping")
 	}
 }
 
-// anyTaskRuns reports whether a task runs, or is being set up in order to.
-func anyTaskRuns(a *model.Allocation) bool {
+// AnyTaskRuns reports whether a task runs, or is being set up in order to.
+func AnyTaskRuns(a *model.Allocation) bool {
 	return slices.ContainsFunc(a.TaskNames(), func(name string) bool { return underWay(a.TaskStates[name]) })
 }
 
@@ -213,33 +213,33 @@ func failedWhileStopping(a *model.Allocation) []string {
 	if a.DesiredStatus == model.DesiredRun || ordered.IsZero() {
 		return nil
 	}
-	return filter(failedTasks(a), func(name string) bool {
+	return Filter(FailedTasks(a), func(name string) bool {
 		setup := a.TaskStates[name].Last(model.EventSetup, model.EventRestarting)
 		return setup != nil && setup.Time > ordered.UnixNano()
 	})
 }
 
-// failedTasks names the tasks that are known to have failed.
-func failedTasks(a *model.Allocation) []string {
-	return filter(a.TaskNames(), func(name string) bool { return a.TaskStates[name].Failed && !a.TaskStates[name].OutOfSight() })
+// FailedTasks names the tasks that are known to have failed.
+func FailedTasks(a *model.Allocation) []string {
+	return Filter(a.TaskNames(), func(name string) bool { return a.TaskStates[name].Failed && !a.TaskStates[name].OutOfSight() })
 }
 
-// warnFailedTasks tells of tasks whose failure does not keep their allocation from
+// WarnFailedTasks tells of tasks whose failure does not keep their allocation from
 // stopping, and would pass in silence.
-func (j *judgement) warnFailedTasks(a *model.Allocation, tasks []string) {
+func (j *Judgement) WarnFailedTasks(a *model.Allocation, tasks []string) {
 	for _, task := range tasks {
 		subject := verdict.AboutAllocation(a)
 		subject.Task = task
-		message := fmt.Sprintf("%s: task %q failed on %q", j.names.Allocation(a), task, a.NodeName)
+		message := fmt.Sprintf("%s: task %q failed on %q", j.Names.Allocation(a), task, a.NodeName)
 		if ending := ResultOf(a, task).Ending(); ending != "" {
 			message += " with " + ending
 		}
-		j.warn(verdict.CodeTaskFailed, subject, message)
+		j.Warn(verdict.CodeTaskFailed, subject, message)
 	}
 }
 
-// warnOutOfSight tells of tasks that count as dead only because their driver lost them.
-func (j *judgement) warnOutOfSight(a *model.Allocation) {
+// WarnOutOfSight tells of tasks that count as dead only because their driver lost them.
+func (j *Judgement) WarnOutOfSight(a *model.Allocation) {
 	for _, task := range a.TaskNames() {
 		state := a.TaskStates[task]
 		if state.State != model.TaskDead || !state.OutOfSight() || endedWithItsExecutor(state) {
@@ -247,7 +247,7 @@ func (j *judgement) warnOutOfSight(a *model.Allocation) {
 		}
 		subject := verdict.AboutAllocation(a)
 		subject.Task = task
-		j.warn(verdict.CodeTaskMayRun, subject, fmt.Sprintf("%s: task %q may still be running on %q", j.names.Allocation(a), task, a.NodeName),
+		j.Warn(verdict.CodeTaskMayRun, subject, fmt.Sprintf("%s: task %q may still be running on %q", j.Names.Allocation(a), task, a.NodeName),
 			fmt.Sprintf("Its driver lost touch with it (%s), as when dockerd dies.", state.Last(model.EventTerminated).Details.ExitMessage),
 			"Nomad counts it as dead; look for its container or process there.")
 	}
@@ -262,29 +262,29 @@ func endedWithItsExecutor(state model.TaskState) bool {
 	return kill != nil && kill.Time < exit.Time && strings.HasPrefix(exit.Details.ExitMessage, "executor:")
 }
 
-// unseen judges an allocation that has left the API before it was seen to stop.
+// Unseen judges an allocation that has left the API before it was seen to stop.
 // From 1.8 a purge deletes allocations at once, while their tasks still shut down.
 // Nomad never kills a poststop task, so nothing says when one is over.
-func (j *judgement) unseen(a *model.Allocation, group *model.TaskGroup, cause string) verdict.Part {
+func (j *Judgement) Unseen(a *model.Allocation, group *model.TaskGroup, cause string) verdict.Part {
 	i := slices.IndexFunc(group.Tasks, func(task *model.Task) bool {
 		return task.RunsLast() && a.TaskStates[task.Name].State != model.TaskDead
 	})
 	if i < 0 {
-		return j.waitedOut(a, group, cause)
+		return j.WaitedOut(a, group, cause)
 	}
 	subject := verdict.AboutAllocation(a)
 	subject.Task = group.Tasks[i].Name
-	return failed(verdict.CodeStopUnbounded, subject,
-		fmt.Sprintf("%s %s, and its poststop task %q may still be running", j.names.Allocation(a), cause, subject.Task),
+	return Failed(verdict.CodeStopUnbounded, subject,
+		fmt.Sprintf("%s %s, and its poststop task %q may still be running", j.Names.Allocation(a), cause, subject.Task),
 		fmt.Sprintf("Nomad no longer reports on it, and gives it no time limit; check on %q that it has ended.", a.NodeName),
 		"Running this command again cannot tell: it will not see the allocation at all.")
 }
 
-// waitedOut judges an allocation whose end cannot be watched by the longest
+// WaitedOut judges an allocation whose end cannot be watched by the longest
 // shutdown that its job allows.
-func (j *judgement) waitedOut(a *model.Allocation, group *model.TaskGroup, cause string) verdict.Part {
+func (j *Judgement) WaitedOut(a *model.Allocation, group *model.TaskGroup, cause string) verdict.Part {
 	wait := group.ShutdownTime() + purgeMargin
-	name := j.names.Allocation(a) + " " + cause
-	return waiting(verdict.CodeAllocStopping, verdict.AboutAllocation(a), fmt.Sprintf("%s; allowing %s for its tasks to stop", name, wait)).
+	name := j.Names.Allocation(a) + " " + cause
+	return Waiting(verdict.CodeAllocStopping, verdict.AboutAllocation(a), fmt.Sprintf("%s; allowing %s for its tasks to stop", name, wait)).
 		Lapses(wait, verdict.Done, verdict.CodeStopUnseen, fmt.Sprintf("%s, so it was not seen to stop; its longest shutdown (%s) has passed", name, wait))
 }

@@ -55,11 +55,25 @@ type WantListings struct{ Old, New *model.Allocation }
 // Key identifies the disk, and whether its copy is asked for.
 func (w WantListings) Key() string { return fmt.Sprint(w.Old.ID, w.New != nil) }
 
-// host gives an allocation's node, or asks for it.
-func (j *judgement) host(a *model.Allocation) *model.Node {
-	host := j.evidence.Hosts[a.NodeID]
+// Host gives an allocation's node, or asks for it.
+func (j *Judgement) Host(a *model.Allocation) *model.Node {
+	host := j.Evidence.Hosts[a.NodeID]
 	if host == nil {
-		j.want(WantHost{a.NodeID})
+		j.Want(WantHost{a.NodeID})
 	}
 	return host
+}
+
+// DiskEvidence holds the listings of one disk. A nil one has not been taken.
+type DiskEvidence struct {
+	Before, Stopped, Arrived *model.Listing
+	// Receiver is the replacement as it was when Arrived was taken, before
+	// restarts could push its first events out.
+	Receiver *model.Allocation
+}
+
+// ArrivalDue reports whether a replacement's directory should be listed: it has
+// not been, or its client was away then and has reported since.
+func (e *DiskEvidence) ArrivalDue(next *model.Allocation) bool {
+	return e.Arrived == nil || (e.Arrived.Fault == model.ListingUnreachable && next.ModifyIndex > e.Receiver.ModifyIndex)
 }

@@ -3,6 +3,7 @@ package judge
 import (
 	"time"
 
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
@@ -28,4 +29,26 @@ type Goal struct {
 	// MaxReschedules is how many reschedules of one allocation are followed.
 	MaxReschedules int
 	Names          verdict.Names
+}
+
+// The values of -until that only nodes have.
+const (
+	UntilReady Until = "ready"
+	UntilDown  Until = "down"
+	UntilGone  Until = "gone"
+)
+
+// Departs reports whether the goal is a node's leaving, and not its arrival.
+func (u Until) Departs() bool { return u == UntilDown || u == UntilGone }
+
+// Suits reports whether jobs of a type can ever reach the state.
+func (u Until) Suits(jobType model.JobType) bool {
+	switch u {
+	case UntilComplete:
+		return jobType.Finite()
+	case UntilHealthy, UntilCanaries:
+		return !jobType.Finite()
+	default:
+		return true
+	}
 }

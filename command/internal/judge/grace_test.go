@@ -1,10 +1,12 @@
-package judge
+package judge_test
 
 import (
 	"slices"
 	"testing"
 	"time"
 
+	. "github.com/nomad-ext/nomad-ext/command/internal/dev/judgetest"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
@@ -12,21 +14,21 @@ import (
 func TestAGracePeriodStartsWithItsCondition(t *testing.T) {
 	for _, c := range []struct {
 		recording string
-		ask       question
+		ask       Question
 		// before is how things stood for a long time, and now how they stand.
-		before, now func(*recording)
+		before, now func(*Recording)
 		lapsesTo    verdict.Code
 	}{
-		{"stuck", drainUntil(UntilHealthy), func(r *recording) { r.job("scan").Allocations[0].ClientStatus = model.ClientRunning }, nil, verdict.CodeDrainStuck},
-		{"system-ignored", drainUntil(UntilHealthy), func(r *recording) { r.node("n1").Drain = true }, nil, verdict.CodeDrainNeeded},
-		{"starting", evaluationBy(byDrain, UntilPlaced, 0), func(r *recording) { r.evaluation(byDrain).Status = model.EvalPending }, func(r *recording) {
-			eval := r.evaluation(byDrain)
+		{"stuck", DrainUntil(judge.UntilHealthy), func(r *Recording) { r.Job("scan").Allocations[0].ClientStatus = model.ClientRunning }, nil, verdict.CodeDrainStuck},
+		{"system-ignored", DrainUntil(judge.UntilHealthy), func(r *Recording) { r.Node("n1").Drain = true }, nil, verdict.CodeDrainNeeded},
+		{"starting", EvaluationBy(byDrain, judge.UntilPlaced, 0), func(r *Recording) { r.Evaluation(byDrain).Status = model.EvalPending }, func(r *Recording) {
+			eval := r.Evaluation(byDrain)
 			eval.Status = model.EvalFailed
-			r.job("web").Detail.Evaluations = []*model.Evaluation{eval}
+			r.Job("web").Detail.Evaluations = []*model.Evaluation{eval}
 		}, verdict.CodeEvalFailed},
 	} {
-		judge := func(edit func(*recording)) verdict.Verdict {
-			r := loadRecording(t, recordedVersions[0], c.recording)
+		judge := func(edit func(*Recording)) verdict.Verdict {
+			r := LoadRecording(t, RecordedVersions[0], c.recording)
 			if edit != nil {
 				edit(r)
 			}
@@ -40,7 +42,7 @@ func TestAGracePeriodStartsWithItsCondition(t *testing.T) {
 			}
 			return 0
 		}
-		if now.Ripen(age).Has(c.lapsesTo) || !afterGrace(now).Has(c.lapsesTo) {
+		if now.Ripen(age).Has(c.lapsesTo) || !AfterGrace(now).Has(c.lapsesTo) {
 			t.Errorf("%s must come after its grace period, and not before", c.lapsesTo)
 		}
 	}

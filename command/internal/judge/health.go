@@ -22,7 +22,7 @@ const (
 
 	// These are Nomad's defaults.
 	defaultMinHealthyTime  = 10 * time.Second
-	defaultHealthyDeadline = 5 * time.Minute
+	DefaultHealthyDeadline = 5 * time.Minute
 )
 
 // HealthNow judges whether one allocation is healthy at this moment, by the rule
@@ -30,27 +30,27 @@ const (
 // not. Its wants must be passed on in every round. A stub's job must be in
 // evidence.Jobs.
 func HealthNow(evidence *Evidence, a *model.Allocation, goal Goal) verdict.Verdict {
-	j := newJudgement(evidence, goal)
-	j.add(j.healthNow(a))
-	return j.found
+	j := NewJudgement(evidence, goal)
+	j.Add(j.HealthNow(a))
+	return j.Found
 }
 
-// healthNow is HealthNow within a judgement.
-func (j *judgement) healthNow(a *model.Allocation) verdict.Part {
-	return j.follow(j.alone(a), a, following{until: UntilHealthy, final: true, manualOK: true})
+// HealthNow is HealthNow within a judgement.
+func (j *Judgement) HealthNow(a *model.Allocation) verdict.Part {
+	return j.Follow(j.alone(a), a, Following{Until: UntilHealthy, Final: true, ManualOK: true})
 }
 
 // alone is the view for following an allocation without its siblings.
-func (j *judgement) alone(a *model.Allocation) *jobView {
+func (j *Judgement) alone(a *model.Allocation) *JobView {
 	state := JobState{Key: a.JobKey(), DeploymentOf: map[Revision]string{RevisionOf(a): a.DeploymentID}}
-	if known := j.evidence.Jobs[a.JobKey()]; known != nil {
+	if known := j.Evidence.Jobs[a.JobKey()]; known != nil {
 		state = *known
 	}
 	state.Allocations = []*model.Allocation{a}
 	if a.Job != nil && a.Job.Version == a.JobVersion {
 		state.Specs = map[uint64]*model.Job{a.JobVersion: a.Job}
 	}
-	return Jobs{state.Key: &state}.view(state.Key)
+	return Jobs{state.Key: &state}.View(state.Key)
 }
 
 // healthRule is what a group asks of a healthy allocation.
@@ -78,7 +78,7 @@ func ruleOf(a *model.Allocation, group *model.TaskGroup, deployed bool) healthRu
 		rule.minHealthyTime = group.Migrate.MinHealthyTime
 		rule.deadline = group.Migrate.HealthyDeadline
 	}
-	rule.deadline = cmp.Or(rule.deadline, defaultHealthyDeadline)
+	rule.deadline = cmp.Or(rule.deadline, DefaultHealthyDeadline)
 	rule.manual = deployed && method == model.HealthManual
 	if method == model.HealthByChecks {
 		rule.provider = group.CheckProvider()
@@ -88,11 +88,11 @@ func ruleOf(a *model.Allocation, group *model.TaskGroup, deployed bool) healthRu
 
 // healthCase is an allocation whose tasks are up, and whose health is in question.
 type healthCase struct {
-	*judgement
-	job     *jobView
+	*Judgement
+	job     *JobView
 	alloc   *model.Allocation
 	group   *model.TaskGroup
-	how     following
+	how     Following
 	subject verdict.Subject
 	name    string
 	// provider runs the checks that count under either of the group's rules.
@@ -101,15 +101,15 @@ type healthCase struct {
 
 // health judges an allocation whose tasks are up. Nomad sets its health status
 // once and never revises it, so the status is only where the question starts.
-func (j *judgement) health(job *jobView, a *model.Allocation, group *model.TaskGroup, how following) verdict.Part {
+func (j *Judgement) health(job *JobView, a *model.Allocation, group *model.TaskGroup, how Following) verdict.Part {
 	h := healthCase{
-		judgement: j, job: job, alloc: a, group: group, how: how,
-		subject: verdict.AboutAllocation(a), name: j.names.Allocation(a),
+		Judgement: j, job: job, alloc: a, group: group, how: how,
+		subject: verdict.AboutAllocation(a), name: j.Names.Allocation(a),
 		provider: cmp.Or(ruleOf(a, group, true).provider, ruleOf(a, group, false).provider),
 	}
 	switch {
 	case a.JobType.Finite():
-		return done(h.subject, h.name+" is running")
+		return Done(h.subject, h.name+" is running")
 	case a.Healthy():
 		return h.stillHealthy()
 	case a.Unhealthy():
@@ -124,9 +124,9 @@ func (h healthCase) deployed() (deployed, known bool) {
 	if h.alloc.DeploymentID != "" {
 		return true, true
 	}
-	deployment, known := h.job.state.DeploymentOf[RevisionOf(h.alloc)]
+	deployment, known := h.job.State.DeploymentOf[RevisionOf(h.alloc)]
 	if !known {
-		h.want(WantRevision{Allocation: h.alloc})
+		h.Want(WantRevision{Allocation: h.alloc})
 	}
 	return deployment != "", known
 }
@@ -144,12 +144,12 @@ func (h healthCase) rule() (rule healthRule, known bool) {
 
 // notYet is the part for an allocation that is on its way to being healthy.
 func (h healthCase) notYet() verdict.Part {
-	return waiting(verdict.CodeHealthPending, h.subject, h.name+" is running, not yet healthy")
+	return Waiting(verdict.CodeHealthPending, h.subject, h.name+" is running, not yet healthy")
 }
 
 // stillHealthy judges an allocation that was healthy once.
 func (h healthCase) stillHealthy() verdict.Part {
-	healthy := done(h.subject, h.name+" is healthy")
+	healthy := Done(h.subject, h.name+" is healthy")
 	restarted := startedAnew(h.alloc)
 	if h.provider == "" && !restarted {
 		return healthy
@@ -187,7 +187,7 @@ func (h healthCase) checks(rule healthRule, vitals Vitals) (part verdict.Part, o
 		return part.Lapses(rule.deadline, verdict.Failed, verdict.CodeCheckFailing,
 			fmt.Sprintf("%s still %s after %s, its healthy_deadline", h.name, summary, rule.deadline)), true
 	case report.Retry && vitals.Steady < unreadGrace:
-		return waiting(verdict.CodeChecksUnread, h.subject,
+		return Waiting(verdict.CodeChecksUnread, h.subject,
 			fmt.Sprintf("%s is on %q, which does not tell of its checks", h.name, h.alloc.NodeName), report.Unread).Polled(), true
 	default:
 		h.warnUnread(report.Unread)
@@ -199,7 +199,7 @@ func (h healthCase) checks(rule healthRule, vitals Vitals) (part verdict.Part, o
 // that is the usual course of things.
 func (h healthCase) red(code verdict.Code, vitals Vitals) verdict.Part {
 	summary, details := vitals.Report.complaint()
-	part := waiting(code, h.subject, h.name+" "+summary, details...).Polled()
+	part := Waiting(code, h.subject, h.name+" "+summary, details...).Polled()
 	switch {
 	case len(details) == 0:
 		part.Message = h.notYet().Message
@@ -215,12 +215,12 @@ func (h healthCase) red(code verdict.Code, vitals Vitals) verdict.Part {
 // warnUnread warns once for a whole group.
 func (h healthCase) warnUnread(cause string) {
 	key := h.alloc.JobKey()
-	h.warn(verdict.CodeChecksUnread, verdict.AboutGroup(key, h.alloc.TaskGroup),
-		groupName(key, h.alloc.TaskGroup)+" is judged without its checks, which cannot be read", cause)
+	h.Warn(verdict.CodeChecksUnread, verdict.AboutGroup(key, h.alloc.TaskGroup),
+		GroupName(key, h.alloc.TaskGroup)+" is judged without its checks, which cannot be read", cause)
 }
 
 func (h healthCase) mustLast(rule healthRule, what string) verdict.Part {
-	return waiting(verdict.CodeHealthPending, h.subject, fmt.Sprintf("%s %s for %s", h.name, what, rule.minHealthyTime)).Polled()
+	return Waiting(verdict.CodeHealthPending, h.subject, fmt.Sprintf("%s %s for %s", h.name, what, rule.minHealthyTime)).Polled()
 }
 
 // withoutStatus judges an allocation that Nomad has not judged, and may never.
@@ -229,7 +229,7 @@ func (h healthCase) withoutStatus() verdict.Part {
 	if h.alloc.JobType == model.Service && takesPart && !h.group.ManualHealth() {
 		return h.statusToCome()
 	}
-	if detail := h.job.state.Detail; h.alloc.JobType == model.System && detail != nil && detail.ActiveDeployment() == nil {
+	if detail := h.job.State.Detail; h.alloc.JobType == model.System && detail != nil && detail.ActiveDeployment() == nil {
 		// That spares a request for each node.
 		return h.byOurselves(ruleOf(h.alloc, h.group, false))
 	}
@@ -241,11 +241,11 @@ func (h healthCase) withoutStatus() verdict.Part {
 		// A system allocation gets a status only inside a deployment, and has those
 		// only from 1.11. A group with max_parallel = 0 gets none inside one.
 		return h.byOurselves(ruleOf(h.alloc, h.group, deployed))
-	case deployed && h.group.ManualHealth() && h.how.manualOK:
-		h.warn(verdict.CodeManualHealth, h.subject, h.name+" has manual health checks, so its running tasks count as healthy")
-		return done(h.subject, h.name+" is running")
+	case deployed && h.group.ManualHealth() && h.how.ManualOK:
+		h.Warn(verdict.CodeManualHealth, h.subject, h.name+" has manual health checks, so its running tasks count as healthy")
+		return Done(h.subject, h.name+" is running")
 	case deployed && h.group.ManualHealth():
-		return waiting(verdict.CodeManualHealth, h.subject, h.name+" is running, and waits for an operator to set its health").AsNotable()
+		return Waiting(verdict.CodeManualHealth, h.subject, h.name+" is running, and waits for an operator to set its health").AsNotable()
 	default:
 		return h.statusToCome()
 	}
@@ -281,11 +281,11 @@ func (h healthCase) byOurselves(rule healthRule) verdict.Part {
 	case checked && min(vitals.Up, vitals.Steady) < rule.minHealthyTime:
 		return h.mustLast(rule, "must pass its checks")
 	case checked:
-		return done(h.subject, h.name+" is healthy")
+		return Done(h.subject, h.name+" is healthy")
 	case vitals.Up < rule.minHealthyTime:
 		return h.mustLast(rule, "is running, and must stay up")
 	default:
-		return done(h.subject, h.name+" has stayed up")
+		return Done(h.subject, h.name+" has stayed up")
 	}
 }
 
@@ -300,7 +300,7 @@ func (h healthCase) recovered() verdict.Part {
 	}
 	switch {
 	case !ruleKnown || !vitalsKnown:
-		return h.unhealthy(h.alloc, following{}, nil)
+		return h.unhealthy(h.alloc, Following{}, nil)
 	case rule.manual:
 		return h.unhealthy(h.alloc, h.how, nil)
 	case rule.provider != "" && !vitals.Report.Passing():
@@ -309,39 +309,39 @@ func (h healthCase) recovered() verdict.Part {
 	case lasted < rule.minHealthyTime:
 		// The part keeps the key of an unhealthy one, so an allocation that flaps
 		// between the two does not get its grace period anew.
-		part := h.unhealthy(h.alloc, following{}, nil).Polled()
+		part := h.unhealthy(h.alloc, Following{}, nil).Polled()
 		part.Message = fmt.Sprintf("%s missed its healthy_deadline, and must now stay healthy for %s", h.name, rule.minHealthyTime)
 		part.Details = nil
 		part.Lapse.After += rule.minHealthyTime + unhealthyGrace
 		return part
 	default:
-		h.warn(verdict.CodeHealthyLate, h.subject, h.name+" missed its healthy_deadline but is healthy now; Nomad still shows it as unhealthy")
-		return done(h.subject, h.name+" is healthy")
+		h.Warn(verdict.CodeHealthyLate, h.subject, h.name+" missed its healthy_deadline but is healthy now; Nomad still shows it as unhealthy")
+		return Done(h.subject, h.name+" is healthy")
 	}
 }
 
-// recovering reports whether a part is for a late allocation that is proving itself.
-func recovering(p verdict.Part) bool {
+// Recovering reports whether a part is for a late allocation that is proving itself.
+func Recovering(p verdict.Part) bool {
 	return p.Code == verdict.CodeAllocUnhealthy && p.Lapse != nil && p.Lapse.After > unhealthyGrace
 }
 
 // unhealthy judges an allocation whose bad health status stands. checks are the
 // lines about those that fail.
-func (j *judgement) unhealthy(a *model.Allocation, how following, checks []string) verdict.Part {
+func (j *Judgement) unhealthy(a *model.Allocation, how Following, checks []string) verdict.Part {
 	subject := verdict.AboutAllocation(a)
-	name := j.names.Allocation(a)
+	name := j.Names.Allocation(a)
 	details := checks
 	if len(details) == 0 {
-		details = lastEvents(a)
+		details = LastEvents(a)
 	}
 	message := name + " did not become healthy; check its tasks and health checks"
-	if how.final {
-		return failed(verdict.CodeAllocUnhealthy, subject, message, details...)
+	if how.Final {
+		return Failed(verdict.CodeAllocUnhealthy, subject, message, details...)
 	}
 	// An active deployment may stay open until its progress deadline, but
 	// nothing replaces a running allocation unless the job is reverted, and
 	// then it is stopped within the grace period or judged again.
-	return waiting(verdict.CodeAllocUnhealthy, subject, name+" is unhealthy", details...).
+	return Waiting(verdict.CodeAllocUnhealthy, subject, name+" is unhealthy", details...).
 		Lapses(unhealthyGrace, verdict.Failed, verdict.CodeAllocUnhealthy, message)
 }
 

@@ -1,4 +1,4 @@
-package judge
+package judge_test
 
 import (
 	"slices"
@@ -6,6 +6,9 @@ import (
 	"testing"
 	"time"
 
+	. "github.com/nomad-ext/nomad-ext/command/internal/dev/judgetest"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/rollout"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
@@ -13,23 +16,23 @@ import (
 // healthScene is a running allocation of a deployment, whose one check has passed
 // for a minute.
 type healthScene struct {
-	state  *JobState
+	state  *judge.JobState
 	alloc  *model.Allocation
 	group  *model.TaskGroup
-	vitals Vitals
+	vitals judge.Vitals
 }
 
 func newHealthScene(jobType model.JobType, status *bool) *healthScene {
-	state, a := finishedJob(jobType)
+	state, a := FinishedJob(jobType)
 	a.DeploymentStatus.Healthy = status
-	state.DeploymentOf = map[Revision]string{RevisionOf(a): "deployment"}
+	state.DeploymentOf = map[judge.Revision]string{judge.RevisionOf(a): "deployment"}
 	group := state.Detail.Job.TaskGroups[0]
 	state.Detail = nil
 	group.Update = model.UpdateStrategy{MaxParallel: 1, HealthCheck: model.HealthByChecks, MinHealthyTime: 10 * time.Second}
 	group.Migrate = model.MigrateStrategy{HealthCheck: model.HealthByChecks, MinHealthyTime: 10 * time.Second}
 	group.Tasks[0].Services = []model.ServiceBlock{{Provider: model.ProviderNomad, Checks: []model.CheckBlock{{Name: "door"}}}}
-	report := CheckReport{Checks: []model.Check{{Name: "door", Service: "web", Status: model.CheckPassing}}}
-	return &healthScene{state: state, alloc: a, group: group, vitals: Vitals{Up: time.Minute, Steady: time.Minute, Report: report}}
+	report := judge.CheckReport{Checks: []model.Check{{Name: "door", Service: "web", Status: model.CheckPassing}}}
+	return &healthScene{state: state, alloc: a, group: group, vitals: judge.Vitals{Up: time.Minute, Steady: time.Minute, Report: report}}
 }
 
 func (s *healthScene) red() {
@@ -37,7 +40,7 @@ func (s *healthScene) red() {
 	s.vitals.Report.Checks[0].Output = "HTTP 503: no database"
 }
 
-func (s *healthScene) undeployed() { s.state.DeploymentOf[RevisionOf(s.alloc)] = "" }
+func (s *healthScene) undeployed() { s.state.DeploymentOf[judge.RevisionOf(s.alloc)] = "" }
 
 func (s *healthScene) restarted(ago time.Duration) {
 	s.alloc.DeploymentStatus.Timestamp = time.Unix(100, 0)
@@ -46,9 +49,9 @@ func (s *healthScene) restarted(ago time.Duration) {
 }
 
 func (s *healthScene) judge() verdict.Verdict {
-	j := newJudgement(&Evidence{Jobs: Jobs{s.state.Key: s.state}, Vitals: map[string]Vitals{s.alloc.ID: s.vitals}}, Goal{})
-	j.add(j.follow(j.alone(s.alloc), s.alloc, following{until: UntilHealthy}))
-	return j.found
+	j := judge.NewJudgement(&judge.Evidence{Jobs: judge.Jobs{s.state.Key: s.state}, Vitals: map[string]judge.Vitals{s.alloc.ID: s.vitals}}, judge.Goal{})
+	j.Add(j.Follow(j.Evidence.Jobs.View(s.state.Key), s.alloc, judge.Following{Until: judge.UntilHealthy}))
+	return j.Found
 }
 
 func TestHealthyMeansNow(t *testing.T) {
@@ -58,12 +61,12 @@ func TestHealthyMeansNow(t *testing.T) {
 	bad := new(false)
 	asItIs := func(*healthScene) {}
 	justGreen := func(s *healthScene) { s.vitals.Steady = time.Second }
-	consulUnasked := func(s *healthScene) { s.vitals.Report = CheckReport{NotAsked: true} }
+	consulUnasked := func(s *healthScene) { s.vitals.Report = judge.CheckReport{NotAsked: true} }
 	noChecks := func(s *healthScene) { s.group.Tasks[0].Services = nil }
 	apart := func(s *healthScene) { s.group.Update.MaxParallel = 0 }
 	byTasks := func(s *healthScene) { s.group.Update.HealthCheck = model.HealthByTaskStates }
 	manual := func(s *healthScene) { s.group.Update.HealthCheck = model.HealthManual }
-	silent := func(s *healthScene) { s.vitals.Report = CheckReport{Unread: "no path to node", Retry: true} }
+	silent := func(s *healthScene) { s.vitals.Report = judge.CheckReport{Unread: "no path to node", Retry: true} }
 	red := (*healthScene).red
 	undeployed := (*healthScene).undeployed
 	type changes []func(*healthScene)
@@ -109,7 +112,7 @@ func TestHealthyMeansNow(t *testing.T) {
 		for _, change := range c.changes {
 			change(s)
 		}
-		if got := summary(s.judge()); got != c.want {
+		if got := Summary(s.judge()); got != c.want {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}
 	}
@@ -143,9 +146,9 @@ func TestARecoveryHasTimeToCountButFlappingDoesNotRenewIt(t *testing.T) {
 func TestHealthNowWantsTheChecks(t *testing.T) {
 	s := newHealthScene(model.Service, new(true))
 	s.alloc.Job = s.state.Specs[1]
-	v := HealthNow(&Evidence{}, s.alloc, Goal{})
-	want := WantVitals{Allocation: s.alloc, Group: s.group, Provider: model.ProviderNomad}
-	if afterGrace(v).State(false) != verdict.Waiting || !slices.Contains(v.Wants, verdict.Want(want)) {
+	v := judge.HealthNow(&judge.Evidence{}, s.alloc, judge.Goal{})
+	want := judge.WantVitals{Allocation: s.alloc, Group: s.group, Provider: model.ProviderNomad}
+	if AfterGrace(v).State(false) != verdict.Waiting || !slices.Contains(v.Wants, verdict.Want(want)) {
 		t.Fatalf("%+v", v)
 	}
 }
@@ -175,12 +178,12 @@ func TestAVersionThatWasOnlyLate(t *testing.T) {
 			c.change(s, &group)
 		}
 		job := s.state.Specs[1]
-		s.state.Detail = &JobDetail{Job: job, Deployments: []*model.Deployment{{
+		s.state.Detail = &judge.JobDetail{Job: job, Deployments: []*model.Deployment{{
 			JobVersion: job.Version, JobCreateIndex: job.CreateIndex, Status: c.status, StatusDescription: c.description,
 			TaskGroups: map[string]model.DeploymentGroup{"g": group},
 		}}}
-		evidence := &Evidence{Jobs: Jobs{s.state.Key: s.state}, Vitals: map[string]Vitals{s.alloc.ID: s.vitals}}
-		if got := summary(JobOutcomes(evidence, JobSnapshot{Targets: []JobTarget{{Job: job, Until: UntilHealthy}}}, Goal{})); got != c.want {
+		evidence := &judge.Evidence{Jobs: judge.Jobs{s.state.Key: s.state}, Vitals: map[string]judge.Vitals{s.alloc.ID: s.vitals}}
+		if got := Summary(rollout.Jobs(evidence, rollout.JobSnapshot{Targets: []rollout.JobTarget{{Job: job, Until: judge.UntilHealthy}}}, judge.Goal{})); got != c.want {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}
 	}

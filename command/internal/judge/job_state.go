@@ -40,63 +40,64 @@ type JobDetail struct {
 // Jobs holds the states of the jobs that a judgement covers.
 type Jobs map[model.JobKey]*JobState
 
-// jobView is a JobState with its allocations ordered and indexed.
-type jobView struct {
-	state       *JobState
-	allocations []*model.Allocation
-	byID        map[string]*model.Allocation
-	// gone holds allocations that have left the job's list, as they were last seen.
-	gone []*model.Allocation
-	// matched is worked out when it is first needed: see lineage.
-	matched *lineage
+// JobView is a JobState with its allocations ordered and indexed.
+type JobView struct {
+	State       *JobState
+	Allocations []*model.Allocation
+	ByID        map[string]*model.Allocation
+	// Gone holds allocations that have left the job's list, as they were last seen.
+	Gone []*model.Allocation
+	// matched is worked out when it is first needed: see Lineage.
+	matched *Lineage
 }
 
-// view indexes a job. One that was not read is treated as having no evidence.
-func (jobs Jobs) view(key model.JobKey) *jobView {
+// View indexes a job. One that was not read is treated as having no evidence.
+func (jobs Jobs) View(key model.JobKey) *JobView {
 	state := jobs[key]
 	if state == nil {
 		state = &JobState{Key: key}
 	}
-	view := &jobView{
-		state:       state,
-		allocations: slices.SortedFunc(slices.Values(state.Allocations), byAge),
-		byID:        make(map[string]*model.Allocation, len(state.Allocations)),
+	view := &JobView{
+		State:       state,
+		Allocations: slices.SortedFunc(slices.Values(state.Allocations), ByAge),
+		ByID:        make(map[string]*model.Allocation, len(state.Allocations)),
 	}
-	for _, a := range view.allocations {
-		view.byID[a.ID] = a
+	for _, a := range view.Allocations {
+		view.ByID[a.ID] = a
 	}
 	return view
 }
 
-func byAge(a, b *model.Allocation) int {
+// ByAge orders allocations, oldest first.
+func ByAge(a, b *model.Allocation) int {
 	return cmp.Or(cmp.Compare(a.CreateIndex, b.CreateIndex), cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID))
 }
 
-// where lists the job's allocations that pass the test, oldest first.
-func (j *jobView) where(keep func(*model.Allocation) bool) []*model.Allocation {
-	return filter(j.allocations, keep)
+// Where lists the job's allocations that pass the test, oldest first.
+func (j *JobView) Where(keep func(*model.Allocation) bool) []*model.Allocation {
+	return Filter(j.Allocations, keep)
 }
 
-// detail gives the job's Detail, or asks for it.
-func (j *judgement) detail(job *jobView) *JobDetail {
-	if job.state.Detail == nil {
-		j.want(WantDetail{job.state.Key})
+// Detail gives the job's Detail, or asks for it.
+func (j *Judgement) Detail(job *JobView) *JobDetail {
+	if job.State.Detail == nil {
+		j.Want(WantDetail{job.State.Key})
 	}
-	return job.state.Detail
+	return job.State.Detail
 }
 
-// spec gives the group that an allocation runs, or asks for it.
-func (j *judgement) spec(job *jobView, a *model.Allocation) *model.TaskGroup {
-	group := job.state.Specs[a.JobVersion].Group(a.TaskGroup)
+// Spec gives the group that an allocation runs, or asks for it.
+func (j *Judgement) Spec(job *JobView, a *model.Allocation) *model.TaskGroup {
+	group := job.State.Specs[a.JobVersion].Group(a.TaskGroup)
 	if group == nil {
-		j.want(WantRevision{Allocation: a, SpecOnly: true})
+		j.Want(WantRevision{Allocation: a, SpecOnly: true})
 	}
 	return group
 }
 
-// newestEvaluation is the last changed evaluation that passes the test, or nil.
-func (d *JobDetail) newestEvaluation(keep func(*model.Evaluation) bool) *model.Evaluation {
-	matches := filter(d.Evaluations, keep)
+// NewestEvaluation is the last changed evaluation that passes the test, or nil.
+func (d *JobDetail) NewestEvaluation(keep func(*model.Evaluation) bool) *model.Evaluation {
+	matches := Filter(d.Evaluations, keep)
 	if len(matches) == 0 {
 		return nil
 	}
@@ -105,61 +106,61 @@ func (d *JobDetail) newestEvaluation(keep func(*model.Evaluation) bool) *model.E
 	})
 }
 
-// due is an evaluation that the scheduler has yet to run, or nil.
-func (d *JobDetail) due() *model.Evaluation { return d.newestEvaluation((*model.Evaluation).Due) }
+// Due is an evaluation that the scheduler has yet to run, or nil.
+func (d *JobDetail) Due() *model.Evaluation { return d.NewestEvaluation((*model.Evaluation).Due) }
 
 // rescheduling is the evaluation that will reschedule a failed allocation, or nil.
 // FollowupEvalID stays empty on an ineligible node, so any open evaluation of the
 // job may be the one, and a delayed one most likely is.
 func (d *JobDetail) rescheduling(a *model.Allocation) *model.Evaluation {
-	own := d.evaluation(a.FollowupEvalID)
+	own := d.Evaluation(a.FollowupEvalID)
 	if own != nil && own.Due() {
 		return own
 	}
-	delayed := d.newestEvaluation(func(e *model.Evaluation) bool { return e.Due() && !e.WaitUntil.IsZero() })
-	return cmp.Or(delayed, d.due())
+	delayed := d.NewestEvaluation(func(e *model.Evaluation) bool { return e.Due() && !e.WaitUntil.IsZero() })
+	return cmp.Or(delayed, d.Due())
 }
 
-// imminent is like due, but leaves out evaluations that wait for a set time.
-func (d *JobDetail) imminent() *model.Evaluation {
-	return d.newestEvaluation(func(e *model.Evaluation) bool { return e.Due() && e.WaitUntil.IsZero() })
+// Imminent is like due, but leaves out evaluations that wait for a set time.
+func (d *JobDetail) Imminent() *model.Evaluation {
+	return d.NewestEvaluation(func(e *model.Evaluation) bool { return e.Due() && e.WaitUntil.IsZero() })
 }
 
-// lastRun is the evaluation that the scheduler finished last, or nil.
-func (d *JobDetail) lastRun() *model.Evaluation {
-	return d.newestEvaluation(func(e *model.Evaluation) bool { return e.Status == model.EvalComplete })
+// LastRun is the evaluation that the scheduler finished last, or nil.
+func (d *JobDetail) LastRun() *model.Evaluation {
+	return d.NewestEvaluation(func(e *model.Evaluation) bool { return e.Status == model.EvalComplete })
 }
 
-// blocked is the evaluation that waits for room for a group, with the
+// Blocked is the evaluation that waits for room for a group, with the
 // scheduler's reasons. Finished evaluations keep their FailedTGAllocs after the
 // problem is gone, so they count only as the parent of a blocked one.
-func (d *JobDetail) blocked(group string) (*model.Evaluation, *model.Metric) {
+func (d *JobDetail) Blocked(group string) (*model.Evaluation, *model.Metric) {
 	reasons := func(e *model.Evaluation) *model.Metric {
 		if len(e.FailedTGAllocs) == 0 {
-			if parent := d.evaluation(e.PreviousEval); parent != nil {
+			if parent := d.Evaluation(e.PreviousEval); parent != nil {
 				return parent.FailedTGAllocs[group]
 			}
 		}
 		return e.FailedTGAllocs[group]
 	}
-	eval := d.newestEvaluation(func(e *model.Evaluation) bool { return e.LacksRoom() && reasons(e) != nil })
+	eval := d.NewestEvaluation(func(e *model.Evaluation) bool { return e.LacksRoom() && reasons(e) != nil })
 	if eval == nil {
 		return nil, nil
 	}
 	return eval, reasons(eval)
 }
 
-func (d *JobDetail) evaluation(id string) *model.Evaluation {
+func (d *JobDetail) Evaluation(id string) *model.Evaluation {
 	if i := slices.IndexFunc(d.Evaluations, func(e *model.Evaluation) bool { return e.ID == id }); i >= 0 {
 		return d.Evaluations[i]
 	}
 	return nil
 }
 
-// deployment is the newest deployment of a version of the current job, or nil.
+// Deployment is the newest deployment of a version of the current job, or nil.
 // Nomad lists deployments in no order, and keeps those of a purged namesake.
-func (d *JobDetail) deployment(version uint64) *model.Deployment {
-	matches := filter(d.Deployments, func(dep *model.Deployment) bool {
+func (d *JobDetail) Deployment(version uint64) *model.Deployment {
+	matches := Filter(d.Deployments, func(dep *model.Deployment) bool {
 		return d.Job != nil && dep.JobCreateIndex == d.Job.CreateIndex && dep.JobVersion == version
 	})
 	if len(matches) == 0 {
@@ -173,7 +174,7 @@ func (d *JobDetail) ActiveDeployment() *model.Deployment {
 	if d.Job == nil {
 		return nil
 	}
-	if deployment := d.deployment(d.Job.Version); deployment.Active() {
+	if deployment := d.Deployment(d.Job.Version); deployment.Active() {
 		return deployment
 	}
 	return nil
@@ -190,38 +191,43 @@ func (d *JobDetail) withholding(a *model.Allocation) *model.Deployment {
 	return deployment
 }
 
-// deadCanary reports whether a failed allocation is a canary that its deployment
+// DeadCanary reports whether a failed allocation is a canary that its deployment
 // will neither replace nor be promoted without. No progress deadline ends that.
-func (d *JobDetail) deadCanary(a *model.Allocation) bool {
+func (d *JobDetail) DeadCanary(a *model.Allocation) bool {
 	deployment := d.withholding(a)
 	return deployment != nil && a.DeploymentStatus.Canary && deployment.TaskGroups[a.TaskGroup].AwaitsPromotion()
 }
 
-// updating reports whether a rollout under way has yet to reach a failed allocation.
+// Updating reports whether a rollout under way has yet to reach a failed allocation.
 // It replaces one whatever its reschedule policy says, and copies its disk, though
 // not before its canaries are promoted.
-func (d *JobDetail) updating(a *model.Allocation) bool {
+func (d *JobDetail) Updating(a *model.Allocation) bool {
 	deployment := d.ActiveDeployment()
 	return deployment != nil && deployment.JobVersion > a.JobVersion
 }
 
-// members lists the allocations that hold a group's places, whatever their state.
+// Members lists the allocations that hold a group's places, whatever their state.
 // Canaries come on top of those.
-func (j *jobView) members(group string) []*model.Allocation {
-	return j.where(func(a *model.Allocation) bool {
+func (j *JobView) Members(group string) []*model.Allocation {
+	return j.Where(func(a *model.Allocation) bool {
 		holds := a.DesiredStatus == model.DesiredRun || a.FailedInPlace()
-		return a.TaskGroup == group && holds && !a.DeploymentStatus.Canary && j.next(a) == nil && !j.replaced(a)
+		return a.TaskGroup == group && holds && !a.DeploymentStatus.Canary && j.Next(a) == nil && !j.Replaced(a)
 	})
 }
 
-// placesTaken counts the members of a group that run, or have done their work at
+// PlacesTaken counts the members of a group that run, or have done their work at
 // the job's current version. current is nil if the job was purged.
-func (j *jobView) placesTaken(group string, current *model.Job) int {
-	return len(filter(j.members(group), func(a *model.Allocation) bool { return a.Live() || workedAt(current, a) }))
+func (j *JobView) PlacesTaken(group string, current *model.Job) int {
+	return len(Filter(j.Members(group), func(a *model.Allocation) bool { return a.Live() || WorkedAt(current, a) }))
 }
 
-// workedAt reports whether an allocation is batch work that has ended, well or
+// WorkedAt reports whether an allocation is batch work that has ended, well or
 // badly, at a version of its job.
-func workedAt(version *model.Job, a *model.Allocation) bool {
+func WorkedAt(version *model.Job, a *model.Allocation) bool {
 	return a.JobType.Finite() && a.Ended() && version != nil && a.JobVersion == version.Version && a.CreateIndex >= version.CreateIndex
+}
+
+// DistinctJobs sorts jobs, and drops repeats.
+func DistinctJobs(lists ...[]model.JobKey) []model.JobKey {
+	return slices.Compact(slices.SortedFunc(slices.Values(slices.Concat(lists...)), model.JobKey.Compare))
 }

@@ -1,5 +1,6 @@
 // Package judge holds the rules: from evidence and a goal it makes a verdict. It
-// does no I/O, reads no clock and prints nothing.
+// does no I/O, reads no clock and prints nothing. Here are health, lineage and what
+// all rules share; the packages below it each have one subject.
 package judge
 
 import (
@@ -10,55 +11,58 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
-// judgement accumulates one verdict.
-type judgement struct {
-	goal     Goal
-	names    verdict.Names
-	evidence *Evidence
-	found    verdict.Verdict
+// Judgement accumulates one verdict.
+type Judgement struct {
+	Goal     Goal
+	Names    verdict.Names
+	Evidence *Evidence
+	Found    verdict.Verdict
 }
 
-func newJudgement(evidence *Evidence, goal Goal) *judgement {
-	return &judgement{goal: goal, names: goal.Names, evidence: evidence}
+// NewJudgement begins an empty verdict. A rule that wants nothing needs no evidence.
+func NewJudgement(evidence *Evidence, goal Goal) *Judgement {
+	return &Judgement{Goal: goal, Names: goal.Names, Evidence: evidence}
 }
 
-func (j *judgement) add(parts ...verdict.Part) { j.found.Add(parts...) }
+func (j *Judgement) Add(parts ...verdict.Part) { j.Found.Add(parts...) }
 
-func (j *judgement) warn(code verdict.Code, subject verdict.Subject, message string, details ...string) {
-	j.found.Warnings = append(j.found.Warnings, verdict.Because(code, subject, message, details...))
+func (j *Judgement) Warn(code verdict.Code, subject verdict.Subject, message string, details ...string) {
+	j.Found.Warnings = append(j.Found.Warnings, verdict.Because(code, subject, message, details...))
 }
 
-func (j *judgement) tell(code verdict.Code, subject verdict.Subject, message string) {
-	j.found.Events = append(j.found.Events, verdict.Event{Code: code, Subject: subject, Message: message})
+func (j *Judgement) Tell(code verdict.Code, subject verdict.Subject, message string) {
+	j.Found.Events = append(j.Found.Events, verdict.Event{Code: code, Subject: subject, Message: message})
 }
 
-func (j *judgement) want(want verdict.Want) { j.found.Wants = append(j.found.Wants, want) }
+// Want asks for evidence, with which the judgement is made again.
+func (j *Judgement) Want(want verdict.Want) { j.Found.Wants = append(j.Found.Wants, want) }
 
-// count records one item of the progress display, made of the given parts.
-func (j *judgement) count(parts []verdict.Part) {
-	j.found.Items++
+// Count records one item of the progress display, made of the given parts.
+func (j *Judgement) Count(parts []verdict.Part) {
+	j.Found.Items++
 	if !slices.ContainsFunc(parts, func(p verdict.Part) bool { return p.State == verdict.Waiting }) {
-		j.found.Finished++
+		j.Found.Finished++
 	}
 }
 
-func waiting(code verdict.Code, subject verdict.Subject, message string, details ...string) verdict.Part {
+// Waiting, Done and Failed make a part in that state.
+func Waiting(code verdict.Code, subject verdict.Subject, message string, details ...string) verdict.Part {
 	return verdict.Part{Reason: verdict.Because(code, subject, message, details...)}
 }
 
-func done(subject verdict.Subject, message string) verdict.Part {
+func Done(subject verdict.Subject, message string) verdict.Part {
 	return verdict.Part{Reason: verdict.Reason{Subject: subject, Message: message}, State: verdict.Done}
 }
 
-func failed(code verdict.Code, subject verdict.Subject, message string, details ...string) verdict.Part {
+func Failed(code verdict.Code, subject verdict.Subject, message string, details ...string) verdict.Part {
 	return verdict.Part{Reason: verdict.Because(code, subject, message, details...), State: verdict.Failed}
 }
 
-func groupName(job model.JobKey, group string) string {
+func GroupName(job model.JobKey, group string) string {
 	return fmt.Sprintf("Group %q of job %q", group, job)
 }
 
-func filter[T any](items []T, keep func(T) bool) []T {
+func Filter[T any](items []T, keep func(T) bool) []T {
 	var kept []T
 	for _, item := range items {
 		if keep(item) {
@@ -67,3 +71,6 @@ func filter[T any](items []T, keep func(T) bool) []T {
 	}
 	return kept
 }
+
+// GroupOf is the subject for an allocation's task group.
+func GroupOf(a *model.Allocation) verdict.Subject { return verdict.AboutGroup(a.JobKey(), a.TaskGroup) }

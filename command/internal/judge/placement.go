@@ -9,55 +9,56 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
-// placement judges a group that has fewer allocations than it needs.
-func (j *judgement) placement(job *jobView, group string) verdict.Part {
-	subject := verdict.AboutGroup(job.state.Key, group)
-	name := groupName(job.state.Key, group)
-	detail := j.detail(job)
+// Placement judges a group that has fewer allocations than it needs.
+func (j *Judgement) Placement(job *JobView, group string) verdict.Part {
+	subject := verdict.AboutGroup(job.State.Key, group)
+	name := GroupName(job.State.Key, group)
+	detail := j.Detail(job)
 	if detail == nil {
-		return waiting(verdict.CodePlacementPending, subject, name+" is waiting for the scheduler")
+		return Waiting(verdict.CodePlacementPending, subject, name+" is waiting for the scheduler")
 	}
-	if eval, metric := detail.blocked(group); eval != nil {
-		return j.blocked(job.state.Key, group, metric)
+	if eval, metric := detail.Blocked(group); eval != nil {
+		return j.Blocked(job.State.Key, group, metric)
 	}
-	if eval := detail.due(); eval != nil {
-		return waiting(verdict.CodePlacementPending, subject, name+" is waiting for the scheduler"+delay(eval))
+	if eval := detail.Due(); eval != nil {
+		return Waiting(verdict.CodePlacementPending, subject, name+" is waiting for the scheduler"+Delay(eval))
 	}
 	var details []string
-	if eval := detail.newestEvaluation(func(e *model.Evaluation) bool { return e.FailedTGAllocs[group] != nil }); eval != nil {
+	if eval := detail.NewestEvaluation(func(e *model.Evaluation) bool { return e.FailedTGAllocs[group] != nil }); eval != nil {
 		details = Explain(eval.FailedTGAllocs[group])
 	}
 	if deployment := detail.ActiveDeployment(); deployment != nil {
-		details = append(details, fmt.Sprintf("Deployment %q may be holding it back: %s", j.names.ID(deployment.ID), deployment.StatusDescription))
+		details = append(details, fmt.Sprintf("Deployment %q may be holding it back: %s", j.Names.ID(deployment.ID), deployment.StatusDescription))
 	}
-	return j.dropped(job.state.Key, group, details)
+	return j.Dropped(job.State.Key, group, details)
 }
 
-// blocked is the part for a placement that the scheduler found no room for.
+// Blocked is the part for a placement that the scheduler found no room for.
 // Brief blocking is normal: a stopping allocation holds its resources.
-func (j *judgement) blocked(job model.JobKey, group string, metric *model.Metric) verdict.Part {
-	name := groupName(job, group)
+func (j *Judgement) Blocked(job model.JobKey, group string, metric *model.Metric) verdict.Part {
+	name := GroupName(job, group)
 	lack := " has no room yet"
 	advice := "; " + j.holds().Advice("add capacity or change the job")
 	if TieOf(metric) == TiedByVolume {
 		lack = " has no node with its host volume yet"
 		advice = ": it is tied to a host volume that no eligible node has; return that node to service"
 	}
-	return waiting(verdict.CodePlacementBlocked, verdict.AboutGroup(job, group), name+lack, Explain(metric)...).AsNotable().
-		Lapses(j.goal.PlacementGrace, verdict.Unplaced, verdict.CodePlacementBlocked, name+" cannot be placed"+advice)
+	return Waiting(verdict.CodePlacementBlocked, verdict.AboutGroup(job, group), name+lack, Explain(metric)...).AsNotable().
+		Lapses(j.Goal.PlacementGrace, verdict.Unplaced, verdict.CodePlacementBlocked, name+" cannot be placed"+advice)
 }
 
-// dropped is the part for a placement that no evaluation is working on. Nomad
+// Dropped is the part for a placement that no evaluation is working on. Nomad
 // drops them under unpromoted canaries and paused or failed deployments, and
 // for drained batch work before 1.9.11.
-func (j *judgement) dropped(job model.JobKey, group string, details []string) verdict.Part {
-	name := groupName(job, group)
-	return waiting(verdict.CodePlacementDropped, verdict.AboutGroup(job, group), name+" lacks an allocation, and no evaluation is open for it", details...).
-		Lapses(j.goal.PlacementGrace, verdict.Unplaced, verdict.CodePlacementDropped,
+func (j *Judgement) Dropped(job model.JobKey, group string, details []string) verdict.Part {
+	name := GroupName(job, group)
+	return Waiting(verdict.CodePlacementDropped, verdict.AboutGroup(job, group), name+" lacks an allocation, and no evaluation is open for it", details...).
+		Lapses(j.Goal.PlacementGrace, verdict.Unplaced, verdict.CodePlacementDropped,
 			name+` lacks an allocation and Nomad has stopped trying; finish any deployment, then run "nomad job eval"`)
 }
 
-func delay(eval *model.Evaluation) string {
+// Delay words how long an evaluation waits, after a space, or is empty.
+func Delay(eval *model.Evaluation) string {
 	switch {
 	case !eval.WaitUntil.IsZero():
 		return " until " + eval.WaitUntil.UTC().Format("2006-01-02T15:04:05Z")
@@ -101,4 +102,30 @@ func Explain(m *model.Metric) []string {
 		lines = append(lines, fmt.Sprintf("Quota limit reached: %s", quota))
 	}
 	return lines
+}
+
+// Tie is what keeps a group on its node, where more of the same nodes would not help.
+type Tie uint8
+
+// The ties.
+const (
+	NotTied Tie = iota
+	TiedByRules
+	TiedByVolume
+)
+
+// LacksHostVolume is the scheduler's word for a node without a group's host volume.
+const LacksHostVolume = "missing compatible host volumes"
+
+// TieOf reads a failed placement. A group is tied if there are other nodes, and
+// its own requirements rule them all out.
+func TieOf(metric *model.Metric) Tie {
+	switch {
+	case metric == nil || metric.Exhausted() || len(metric.ConstraintFiltered) == 0:
+		return NotTied
+	case metric.ConstraintFiltered[LacksHostVolume] > 0:
+		return TiedByVolume
+	default:
+		return TiedByRules
+	}
 }

@@ -35,33 +35,33 @@ func (w WantPlugin) Key() string { return fmt.Sprint(w.NodeID, w.Duty) }
 // unlessPluginPending gives part, or what stands in its way if the allocation is a
 // CSI plugin that the servers do not know to be healthy. Nomad calls it running, and
 // even healthy, before it listens, and keeps its predecessor's report for a while.
-func (j *judgement) unlessPluginPending(part verdict.Part, a *model.Allocation, group *model.TaskGroup) verdict.Part {
+func (j *Judgement) unlessPluginPending(part verdict.Part, a *model.Allocation, group *model.TaskGroup) verdict.Part {
 	passes := part.State == verdict.Done || (part.Lapse != nil && part.Lapse.State == verdict.Done)
 	if !passes {
 		return part
 	}
 	subject := verdict.AboutAllocation(a)
 	for _, duty := range group.PluginDuties() {
-		message := fmt.Sprintf("%s runs, but its CSI %s plugin %q is not yet healthy", j.names.Allocation(a), duty.Role, duty.ID)
-		pending := waiting(verdict.CodePluginPending, subject, message)
-		if j.evidence.Plugins.Hidden {
+		message := fmt.Sprintf("%s runs, but its CSI %s plugin %q is not yet healthy", j.Names.Allocation(a), duty.Role, duty.ID)
+		pending := Waiting(verdict.CodePluginPending, subject, message)
+		if j.Evidence.Plugins.Hidden {
 			if !pluginsSayHealthy(a, group) {
 				return pending
 			}
-			j.warn(verdict.CodePluginUnconfirmed, verdict.AboutGroup(a.JobKey(), ""),
+			j.Warn(verdict.CodePluginUnconfirmed, verdict.AboutGroup(a.JobKey(), ""),
 				fmt.Sprintf("The servers may not know yet that CSI plugin %q is healthy; seeing that needs plugin:read or node:read", duty.ID))
 			continue
 		}
 		want := WantPlugin{Duty: duty, NodeID: a.NodeID}
-		report, known := j.evidence.Plugins.Reports[want]
+		report, known := j.Evidence.Plugins.Reports[want]
 		if !known {
-			j.want(want)
+			j.Want(want)
 		}
 		if report.AllocID != a.ID {
 			return pending
 		}
 		if !report.Healthy {
-			return waiting(verdict.CodePluginPending, subject, message, report.HealthDescription).AsNotable()
+			return Waiting(verdict.CodePluginPending, subject, message, report.HealthDescription).AsNotable()
 		}
 	}
 	return part

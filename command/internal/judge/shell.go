@@ -5,8 +5,8 @@ import (
 	"strings"
 )
 
-// shellWord quotes other people's text for a command that an operator may paste.
-func shellWord(text string) string {
+// ShellWord quotes other people's text for a command that an operator may paste.
+func ShellWord(text string) string {
 	plain := regexp.MustCompile(`^[\w@./][\w@./:=-]*$`)
 	if plain.MatchString(text) {
 		return text

@@ -7,11 +7,11 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
-// starting is the part for an allocation whose main tasks are not up. It names what
+// Starting is the part for an allocation whose main tasks are not up. It names what
 // keeps them down, where that is more than time: Nomad puts no limit on either cause.
-func (j *judgement) starting(job *jobView, a *model.Allocation, how following) verdict.Part {
-	part := j.pending(a)
-	name := j.names.Allocation(a)
+func (j *Judgement) Starting(job *JobView, a *model.Allocation, how Following) verdict.Part {
+	part := j.Pending(a)
+	name := j.Names.Allocation(a)
 	for _, task := range a.TaskNames() {
 		result := ResultOf(a, task)
 		if result.State == model.TaskPending && result.Restarts > 0 && result.Ending() != "" {
@@ -20,12 +20,12 @@ func (j *judgement) starting(job *jobView, a *model.Allocation, how following) v
 		}
 	}
 	// A client starts nothing until the allocation that it replaces has ended.
-	before := job.lineage().previous[a.ID]
-	if before == nil || before.ID == how.origin || job.lineage().unlinked[a.ID] || a.CopyOver() {
+	before := job.Lineage().Previous[a.ID]
+	if before == nil || before.ID == how.Origin || job.Lineage().Unlinked[a.ID] || a.CopyOver() {
 		return part
 	}
 	if before.ClientStatus == model.ClientRunning || before.ClientStatus == model.ClientPending {
-		part.Message = fmt.Sprintf("%s waits for %q on %q to stop", name, j.names.ID(before.ID), before.NodeName)
+		part.Message = fmt.Sprintf("%s waits for %q on %q to stop", name, j.Names.ID(before.ID), before.NodeName)
 		part.Quiet = true
 	}
 	return part

@@ -11,9 +11,9 @@ import (
 // shownEvents is how many of a task's last events explain a failure.
 const shownEvents = 4
 
-// tasksUp reports whether the main tasks and sidecars run. ClientStatus is
+// TasksUp reports whether the main tasks and sidecars run. ClientStatus is
 // "running" while only a prestart task does, and while all are being killed.
-func tasksUp(a *model.Allocation, group *model.TaskGroup) bool {
+func TasksUp(a *model.Allocation, group *model.TaskGroup) bool {
 	anyRunning := false
 	for _, task := range group.Tasks {
 		if !task.Main() && !task.Sidecar() {
@@ -30,19 +30,19 @@ func tasksUp(a *model.Allocation, group *model.TaskGroup) bool {
 	return anyRunning && a.ClientStatus == model.ClientRunning
 }
 
-// succeeded reports whether an allocation ran to its own successful end. Nomad
+// Succeeded reports whether an allocation ran to its own successful end. Nomad
 // also calls work "complete" that was stopped, preempted, drained or timed out.
-func succeeded(a *model.Allocation, group *model.TaskGroup) bool {
+func Succeeded(a *model.Allocation, group *model.TaskGroup) bool {
 	if a.ClientStatus != model.ClientComplete || !a.Stopped() || a.TimedOut() {
 		return false
 	}
-	return !slices.ContainsFunc(group.Tasks, func(task *model.Task) bool { return !taskComplete(a, group, task) })
+	return !slices.ContainsFunc(group.Tasks, func(task *model.Task) bool { return !TaskComplete(a, group, task) })
 }
 
-// taskComplete reports whether a task ended by itself with success, or was stopped
+// TaskComplete reports whether a task ended by itself with success, or was stopped
 // because the work that it served had. The events "Leader Task Dead" and "Main
 // Tasks Dead" do not show that: they also follow a stop from outside.
-func taskComplete(a *model.Allocation, group *model.TaskGroup, task *model.Task) bool {
+func TaskComplete(a *model.Allocation, group *model.TaskGroup, task *model.Task) bool {
 	state := a.TaskStates[task.Name]
 	switch {
 	case state.Succeeded():
@@ -66,7 +66,7 @@ func leaderFinished(a *model.Allocation, group *model.TaskGroup) bool {
 	})
 }
 
-func hasFailedTask(a *model.Allocation) bool {
+func HasFailedTask(a *model.Allocation) bool {
 	for _, state := range a.TaskStates {
 		if state.Failed {
 			return true
@@ -137,15 +137,15 @@ func Culprits(a *model.Allocation) []string {
 		// A task that has not begun waits for one that runs before it.
 		func(t model.TaskState) bool { return t.State == model.TaskRunning },
 	} {
-		if blamed := filter(names, func(name string) bool { return blame(a.TaskStates[name]) }); len(blamed) > 0 {
+		if blamed := Filter(names, func(name string) bool { return blame(a.TaskStates[name]) }); len(blamed) > 0 {
 			return blamed
 		}
 	}
 	return names
 }
 
-// lastEvents explains an allocation's trouble through its tasks.
-func lastEvents(a *model.Allocation) []string {
+// LastEvents explains an allocation's trouble through its tasks.
+func LastEvents(a *model.Allocation) []string {
 	var lines []string
 	for _, name := range Culprits(a) {
 		lines = append(lines, taskEvents(a, name)...)
@@ -162,7 +162,7 @@ func taskEvents(a *model.Allocation, task string) []string {
 		lines = append(lines, fmt.Sprintf("Task %q ended with %s", task, ending))
 	}
 	var quoted []string
-	for _, event := range filter(state.Events, explains) {
+	for _, event := range Filter(state.Events, explains) {
 		line := fmt.Sprintf("Task %q: %s", task, event)
 		plainExit := event.Type == model.EventTerminated && (event.Details.ExitMessage == "" || state.OutOfSight())
 		if !plainExit && event.String() != ending && !slices.Contains(quoted, line) {
@@ -195,7 +195,7 @@ func explains(event model.TaskEvent) bool {
 // lastEvent is, for one line, the event that best tells why an allocation is not
 // up: the newest that explains anything, else the newest of a task that has begun.
 func lastEvent(a *model.Allocation) string {
-	unfinished := filter(a.TaskNames(), func(name string) bool { return !a.TaskStates[name].Succeeded() })
+	unfinished := Filter(a.TaskNames(), func(name string) bool { return !a.TaskStates[name].Succeeded() })
 	for _, telling := range []func(model.TaskEvent) bool{
 		func(event model.TaskEvent) bool { return explains(event) && event.Type != model.EventRestarting },
 		func(event model.TaskEvent) bool { return event.Type != model.EventReceived },
@@ -243,7 +243,7 @@ func Blamed(v verdict.Verdict) []*model.Allocation {
 			blamed[part.AllocID] = true
 		}
 	}
-	return filter(v.Traced, func(a *model.Allocation) bool {
+	return Filter(v.Traced, func(a *model.Allocation) bool {
 		named := blamed[a.ID]
 		// An allocation can be traced twice.
 		delete(blamed, a.ID)

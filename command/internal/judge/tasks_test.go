@@ -1,4 +1,4 @@
-package judge
+package judge_test
 
 import (
 	"slices"
@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	. "github.com/nomad-ext/nomad-ext/command/internal/dev/judgetest"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
@@ -87,7 +89,7 @@ func TestWhichMixesAreComplete(t *testing.T) {
 		},
 	} {
 		for _, tasks := range mixes {
-			if got := succeeded(mix(model.Batch, model.ClientComplete, tasks...)); got != want {
+			if got := judge.Succeeded(mix(model.Batch, model.ClientComplete, tasks...)); got != want {
 				t.Errorf("%q: complete is %t", tasks, got)
 			}
 		}
@@ -112,7 +114,7 @@ func TestWhichMixesRun(t *testing.T) {
 	} {
 		for _, tasks := range mixes {
 			for _, jobType := range []model.JobType{model.Service, model.Batch} {
-				if got := tasksUp(mix(jobType, model.ClientRunning, tasks...)); got != want {
+				if got := judge.TasksUp(mix(jobType, model.ClientRunning, tasks...)); got != want {
 					t.Errorf("%s %q: running is %t", jobType, tasks, got)
 				}
 			}
@@ -142,34 +144,16 @@ func TestHowMixesStop(t *testing.T) {
 	} {
 		a, group := mix(model.Service, c.status, c.tasks...)
 		a.DesiredStatus = model.DesiredStop
-		j := newJudgement(&Evidence{}, Goal{})
+		j := judge.NewJudgement(&judge.Evidence{}, judge.Goal{})
 		var part verdict.Part
 		if c.purged {
-			part = j.unseen(a, group, "was purged")
+			part = j.Unseen(a, group, "was purged")
 		} else {
-			part = j.stopping(a)
+			part = j.Stopping(a)
 		}
-		j.add(part)
-		if summary(j.found) != c.want || !tells(j.found, c.says) {
-			t.Errorf("%q: got %q, want %q\n%+v", c.tasks, summary(j.found), c.want, j.found)
+		j.Add(part)
+		if Summary(j.Found) != c.want || !Tells(j.Found, c.says) {
+			t.Errorf("%q: got %q, want %q\n%+v", c.tasks, Summary(j.Found), c.want, j.Found)
 		}
-	}
-}
-
-func TestTheQuotedEventExplains(t *testing.T) {
-	a, _ := mix(model.Service, model.ClientPending, "main: setup", "poststop:")
-	state := a.TaskStates["main"]
-	for range 3 {
-		state.Events = append(state.Events,
-			model.TaskEvent{Type: "Driver", DisplayMessage: "Downloading image", Time: 200},
-			model.TaskEvent{Type: model.EventDriverFailure, DisplayMessage: "Failed to pull", Time: 201},
-			model.TaskEvent{Type: model.EventRestarting, Time: 202})
-	}
-	a.TaskStates["main"] = state
-	if got := lastEvent(a); got != `Driver Failure: Failed to pull (task "main")` {
-		t.Errorf("the last event is %q", got)
-	}
-	if got := strings.Join(taskEvents(a, "main"), "\n"); strings.Count(got, "Failed to pull") != 1 || strings.Contains(got, "Task Setup") {
-		t.Errorf("the events are %q", got)
 	}
 }

@@ -55,9 +55,9 @@ type WantVitals struct {
 func (w WantVitals) Key() string { return w.Allocation.ID + string(w.Provider) }
 
 // vitals asks for an allocation's vitals, and gives them once they are there.
-func (j *judgement) vitals(a *model.Allocation, group *model.TaskGroup, provider model.Provider) (Vitals, bool) {
-	j.want(WantVitals{Allocation: a, Group: group, Provider: provider})
-	vitals, known := j.evidence.Vitals[a.ID]
+func (j *Judgement) vitals(a *model.Allocation, group *model.TaskGroup, provider model.Provider) (Vitals, bool) {
+	j.Want(WantVitals{Allocation: a, Group: group, Provider: provider})
+	vitals, known := j.Evidence.Vitals[a.ID]
 	return vitals, known
 }
 

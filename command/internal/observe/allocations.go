@@ -5,14 +5,15 @@ import (
 	"slices"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/rollout"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
 // Allocations watches full allocations on their way to a goal.
-func Allocations(targets []*model.Allocation, goal judge.AllocationGoal) Step {
+func Allocations(targets []*model.Allocation, goal rollout.AllocationGoal) Step {
 	keys := jobsOf(targets, (*model.Allocation).JobKey)
-	stopped := judge.Stopped{}
+	stopped := rollout.Stopped{}
 	return func(ctx context.Context, o *Observer) (verdict.Verdict, error) {
 		for _, a := range targets {
 			if a.Job != nil {
@@ -24,7 +25,7 @@ func Allocations(targets []*model.Allocation, goal judge.AllocationGoal) Step {
 			return verdict.Verdict{}, err
 		}
 		stopped.Keep(jobs)
-		return o.Judge(ctx, func(evidence *judge.Evidence) verdict.Verdict { return judge.Allocations(evidence, targets, goal) })
+		return o.Judge(ctx, func(evidence *judge.Evidence) verdict.Verdict { return rollout.Allocations(evidence, targets, goal) })
 	}
 }
 

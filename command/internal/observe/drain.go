@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/drained"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/owner"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
@@ -14,11 +16,11 @@ import (
 // Drain builds a drain's snapshots. It remembers only what Nomad forgets:
 // allocations that were purged or collected, and what their disks held.
 type Drain struct {
-	Goal judge.DrainGoal
+	Goal drained.Goal
 	// Raised holds the groups that have extra instances for this drain.
 	Raised map[verdict.Subject]bool
 	// Moves says what has become of each owed allocation so far.
-	Moves []judge.Move
+	Moves []drained.Move
 
 	nodeID   string
 	since    time.Time
@@ -32,11 +34,11 @@ type Drain struct {
 }
 
 // NewDrain starts to observe the drain of a node.
-func NewDrain(nodeID string, goal judge.DrainGoal) *Drain {
+func NewDrain(nodeID string, goal drained.Goal) *Drain {
 	return &Drain{
 		nodeID: nodeID, Goal: goal, owed: map[string]*model.Allocation{}, vanished: map[string]bool{},
 		earlier: map[string]*model.Allocation{}, checked: map[string]bool{},
-		disks: map[string]*judge.DiskEvidence{}, Moves: []judge.Move{},
+		disks: map[string]*judge.DiskEvidence{}, Moves: []drained.Move{},
 	}
 }
 
@@ -47,7 +49,7 @@ func (d *Drain) Begin(since time.Time) { d.since = since }
 // Absorb takes in a list of the node's allocations.
 func (d *Drain) Absorb(node *model.Node, allocations []*model.Allocation) {
 	if d.since.IsZero() {
-		d.since = judge.DrainedSince(node)
+		d.since = owner.DrainedSince(node)
 	}
 	for _, a := range allocations {
 		switch {
@@ -58,9 +60,9 @@ func (d *Drain) Absorb(node *model.Node, allocations []*model.Allocation) {
 			delete(d.earlier, a.ID)
 		case d.earlier[a.ID] != nil:
 			update(d.earlier, a)
-		case !d.checked[a.ID] && judge.MayOwe(a, node, d.since):
+		case !d.checked[a.ID] && drained.MayOwe(a, node, d.since):
 			d.earlier[a.ID] = a
-			d.checked[a.ID] = judge.OneLookSuffices(a)
+			d.checked[a.ID] = drained.OneLookSuffices(a)
 		}
 	}
 }
@@ -91,7 +93,7 @@ func (d *Drain) Step(ctx context.Context, o *Observer) (verdict.Verdict, error) 
 	o.evidence.Disks = d.disks
 	o.evidence.Holds.OwnNode = d.nodeID
 	v, err := o.Judge(ctx, func(evidence *judge.Evidence) verdict.Verdict {
-		v, moves := judge.Drain(evidence, snapshot, d.Goal)
+		v, moves := drained.Node(evidence, snapshot, d.Goal)
 		if snapshot.Node != nil {
 			d.Moves = moves
 		}
@@ -114,8 +116,8 @@ func (d *Drain) settleEarlier() {
 	maps.DeleteFunc(d.earlier, func(id string, _ *model.Allocation) bool { return d.owed[id] != nil || d.checked[id] })
 }
 
-func (d *Drain) read(ctx context.Context, o *Observer) (judge.DrainSnapshot, error) {
-	snapshot := judge.DrainSnapshot{NodeID: d.nodeID, Vanished: d.vanished, Raised: d.Raised}
+func (d *Drain) read(ctx context.Context, o *Observer) (drained.Snapshot, error) {
+	snapshot := drained.Snapshot{NodeID: d.nodeID, Vanished: d.vanished, Raised: d.Raised}
 	var err error
 	snapshot.Node, err = o.View.WatchNode(ctx, d.nodeID)
 	if err != nil || snapshot.Node == nil {

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/rollout"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
@@ -12,17 +13,17 @@ import (
 // Evaluations builds the snapshots of a wait for evaluations.
 type Evaluations struct {
 	// Results sums up the evaluations that the last step followed.
-	Results []judge.EvaluationResult
+	Results []rollout.EvaluationResult
 
 	goal     judge.Goal
-	snapshot judge.EvaluationSnapshot
+	snapshot rollout.EvaluationSnapshot
 }
 
 // NewEvaluations starts to observe some evaluations.
 func NewEvaluations(targets []*model.Evaluation, goal judge.Goal) *Evaluations {
 	return &Evaluations{
-		Results: []judge.EvaluationResult{}, goal: goal,
-		snapshot: judge.EvaluationSnapshot{Targets: targets, PlacedBy: map[string][]string{}},
+		Results: []rollout.EvaluationResult{}, goal: goal,
+		snapshot: rollout.EvaluationSnapshot{Targets: targets, PlacedBy: map[string][]string{}},
 	}
 }
 
@@ -47,7 +48,7 @@ func (e *Evaluations) Step(ctx context.Context, o *Observer) (v verdict.Verdict,
 		}
 	}
 	return o.Judge(ctx, func(evidence *judge.Evidence) (v verdict.Verdict) {
-		v, e.Results = judge.Evaluations(evidence, e.snapshot, e.goal)
+		v, e.Results = rollout.Evaluations(evidence, e.snapshot, e.goal)
 		return v
 	})
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/owner"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 )
 
@@ -52,7 +53,7 @@ func Holds(ctx context.Context, client *cluster.Client) (judge.Holds, error) {
 		if err != nil || node == nil {
 			return err
 		}
-		if hold := judge.StandingOf(node, meta).Hold; hold != nil && hold.WasEligible {
+		if hold := owner.StandingOf(node, meta).Hold; hold != nil && hold.WasEligible {
 			found[i] = judge.HeldNode{ID: node.ID, Name: node.Name, Holder: hold.Holder}
 		}
 		return nil

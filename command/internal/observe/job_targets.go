@@ -8,6 +8,7 @@ import (
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/rollout"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
@@ -49,8 +50,8 @@ func findVersion(ctx context.Context, client *cluster.Client, current *model.Job
 }
 
 // JobTarget pairs a job with what to wait for, or says why that can never come.
-func JobTarget(ctx context.Context, client *cluster.Client, job *model.Job, until judge.Until) (judge.JobTarget, error) {
-	target := judge.JobTarget{Job: job, Until: cmp.Or(until, judge.DefaultUntil(job.Type))}
+func JobTarget(ctx context.Context, client *cluster.Client, job *model.Job, until judge.Until) (rollout.JobTarget, error) {
+	target := rollout.JobTarget{Job: job, Until: cmp.Or(until, rollout.DefaultUntil(job.Type))}
 	subject := verdict.AboutGroup(job.Key(), "")
 	if job.IsParent() {
 		return target, verdict.Because(verdict.CodeJobIsParent, subject,
@@ -58,7 +59,7 @@ func JobTarget(ctx context.Context, client *cluster.Client, job *model.Job, unti
 	}
 	if !target.Until.Suits(job.Type) {
 		return target, verdict.Because(verdict.CodeUnreachableState, subject,
-			fmt.Sprintf("Job %q is a %s job, for which -until=%s has no meaning; use -until=%s", job.Key(), job.Type, until, judge.DefaultUntil(job.Type)))
+			fmt.Sprintf("Job %q is a %s job, for which -until=%s has no meaning; use -until=%s", job.Key(), job.Type, until, rollout.DefaultUntil(job.Type)))
 	}
 	return target, nil
 }

@@ -6,13 +6,14 @@ import (
 	"slices"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/rollout"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
 // jobWatcher builds the snapshots of one wait.
 type jobWatcher struct {
-	targets []judge.JobTarget
+	targets []rollout.JobTarget
 	keys    []model.JobKey
 	goal    judge.Goal
 	// unstopped remembers allocations, because a purge deletes them while their
@@ -21,7 +22,7 @@ type jobWatcher struct {
 }
 
 // Jobs watches the targets, of which no two are the same job.
-func Jobs(targets []judge.JobTarget, goal judge.Goal) Step {
+func Jobs(targets []rollout.JobTarget, goal judge.Goal) Step {
 	w := &jobWatcher{targets: targets, goal: goal, unstopped: map[string]*model.Allocation{}}
 	for _, target := range targets {
 		w.keys = append(w.keys, target.Job.Key())
@@ -40,8 +41,8 @@ func (w *jobWatcher) step(ctx context.Context, o *Observer) (verdict.Verdict, er
 	if err := o.readDetails(ctx, w.keys); err != nil {
 		return verdict.Verdict{}, err
 	}
-	snapshot := judge.JobSnapshot{Targets: w.targets, Vanished: w.vanished(jobs)}
-	return o.Judge(ctx, func(evidence *judge.Evidence) verdict.Verdict { return judge.JobOutcomes(evidence, snapshot, w.goal) })
+	snapshot := rollout.JobSnapshot{Targets: w.targets, Vanished: w.vanished(jobs)}
+	return o.Judge(ctx, func(evidence *judge.Evidence) verdict.Verdict { return rollout.Jobs(evidence, snapshot, w.goal) })
 }
 
 func (w *jobWatcher) vanished(jobs judge.Jobs) []*model.Allocation {

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/budget"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
@@ -14,11 +15,11 @@ import (
 type Moves struct {
 	// Seen is the last snapshot. Its Started and NoRoom are the caller's to
 	// keep current.
-	Seen judge.MoveSnapshot
+	Seen budget.MoveSnapshot
 	// Wave is what the last judgement let go.
-	Wave judge.Wave
+	Wave budget.Wave
 
-	goal   judge.MoveGoal
+	goal   budget.MoveGoal
 	follow Follow
 }
 
@@ -26,8 +27,8 @@ type Moves struct {
 type Follow func(ctx context.Context, o *Observer, targets []*model.Allocation) (verdict.Verdict, error)
 
 // NewMoves starts to observe the moves of some full allocations.
-func NewMoves(targets []*model.Allocation, goal judge.MoveGoal, follow Follow) *Moves {
-	seen := judge.MoveSnapshot{Targets: slices.Clone(targets), Started: map[string]bool{}, NoRoom: map[verdict.Subject]judge.Fit{}}
+func NewMoves(targets []*model.Allocation, goal budget.MoveGoal, follow Follow) *Moves {
+	seen := budget.MoveSnapshot{Targets: slices.Clone(targets), Started: map[string]bool{}, NoRoom: map[verdict.Subject]budget.Misfit{}}
 	return &Moves{Seen: seen, goal: goal, follow: follow}
 }
 
@@ -52,7 +53,7 @@ func (m *Moves) Step(ctx context.Context, o *Observer) (verdict.Verdict, error) 
 		return verdict.Verdict{}, err
 	}
 	return o.Judge(ctx, func(evidence *judge.Evidence) (v verdict.Verdict) {
-		v, m.Wave = judge.NextMoves(evidence, m.Seen, m.goal)
+		v, m.Wave = budget.NextMoves(evidence, m.Seen, m.goal)
 		return v
 	})
 }

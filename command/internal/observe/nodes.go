@@ -10,6 +10,7 @@ import (
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/fleet"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
@@ -27,7 +28,7 @@ type NodeChoice struct {
 // Nodes builds the snapshots of a wait for nodes.
 type Nodes struct {
 	// Standings sums up the nodes that the last step covered.
-	Standings []judge.NodeStanding
+	Standings []fleet.NodeStanding
 
 	choice NodeChoice
 	goal   judge.Goal
@@ -37,20 +38,20 @@ type Nodes struct {
 
 // NewNodes starts to observe a choice of nodes.
 func NewNodes(choice NodeChoice, goal judge.Goal) *Nodes {
-	return &Nodes{Standings: []judge.NodeStanding{}, choice: choice, goal: goal, seen: map[string]*model.Node{}}
+	return &Nodes{Standings: []fleet.NodeStanding{}, choice: choice, goal: goal, seen: map[string]*model.Node{}}
 }
 
 // Step judges whether enough of the nodes have reached the goal.
 func (n *Nodes) Step(ctx context.Context, o *Observer) (verdict.Verdict, error) {
-	fleet, err := o.View.WatchFleet(ctx, true)
+	all, err := o.View.WatchFleet(ctx, true)
 	if err != nil {
 		return verdict.Verdict{}, err
 	}
-	var snapshot judge.NodesSnapshot
+	var snapshot fleet.NodesSnapshot
 	if len(n.choice.Names) > 0 {
-		snapshot, err = n.named(fleet)
+		snapshot, err = n.named(all)
 	} else {
-		snapshot, err = n.selected(ctx, o, fleet)
+		snapshot, err = n.selected(ctx, o, all)
 	}
 	if err != nil {
 		return verdict.Verdict{}, err
@@ -62,18 +63,18 @@ func (n *Nodes) Step(ctx context.Context, o *Observer) (verdict.Verdict, error) 
 		}
 	}
 	return o.Judge(ctx, func(evidence *judge.Evidence) (v verdict.Verdict) {
-		v, n.Standings = judge.NodesReach(evidence, snapshot, n.goal)
+		v, n.Standings = fleet.NodesReach(evidence, snapshot, n.goal)
 		return v
 	})
 }
 
 // named takes a word for an ID only from eight characters up. A shorter one may
 // be the name of a node that is yet to come, and "db1" starts many an ID.
-func (n *Nodes) named(fleet []*model.Node) (judge.NodesSnapshot, error) {
-	var s judge.NodesSnapshot
+func (n *Nodes) named(all []*model.Node) (fleet.NodesSnapshot, error) {
+	var s fleet.NodesSnapshot
 	names := map[string][]*model.Node{}
 	ids := map[string][]*model.Node{}
-	for _, node := range fleet {
+	for _, node := range all {
 		names[strings.ToLower(node.Name)] = append(names[strings.ToLower(node.Name)], node)
 		ids[model.Short(node.ID)] = append(ids[model.Short(node.ID)], node)
 	}
@@ -94,7 +95,7 @@ func (n *Nodes) named(fleet []*model.Node) (judge.NodesSnapshot, error) {
 		case n.seen[name] != nil:
 			s.Vanished = append(s.Vanished, n.seen[name])
 		case n.goal.Until == judge.UntilGone:
-			if err := refuseAbbreviation(fleet, name); err != nil {
+			if err := refuseAbbreviation(all, name); err != nil {
 				return s, err
 			}
 			s.Unseen = append(s.Unseen, name)
@@ -108,10 +109,10 @@ func (n *Nodes) named(fleet []*model.Node) (judge.NodesSnapshot, error) {
 
 // refuseAbbreviation keeps a word that may stand for a registered node, as a short
 // ID or a host name with or without its domain, from passing for one that is gone.
-func refuseAbbreviation(fleet []*model.Node, name string) error {
+func refuseAbbreviation(all []*model.Node, name string) error {
 	prefix, isPrefix := cluster.ParsePrefix(name)
 	lower := strings.ToLower(name)
-	for _, node := range fleet {
+	for _, node := range all {
 		own := strings.ToLower(node.Name)
 		if (isPrefix && prefix.Matches(node.ID)) || strings.HasPrefix(own, lower+".") || strings.HasPrefix(lower, own+".") {
 			return verdict.Because(verdict.CodeUsage, verdict.Subject{NodeID: node.ID},
@@ -139,9 +140,9 @@ func pickOrAwait(candidates []*model.Node, name string) (*model.Node, error) {
 	return node, nil
 }
 
-func (n *Nodes) selected(ctx context.Context, o *Observer, fleet []*model.Node) (judge.NodesSnapshot, error) {
-	s := judge.NodesSnapshot{Selected: true, Count: n.choice.Count}
-	s.Nodes = slices.DeleteFunc(byName(fleet), func(node *model.Node) bool { return !n.choice.Selects(node) })
+func (n *Nodes) selected(ctx context.Context, o *Observer, all []*model.Node) (fleet.NodesSnapshot, error) {
+	s := fleet.NodesSnapshot{Selected: true, Count: n.choice.Count}
+	s.Nodes = slices.DeleteFunc(byName(all), func(node *model.Node) bool { return !n.choice.Selects(node) })
 	if n.choice.SelectsFull != nil {
 		if err := o.readFullNodes(ctx, s.Nodes); err != nil {
 			return s, err
@@ -155,7 +156,7 @@ func (n *Nodes) selected(ctx context.Context, o *Observer, fleet []*model.Node) 
 		n.seen[node.ID] = node
 	}
 	vanished := maps.Clone(n.seen)
-	for _, node := range fleet {
+	for _, node := range all {
 		delete(vanished, node.ID)
 	}
 	s.Vanished = byName(slices.Collect(maps.Values(vanished)))

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/budget"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
@@ -19,7 +20,7 @@ func PinnedWhole(keys []model.JobKey, excused string, goal judge.Goal) Step {
 			return verdict.Verdict{}, err
 		}
 		return o.Judge(ctx, func(evidence *judge.Evidence) verdict.Verdict {
-			return judge.PinnedWhole(evidence, keys, excused, goal)
+			return budget.PinnedWhole(evidence, keys, excused, goal)
 		})
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/fleet"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
@@ -14,20 +15,20 @@ import (
 const fewNodes = 4
 
 // NodeInService watches whether a node takes work and runs its system jobs.
-func NodeInService(nodeID string, past judge.NodePast, goal judge.Goal) Step {
+func NodeInService(nodeID string, past fleet.NodePast, goal judge.Goal) Step {
 	return func(ctx context.Context, o *Observer) (verdict.Verdict, error) {
 		node, err := o.View.WatchNode(ctx, nodeID)
 		if err != nil {
 			return verdict.Verdict{}, err
 		}
-		snapshot := judge.ServiceSnapshot{NodeID: nodeID, Node: node, Past: past}
+		snapshot := fleet.ServiceSnapshot{NodeID: nodeID, Node: node, Past: past}
 		if node != nil {
 			snapshot.Jobs, err = o.systemJobs(ctx, []*model.Node{node}, past.Ran)
 			if err != nil {
 				return verdict.Verdict{}, err
 			}
 		}
-		return o.Judge(ctx, func(evidence *judge.Evidence) verdict.Verdict { return judge.InService(evidence, snapshot, goal) })
+		return o.Judge(ctx, func(evidence *judge.Evidence) verdict.Verdict { return fleet.InService(evidence, snapshot, goal) })
 	}
 }
 

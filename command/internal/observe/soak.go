@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/fleet"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
@@ -12,7 +13,7 @@ import (
 func NodeReady(nodeID string, drivers []string, goal judge.Goal) Step {
 	return func(ctx context.Context, o *Observer) (verdict.Verdict, error) {
 		node, stats, err := o.Machine(ctx, nodeID)
-		return judge.Ready(nodeID, node, stats, judge.DriverNeeds{Recorded: drivers}, goal), err
+		return fleet.Ready(nodeID, node, stats, fleet.DriverNeeds{Recorded: drivers}, goal), err
 	}
 }
 
@@ -37,7 +38,7 @@ func StillWorks(inService, ready Step) Step {
 
 // Soak watches for a while that what health finds healthy on a node stays so.
 func Soak(health Step, nodeID string, length time.Duration) Step {
-	soak := judge.Soak{NodeID: nodeID, For: length, Healthy: map[string]bool{}}
+	soak := fleet.Soak{NodeID: nodeID, For: length, Healthy: map[string]bool{}}
 	return func(ctx context.Context, o *Observer) (verdict.Verdict, error) {
 		v, err := health(ctx, o)
 		if err != nil {
@@ -48,6 +49,6 @@ func Soak(health Step, nodeID string, length time.Duration) Step {
 				soak.Healthy[part.AllocID] = true
 			}
 		}
-		return judge.Soaked(v, soak), nil
+		return fleet.Soaked(v, soak), nil
 	}
 }

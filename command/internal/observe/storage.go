@@ -8,7 +8,8 @@ import (
 	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
-	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/owner"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/storage"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 )
 
@@ -49,9 +50,9 @@ func NewStorage(nodeID string) *Storage {
 // Absorb takes in a state of the node and of its allocations.
 func (s *Storage) Absorb(node *model.Node, allocations []*model.Allocation, now time.Time) {
 	if s.since.IsZero() {
-		s.since = judge.DrainedSince(node)
+		s.since = owner.DrainedSince(node)
 	}
-	if held := judge.StandingOf(node, node.Meta).Hold; held != nil && s.since.IsZero() {
+	if held := owner.StandingOf(node, node.Meta).Hold; held != nil && s.since.IsZero() {
 		// The guard moves allocations before there is any drain.
 		s.since = held.Since
 	}
@@ -60,12 +61,12 @@ func (s *Storage) Absorb(node *model.Node, allocations []*model.Allocation, now 
 			continue
 		}
 		s.users[a.ID] = a
-		if !judge.Finished(a) || judge.EndedLately(a, now) || (!s.since.IsZero() && a.ModifyTime >= s.since.UnixNano()) {
+		if !storage.Finished(a) || storage.EndedLately(a, now) || (!s.since.IsZero() && a.ModifyTime >= s.since.UnixNano()) {
 			s.drained[a.ID] = true
 		}
 	}
 	for _, event := range node.Events {
-		id, isUnmount := judge.UnmountOf(event)
+		id, isUnmount := storage.UnmountOf(event)
 		known := slices.ContainsFunc(s.unmounts[id], func(e model.NodeEvent) bool { return e.Timestamp.Equal(event.Timestamp) })
 		if isUnmount && !known {
 			s.unmounts[id] = append(s.unmounts[id], event)
@@ -75,8 +76,8 @@ func (s *Storage) Absorb(node *model.Node, allocations []*model.Allocation, now 
 
 // Read gives the present snapshot, whose Node is nil if it was purged. It asks
 // for no volume until an allocation that used it has ended.
-func (s *Storage) Read(ctx context.Context, o *Observer) (judge.StorageSnapshot, error) {
-	var snapshot judge.StorageSnapshot
+func (s *Storage) Read(ctx context.Context, o *Observer) (storage.Snapshot, error) {
+	var snapshot storage.Snapshot
 	var err error
 	snapshot.Node, err = o.View.WatchNode(ctx, s.nodeID)
 	if err != nil || snapshot.Node == nil {
@@ -111,7 +112,7 @@ func (s *Storage) Read(ctx context.Context, o *Observer) (judge.StorageSnapshot,
 // A run is "complete" before its volume is unmounted, and keeps its claim for as long
 // as the detach fails. Once is enough for a view: the node takes no more work, and a
 // run that ends later stays in the view's list.
-func (s *Storage) recallRuns(ctx context.Context, o *Observer, snapshot judge.StorageSnapshot) error {
+func (s *Storage) recallRuns(ctx context.Context, o *Observer, snapshot storage.Snapshot) error {
 	if s.recalledFor == o.View || snapshot.Node.Eligible() || !o.View.IsCrowded(s.nodeID) {
 		return nil
 	}
@@ -143,7 +144,7 @@ func (s *Storage) recallRuns(ctx context.Context, o *Observer, snapshot judge.St
 func (s *Storage) endedUsers(listed []*model.Allocation) map[model.VolumeKey][]*model.Allocation {
 	unfinished := map[string]bool{}
 	for _, a := range listed {
-		unfinished[a.ID] = !judge.Finished(a)
+		unfinished[a.ID] = !storage.Finished(a)
 	}
 	newestFirst := func(a, b *model.Allocation) int {
 		return cmp.Or(cmp.Compare(b.CreateIndex, a.CreateIndex), cmp.Compare(a.ID, b.ID))
@@ -160,8 +161,8 @@ func (s *Storage) endedUsers(listed []*model.Allocation) map[model.VolumeKey][]*
 	return ended
 }
 
-func (s *Storage) use(key model.VolumeKey, volume *model.CSIVolume, users []*model.Allocation) judge.VolumeUse {
-	use := judge.VolumeUse{Key: key, Volume: volume, Users: users, Unmounts: s.unmounts[key.ID]}
+func (s *Storage) use(key model.VolumeKey, volume *model.CSIVolume, users []*model.Allocation) storage.VolumeUse {
+	use := storage.VolumeUse{Key: key, Volume: volume, Users: users, Unmounts: s.unmounts[key.ID]}
 	for _, a := range users {
 		if s.drained[a.ID] {
 			use.Drained = append(use.Drained, a)

@@ -12,7 +12,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/dev/testcluster"
-	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/drained"
 )
 
 func TestDrainFlags(t *testing.T) {
@@ -40,7 +40,7 @@ func TestDrainFlags(t *testing.T) {
 		drain := w.drainJSON("n1").says("may finish its work").keepsWaiting(time.Second)
 		w.wantSame("was-eligible", w.node(n1).LastDrain.Meta["nomad-ext.was-eligible"], "false")
 		work.open()
-		drain.exits(0).moved("work", judge.MoveComplete).omits("batch-killed")
+		drain.exits(0).moved("work", drained.MoveComplete).omits("batch-killed")
 		w.wantEmpty(n1)
 	})
 
@@ -51,7 +51,7 @@ func TestDrainFlags(t *testing.T) {
 		drain := w.drainJSON("n1", "-force").says("nothing more to evict", "is stopping").keepsWaiting(time.Second)
 		w.record("forced-stopping")
 		exit.open()
-		drain.exits(0).moved("web", judge.MoveHealthy, judge.MoveHealthy)
+		drain.exits(0).moved("web", drained.MoveHealthy, drained.MoveHealthy)
 		w.wantEmpty(n1)
 		w.wantHealthy(web, 2)
 	})
@@ -63,7 +63,7 @@ func TestDrainFlags(t *testing.T) {
 		w.drainJSON("n1", "-monitor").exits(0).says("leaves system jobs running")
 		w.wantTaskState(id, "main", "running")
 		w.record("system-ignored")
-		w.drainJSON("n1").exits(0).moved("logs", judge.MoveSystem)
+		w.drainJSON("n1").exits(0).moved("logs", drained.MoveSystem)
 		w.wantEmpty(n1)
 		w.wantSame("was-eligible", w.node(n1).LastDrain.Meta["nomad-ext.was-eligible"], "true")
 	})
@@ -73,19 +73,19 @@ func TestDrainFlags(t *testing.T) {
 		web := heldElsewhere("web", 1, start)
 		web.TaskGroups[0].Migrate.MinHealthyTime = new(4 * time.Minute)
 		w.place(web, n1)
-		w.drainJSON("n1", "-until=stopped").exits(0).moved("web", judge.MoveStopped)
+		w.drainJSON("n1", "-until=stopped").exits(0).moved("web", drained.MoveStopped)
 		w.wantEmpty(n1)
 
 		running := w.drainJSON("n1", "-until=running").says("is starting").keepsWaiting(time.Second)
 		w.record("starting")
 		start.open()
-		running.exits(0).moved("web", judge.MoveRunning)
+		running.exits(0).moved("web", drained.MoveRunning)
 		w.wantTaskState(w.live(web)[0].ID, "main", "running")
 
 		healthy := w.drainJSON("n1").says("not yet healthy").keepsWaiting(time.Second)
 		w.record("running")
 		w.deregister(web, false)
-		healthy.exits(0).moved("web", judge.MoveNotNeeded)
+		healthy.exits(0).moved("web", drained.MoveNotNeeded)
 		w.record("job-stopped")
 	})
 }
@@ -124,7 +124,7 @@ func TestDrainAttaches(t *testing.T) {
 		runs[2].keepsWaiting(time.Second)
 		start.open()
 		for _, run := range runs {
-			run.exits(0).moved("web", judge.MoveHealthy)
+			run.exits(0).moved("web", drained.MoveHealthy)
 		}
 		w.wantHealthy(web, 1)
 		w.drainJSON("n1").exits(0)
@@ -166,7 +166,7 @@ func TestDrainAttaches(t *testing.T) {
 		w.sendDrain(n1, theirs)
 		drain := w.drainJSON("n1").says("Attaching")
 		work.open()
-		drain.exits(0).moved("logs", judge.MoveSystem).says("Starting a drain")
+		drain.exits(0).moved("logs", drained.MoveSystem).says("Starting a drain")
 		w.wantEmpty(n1)
 	})
 
@@ -187,7 +187,7 @@ func TestDrainAttaches(t *testing.T) {
 		proxy.SetIntercept(recordDrains(sent))
 		w.drainJSON("n1").exits(0).warning("drain-stuck")
 		w.wantEmpty(n1)
-		monitor.exits(0).moved("scan", judge.MoveComplete).warning("drain-stuck")
+		monitor.exits(0).moved("scan", drained.MoveComplete).warning("drain-stuck")
 		if deadline := (<-sent).DrainSpec.Deadline; deadline >= time.Hour || deadline < time.Hour-2*patience {
 			w.t.Fatalf("the drain was sent again with the deadline %s", deadline)
 		}

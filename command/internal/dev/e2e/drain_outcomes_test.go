@@ -9,7 +9,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/dev/testcluster"
-	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/drained"
 )
 
 // roomOnlyOnN1 starts a cluster in which only n1 has room for 1,000 MB.
@@ -27,7 +27,7 @@ func TestDrainWithoutRoom(t *testing.T) {
 		web := heldElsewhere("web", 1, start)
 		old := w.place(web, n1)[0]
 		w.setEligible(n2, false)
-		blocked := w.drainJSON("n1", "-placement-grace=1s").exits(2).moved("web", judge.MoveUnplaced).reason("placement-blocked")
+		blocked := w.drainJSON("n1", "-placement-grace=1s").exits(2).moved("web", drained.MoveUnplaced).reason("placement-blocked")
 		w.wantSame("subject", blocked.JobID+"."+blocked.TaskGroup, "web.g")
 		w.record("blocked")
 		w.wantInService(n1, false)
@@ -37,7 +37,7 @@ func TestDrainWithoutRoom(t *testing.T) {
 		drain.says("is starting").keepsWaiting(time.Second)
 		w.record("unlinked-starting")
 		start.open()
-		drain.exits(0).moved("web", judge.MoveHealthy)
+		drain.exits(0).moved("web", drained.MoveHealthy)
 		w.wantHealthy(web, 1)
 		w.wantSame("link", w.fullAllocation(old.ID).NextAllocation, "")
 		w.record("unlinked-healthy")
@@ -66,7 +66,7 @@ func TestDrainWithoutRoom(t *testing.T) {
 		w.setEligible(n2, false)
 		drain := w.drainJSON("n1", "-placement-grace=2m").says("has no room yet")
 		w.setEligible(n2, true)
-		drain.exits(0).moved("web", judge.MoveHealthy, judge.MoveHealthy)
+		drain.exits(0).moved("web", drained.MoveHealthy, drained.MoveHealthy)
 		w.wantEmpty(n1)
 		w.wantHealthy(web, 2)
 	})
@@ -75,9 +75,9 @@ func TestDrainWithoutRoom(t *testing.T) {
 		w.place(memory(testcluster.BatchJob("work", "exec sleep 3600"), 1000), n1)
 		drain := w.drainJSON("n1", "-force", "-placement-grace=1s")
 		if w.AtLeast("1.11") {
-			drain.exits(0).moved("work", judge.MoveKilled)
+			drain.exits(0).moved("work", drained.MoveKilled)
 		} else {
-			drain.exits(2).moved("work", judge.MoveUnplaced)
+			drain.exits(2).moved("work", drained.MoveUnplaced)
 		}
 		drain.warning("batch-killed")
 	})
@@ -114,7 +114,7 @@ func TestDrainWithoutRoom(t *testing.T) {
 		w.evaluationWhere(web, func(e *api.Evaluation) bool {
 			return e.TriggeredBy == "queued-allocs" && e.Status != "blocked" && e.CreateIndex > w.nthAllocation(web, 2).CreateIndex
 		})
-		w.drainJSON("n1", "-placement-grace=1s").exits(2).moved("web", judge.MoveUnplaced).reason("placement-dropped")
+		w.drainJSON("n1", "-placement-grace=1s").exits(2).moved("web", drained.MoveUnplaced).reason("placement-dropped")
 		w.record("dropped")
 	})
 }
@@ -126,7 +126,7 @@ func TestDrainWithFailingReplacements(t *testing.T) {
 	w.scene("rescheduled", func(w *world) {
 		web := rescheduling(script(testcluster.ServiceJob("web", 1), except("n1", failsOnce(w.latch("once")))+"; exec sleep 3600"), -1)
 		w.place(web, n1)
-		w.drainJSON("n1").exits(0).moved("web", judge.MoveHealthy)
+		w.drainJSON("n1").exits(0).moved("web", drained.MoveHealthy)
 		w.wantSame("the healthy one", w.wantHealthy(web, 1)[0].ID, w.nthAllocation(web, 3).ID)
 		w.record("rescheduled")
 	})
@@ -139,7 +139,7 @@ func TestDrainWithFailingReplacements(t *testing.T) {
 		w.placeTogether(n1, endless, final, sick)
 		drain := w.drainJSON("n1", "-max-reschedules=1").exits(1)
 		for job, code := range map[string]string{"endless": "reschedule-limit", "final": "alloc-failed", "sick": "alloc-unhealthy"} {
-			w.wantSame(code, drain.moved(job, judge.MoveFailed).reason(code).JobID, job)
+			w.wantSame(code, drain.moved(job, drained.MoveFailed).reason(code).JobID, job)
 		}
 		w.wantSame("given up on", drain.reason("reschedule-limit").AllocID, w.nthAllocation(endless, 3).ID)
 		w.wantSame("details", drain.reason("alloc-failed").Details[0], `Task "main" ended with exit code 7`)
@@ -161,13 +161,13 @@ func TestDrainWithFailingReplacements(t *testing.T) {
 		slow := heldElsewhere("slow", 1, start)
 		w.placeTogether(n1, slow, brokenElsewhere("broken", 0))
 		patient := w.drainJSON("n1").says("will not reschedule it", "(slow.g[0]) is starting")
-		w.drainJSON("n1", "-fail-fast").exits(1).moved("slow", judge.MoveWaiting).reason("alloc-failed")
+		w.drainJSON("n1", "-fail-fast").exits(1).moved("slow", drained.MoveWaiting).reason("alloc-failed")
 		stuck := w.drainJSON("n1", "-stuck-after=1s").exits(1).reason("alloc-stuck")
 		w.wantSame("stuck on", stuck.NodeID, w.Clients[1].NodeID)
 		w.drainJSON("n1", "-timeout=1s").exits(1).reason("timeout")
 		patient.keepsWaiting(time.Millisecond)
 		start.open()
-		patient.exits(1).moved("slow", judge.MoveHealthy)
+		patient.exits(1).moved("slow", drained.MoveHealthy)
 		w.wantHealthy(slow, 1)
 	})
 }
@@ -182,11 +182,11 @@ func TestDrainOfEachJobType(t *testing.T) {
 		late.TaskGroups[0].Migrate.MaxParallel = new(0)
 		w.placeTogether(n1, batch, late, testcluster.SysbatchJob("scan", "exec sleep 3600"), testcluster.SystemJob("logs"))
 		drain := w.drainJSON("n1", "-deadline=2s").exits(0)
-		drain.moved("scan", judge.MoveKilled).moved("logs", judge.MoveSystem).moved("late", judge.MoveHealthy)
+		drain.moved("scan", drained.MoveKilled).moved("logs", drained.MoveSystem).moved("late", drained.MoveHealthy)
 		if w.AtLeast("1.11") {
-			drain.moved("batch", judge.MoveKilled)
+			drain.moved("batch", drained.MoveKilled)
 		} else {
-			drain.moved("batch", judge.MoveRunning)
+			drain.moved("batch", drained.MoveRunning)
 		}
 		var killed []string
 		for _, warning := range decode[document](drain).Warnings {
@@ -213,7 +213,7 @@ func TestDrainOfEachJobType(t *testing.T) {
 		w.submit(newVersion(testcluster.ServiceJob("scaled", 1)))
 		drain.keepsWaiting(time.Second)
 		w.submit(testcluster.ServiceJob("updated", 1))
-		drain.exits(0).moved("stopped", judge.MoveNotNeeded).moved("purged", judge.MoveNotNeeded).moved("updated", judge.MoveHealthy)
+		drain.exits(0).moved("stopped", drained.MoveNotNeeded).moved("purged", drained.MoveNotNeeded).moved("updated", drained.MoveHealthy)
 		w.wantEmpty(n1)
 		w.wantHealthy(updated, 1)
 		w.wantHealthy(scaled, 1)
@@ -227,7 +227,7 @@ func TestDrainOfEachJobType(t *testing.T) {
 		w.await("the order to stop", func() bool { return len(w.live(web)) == 0 })
 		drain := w.drainJSON("n1").says("is stopping").keepsWaiting(time.Second)
 		exit.open()
-		drain.exits(0).moved("web", judge.MoveNotNeeded)
+		drain.exits(0).moved("web", drained.MoveNotNeeded)
 		w.wantEmpty(n1)
 	})
 
@@ -265,7 +265,7 @@ func TestDrainDuringDeployments(t *testing.T) {
 			w.run(0, "alloc-wait", "-until=healthy", w.nthAllocation(job, 2).ID)
 			w.setEligible(other, true)
 		}
-		w.drainJSON("n1").exits(0).moved("base", judge.MoveHealthy).moved("both", judge.MoveHealthy, judge.MoveStopped)
+		w.drainJSON("n1").exits(0).moved("base", drained.MoveHealthy).moved("both", drained.MoveHealthy, drained.MoveStopped)
 		w.wantEmpty(n1)
 		w.wantHealthy(base, 2)
 	})
@@ -276,7 +276,7 @@ func TestDrainDuringDeployments(t *testing.T) {
 		w.setEligible(n2, false)
 		w.run(0, "eval-monitor", "-until=running", w.submit(web))
 		w.setEligible(n2, true)
-		w.drainJSON("n1", "-deadline=1s").exits(0).moved("web", judge.MoveRunning).warning("manual-health")
+		w.drainJSON("n1", "-deadline=1s").exits(0).moved("web", drained.MoveRunning).warning("manual-health")
 		w.record("manual-health")
 		w.wantEmpty(n1)
 		w.wantTaskState(w.live(web)[0].ID, "main", "running")

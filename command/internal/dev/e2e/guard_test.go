@@ -15,7 +15,7 @@ import (
 
 	"github.com/nomad-ext/nomad-ext/command/internal/dev/testcluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/hold"
-	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/drained"
 )
 
 // guardRules are all that a guarded drain takes. They grant no variables.
@@ -103,10 +103,10 @@ func TestGuard(t *testing.T) {
 			w.t.Errorf("Nomad's drain has a deadline of %s, want what is left of 20m", deadline)
 		}
 		work.open()
-		drain.exits(0).moved("web", judge.MoveHealthy, judge.MoveHealthy, judge.MoveHealthy).moved("logs", judge.MoveSystem).says("is verified")
+		drain.exits(0).moved("web", drained.MoveHealthy, drained.MoveHealthy, drained.MoveHealthy).moved("logs", drained.MoveSystem).says("is verified")
 		w.wantSame("fewest serving", fewest(), 2)
 		w.wantEmpty(n1)
-		w.drainJSON("n1", "-guard").exits(0).moved("db", judge.MoveHealthy)
+		w.drainJSON("n1", "-guard").exits(0).moved("db", drained.MoveHealthy)
 	})
 
 	w.scene("an unhealthy replacement stops every group", func(w *world) {
@@ -117,7 +117,7 @@ func TestGuard(t *testing.T) {
 		fewest := w.watchStrength(web)
 		drain := w.drainJSON("n1", "-guard").says("No more moves start")
 		start.open()
-		drain.exits(1).moved("slow", judge.MoveHealthy, judge.MoveWaiting).reason("alloc-unhealthy")
+		drain.exits(1).moved("slow", drained.MoveHealthy, drained.MoveWaiting).reason("alloc-unhealthy")
 		w.wantLiveOn(web, n1, 2)
 		w.wantLiveOn(slow, n1, 1)
 
@@ -138,7 +138,7 @@ func TestGuard(t *testing.T) {
 		web.TaskGroups[0].Count = new(2)
 		web.TaskGroups[0].Update.MaxParallel = new(2)
 		w.place(web, n1)
-		w.drainJSON("n1", "-guard", "-rollback").exits(1).moved("web", judge.MoveFailed, judge.MoveWaiting).reason("alloc-failed")
+		w.drainJSON("n1", "-guard", "-rollback").exits(1).moved("web", drained.MoveFailed, drained.MoveWaiting).reason("alloc-failed")
 		w.wantInService(n1, true)
 	})
 
@@ -218,7 +218,7 @@ func TestGuard(t *testing.T) {
 				continue
 			case <-drain.ended:
 			}
-			drain.exits(0).moved("web", judge.MoveHealthy, judge.MoveHealthy)
+			drain.exits(0).moved("web", drained.MoveHealthy, drained.MoveHealthy)
 			break
 		}
 		w.wantSame("fewest serving", fewest(), 1)

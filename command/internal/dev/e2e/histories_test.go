@@ -11,7 +11,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/dev/testcluster"
-	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/drained"
 )
 
 // failsOnN1 makes a job write to its disk and then fail, on n1 only, once a latch opens.
@@ -58,12 +58,12 @@ func TestDrainAnswersForWhatFailedOnTheNode(t *testing.T) {
 			_, _, err := w.API.Jobs().EvaluateWithOpts(*job.ID, api.EvalOptions{ForceReschedule: true}, nil)
 			w.must(err)
 		}
-		drain.exits(0).moved("db", judge.MoveHealthy).moved("work", judge.MoveRunning)
+		drain.exits(0).moved("db", drained.MoveHealthy).moved("work", drained.MoveRunning)
 		for _, job := range jobs {
 			_, err := os.Stat(filepath.Join(n2.AllocDir(w.live(job)[0].ID), "alloc/data/rows"))
 			w.must(err)
 		}
-		w.drainJSON("n1").exits(0).moved("db", judge.MoveHealthy).moved("work", judge.MoveRunning)
+		w.drainJSON("n1").exits(0).moved("db", drained.MoveHealthy).moved("work", drained.MoveRunning)
 	})
 
 	w.scene("a rollout is still to fetch the disk, after its canary", func(w *world) {
@@ -104,8 +104,8 @@ func TestDrainAnswersForWhatFailedOnTheNode(t *testing.T) {
 		w.setEligible(n2, false)
 		first := w.drainJSON("n1", "-placement-grace=1s").says("max_parallel = 0")
 		crash.open()
-		first.exits(2).moved("web", judge.MoveUnplaced).warning("task-failed")
-		w.drainJSON("n1", "-placement-grace=1s").exits(2).moved("web", judge.MoveUnplaced)
+		first.exits(2).moved("web", drained.MoveUnplaced).warning("task-failed")
+		w.drainJSON("n1", "-placement-grace=1s").exits(2).moved("web", drained.MoveUnplaced)
 		w.run(2, "job-wait", "-placement-grace=1s", "web")
 		w.run(2, "alloc-wait", "-follow", "-placement-grace=1s", id)
 		w.record("reschedule-blocked")
@@ -142,7 +142,7 @@ func TestDrainTellsWhatNomadDoesNot(t *testing.T) {
 		withHook(app, "backup", api.TaskLifecycleHookPoststop, false, "exit 3")
 		id := w.place(app, n1)[0].ID
 		for range 2 {
-			w.drainJSON("n1").exits(0).moved("app", judge.MoveHealthy).says(`task "backup" failed on "n1" with exit code 3`).warning("task-failed")
+			w.drainJSON("n1").exits(0).moved("app", drained.MoveHealthy).says(`task "backup" failed on "n1" with exit code 3`).warning("task-failed")
 		}
 		w.allocWait("-until=stopped", id).exits(0).warning("task-failed")
 		w.record("poststop-failed")
@@ -205,8 +205,8 @@ func TestTwoDrainsNeverShareAReplacement(t *testing.T) {
 	if slices.ContainsFunc(w.allocations(web), func(a *api.AllocationListStub) bool { return a.NodeName == "n2" && a.Name == "web.g[0]" }) {
 		winner, loser = loser, winner
 	}
-	w.drainJSON(winner, "-placement-grace=1s").exits(0).moved("web", judge.MoveHealthy)
-	w.drainJSON(loser, "-placement-grace=1s").exits(2).moved("web", judge.MoveUnplaced)
+	w.drainJSON(winner, "-placement-grace=1s").exits(0).moved("web", drained.MoveHealthy)
+	w.drainJSON(loser, "-placement-grace=1s").exits(2).moved("web", drained.MoveUnplaced)
 }
 
 func TestALinkDoesNotOutliveAReconnect(t *testing.T) {
@@ -232,7 +232,7 @@ func TestALinkDoesNotOutliveAReconnect(t *testing.T) {
 	w.allocWait("-follow", "-until=healthy", standIn.ID).exits(0)
 
 	w.setEligible(n2, false)
-	w.drainJSON("n1", "-placement-grace=1s").exits(2).moved("web", judge.MoveUnplaced).omits("replaced by")
+	w.drainJSON("n1", "-placement-grace=1s").exits(2).moved("web", drained.MoveUnplaced).omits("replaced by")
 	w.record("reconnected-blocked")
 }
 

@@ -8,7 +8,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/dev/testcluster"
-	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/drained"
 )
 
 // scene runs a subtest, and then leaves the cluster as new for the next one.
@@ -116,7 +116,7 @@ func (w *world) wantSame(what string, got, want any) {
 // movesOf lists the statuses of a job's drained allocations, sorted.
 func (p *process) movesOf(job string) (statuses []string) {
 	p.w.t.Helper()
-	for _, move := range decode[struct{ Allocations []judge.Move }](p).Allocations {
+	for _, move := range decode[struct{ Allocations []drained.Move }](p).Allocations {
 		if move.JobID == job {
 			statuses = append(statuses, string(move.Status))
 		}
@@ -126,7 +126,7 @@ func (p *process) movesOf(job string) (statuses []string) {
 }
 
 // moved checks what became of a job's drained allocations.
-func (p *process) moved(job string, want ...judge.MoveStatus) *process {
+func (p *process) moved(job string, want ...drained.MoveStatus) *process {
 	p.w.t.Helper()
 	if got := p.movesOf(job); fmt.Sprint(got) != fmt.Sprint(want) {
 		p.fail(fmt.Sprintf("the allocations of %s are %q, want %q", job, got, want))

@@ -7,6 +7,7 @@ import (
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/storage"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
@@ -17,22 +18,22 @@ func CollectorRisk(ctx context.Context, client *cluster.Client, node *model.Node
 	return collector.Risks, err
 }
 
-func readCollector(ctx context.Context, client *cluster.Client, node *model.Node, allocations []*model.Allocation) (judge.Collector, error) {
+func readCollector(ctx context.Context, client *cluster.Client, node *model.Node, allocations []*model.Allocation) (storage.Collector, error) {
 	stats, err := client.HostStats(ctx, node.ID)
 	if err != nil {
-		return judge.Collector{}, err
+		return storage.Collector{}, err
 	}
 	// The collector removes allocations that stopped earlier first.
 	present := slices.DeleteFunc(slices.Clone(allocations), (*model.Allocation).Stopped)
 	limits := client.GCLimits(ctx, node.ID)
-	return judge.Collector{Risks: judge.CollectorRisk(node, len(present), stats, limits), Known: !limits.Assumed}, nil
+	return storage.Collector{Risks: storage.CollectorRisk(node, len(present), stats, limits), Known: !limits.Assumed}, nil
 }
 
 // Survey is a look at the disks that would leave a node.
 type Survey struct {
 	// Listings holds the disks by allocation ID.
 	Listings  map[string]*model.Listing
-	Collector judge.Collector
+	Collector storage.Collector
 }
 
 // Inspect surveys the migrating disks among a node's allocations.

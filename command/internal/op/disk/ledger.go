@@ -8,6 +8,7 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/hold"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/drained"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
@@ -122,7 +123,7 @@ func (l *Ledger) review(ctx context.Context, old *model.Allocation) error {
 	if err != nil {
 		return err
 	}
-	if loss, lost := judge.LossOf(old, evidence); lost {
+	if loss, lost := drained.LossOf(old, evidence); lost {
 		l.note(loss)
 	}
 	return nil
@@ -132,7 +133,7 @@ func (l *Ledger) review(ctx context.Context, old *model.Allocation) error {
 func (l *Ledger) Excuse(step observe.Step) observe.Step {
 	return func(ctx context.Context, o *observe.Observer) (verdict.Verdict, error) {
 		v, err := step(ctx, o)
-		return judge.WithDrainFlags(judge.ExcuseLosses(v, l.Accepts), l.node.ID, l.Flags), err
+		return drained.WithFlags(drained.ExcuseLosses(v, l.Accepts), l.node.ID, l.Flags), err
 	}
 }
 
@@ -147,7 +148,7 @@ func (l *Ledger) Accepts(allocID string) bool {
 // written is a warning, and is tried again in Close.
 func (l *Ledger) Remember(ctx context.Context, v verdict.Verdict) {
 	known := len(l.losses)
-	for _, loss := range judge.LossesIn(v, l.allocations) {
+	for _, loss := range drained.LossesIn(v, l.allocations) {
 		l.note(loss)
 	}
 	if len(l.losses) > known {
@@ -160,7 +161,7 @@ func (l *Ledger) Remember(ctx context.Context, v verdict.Verdict) {
 func (l *Ledger) Close(ctx context.Context, v verdict.Verdict) verdict.Verdict {
 	ctx, cancel := wait.Tidy(ctx, wait.TidyLimit)
 	defer cancel()
-	shown := judge.LossesIn(v, l.allocations)
+	shown := drained.LossesIn(v, l.allocations)
 	for _, loss := range shown {
 		l.note(loss)
 	}
@@ -176,7 +177,7 @@ func (l *Ledger) Close(ctx context.Context, v verdict.Verdict) verdict.Verdict {
 }
 
 func (l *Ledger) remembered(losses []model.LostDisk) verdict.Verdict {
-	return judge.WithDrainFlags(judge.RememberedLosses(l.node, losses, l.session.Monitor.Names()), l.node.ID, l.Flags)
+	return drained.WithFlags(drained.RememberedLosses(l.node, losses, l.session.Monitor.Names()), l.node.ID, l.Flags)
 }
 
 func (l *Ledger) store(ctx context.Context) {

@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
 	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
@@ -37,7 +37,7 @@ func startProgress(m *monitor.Monitor, disk *manifest) *progress {
 			p.total += e.size
 		}
 	}
-	m.Detail(fmt.Sprintf("It holds %s in %s", judge.ByteSize(p.total), verdict.Plural(files, "file")))
+	m.Detail(fmt.Sprintf("It holds %s in %s", fit.ByteSize(p.total), verdict.Plural(files, "file")))
 	m.SetPanel(p.panel)
 	return p
 }
@@ -51,7 +51,7 @@ func (p *progress) panel() []string {
 }
 
 func (p *progress) line() string {
-	return fmt.Sprintf("Saved %s of %s (%d%%)", judge.ByteSize(p.done), judge.ByteSize(p.total), 100*p.done/max(p.total, 1))
+	return fmt.Sprintf("Saved %s of %s (%d%%)", fit.ByteSize(p.done), fit.ByteSize(p.total), 100*p.done/max(p.total, 1))
 }
 
 func (p *progress) Write(data []byte) (int, error) {

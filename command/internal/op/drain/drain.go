@@ -9,6 +9,9 @@ import (
 
 	"github.com/nomad-ext/nomad-ext/command/internal/hold"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/drained"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/owner"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/disk"
@@ -32,7 +35,7 @@ type drainer struct {
 	// node is the latest state of the node that is known.
 	node *model.Node
 	// standing is who held the node when it was last read.
-	standing judge.Standing
+	standing owner.Standing
 	// allocations are the node's as they were before the drain.
 	allocations []*model.Allocation
 	// lost is the verdict on the disks that were lost before the guard began.
@@ -58,7 +61,7 @@ type drainer struct {
 
 // Run drains a node, or attaches to its drain, and waits until it can be
 // switched off.
-func Run(ctx context.Context, s wait.Session, node *model.Node, options Options) (verdict.Verdict, []judge.Move) {
+func Run(ctx context.Context, s wait.Session, node *model.Node, options Options) (verdict.Verdict, []drained.Move) {
 	d := &drainer{
 		session: s, options: options, node: node, cordoned: options.Cordoned,
 		observer: observe.NewDrain(node.ID, options.DrainGoal()), triedToStop: map[string]bool{},
@@ -163,7 +166,7 @@ func (d *drainer) drain(ctx context.Context, start bool) verdict.Verdict {
 // absorb shows the observer the node's allocations. Moves can begin with the hold,
 // before Nomad knows of any drain.
 func (d *drainer) absorb(allocations []*model.Allocation) {
-	if held := d.standing.Hold; held != nil && d.since.IsZero() && judge.DrainedSince(d.node).IsZero() {
+	if held := d.standing.Hold; held != nil && d.since.IsZero() && owner.DrainedSince(d.node).IsZero() {
 		d.since = held.Since
 	}
 	if !d.since.IsZero() {
@@ -215,7 +218,7 @@ func (d *drainer) announce(ctx context.Context, start bool) error {
 		heading += ", " + verdict.Plural(len(disks), "migrating disk")
 	}
 	d.session.Monitor.Heading(heading)
-	d.session.Monitor.Warn(judge.VolumesLeftBehind(d.allocations)...)
+	d.session.Monitor.Warn(fit.VolumesLeftBehind(d.allocations)...)
 
 	disks = slices.DeleteFunc(disks, (*model.Allocation).Stopped)
 	if len(disks) == 0 || d.node.Unreachable() {

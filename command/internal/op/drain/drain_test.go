@@ -21,6 +21,7 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/dev/scripted"
 	"github.com/nomad-ext/nomad-ext/command/internal/hold"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/drain"
@@ -204,7 +205,7 @@ func (r *rig) drain(limit time.Duration, options drain.Options) verdict.Verdict 
 	mon := monitor.New(streams.Ui(), streams, monitor.Options{})
 	options.Goal = judge.Goal{Until: judge.UntilHealthy, PlacementGrace: time.Minute}
 	options.Holder = model.Holder{Command: model.CommandDrain}
-	options.Preflight = judge.PreflightAuto
+	options.Preflight = fit.PreflightAuto
 	v, _ := drain.Run(ctx, wait.Session{Client: client, Monitor: mon}, new(*r.nodes["old"]), options)
 	mon.Close(context.Background(), "test", v, noResults{})
 	return v

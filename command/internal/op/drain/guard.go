@@ -11,6 +11,10 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/hold"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/budget"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/drained"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/owner"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/move"
@@ -60,7 +64,7 @@ func (d *drainer) guard(ctx context.Context) verdict.Verdict {
 	if resumed && v.Outcome() == verdict.Done {
 		hold.ClearMoving(ctx, d.session.Client, d.node)
 	}
-	judge.MarkFailedMoves(d.observer.Moves, v)
+	drained.MarkFailedMoves(d.observer.Moves, v)
 	if v.Has(verdict.CodeDeadlinePassed) {
 		return withRoomOverdue(v)
 	}
@@ -70,14 +74,14 @@ func (d *drainer) guard(ctx context.Context) verdict.Verdict {
 // recallUnrecorded allows for an earlier guarded run on a node that cannot store a
 // hold. Whatever has moved since the node became ineligible may have been its doing.
 func (d *drainer) recallUnrecorded(ctx context.Context) error {
-	if d.options.Guard == GuardOff || d.node.Eligible() || !judge.DrainedSince(d.node).IsZero() {
+	if d.options.Guard == GuardOff || d.node.Eligible() || !owner.DrainedSince(d.node).IsZero() {
 		return nil
 	}
 	_, err := d.session.Client.NodeMeta(ctx, d.node)
 	if !errors.Is(err, cluster.ErrNoNodeMeta) {
 		return err
 	}
-	d.since = judge.CordonedSince(d.node)
+	d.since = owner.CordonedSince(d.node)
 	return nil
 }
 
@@ -123,7 +127,7 @@ func (d *drainer) move(ctx context.Context, allocations []*model.Allocation, unt
 	}
 	return move.Run(ctx, d.session, move.Request{
 		Allocations: allocations,
-		Goal:        judge.MoveGoal{Goal: d.options.Goal, Raised: d.surge.Originals(), Pinned: d.options.Pinned.Covers},
+		Goal:        budget.MoveGoal{Goal: d.options.Goal, Raised: d.surge.Originals(), Pinned: d.options.Pinned.Covers},
 		Follow:      follow,
 		Plan:        d.planMoves,
 		AllowUnsure: d.options.AllowUnsure,
@@ -150,11 +154,11 @@ func (d *drainer) followMoves(ctx context.Context, o *observe.Observer, targets 
 			v.Add(loss)
 		}
 	}
-	return judge.UnderWay(v, node, targets), err
+	return drained.UnderWay(v, node, targets), err
 }
 
 // planMoves asks the scheduler about a wave. If OnBlocked can make room, it asks again.
-func (d *drainer) planMoves(ctx context.Context, allocations []*model.Allocation) ([]judge.Fit, error) {
+func (d *drainer) planMoves(ctx context.Context, allocations []*model.Allocation) ([]fit.Group, error) {
 	if d.unplanned {
 		return nil, nil
 	}
@@ -164,7 +168,7 @@ func (d *drainer) planMoves(ctx context.Context, allocations []*model.Allocation
 	if err != nil {
 		return nil, d.doWithoutPlan(ctx, err)
 	}
-	if !slices.ContainsFunc(fits, func(f judge.Fit) bool { return f.Status == judge.DoesNotFit }) {
+	if !slices.ContainsFunc(fits, func(f fit.Group) bool { return f.Status == fit.DoesNotFit }) {
 		return fits, nil
 	}
 	told, err := d.tellBlocked(ctx)
@@ -177,8 +181,8 @@ func (d *drainer) planMoves(ctx context.Context, allocations []*model.Allocation
 // doWithoutPlan lets the guard go on by health alone where the drain itself may
 // start without a plan. A failure that may pass is no reason for that.
 func (d *drainer) doWithoutPlan(ctx context.Context, err error) error {
-	excused := d.options.Preflight == judge.PreflightOff ||
-		(d.options.Preflight != judge.PreflightStrict && cluster.Is(err, cluster.Denied, cluster.Refused))
+	excused := d.options.Preflight == fit.PreflightOff ||
+		(d.options.Preflight != fit.PreflightStrict && cluster.Is(err, cluster.Denied, cluster.Refused))
 	if ctx.Err() != nil || !excused {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/budget"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
@@ -46,8 +47,8 @@ func (o Options) CheckGuard(ctx context.Context, s wait.Session, allocations []*
 		return o.unguarded(s, verdict.Subject{Namespace: namespace}, fmt.Sprintf("the token lacks alloc-lifecycle in namespace %q", namespace)), nil
 	}
 	for _, a := range services {
-		if obstacle := judge.MoveObstacle(a, a.Group(), o.Surge.Covers(a.JobKey())); obstacle != "" {
-			refusal := judge.RefuseMove(a, obstacle)
+		if obstacle := budget.MoveObstacle(a, a.Group(), o.Surge.Covers(a.JobKey())); obstacle != "" {
+			refusal := budget.RefuseMove(a, obstacle)
 			refusal.Details = []string{"Nothing was changed. With -guard=false, Nomad's own drain moves it."}
 			return o, refusal
 		}

@@ -6,6 +6,8 @@ import (
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/drained"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/rollout"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
@@ -16,7 +18,7 @@ import (
 // place, now that their old node takes work again, and waits for the outcome. mended
 // says that there were some, and that they are healthy now.
 func (d *drainer) moveBack(ctx context.Context, failure verdict.Verdict) (v verdict.Verdict, mended bool) {
-	moved, err := d.moveAgain(ctx, judge.BadReplacements(failure, d.node.ID))
+	moved, err := d.moveAgain(ctx, drained.BadReplacements(failure, d.node.ID))
 	if err != nil {
 		return verdict.Of(verdict.Failed, verdict.Because(verdict.CodeRollbackFailed, verdict.Subject{NodeID: d.node.ID},
 			"A bad replacement could not be moved again", wait.Cause(ctx, err).Message)), false
@@ -24,7 +26,7 @@ func (d *drainer) moveBack(ctx context.Context, failure verdict.Verdict) (v verd
 	if len(moved) == 0 || ctx.Err() != nil {
 		return verdict.Passed(), false
 	}
-	goal := judge.AllocationGoal{Goal: d.options.Goal, Follow: true}
+	goal := rollout.AllocationGoal{Goal: d.options.Goal, Follow: true}
 	goal.Goal.Until = judge.UntilHealthy
 	v = d.session.Until(ctx, observe.Allocations(moved, goal))
 	return v, v.Outcome() == verdict.Done

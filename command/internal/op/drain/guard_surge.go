@@ -4,6 +4,8 @@ import (
 	"slices"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/drained"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/owner"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
@@ -15,7 +17,7 @@ func (d *drainer) resumesSurge() bool {
 		return false
 	}
 	// Before Nomad 1.5 that run could not store its hold.
-	since := judge.CordonedSince(d.node)
+	since := owner.CordonedSince(d.node)
 	if held := d.standing.Hold; held != nil {
 		since = held.Since
 	}
@@ -32,9 +34,9 @@ func (d *drainer) resumesSurge() bool {
 // A lower count would keep that one, and stop the extra instance that serves for it.
 func (d *drainer) leansOnSurge() bool {
 	raised := d.surge.Groups()
-	return d.guarded && slices.ContainsFunc(d.observer.Moves, func(m judge.Move) bool {
+	return d.guarded && slices.ContainsFunc(d.observer.Moves, func(m drained.Move) bool {
 		group := verdict.AboutGroup(model.JobKey{Namespace: m.Namespace, ID: m.JobID}, m.TaskGroup)
-		return raised[group] && m.NewID != "" && m.Status != judge.MoveHealthy
+		return raised[group] && m.NewID != "" && m.Status != drained.MoveHealthy
 	})
 }
 

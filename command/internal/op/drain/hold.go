@@ -8,7 +8,7 @@ import (
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/hold"
-	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/owner"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/disk"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/storage"
@@ -161,7 +161,7 @@ func (d *drainer) abandonSurge(ctx context.Context) verdict.Verdict {
 
 func (d *drainer) releaseIfUndrained(ctx context.Context) error {
 	node, err := d.session.Client.Node(ctx, d.node.ID)
-	if err != nil || node == nil || !judge.DrainedSince(node).IsZero() || d.options.Holder.IsRoll() {
+	if err != nil || node == nil || !owner.DrainedSince(node).IsZero() || d.options.Holder.IsRoll() {
 		return err
 	}
 	released, err := hold.Release(ctx, d.session, node.ID, hold.Terms{By: d.options.Holder, Cordoned: d.cordoned})

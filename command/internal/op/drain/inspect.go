@@ -6,7 +6,8 @@ import (
 	"os"
 	"slices"
 
-	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/drained"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/owner"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/access"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
@@ -31,7 +32,7 @@ func (d *drainer) inspect(ctx context.Context) ([]*model.Allocation, error) {
 	if err := d.checkGuard(ctx, allocations); err != nil {
 		return nil, err
 	}
-	if d.options.AttachOnly && !d.node.Draining() && (judge.DrainedSince(d.node).IsZero() || d.node.LastDrain.Status == model.DrainCanceled) {
+	if d.options.AttachOnly && !d.node.Draining() && (owner.DrainedSince(d.node).IsZero() || d.node.LastDrain.Status == model.DrainCanceled) {
 		return nil, d.noDrain()
 	}
 	if d.options.AttachOnly && ignoresSystem(d.node, allocations) {
@@ -62,13 +63,13 @@ func ignoresSystem(node *model.Node, allocations []*model.Allocation) bool {
 		return node.DrainStrategy.IgnoreSystemJobs
 	}
 	return slices.ContainsFunc(allocations, func(a *model.Allocation) bool {
-		return a.JobType == model.System && judge.DrainGoal{}.NeedsDrain(a)
+		return a.JobType == model.System && drained.Goal{}.NeedsDrain(a)
 	})
 }
 
 // RefuseFromInside fails if this process belongs to an allocation that the
 // drain would wait for.
-func RefuseFromInside(node *model.Node, allocations []*model.Allocation, goal judge.DrainGoal) error {
+func RefuseFromInside(node *model.Node, allocations []*model.Allocation, goal drained.Goal) error {
 	own := os.Getenv("NOMAD_ALLOC_ID")
 	for _, a := range allocations {
 		if a.ID == own && !a.Stopped() && !goal.Ignores(a) {
@@ -88,6 +89,6 @@ func (d *drainer) needsDrain() bool {
 		return false
 	}
 	canceled := node.LastDrain != nil && node.LastDrain.Status == model.DrainCanceled
-	unmarked := (d.cordoned || d.standing.Hold != nil) && judge.DrainedSince(node).IsZero()
+	unmarked := (d.cordoned || d.standing.Hold != nil) && owner.DrainedSince(node).IsZero()
 	return node.Eligible() || canceled || unmarked || slices.ContainsFunc(d.allocations, d.options.DrainGoal().NeedsDrain)
 }

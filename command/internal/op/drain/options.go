@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/drained"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/plan"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/surge"
@@ -27,7 +29,7 @@ type Options struct {
 	Rollback         bool
 	AllowPartialView bool
 	Gates            []string
-	Preflight        judge.Preflight
+	Preflight        fit.Preflight
 	// Planned says that the caller has just made the preflight's plan.
 	Planned bool
 	// AllowUnsure lets a strict preflight pass an answer that is unsure.
@@ -54,13 +56,13 @@ type Options struct {
 }
 
 // DrainGoal is what the drain waits for.
-func (o Options) DrainGoal() judge.DrainGoal {
-	return judge.DrainGoal{Goal: o.Goal, IgnoreSystem: o.IgnoreSystem, RequireVerifiedDisks: o.RequireVerifiedDisks, Pinned: o.Pinned.Covers}
+func (o Options) DrainGoal() drained.Goal {
+	return drained.Goal{Goal: o.Goal, IgnoreSystem: o.IgnoreSystem, RequireVerifiedDisks: o.RequireVerifiedDisks, Pinned: o.Pinned.Covers}
 }
 
 // PlanGoal describes this very drain to the planner.
-func (o Options) PlanGoal() judge.PlanGoal {
-	return judge.PlanGoal{Drain: o.DrainGoal(), Deadline: o.Deadline, AllowUnsure: o.AllowUnsure, Surged: o.Surge.Covers, Guarded: o.Guard != GuardOff}
+func (o Options) PlanGoal() fit.Goal {
+	return fit.Goal{Drain: o.DrainGoal(), Deadline: o.Deadline, AllowUnsure: o.AllowUnsure, Surged: o.Surge.Covers, Guarded: o.Guard != GuardOff}
 }
 
 // Preview is the request that plans this very drain for some nodes.

@@ -3,7 +3,7 @@ package drain
 import (
 	"context"
 
-	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/plan"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
@@ -11,7 +11,7 @@ import (
 
 // admit decides whether a new drain may start, from the node's lost disks and a plan.
 func (d *drainer) admit(ctx context.Context) verdict.Verdict {
-	if v := d.losses.Review(ctx, d.options.Preflight == judge.PreflightStrict); v.Outcome() != verdict.Done {
+	if v := d.losses.Review(ctx, d.options.Preflight == fit.PreflightStrict); v.Outcome() != verdict.Done {
 		return v
 	}
 	if d.options.Guard != GuardOff {

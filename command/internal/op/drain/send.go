@@ -8,7 +8,7 @@ import (
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/hold"
-	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/owner"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
@@ -93,7 +93,7 @@ func (d *drainer) sendAgain(ctx context.Context, node *model.Node, deadline time
 	if mark := node.Mark(); mark != nil {
 		mark.Resent++
 		// Should Nomad end the drain first, this request starts a new one.
-		mark.Since = judge.DrainedSince(node)
+		mark.Since = owner.DrainedSince(node)
 		maps.Copy(request.Meta, mark.Meta())
 	}
 	return hold.SendMarked(ctx, d.session.Client, node, request)

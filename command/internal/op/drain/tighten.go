@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
@@ -84,7 +85,7 @@ func (d *drainer) lateSwitches() (late []string) {
 	if d.options.IgnoreSystem && !strategy.IgnoreSystemJobs && hasSystem {
 		late = append(late, "The drain under way stops system jobs; -ignore-system only leaves them out of this wait")
 	}
-	if d.options.Preflight == judge.PreflightStrict && d.standing.Hold == nil {
+	if d.options.Preflight == fit.PreflightStrict && d.standing.Hold == nil {
 		late = append(late, "The drain is under way, so -preflight=strict cannot keep it from starting")
 	}
 	return late

@@ -9,6 +9,7 @@ import (
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/budget"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
@@ -45,14 +46,14 @@ type Claims interface {
 
 // stake is a wave that is claimed and has room.
 type stake struct {
-	wave judge.Wave
+	wave budget.Wave
 	// until is when the claim is too old to act on.
 	until time.Time
 }
 
 // stake claims a wave that has room. If another run is at work, that may have taken
 // the room since the plan, which is then made again.
-func (m *mover) stake(ctx context.Context, wave judge.Wave) error {
+func (m *mover) stake(ctx context.Context, wave budget.Wave) error {
 	until, alone, err := m.claim(ctx, wave)
 	if err == nil && m.rival == "" && !alone {
 		start := time.Now()
@@ -74,7 +75,7 @@ func (m *mover) stake(ctx context.Context, wave judge.Wave) error {
 	return nil
 }
 
-func (m *mover) claim(ctx context.Context, wave judge.Wave) (until time.Time, alone bool, err error) {
+func (m *mover) claim(ctx context.Context, wave budget.Wave) (until time.Time, alone bool, err error) {
 	m.claiming = true
 	until, err = m.request.Claims.Claim(ctx)
 	if err != nil {
@@ -99,7 +100,7 @@ func (m *mover) rivalPart() verdict.Part {
 }
 
 // confirm gives the staked allocations that a later wave still holds.
-func (s *stake) confirm(later judge.Wave) []*model.Allocation {
+func (s *stake) confirm(later budget.Wave) []*model.Allocation {
 	staked := s.wave.Allocations()
 	return slices.DeleteFunc(later.Allocations(), func(a *model.Allocation) bool {
 		return !slices.ContainsFunc(staked, func(b *model.Allocation) bool { return b.ID == a.ID })

@@ -17,6 +17,8 @@ import (
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/budget"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
@@ -28,11 +30,11 @@ type Request struct {
 	// Allocations are full, and of services. Those that have begun to move, as
 	// after a run that was killed, are seen out.
 	Allocations []*model.Allocation
-	Goal        judge.MoveGoal
+	Goal        budget.MoveGoal
 	Follow      observe.Follow
 	// Plan tells for each group whether replacements for these allocations would fit.
 	// A group that it leaves out needs no room.
-	Plan func(context.Context, []*model.Allocation) ([]judge.Fit, error)
+	Plan func(context.Context, []*model.Allocation) ([]fit.Group, error)
 	// AllowUnsure takes a plan that is unsure for one that fits.
 	AllowUnsure bool
 	Claims      Claims

@@ -15,6 +15,9 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/dev/scripted"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/budget"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/rollout"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
@@ -36,7 +39,7 @@ type rig struct {
 	t      *testing.T
 	server *scripted.Server
 	// plan, if set, says which allocations fit.
-	plan func([]*model.Allocation) judge.FitStatus
+	plan func([]*model.Allocation) fit.Status
 	// arrive, if set, changes a replacement when it would become healthy.
 	arrive func(*model.Allocation)
 
@@ -180,18 +183,18 @@ func (c claimsOf) Rival(context.Context, []*model.Allocation) (name string, alon
 func follow(ctx context.Context, o *observe.Observer, targets []*model.Allocation) (verdict.Verdict, error) {
 	left := slices.DeleteFunc(slices.Clone(targets), judge.Staying)
 	v, err := o.Judge(ctx, func(evidence *judge.Evidence) verdict.Verdict {
-		return judge.Allocations(evidence, left, judge.AllocationGoal{Goal: judge.Goal{Until: judge.UntilHealthy}, Follow: true})
+		return rollout.Allocations(evidence, left, rollout.AllocationGoal{Goal: judge.Goal{Until: judge.UntilHealthy}, Follow: true})
 	})
 	return v.Join(verdict.Passed()), err
 }
 
-func (r *rig) fits(_ context.Context, allocations []*model.Allocation) (fits []judge.Fit, err error) {
-	status := judge.Fits
+func (r *rig) fits(_ context.Context, allocations []*model.Allocation) (fits []fit.Group, err error) {
+	status := fit.Fits
 	if r.plan != nil {
 		status = r.plan(allocations)
 	}
 	for _, a := range allocations {
-		fits = append(fits, judge.Fit{Namespace: a.Namespace, JobID: a.JobID, TaskGroup: a.TaskGroup, Status: status})
+		fits = append(fits, fit.Group{Namespace: a.Namespace, JobID: a.JobID, TaskGroup: a.TaskGroup, Status: status})
 	}
 	return fits, nil
 }
@@ -212,7 +215,7 @@ func (r *rig) empty(node string) verdict.Verdict {
 	targets := r.where(func(a *model.Allocation) bool { return a.NodeID == node })
 	r.mu.Unlock()
 	v := move.Run(ctx, wait.Session{Client: client, Monitor: mon}, move.Request{
-		Allocations: targets, Goal: judge.MoveGoal{Goal: judge.Goal{PlacementGrace: grace}}, Follow: follow, Plan: r.fits, Claims: claimsOf{r, node},
+		Allocations: targets, Goal: budget.MoveGoal{Goal: judge.Goal{PlacementGrace: grace}}, Follow: follow, Plan: r.fits, Claims: claimsOf{r, node},
 	})
 	mon.Close(context.Background(), "test", v, noResults{})
 	return v
@@ -256,9 +259,9 @@ func TestGroupsMoveSideBySideWithNoPauseBetweenWaves(t *testing.T) {
 func TestASiblingThatFallsSickDuringThePlanKeepsTheAllocationRunning(t *testing.T) {
 	inRig(t, func(r *rig) {
 		r.service("web", 1, "a", "b")
-		r.plan = func([]*model.Allocation) judge.FitStatus {
+		r.plan = func([]*model.Allocation) fit.Status {
 			r.change("web1", makeUnhealthy)
-			return judge.Fits
+			return fit.Fits
 		}
 		v := r.empty("a")
 		r.want(v, verdict.Failed)
@@ -314,13 +317,13 @@ func TestTwoRunsDoNotCountOnTheSameRoom(t *testing.T) {
 	for range 20 {
 		inRig(t, func(r *rig) {
 			r.service("web", 2, "a", "b")
-			r.plan = func([]*model.Allocation) judge.FitStatus {
+			r.plan = func([]*model.Allocation) fit.Status {
 				r.mu.Lock()
 				defer r.mu.Unlock()
 				if len(r.stopped) > 0 {
-					return judge.DoesNotFit
+					return fit.DoesNotFit
 				}
-				return judge.Fits
+				return fit.Fits
 			}
 			var other verdict.Verdict
 			var second sync.WaitGroup
@@ -339,12 +342,12 @@ func TestOnlyWhatHasRoomMoves(t *testing.T) {
 		r.service("api", 1, "a")
 		r.service("web", 2, "a", "a")
 		plans := 0
-		r.plan = func(allocations []*model.Allocation) judge.FitStatus {
+		r.plan = func(allocations []*model.Allocation) fit.Status {
 			plans++
 			if len(allocations)+len(r.stopped) > 2 {
-				return judge.DoesNotFit
+				return fit.DoesNotFit
 			}
-			return judge.Fits
+			return fit.Fits
 		}
 		start := time.Now()
 		r.want(r.empty("a"), verdict.Unplaced, "api0", "web0")
@@ -358,11 +361,11 @@ func TestRoomThatComesWithinTheGraceIsTaken(t *testing.T) {
 	inRig(t, func(r *rig) {
 		r.service("web", 1, "a")
 		roomAt := time.Now().Add(grace - 3*time.Second)
-		r.plan = func([]*model.Allocation) judge.FitStatus {
+		r.plan = func([]*model.Allocation) fit.Status {
 			if time.Now().Before(roomAt) {
-				return judge.DoesNotFit
+				return fit.DoesNotFit
 			}
-			return judge.Fits
+			return fit.Fits
 		}
 		r.want(r.empty("a"), verdict.Done, "web0")
 	})

@@ -5,7 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/budget"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
 )
 
 const (
@@ -17,11 +18,11 @@ const (
 
 // findRoom gives the part of a wave whose replacements fit beside each other.
 // changed says that a group was newly found to have no room.
-func (m *mover) findRoom(ctx context.Context, wave judge.Wave) (fitting judge.Wave, changed bool, err error) {
+func (m *mover) findRoom(ctx context.Context, wave budget.Wave) (fitting budget.Wave, changed bool, err error) {
 	noRoom := m.observer.Seen.NoRoom
 	start := time.Now()
 	if start.Before(m.planAt) {
-		wave = slices.DeleteFunc(slices.Clone(wave), func(g judge.WaveGroup) bool {
+		wave = slices.DeleteFunc(slices.Clone(wave), func(g budget.WaveGroup) bool {
 			_, planned := noRoom[g.Subject]
 			return planned
 		})
@@ -42,16 +43,16 @@ func (m *mover) findRoom(ctx context.Context, wave judge.Wave) (fitting judge.Wa
 
 // plan tries the whole wave, and failing that one allocation at a time: there may
 // be room for some. Groups that need none go last, so that they take nobody's.
-func (m *mover) plan(ctx context.Context, wave judge.Wave) (judge.Wave, error) {
+func (m *mover) plan(ctx context.Context, wave budget.Wave) (budget.Wave, error) {
 	fits, err := m.request.Plan(ctx, wave.Allocations())
 	if err != nil {
 		return nil, err
 	}
-	fitting := slices.DeleteFunc(slices.Clone(wave), func(g judge.WaveGroup) bool { return misfitOf(g, fits) != nil })
+	fitting := slices.DeleteFunc(slices.Clone(wave), func(g budget.WaveGroup) bool { return misfitOf(g, fits) != nil })
 	if len(fitting) > 0 {
 		return fitting, nil
 	}
-	var exempt judge.Wave
+	var exempt budget.Wave
 	for _, group := range wave {
 		if !m.request.Goal.NeedsRoom(group.Subject) {
 			exempt = append(exempt, group)
@@ -65,18 +66,18 @@ func (m *mover) plan(ctx context.Context, wave judge.Wave) (judge.Wave, error) {
 			}
 		}
 		misfit := misfitOf(group, fits)
-		if misfit == nil || (misfit.Status == judge.FitUnsure && m.request.AllowUnsure) {
-			return judge.Wave{group}, nil
+		if misfit == nil || (misfit.Status == fit.Unsure && m.request.AllowUnsure) {
+			return budget.Wave{group}, nil
 		}
-		m.observer.Seen.NoRoom[group.Subject] = *misfit
+		m.observer.Seen.NoRoom[group.Subject] = budget.Misfit{Unsure: misfit.Status == fit.Unsure, Reasons: misfit.Reasons}
 	}
 	return exempt, nil
 }
 
 // misfitOf gives a group's line in a plan, unless the group surely fits.
-func misfitOf(group judge.WaveGroup, fits []judge.Fit) *judge.Fit {
-	i := slices.IndexFunc(fits, func(f judge.Fit) bool { return f.Subject() == group.Subject })
-	if i < 0 || fits[i].Status == judge.Fits {
+func misfitOf(group budget.WaveGroup, fits []fit.Group) *fit.Group {
+	i := slices.IndexFunc(fits, func(f fit.Group) bool { return f.Subject() == group.Subject })
+	if i < 0 || fits[i].Status == fit.Fits {
 		return nil
 	}
 	return &fits[i]

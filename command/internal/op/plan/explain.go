@@ -9,6 +9,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
@@ -20,7 +21,7 @@ const cachedVerdict = "computed class ineligible"
 
 // explain words a failed placement in the job's own terms, without the
 // constraints and ports that we added.
-func explain(metric *model.Metric, group *api.TaskGroup, meanings map[string]string, exclusions map[string]bool) *judge.Refusal {
+func explain(metric *model.Metric, group *api.TaskGroup, meanings map[string]string, exclusions map[string]bool) *fit.Refusal {
 	if metric == nil {
 		metric = &model.Metric{}
 	}
@@ -51,7 +52,7 @@ func explain(metric *model.Metric, group *api.TaskGroup, meanings map[string]str
 	if len(lines) == 0 {
 		lines = []string{"No other node can take it"}
 	}
-	return &judge.Refusal{Lines: lines, Tie: judge.TieOf(&own)}
+	return &fit.Refusal{Lines: lines, Tie: judge.TieOf(&own)}
 }
 
 // requirements lists what the scheduler judges once for all nodes that are alike.

@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
-	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
@@ -108,8 +108,8 @@ func (p *planner) tryApart(ctx context.Context) (outcome, error) {
 
 // merge joins the outcomes of separate plans, trial by trial.
 func merge(results []outcome) outcome {
-	join := func(pick func(outcome) judge.Trial) judge.Trial {
-		joined := judge.Trial{Failed: map[verdict.Subject]*judge.Refusal{}}
+	join := func(pick func(outcome) fit.Trial) fit.Trial {
+		joined := fit.Trial{Failed: map[verdict.Subject]*fit.Refusal{}}
 		for _, result := range results {
 			trial := pick(result)
 			maps.Copy(joined.Failed, trial.Failed)
@@ -120,10 +120,10 @@ func merge(results []outcome) outcome {
 	var merged outcome
 	most := slices.MaxFunc(results, func(a, b outcome) int { return cmp.Compare(len(a.trials), len(b.trials)) })
 	for i := range most.trials {
-		merged.trials = append(merged.trials, join(func(o outcome) judge.Trial { return o.trials[i%len(o.trials)] }))
+		merged.trials = append(merged.trials, join(func(o outcome) fit.Trial { return o.trials[i%len(o.trials)] }))
 	}
 	if slices.ContainsFunc(results, func(o outcome) bool { return o.privileged != nil }) {
-		merged.privileged = new(join(func(o outcome) judge.Trial { return *cmp.Or(o.privileged, &o.trials[0]) }))
+		merged.privileged = new(join(func(o outcome) fit.Trial { return *cmp.Or(o.privileged, &o.trials[0]) }))
 	}
 	return merged
 }

@@ -11,6 +11,8 @@ import (
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/storage"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/disk"
@@ -19,7 +21,7 @@ import (
 
 // Request is a drain to preview.
 type Request struct {
-	Goal  judge.PlanGoal
+	Goal  fit.Goal
 	Nodes []*model.Node
 	// Allocations are all that are on the nodes, in full.
 	Allocations []*model.Allocation
@@ -35,7 +37,7 @@ type Request struct {
 
 // group is a displaced group with what it takes to plan it.
 type group struct {
-	displaced judge.Displaced
+	displaced fit.Displaced
 	job       *cluster.Specification
 	// scoped holds the keys of its volumes that belong to its namespace.
 	scoped map[string]bool
@@ -50,11 +52,11 @@ type group struct {
 type planner struct {
 	request  Request
 	client   *cluster.Client
-	snapshot judge.PlanSnapshot
+	snapshot fit.Snapshot
 	// displaced has every group on the nodes, and groups those that need a place.
 	displaced, groups []*group
 	exclusion         exclusion
-	storage           storage
+	storage           csiState
 	// denied holds the namespaces in which the token may not plan.
 	denied map[string]bool
 	// hosts holds nodes that were read in full.
@@ -63,7 +65,7 @@ type planner struct {
 
 // Run previews a drain. It writes nothing. With an error it still gives what is
 // known without the scheduler, under which no group fits.
-func Run(ctx context.Context, client *cluster.Client, request Request) (verdict.Verdict, []judge.Fit, error) {
+func Run(ctx context.Context, client *cluster.Client, request Request) (verdict.Verdict, []fit.Group, error) {
 	p := &planner{request: request, client: client, hosts: map[string]*model.Node{}, denied: map[string]bool{}}
 	p.request.Goal.RoomOnly = request.RoomOnly || len(request.Extra) > 0
 	p.snapshot.Allocations = request.Allocations
@@ -74,7 +76,7 @@ func Run(ctx context.Context, client *cluster.Client, request Request) (verdict.
 	for _, g := range p.displaced {
 		p.snapshot.Groups = append(p.snapshot.Groups, g.displaced)
 	}
-	v, fits := judge.Plan(p.snapshot, p.request.Goal)
+	v, fits := fit.Plan(p.snapshot, p.request.Goal)
 	return v, fits, err
 }
 
@@ -168,7 +170,7 @@ func (p *planner) sortIntoGroups(ctx context.Context, current *cluster.Specifica
 			return cmp.Or(cmp.Compare(a.JobVersion, b.JobVersion), cmp.Compare(a.Name, b.Name))
 		})
 		g := &group{count: len(members), neighbours: p.snapshot.Elsewhere[key]}
-		g.displaced = judge.Displaced{
+		g.displaced = fit.Displaced{
 			Subject: verdict.AboutGroup(key, spec.Name), Allocations: members,
 			Replaced: current.Outline.Type == model.Service || replacesBatch,
 		}
@@ -199,8 +201,8 @@ func (p *planner) chooseVersion(ctx context.Context, g *group, current *cluster.
 	}
 	update := current.Whole.LookupTaskGroup(oldest.TaskGroup).Update
 	hasCanaries := update != nil && update.Canary != nil && *update.Canary > 0
-	version := judge.ReplacementVersion(current.Outline, oldest, hasCanaries, deployments)
-	g.displaced.Swap = judge.SwapOf(current.Outline, oldest, version, deployments)
+	version := fit.ReplacementVersion(current.Outline, oldest, hasCanaries, deployments)
+	g.displaced.Swap = fit.SwapOf(current.Outline, oldest, version, deployments)
 	if version != oldest.JobVersion {
 		return nil
 	}
@@ -211,7 +213,7 @@ func (p *planner) chooseVersion(ctx context.Context, g *group, current *cluster.
 
 // readHolds finds out whether nodes that we keep out of service explain a lack of room.
 func (p *planner) readHolds(ctx context.Context) (err error) {
-	fitted := func(trial judge.Trial) bool { return len(trial.Failed) == 0 }
+	fitted := func(trial fit.Trial) bool { return len(trial.Failed) == 0 }
 	if p.request.Goal.RoomOnly || len(p.snapshot.Trials) == 0 || slices.ContainsFunc(p.snapshot.Trials, fitted) {
 		return nil
 	}
@@ -232,7 +234,7 @@ func (p *planner) inspectDisks(ctx context.Context) error {
 		return nil
 	}
 	p.snapshot.Disks = map[string]*model.Listing{}
-	p.snapshot.Collectors = map[string]judge.Collector{}
+	p.snapshot.Collectors = map[string]storage.Collector{}
 	byNode := map[string][]*model.Allocation{}
 	for _, a := range p.request.Allocations {
 		byNode[a.NodeID] = append(byNode[a.NodeID], a)

@@ -16,6 +16,7 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/dev/scripted"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
@@ -228,7 +229,7 @@ func (s *scheduler) serve(w http.ResponseWriter, r *http.Request, _ http.Handler
 }
 
 // ask runs a planner's trials, and gives each group's status.
-func (s *scheduler) ask(t *testing.T, p *planner) (statuses []judge.FitStatus, err error) {
+func (s *scheduler) ask(t *testing.T, p *planner) (statuses []fit.Status, err error) {
 	server := scripted.New(t)
 	server.SetFault(s.serve)
 	p.client, err = cluster.New(cluster.Config{Address: "http://nomad.invalid", Dial: server.Dial})
@@ -239,14 +240,14 @@ func (s *scheduler) ask(t *testing.T, p *planner) (statuses []judge.FitStatus, e
 	if err := errors.Join(p.tryTogether(t.Context()), p.countAttachments(t.Context())); err != nil {
 		return nil, err
 	}
-	p.snapshot.Checks = map[model.JobKey]judge.Trial{}
+	p.snapshot.Checks = map[model.JobKey]fit.Trial{}
 	for _, g := range p.groups {
 		p.snapshot.Groups = append(p.snapshot.Groups, g.displaced)
-		p.snapshot.Checks[g.displaced.Subject.JobKey()] = judge.Trial{Failed: map[verdict.Subject]*judge.Refusal{}}
+		p.snapshot.Checks[g.displaced.Subject.JobKey()] = fit.Trial{Failed: map[verdict.Subject]*fit.Refusal{}}
 	}
-	_, fits := judge.Plan(p.snapshot, judge.PlanGoal{})
-	for _, fit := range fits {
-		statuses = append(statuses, fit.Status)
+	_, fits := fit.Plan(p.snapshot, fit.Goal{})
+	for _, g := range fits {
+		statuses = append(statuses, g.Status)
 	}
 	return statuses, nil
 }
@@ -255,13 +256,13 @@ func TestOneNamespacesRulesDoNotSwitchThePlanOff(t *testing.T) {
 	both := []string{"exec", "huge"}
 	for name, c := range map[string]struct {
 		allowed map[string][]string
-		want    []judge.FitStatus
+		want    []fit.Status
 	}{
-		"the second admits both":     {map[string][]string{"a": {"exec"}, "b": both}, []judge.FitStatus{judge.Fits, judge.DoesNotFit}},
-		"only a third admits both":   {map[string][]string{"a": {"exec"}, "b": {"huge"}, "scratch": both}, []judge.FitStatus{judge.Fits, judge.DoesNotFit}},
-		"only a third is open to us": {map[string][]string{"scratch": both}, []judge.FitStatus{judge.Fits, judge.DoesNotFit}},
-		"none admits both":           {map[string][]string{"a": {"exec"}, "b": {"huge"}}, []judge.FitStatus{judge.FitUnsure, judge.DoesNotFit}},
-		"one cannot be planned":      {map[string][]string{"b": {"huge"}}, []judge.FitStatus{judge.FitUnsure, judge.DoesNotFit}},
+		"the second admits both":     {map[string][]string{"a": {"exec"}, "b": both}, []fit.Status{fit.Fits, fit.DoesNotFit}},
+		"only a third admits both":   {map[string][]string{"a": {"exec"}, "b": {"huge"}, "scratch": both}, []fit.Status{fit.Fits, fit.DoesNotFit}},
+		"only a third is open to us": {map[string][]string{"scratch": both}, []fit.Status{fit.Fits, fit.DoesNotFit}},
+		"none admits both":           {map[string][]string{"a": {"exec"}, "b": {"huge"}}, []fit.Status{fit.Unsure, fit.DoesNotFit}},
+		"one cannot be planned":      {map[string][]string{"b": {"huge"}}, []fit.Status{fit.Unsure, fit.DoesNotFit}},
 		"none is open to us":         {},
 	} {
 		got, err := (&scheduler{allowed: c.allowed}).ask(t, leaving(t, service("a", "web", "exec", nil), service("b", "db", "huge", nil)))
@@ -306,11 +307,11 @@ func TestVolumesThatOnePlanCannotCount(t *testing.T) {
 		hidden bool
 		// carriers are the nodes to which the second namespace's group is held.
 		carriers string
-		want     []judge.FitStatus
+		want     []fit.Status
 	}{
-		"the nodes that reach it":      {limit: 2, carriers: "n2", want: []judge.FitStatus{judge.Fits, judge.Fits}},
-		"they can attach only one":     {limit: 1, carriers: "n2", want: []judge.FitStatus{judge.FitUnsure, judge.FitUnsure}},
-		"the volume is hidden from us": {limit: 2, hidden: true, want: []judge.FitStatus{judge.Fits, judge.FitUnsure}},
+		"the nodes that reach it":      {limit: 2, carriers: "n2", want: []fit.Status{fit.Fits, fit.Fits}},
+		"they can attach only one":     {limit: 1, carriers: "n2", want: []fit.Status{fit.Unsure, fit.Unsure}},
+		"the volume is hidden from us": {limit: 2, hidden: true, want: []fit.Status{fit.Fits, fit.Unsure}},
 	} {
 		s := &scheduler{allowed: map[string][]string{"a": {"exec"}}, objects: map[string]string{
 			"/v1/nodes": `[{"ID": "n1"}, {"ID": "n2"}, {"ID": "n3"}, {"ID": "n4"}]`, "/v1/node/n2/allocations": `[]`,

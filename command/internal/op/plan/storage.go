@@ -18,9 +18,9 @@ const (
 	noAttachLimit = 1 << 20
 )
 
-// storage is what the scheduler cannot be asked about in one plan: which nodes have
+// csiState is what the scheduler cannot be asked about in one plan: which nodes have
 // the volumes of other namespaces, and how many more each node can attach.
-type storage struct {
+type csiState struct {
 	volumes map[model.VolumeKey]model.VolumeReach
 	// nodes holds the other nodes that can take work, by ID, and is nil until they are read.
 	nodes map[string]model.NodeStorage
@@ -128,7 +128,7 @@ func (p *planner) locateVolumes(ctx context.Context, groups []*group, namespace 
 
 // carriers lists the nodes that have all of a group's namespaced volumes, for the
 // allocation with an index.
-func (s storage) carriers(g *group, index string) []string {
+func (s csiState) carriers(g *group, index string) []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(s.nodes)), func(id string) bool {
 		for key := range g.scoped {
 			volume := g.whole().Volumes[key]

@@ -8,7 +8,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
-	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
@@ -24,9 +24,9 @@ const (
 
 // outcome is what the scheduler said of some groups that were planned together.
 type outcome struct {
-	trials []judge.Trial
+	trials []fit.Trial
 	// privileged is a trial at their highest priority, if one was made.
-	privileged *judge.Trial
+	privileged *fit.Trial
 }
 
 func (p *planner) trialsFor(groups []*group) int {
@@ -58,15 +58,15 @@ func (p *planner) tryIn(ctx context.Context, groups []*group, namespace string) 
 	// The first goes alone, since it may be refused, or settle the matter.
 	first, hopeless, err := p.try(ctx, stand, lowest)
 	if err != nil || hopeless || p.exclusion.total() {
-		return outcome{trials: []judge.Trial{first}}, err
+		return outcome{trials: []fit.Trial{first}}, err
 	}
-	more := make([]judge.Trial, p.trialsFor(groups)-1)
-	err = cluster.Each(ctx, more, func(ctx context.Context, i int, _ judge.Trial) (err error) {
+	more := make([]fit.Trial, p.trialsFor(groups)-1)
+	err = cluster.Each(ctx, more, func(ctx context.Context, i int, _ fit.Trial) (err error) {
 		more[i], _, err = p.try(ctx, stand, lowest)
 		return err
 	})
 	result := outcome{trials: append(more, first)}
-	if err != nil || highest == lowest || slices.ContainsFunc(result.trials, func(t judge.Trial) bool { return len(t.Failed) == 0 }) {
+	if err != nil || highest == lowest || slices.ContainsFunc(result.trials, func(t fit.Trial) bool { return len(t.Failed) == 0 }) {
 		return result, err
 	}
 	privileged, _, err := p.try(ctx, stand, highest)
@@ -76,7 +76,7 @@ func (p *planner) tryIn(ctx context.Context, groups []*group, namespace string) 
 
 // try makes one trial. It is hopeless if every group failed, and none for lack of
 // room: no other order or priority would do better.
-func (p *planner) try(ctx context.Context, stand *standIn, priority int) (trial judge.Trial, hopeless bool, err error) {
+func (p *planner) try(ctx context.Context, stand *standIn, priority int) (trial fit.Trial, hopeless bool, err error) {
 	job := *stand.job
 	job.Priority = &priority
 	job.TaskGroups = slices.Clone(job.TaskGroups)
@@ -84,9 +84,9 @@ func (p *planner) try(ctx context.Context, stand *standIn, priority int) (trial 
 	rand.Shuffle(len(job.TaskGroups), func(i, j int) { job.TaskGroups[i], job.TaskGroups[j] = job.TaskGroups[j], job.TaskGroups[i] })
 	result, err := p.client.Plan(ctx, &job, p.exclusion.size(&job))
 	if err != nil {
-		return judge.Trial{}, false, err
+		return fit.Trial{}, false, err
 	}
-	trial = judge.Trial{Failed: map[verdict.Subject]*judge.Refusal{}, Preempted: result.Annotations.PreemptedAllocs}
+	trial = fit.Trial{Failed: map[verdict.Subject]*fit.Refusal{}, Preempted: result.Annotations.PreemptedAllocs}
 	hopeless = true
 	for _, group := range stand.job.TaskGroups {
 		metric, failed := result.FailedTGAllocs[*group.Name]
@@ -120,13 +120,13 @@ func (p *planner) tryAlone(ctx context.Context) error {
 		}
 		return err
 	})
-	p.snapshot.Checks = map[model.JobKey]judge.Trial{}
+	p.snapshot.Checks = map[model.JobKey]fit.Trial{}
 	for i, result := range results {
 		if result == nil {
 			continue
 		}
 		key := jobs[i].Outline.Key()
-		trial := judge.Trial{Failed: map[verdict.Subject]*judge.Refusal{}}
+		trial := fit.Trial{Failed: map[verdict.Subject]*fit.Refusal{}}
 		for name, metric := range result.FailedTGAllocs {
 			trial.Failed[verdict.AboutGroup(key, name)] = explain(metric, jobs[i].Whole.LookupTaskGroup(name), nil, exclusions)
 		}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/nomad-ext/nomad-ext/command/internal/hold"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/fleet"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/access"
@@ -51,7 +52,7 @@ type restorer struct {
 	terms   hold.Terms
 	// last is the node's latest hold, or nil. It says what must work again.
 	last   *model.Hold
-	past   judge.NodePast
+	past   fleet.NodePast
 	result Result
 	// turnGroup is where the node has a turn, or empty.
 	turnGroup string
@@ -149,9 +150,9 @@ func (r *restorer) awaitReady(ctx context.Context) verdict.Verdict {
 	return r.session.Until(ctx, func(ctx context.Context, o *observe.Observer) (v verdict.Verdict, err error) {
 		var stats *model.HostStats
 		r.result.Node, stats, err = o.Machine(ctx, r.id)
-		r.past.Booted = judge.BootOf(stats)
-		needs := judge.DriverNeeds{Recorded: r.past.Drivers, Waived: r.options.Force}
-		return judge.Ready(r.id, r.result.Node, stats, needs, r.options.Goal), err
+		r.past.Booted = fleet.BootOf(stats)
+		needs := fleet.DriverNeeds{Recorded: r.past.Drivers, Waived: r.options.Force}
+		return fleet.Ready(r.id, r.result.Node, stats, needs, r.options.Goal), err
 	})
 }
 

@@ -7,6 +7,7 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/hold"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/fleet"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
@@ -14,8 +15,8 @@ import (
 )
 
 // pastOf reads from a node's latest hold what must work again.
-func pastOf(state hold.State, force bool) judge.NodePast {
-	past := judge.NodePast{Excused: force}
+func pastOf(state hold.State, force bool) fleet.NodePast {
+	past := fleet.NodePast{Excused: force}
 	if last := state.Standing.Last; last != nil {
 		past.Ran = last.SystemJobs
 		past.Left = last.Since

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/plan"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
@@ -15,7 +15,7 @@ import (
 // forecast is a plan, or the failure to make one.
 type forecast struct {
 	verdict verdict.Verdict
-	fits    []judge.Fit
+	fits    []fit.Group
 	err     error
 }
 
@@ -29,7 +29,7 @@ func (r *Roll) plan(ctx context.Context, batch []Load, avoid []*model.Node) (f f
 
 // judgePlan decides by -preflight whether the planned nodes may be drained.
 func (r *Roll) judgePlan(ctx context.Context, f forecast) verdict.Verdict {
-	return plan.Admit(ctx, r.session, r.options.Drain.Preflight, judge.Forecast{Verdict: f.verdict, Fits: f.fits}, f.err)
+	return plan.Admit(ctx, r.session, r.options.Drain.Preflight, fit.Forecast{Verdict: f.verdict, Fits: f.fits}, f.err)
 }
 
 // passes reports whether there is a plan, and nothing in it fails.
@@ -39,7 +39,7 @@ func (f forecast) passes() bool { return f.err == nil && f.verdict.Outcome() == 
 func (f forecast) roomy() bool {
 	return f.passes() && !slices.ContainsFunc(f.verdict.Warnings, func(w verdict.Reason) bool {
 		return w.Code == verdict.CodePreemption || w.Code == verdict.CodeFitUnsure
-	}) && !slices.ContainsFunc(f.fits, func(fit judge.Fit) bool { return fit.Status == judge.FitPinned })
+	}) && !slices.ContainsFunc(f.fits, func(g fit.Group) bool { return g.Status == fit.Pinned })
 }
 
 func (f forecast) tooLarge() bool {
@@ -52,10 +52,10 @@ func (f forecast) summary() string {
 	if f.err != nil {
 		return "cannot be planned"
 	}
-	for _, status := range []judge.FitStatus{judge.DoesNotFit, judge.FitUnsure, judge.FitPinned} {
-		if i := slices.IndexFunc(f.fits, func(fit judge.Fit) bool { return fit.Status == status }); i >= 0 {
+	for _, status := range []fit.Status{fit.DoesNotFit, fit.Unsure, fit.Pinned} {
+		if i := slices.IndexFunc(f.fits, func(g fit.Group) bool { return g.Status == status }); i >= 0 {
 			return fmt.Sprintf("%s: %s", status, f.fits[i].Subject().JobKey())
 		}
 	}
-	return string(judge.Fits)
+	return string(fit.Fits)
 }

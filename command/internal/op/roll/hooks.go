@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/fleet"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
@@ -16,14 +16,14 @@ type hooks struct {
 	Exec     string `json:",omitempty"`
 	Verify   string `json:",omitempty"`
 	Verifies int    `json:",omitempty"`
-	Restart  judge.Restart
+	Restart  fleet.Restart
 }
 
 // unknownDigest stands for a command that the first release ran and did not record.
 const unknownDigest = "unknown"
 
 // restarts are in the order of their strength.
-var restarts = []judge.Restart{judge.RestartNone, judge.RestartAgent, judge.RestartHost}
+var restarts = []fleet.Restart{fleet.RestartNone, fleet.RestartAgent, fleet.RestartHost}
 
 func hooksOf(runID string, options Options) hooks {
 	digest := func(commands ...string) string {
@@ -42,19 +42,19 @@ func hooksOf(runID string, options Options) hooks {
 // inferHooks gives the least that the records of format 1 prove of their run. It
 // took a baseline only for -wait-restart, and without either flag a node never executed.
 func inferHooks(records []Record) hooks {
-	h := hooks{Restart: judge.RestartNone}
+	h := hooks{Restart: fleet.RestartNone}
 	executed := false
 	for _, record := range records {
 		_, timed := record.Seconds[Executing]
 		executed = executed || timed || record.Phase == Executing
-		if record.Baseline != (judge.Baseline{}) {
-			h.Restart = judge.RestartAgent
+		if record.Baseline != (fleet.Baseline{}) {
+			h.Restart = fleet.RestartAgent
 		}
 		if record.HookFailed {
 			h.Exec = unknownDigest
 		}
 	}
-	if executed && h.Restart == judge.RestartNone {
+	if executed && h.Restart == fleet.RestartNone {
 		h.Exec = unknownDigest
 	}
 	return h

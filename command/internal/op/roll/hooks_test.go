@@ -5,11 +5,11 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/fleet"
 )
 
 func TestAResumeMayChangeHooksButNotDropThem(t *testing.T) {
-	started := Options{Exec: "patch --password=secret", Verify: []string{"a", "b"}, Restart: judge.RestartAgent}
+	started := Options{Exec: "patch --password=secret", Verify: []string{"a", "b"}, Restart: fleet.RestartAgent}
 	stored := hooksOf("run", started)
 	if strings.Contains(fmt.Sprint(stored), "secret") {
 		t.Fatalf("the command is stored: %+v", stored)
@@ -20,12 +20,12 @@ func TestAResumeMayChangeHooksButNotDropThem(t *testing.T) {
 	}{
 		"the same":         {func(*Options) {}, "", ""},
 		"another order":    {func(o *Options) { o.Verify = []string{"b", "a"} }, "", ""},
-		"a stronger wait":  {func(o *Options) { o.Restart = judge.RestartHost }, "", ""},
+		"a stronger wait":  {func(o *Options) { o.Restart = fleet.RestartHost }, "", ""},
 		"another hook":     {func(o *Options) { o.Exec = "patch" }, "", "-exec"},
 		"one more check":   {func(o *Options) { o.Verify = []string{"a", "b", "c"} }, "", "-verify"},
 		"no hook":          {func(o *Options) { o.Exec = "" }, "-exec", "-exec"},
 		"one check less":   {func(o *Options) { o.Verify = []string{"a"} }, "2 -verify commands", "-verify"},
-		"no wait any more": {func(o *Options) { o.Restart = judge.RestartNone }, "-wait-restart=agent", ""},
+		"no wait any more": {func(o *Options) { o.Restart = fleet.RestartNone }, "-wait-restart=agent", ""},
 	} {
 		options := started
 		c.change(&options)
@@ -42,12 +42,12 @@ func TestWhatFormatOneProvesOfItsHooks(t *testing.T) {
 		record Record
 		want   hooks
 	}{
-		"nothing yet":      {Record{Phase: Draining}, hooks{Restart: judge.RestartNone}},
-		"a bare drain":     {Record{Phase: Finished, Seconds: map[Phase]float64{Draining: 1}}, hooks{Restart: judge.RestartNone}},
-		"a hook that runs": {Record{Phase: Executing}, hooks{Exec: unknownDigest, Restart: judge.RestartNone}},
-		"a quick hook":     {Record{Phase: Finished, Seconds: executed}, hooks{Exec: unknownDigest, Restart: judge.RestartNone}},
-		"a restart":        {Record{Phase: Finished, Seconds: executed, Baseline: judge.Baseline{Drivers: 1}}, hooks{Restart: judge.RestartAgent}},
-		"a failed hook":    {Record{Phase: Executing, HookFailed: true, Baseline: judge.Baseline{Drivers: 1}}, hooks{Exec: unknownDigest, Restart: judge.RestartAgent}},
+		"nothing yet":      {Record{Phase: Draining}, hooks{Restart: fleet.RestartNone}},
+		"a bare drain":     {Record{Phase: Finished, Seconds: map[Phase]float64{Draining: 1}}, hooks{Restart: fleet.RestartNone}},
+		"a hook that runs": {Record{Phase: Executing}, hooks{Exec: unknownDigest, Restart: fleet.RestartNone}},
+		"a quick hook":     {Record{Phase: Finished, Seconds: executed}, hooks{Exec: unknownDigest, Restart: fleet.RestartNone}},
+		"a restart":        {Record{Phase: Finished, Seconds: executed, Baseline: fleet.Baseline{Drivers: 1}}, hooks{Restart: fleet.RestartAgent}},
+		"a failed hook":    {Record{Phase: Executing, HookFailed: true, Baseline: fleet.Baseline{Drivers: 1}}, hooks{Exec: unknownDigest, Restart: fleet.RestartAgent}},
 	} {
 		if got := inferHooks([]Record{c.record, {Phase: Pending}}); got != c.want {
 			t.Errorf("%s: got %+v, want %+v", name, got, c.want)

@@ -9,7 +9,7 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/crash"
 	"github.com/nomad-ext/nomad-ext/command/internal/hold"
-	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/fleet"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/drain"
@@ -170,7 +170,7 @@ func (t *turn) phase(ctx context.Context, again bool) (verdict.Verdict, Phase) {
 func (o Options) after(phase Phase) Phase {
 	needed := map[Phase]bool{
 		Draining:   true,
-		Executing:  o.Exec != "" || o.Restart != judge.RestartNone,
+		Executing:  o.Exec != "" || o.Restart != fleet.RestartNone,
 		Restarting: !o.Retire,
 		Restoring:  !o.Retire,
 		Verifying:  len(o.Verify) > 0,
@@ -234,7 +234,7 @@ func (t *turn) purge(ctx context.Context) verdict.Verdict {
 		var node *model.Node
 		v := t.session.Until(ctx, func(ctx context.Context, o *observe.Observer) (v verdict.Verdict, err error) {
 			node, err = o.View.WatchNode(ctx, t.id)
-			return judge.Retired(t.id, node, t.roll.options.Drain.Goal), err
+			return fleet.Retired(t.id, node, t.roll.options.Drain.Goal), err
 		})
 		if v.Outcome() != verdict.Done || node == nil {
 			return v

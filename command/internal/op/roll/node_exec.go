@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/host"
-	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/fleet"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
@@ -58,7 +58,7 @@ func (t *turn) runHook(ctx context.Context, node *model.Node) verdict.Verdict {
 		}
 	})
 	t.unseen = unseen.Lines
-	t.cutOff = (code == sshCutOff || code < 0) && t.roll.options.Restart != judge.RestartNone
+	t.cutOff = (code == sshCutOff || code < 0) && t.roll.options.Restart != fleet.RestartNone
 	switch {
 	case err != nil:
 		cause := wait.Cause(ctx, err)
@@ -73,7 +73,7 @@ func (t *turn) runHook(ctx context.Context, node *model.Node) verdict.Verdict {
 }
 
 func (t *turn) takeBaseline(ctx context.Context, node *model.Node) error {
-	if t.roll.options.Restart == judge.RestartNone {
+	if t.roll.options.Restart == fleet.RestartNone {
 		return nil
 	}
 	stats, err := t.session.Client.HostStats(ctx, t.id)
@@ -81,7 +81,7 @@ func (t *turn) takeBaseline(ctx context.Context, node *model.Node) error {
 		return err
 	}
 	baseline := t.record().Baseline.Update(node, stats)
-	if t.roll.options.Restart == judge.RestartHost && baseline.Sampled == 0 {
+	if t.roll.options.Restart == fleet.RestartHost && baseline.Sampled == 0 {
 		return verdict.Because(verdict.CodeNodeNotReady, t.subject(), fmt.Sprintf("Node %q does not report its uptime, so a reboot could not be seen", t.name))
 	}
 	return t.roll.progress.update(ctx, func(record *Record) { record.Baseline = baseline }, t.id)
@@ -120,9 +120,9 @@ func (t *turn) awaitReturn(ctx context.Context) verdict.Verdict {
 	record := t.record()
 	v := t.session.Until(ctx, func(ctx context.Context, o *observe.Observer) (verdict.Verdict, error) {
 		node, stats, err := o.Machine(ctx, t.id)
-		v := judge.Returned(t.id, node, stats, record.Baseline, options.Restart, options.Drain.Goal)
+		v := fleet.Returned(t.id, node, stats, record.Baseline, options.Restart, options.Drain.Goal)
 		if record.CutOff {
-			v = judge.CutOff(v, node, options.RestartGrace, t.unseen)
+			v = fleet.CutOff(v, node, options.RestartGrace, t.unseen)
 		}
 		return v, err
 	})

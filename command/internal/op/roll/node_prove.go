@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/hold"
-	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/owner"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/drain"
@@ -36,7 +36,7 @@ func (t *turn) restore(ctx context.Context) verdict.Verdict {
 		return v
 	}
 	var working model.Hold
-	judge.Working(&working, restored.Node, nil)
+	owner.Working(&working, restored.Node, nil)
 	t.watch = restored.Watch
 	t.health = observe.StillWorks(t.watch.Step, observe.NodeReady(t.id, working.Drivers, r.healthGoal()))
 	return v

@@ -12,8 +12,8 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
-// fleet spreads 400 groups, which may move one to three at a time, over nodes.
-func fleet(r *rand.Rand, size int) []Load {
+// loadsFor spreads 400 groups, which may move one to three at a time, over nodes.
+func loadsFor(r *rand.Rand, size int) []Load {
 	loads := make([]Load, size)
 	for i := range loads {
 		node := &model.Node{ID: fmt.Sprint("id", i), Name: fmt.Sprint("node", i), SchedulingEligibility: model.Eligible}
@@ -31,7 +31,7 @@ func fleet(r *rand.Rand, size int) []Load {
 
 func TestFiveThousandNodesAreOrderedAndBatched(t *testing.T) {
 	r := rand.New(rand.NewPCG(1, 2))
-	loads := fleet(r, 5000)
+	loads := loadsFor(r, 5000)
 	ordered := Order(loads)
 	for i, load := range ordered[1:] {
 		before := ordered[i]
@@ -112,7 +112,7 @@ func TestBatchSize(t *testing.T) {
 }
 
 func BenchmarkOrder5000(b *testing.B) {
-	loads := fleet(rand.New(rand.NewPCG(1, 2)), 5000)
+	loads := loadsFor(rand.New(rand.NewPCG(1, 2)), 5000)
 	for b.Loop() {
 		for rest := Order(loads); len(rest) > 0; {
 			_, rest = NextBatch(rest, 25)

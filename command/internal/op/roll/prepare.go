@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/budget"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/disk"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/drain"
@@ -76,7 +76,7 @@ func (r *Roll) checkDrain(ctx context.Context, loads []Load) error {
 func (r *Roll) checkGuard(ctx context.Context, allocations []*model.Allocation) error {
 	options := r.options.Drain
 	unmovable := func(a *model.Allocation) bool {
-		return a.JobType == model.Service && judge.MoveObstacle(a, a.Group(), options.Surge.Covers(a.JobKey())) != ""
+		return a.JobType == model.Service && budget.MoveObstacle(a, a.Group(), options.Surge.Covers(a.JobKey())) != ""
 	}
 	if r.options.DryRun && options.Guard == drain.GuardByDefault && !slices.ContainsFunc(allocations, unmovable) {
 		options.Guard = drain.GuardOff

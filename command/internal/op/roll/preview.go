@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
-	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
@@ -166,7 +166,7 @@ func (p *previewer) planTogether(ctx context.Context, batches [][]Load, avoid []
 	if err := p.accept(ctx, whole); err != nil {
 		return nil, err
 	}
-	fits := string(judge.Fits)
+	fits := string(fit.Fits)
 	fitting := 0
 	if whole.err == nil && whole.summary() != fits {
 		fitting = sort.Search(count-1, func(i int) bool { return planFirst(i+1).summary() != fits })
@@ -180,12 +180,12 @@ func (p *previewer) accept(ctx context.Context, f forecast) error {
 	switch {
 	case ctx.Err() != nil:
 		return ctx.Err()
-	case f.err != nil && r.options.Drain.Preflight == judge.PreflightStrict:
+	case f.err != nil && r.options.Drain.Preflight == fit.PreflightStrict:
 		return f.err
 	case r.options.DryRun:
 		p.found = p.found.Join(r.judgePlan(ctx, f))
 	default:
-		r.session.Monitor.Warn(judge.Risks(f.verdict)...)
+		r.session.Monitor.Warn(fit.Risks(f.verdict)...)
 	}
 	return nil
 }

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/hold"
-	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/fleet"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/access"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
@@ -96,7 +96,7 @@ func (p *previewer) drainAgain(ctx context.Context, load Load) (verdict.Verdict,
 		if err != nil {
 			return v, err
 		}
-		v = v.Join(judge.Prospects(now))
+		v = v.Join(fleet.Prospects(now))
 	}
 	if v.Outcome() != verdict.Done {
 		return v, nil
@@ -121,7 +121,7 @@ func (p *previewer) obstacles(ctx context.Context, takesNodes bool) error {
 		return nil
 	}
 	now, err := r.session.Once(ctx, observe.PinnedWhole(r.pinned, "", r.healthGoal()))
-	p.found = p.found.Join(judge.Prospects(now))
+	p.found = p.found.Join(fleet.Prospects(now))
 	for _, part := range now.Parts {
 		if part.Code == verdict.CodePinnedUnhealthy {
 			r.session.Monitor.Warn(part.Reason)

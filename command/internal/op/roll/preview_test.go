@@ -7,7 +7,7 @@ import (
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/dev/scripted"
-	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
@@ -32,7 +32,7 @@ func dryRun(t *testing.T, options Options, records ...Record) (code int, said st
 	streams := monitor.NewStreams(&out, &warnings)
 	mon := monitor.New(streams.Ui(), streams, monitor.Options{})
 	options.DryRun = true
-	options.Drain.Preflight = judge.PreflightStrict
+	options.Drain.Preflight = fit.PreflightStrict
 	options.MaxFailures = max(options.MaxFailures, 1)
 	r := New(wait.Session{Client: client, Monitor: mon}, options)
 	var loads []Load

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
-	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/fleet"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
@@ -22,7 +22,7 @@ func TestFormatOneIsReadWhole(t *testing.T) {
 	var p progress
 	pages, err := p.decode(&cluster.Variable{Items: formatOne})
 	want := []Record{
-		{ID: "a", Name: "n1", Phase: Executing, Cordoned: true, HookFailed: true, Baseline: judge.Baseline{Drivers: 1, Sampled: 2, Uptime: 3}, Seconds: map[Phase]float64{Draining: 1.5}},
+		{ID: "a", Name: "n1", Phase: Executing, Cordoned: true, HookFailed: true, Baseline: fleet.Baseline{Drivers: 1, Sampled: 2, Uptime: 3}, Seconds: map[Phase]float64{Draining: 1.5}},
 		{ID: "b", Name: "n2", Phase: Pending},
 	}
 	if err != nil || pages != 1 || !p.retire || p.selection != "abc" || !reflect.DeepEqual(p.records, want) {
@@ -74,11 +74,11 @@ func TestOtherFormatsAndDamageAreRefused(t *testing.T) {
 
 func TestAPageFitsInAVariable(t *testing.T) {
 	const nanoseconds, limit = 1 << 62, 16 << 10
-	p := progress{hooks: new(hooksOf("run", Options{Exec: "a", Verify: []string{"b"}, Restart: judge.RestartAgent}))}
+	p := progress{hooks: new(hooksOf("run", Options{Exec: "a", Verify: []string{"b"}, Restart: fleet.RestartAgent}))}
 	for range 5000 {
 		p.records = append(p.records, Record{
 			ID: strings.Repeat("0", 36), Name: strings.Repeat("n", 128), Phase: Restarting, Cordoned: true, CutOff: true, Failure: verdict.CodeNodeNotReady,
-			Baseline: judge.Baseline{Drivers: nanoseconds, Sampled: nanoseconds, Uptime: 1 << 30},
+			Baseline: fleet.Baseline{Drivers: nanoseconds, Sampled: nanoseconds, Uptime: 1 << 30},
 			Seconds:  map[Phase]float64{Draining: 12345.6, Executing: 12345.6, Restarting: 12345.6, Restoring: 12345.6, Verifying: 12345.6, Soaking: 12345.6},
 		})
 	}

@@ -6,7 +6,7 @@ import (
 	"math"
 	"time"
 
-	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/fleet"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
@@ -50,7 +50,7 @@ type Record struct {
 	Retried bool `json:",omitempty"`
 	// Excluded is set if the node was skipped by -skip, and not for being down.
 	Excluded bool           `json:",omitempty"`
-	Baseline judge.Baseline `json:",omitzero"`
+	Baseline fleet.Baseline `json:",omitzero"`
 	// Seconds is the time spent in each phase.
 	Seconds map[Phase]float64 `json:",omitempty"`
 }
@@ -115,7 +115,7 @@ func (r *Record) enter(next Phase) {
 		r.CutOff = false
 	}
 	if next != Executing && next != Restarting {
-		r.Baseline = judge.Baseline{}
+		r.Baseline = fleet.Baseline{}
 	}
 	r.Phase = next
 	r.HookFailed = false

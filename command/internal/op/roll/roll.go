@@ -13,6 +13,7 @@ import (
 
 	"github.com/nomad-ext/nomad-ext/command/internal/hold"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/fleet"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/access"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/drain"
@@ -27,7 +28,7 @@ const tidyLimit = time.Minute
 type Options struct {
 	Drain   drain.Options
 	Exec    string
-	Restart judge.Restart
+	Restart fleet.Restart
 	// RestartGrace is how long a node may stay up after its hook was cut off.
 	RestartGrace time.Duration
 	Verify       []string

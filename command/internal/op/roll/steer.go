@@ -7,7 +7,7 @@ import (
 	"sync"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
-	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/fleet"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
@@ -81,7 +81,7 @@ func (s *steering) awaitHarm(ctx context.Context, view *cluster.View, before []*
 		if err != nil {
 			return "other jobs cannot be watched: " + err.Error()
 		}
-		if why := judge.SteeringHarm(before, now, s.roll.options.Drain.Pinned.Covers); why != "" {
+		if why := fleet.SteeringHarm(before, now, s.roll.options.Drain.Pinned.Covers); why != "" {
 			return why
 		}
 	}

@@ -6,7 +6,7 @@ import (
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/hold"
-	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/budget"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
@@ -37,7 +37,7 @@ func (r *Report) readCounts(ctx context.Context, s wait.Session, keys []model.Jo
 		}
 		job, err := s.Client.Job(ctx, key)
 		surge := lease.Stored.Surge
-		for _, group := range judge.StillRaised(job, surge) {
+		for _, group := range budget.StillRaised(job, surge) {
 			found[i] = append(found[i], RaisedCount{
 				Namespace: key.Namespace, JobID: key.ID, TaskGroup: group, Original: surge.Counts[group].Original, Raised: surge.Counts[group].Raised,
 				NodeID: surge.NodeID, NodeName: surge.NodeName, Live: lease.Live(s.Client.Now()),

@@ -12,6 +12,8 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/hold"
 	"github.com/nomad-ext/nomad-ext/command/internal/host"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/drained"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/owner"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
@@ -114,9 +116,9 @@ func describe(state hold.State) Node {
 func waitsFor(ctx context.Context, s wait.Session, state hold.State) []string {
 	node := state.Node
 	held := state.Standing.Hold
-	drained := !judge.DrainedSince(node).IsZero()
+	wasDrained := !owner.DrainedSince(node).IsZero()
 	open := []string{}
-	if node.Draining() || (drained && held != nil) {
+	if node.Draining() || (wasDrained && held != nil) {
 		open = openParts(ctx, s, node)
 	}
 	switch {
@@ -126,9 +128,9 @@ func waitsFor(ctx context.Context, s wait.Session, state hold.State) []string {
 		return []string{"Its agent must come back"}
 	case held.Holder.IsRoll():
 		return []string{rollMustFinish}
-	case !drained && host.Exited(held.Holder):
+	case !wasDrained && host.Exited(held.Holder):
 		return []string{"Its drain was cut short; run node-drain-wait again, or node-restore"}
-	case !drained:
+	case !wasDrained:
 		// Only the holder's own machine can tell whether it lives.
 		return []string{fmt.Sprintf("Process %d on %s is moving its services; if that has died, run node-drain-wait again, or node-restore", held.Holder.PID, held.Holder.Host)}
 	case held.WasEligible:
@@ -141,7 +143,7 @@ func waitsFor(ctx context.Context, s wait.Session, state hold.State) []string {
 func openParts(ctx context.Context, s wait.Session, node *model.Node) []string {
 	ctx, cancel := context.WithTimeout(ctx, judgeWithin)
 	defer cancel()
-	goal := judge.DrainGoal{Goal: judge.Goal{Until: judge.UntilHealthy, MaxReschedules: math.MaxInt, Names: s.Monitor.Names()}}
+	goal := drained.Goal{Goal: judge.Goal{Until: judge.UntilHealthy, MaxReschedules: math.MaxInt, Names: s.Monitor.Names()}}
 	if mark := node.Mark(); mark != nil {
 		goal.IgnoreSystem = mark.IgnoreSystem
 	} else if node.DrainStrategy != nil {

@@ -12,7 +12,8 @@ import (
 	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
-	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/drained"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/storage"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
@@ -22,12 +23,12 @@ import (
 // Keeper follows the volumes of one node through one drain.
 type Keeper struct {
 	session  wait.Session
-	goal     judge.DrainGoal
+	goal     drained.Goal
 	observer *observe.Storage
 	// deadline is on the servers' clock, and zero for none.
 	deadline time.Time
 	// latest is the last snapshot, and free says that it needs no plugin any more.
-	latest judge.StorageSnapshot
+	latest storage.Snapshot
 	free   bool
 	// tried holds the IDs of the system allocations that we set out to stop, and
 	// unstoppable those of them that we could not.
@@ -36,16 +37,16 @@ type Keeper struct {
 
 // Keep starts to follow a node's volumes, and warns if a drain under way puts
 // them at risk. The deadline is 0 for none and negative to force.
-func Keep(s wait.Session, node *model.Node, allocations []*model.Allocation, goal judge.DrainGoal, deadline time.Duration) *Keeper {
+func Keep(s wait.Session, node *model.Node, allocations []*model.Allocation, goal drained.Goal, deadline time.Duration) *Keeper {
 	k := &Keeper{
 		session: s, goal: goal, observer: observe.NewStorage(node.ID), tried: map[string]bool{}, unstoppable: map[string]bool{},
-		latest: judge.StorageSnapshot{Node: node, Allocations: allocations},
+		latest: storage.Snapshot{Node: node, Allocations: allocations},
 	}
 	if deadline != 0 {
 		k.deadline = s.Client.Now().Add(deadline)
 	}
 	k.observer.Absorb(node, allocations, s.Client.Now())
-	s.Monitor.Warn(judge.PluginsStopEarly(node, allocations, goal.Goal.Names)...)
+	s.Monitor.Warn(storage.PluginsStopEarly(node, allocations, goal.Goal.Names)...)
 	return k
 }
 
@@ -53,7 +54,7 @@ func Keep(s wait.Session, node *model.Node, allocations []*model.Allocation, goa
 // stops them gets what is left of the deadline.
 func (k *Keeper) Shape(request cluster.DrainRequest) cluster.DrainRequest {
 	if !k.free {
-		request.SparePlugins = judge.RunsSystemPlugin(k.latest.Allocations)
+		request.SparePlugins = storage.RunsSystemPlugin(k.latest.Allocations)
 	} else if request.Deadline > 0 && !k.deadline.IsZero() {
 		request.Deadline = min(max(k.deadline.Sub(k.session.Client.Now()), time.Second), request.Deadline)
 	}
@@ -71,9 +72,9 @@ func (k *Keeper) Around(drain observe.Step) observe.Step {
 		if err != nil || s.Node == nil {
 			return v, err
 		}
-		v = judge.WithStorage(v, s, k.goal)
-		v.Warnings = append(v.Warnings, judge.StrayContainers(s.Node, s.Allocations, k.goal.Goal.Names)...)
-		k.free = s.PluginsSpared(k.goal) && !v.Has(verdict.CodePluginsKept)
+		v = drained.WithStorage(v, s, k.goal)
+		v.Warnings = append(v.Warnings, drained.StrayContainers(s.Node, s.Allocations, k.goal.Goal.Names)...)
+		k.free = drained.PluginsSpared(s, k.goal) && !v.Has(verdict.CodePluginsKept)
 		return v, nil
 	}
 }
@@ -86,11 +87,11 @@ func (k *Keeper) AwaitRelease(ctx context.Context) verdict.Verdict {
 			// The drain's own rule reports a node that has gone.
 			return verdict.Passed(), err
 		}
-		return judge.Releases(s, k.goal.Goal), nil
+		return storage.Releases(s, k.goal.Goal), nil
 	})
 }
 
-func (k *Keeper) read(ctx context.Context, o *observe.Observer) (judge.StorageSnapshot, error) {
+func (k *Keeper) read(ctx context.Context, o *observe.Observer) (storage.Snapshot, error) {
 	s, err := k.observer.Read(ctx, o)
 	if err != nil || s.Node == nil {
 		return s, err
@@ -108,7 +109,7 @@ func (k *Keeper) read(ctx context.Context, o *observe.Observer) (judge.StorageSn
 // whether there were any. A drain would stop them together with the plugins.
 // The node is ineligible, so Nomad does not replace them.
 func (k *Keeper) StopSystemUsers(ctx context.Context) (acted bool, err error) {
-	for _, a := range k.latest.Users(k.goal) {
+	for _, a := range drained.VolumeUsers(k.latest, k.goal) {
 		if a.JobType != model.System || !k.goal.NeedsDrain(a) || k.tried[a.ID] {
 			continue
 		}

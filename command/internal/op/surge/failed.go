@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
-	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/rollout"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
@@ -42,7 +42,7 @@ func (s *Surge) replaceFailed(ctx context.Context, job *model.Job, groups []stri
 		}
 		v := s.session.Until(ctx, func(ctx context.Context, o *observe.Observer) (verdict.Verdict, error) {
 			evaluations, err := o.View.WatchEvaluations(ctx, []model.JobKey{key})
-			return judge.Scheduled(key, evaluations[key]), err
+			return rollout.Scheduled(key, evaluations[key]), err
 		})
 		if v.Outcome() != verdict.Done {
 			return next, v.Err()

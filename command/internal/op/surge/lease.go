@@ -12,6 +12,8 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/hold"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/budget"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/owner"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
@@ -74,7 +76,7 @@ func (s *Surge) adopt(ctx context.Context, keys []model.JobKey, patience hold.Pa
 			}
 		}
 	}
-	found.Cordoned = found.Cordoned && !s.node.Eligible() && judge.DrainedSince(s.node).IsZero()
+	found.Cordoned = found.Cordoned && !s.node.Eligible() && owner.DrainedSince(s.node).IsZero()
 	return found, nil
 }
 
@@ -111,7 +113,7 @@ func (s *Surge) claim(ctx context.Context, key model.JobKey, last hold.Lease, wa
 	}
 
 	left := lease.Surge()
-	raised := judge.StillRaised(job, left)
+	raised := budget.StillRaised(job, left)
 	if len(raised) > 0 {
 		s.session.Monitor.Detail(fmt.Sprintf("Job %q still has the raised count of an earlier run", key))
 		changes, err := s.changes(ctx, job, left)
@@ -264,7 +266,7 @@ func (s *Surge) awaitMoves(ctx context.Context, key model.JobKey, last hold.Leas
 			return v, err
 		}
 		allocations, err := o.View.WatchJobAllocations(ctx, []model.JobKey{key})
-		return judge.SurgeUnneeded(left, node, details[key].Job, allocations[key]), err
+		return budget.SurgeUnneeded(left, node, details[key].Job, allocations[key]), err
 	}).Err()
 }
 
@@ -314,6 +316,6 @@ func (s *Surge) release(ctx context.Context, done func(*leased) bool) error {
 func (s *Surge) awaitDeployment(ctx context.Context, key model.JobKey) error {
 	return s.session.Until(ctx, func(ctx context.Context, o *observe.Observer) (verdict.Verdict, error) {
 		details, err := o.View.WatchJobDetails(ctx, []model.JobKey{key})
-		return judge.Scalable(key, judge.JobDetail(details[key])), err
+		return budget.Scalable(key, judge.JobDetail(details[key])), err
 	}).Err()
 }

@@ -6,6 +6,8 @@ import (
 	"slices"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/budget"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/rollout"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
@@ -27,16 +29,16 @@ func (s *Surge) leaveNeeded(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		propped := judge.Propped(l.lease.Surge(), allocations)
+		propped := budget.Propped(l.lease.Surge(), allocations)
 		if len(propped) == 0 {
 			continue
 		}
-		goal := judge.AllocationGoal{Goal: judge.Goal{Until: judge.UntilHealthy, Names: s.session.Monitor.Names()}}
+		goal := rollout.AllocationGoal{Goal: judge.Goal{Until: judge.UntilHealthy, Names: s.session.Monitor.Names()}}
 		v, err := s.session.Once(ctx, observe.Allocations(propped, goal))
 		if err != nil {
 			return err
 		}
-		sick, found := judge.StillUnhealthy(v)
+		sick, found := budget.StillUnhealthy(v)
 		if !found {
 			continue
 		}

@@ -12,23 +12,24 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/hold"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/budget"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
 // changes compares a job's current version with the one before its surge.
-func (s *Surge) changes(ctx context.Context, current *model.Job, surge model.Surge) (judge.SurgeChanges, error) {
+func (s *Surge) changes(ctx context.Context, current *model.Job, surge model.Surge) (budget.SurgeChanges, error) {
 	versions, err := s.session.Client.RawJobVersions(ctx, current.Key())
 	if err != nil {
-		return judge.SurgeChanges{}, err
+		return budget.SurgeChanges{}, err
 	}
 	byNumber := map[string]cluster.RawObject{}
 	for _, version := range versions {
-		byNumber[string(version["Version"])] = judge.WithoutScalingIndexes(version)
+		byNumber[string(version["Version"])] = budget.WithoutScalingIndexes(version)
 	}
 	base := byNumber[fmt.Sprint(surge.BaseVersion)]
-	changes := judge.CompareSurged(base, byNumber[fmt.Sprint(current.Version)], surge, json.RawMessage(reschedulePolicy))
-	if changes.Foreign || len(judge.StillRaised(current, surge)) == 0 || current.Version <= surge.BaseVersion+1 {
+	changes := budget.CompareSurged(base, byNumber[fmt.Sprint(current.Version)], surge, json.RawMessage(reschedulePolicy))
+	if changes.Foreign || len(budget.StillRaised(current, surge)) == 0 || current.Version <= surge.BaseVersion+1 {
 		return changes, nil
 	}
 	history, err := s.session.Client.JobVersions(ctx, current.Key())
@@ -36,7 +37,7 @@ func (s *Surge) changes(ctx context.Context, current *model.Job, surge model.Sur
 		return changes, err
 	}
 	deployments, err := s.session.Client.Deployments(ctx, current.Key())
-	changes.Foreign = judge.RaisedAnew(current, history, deployments, surge)
+	changes.Foreign = budget.RaisedAnew(current, history, deployments, surge)
 	return changes, err
 }
 
@@ -71,7 +72,7 @@ func (s *Surge) tryPutBack(ctx context.Context, l *leased) (*model.Job, error) {
 	if err != nil {
 		return nil, err
 	}
-	undone := len(judge.StillRaised(current, surge)) == 0 && !changes.Policy
+	undone := len(budget.StillRaised(current, surge)) == 0 && !changes.Policy
 	if current.Stop || changes.Foreign || undone {
 		if current.Stop || !undone || (changes.Foreign && !surge.Undoing) {
 			s.leave(current, surge)
@@ -98,7 +99,7 @@ func (s *Surge) tryPutBack(ctx context.Context, l *leased) (*model.Job, error) {
 	if err != nil || current == nil || current.Stop {
 		return nil, err
 	}
-	if len(judge.StillRaised(current, surge)) > 0 {
+	if len(budget.StillRaised(current, surge)) > 0 {
 		s.leave(current, surge)
 	}
 	return current, s.untag(ctx, key, surge.BaseVersion)
@@ -107,7 +108,7 @@ func (s *Surge) tryPutBack(ctx context.Context, l *leased) (*model.Job, error) {
 // leave warns of a job that somebody else has changed.
 func (s *Surge) leave(current *model.Job, surge model.Surge) {
 	key := current.Key()
-	raised := judge.StillRaised(current, surge)
+	raised := budget.StillRaised(current, surge)
 	for _, name := range raised {
 		s.session.Monitor.Warn(verdict.Because(verdict.CodeSurgeChanged, verdict.AboutGroup(key, name), fmt.Sprintf(
 			"Job %q was changed by somebody else after its surge, so group %q keeps its count of %d; it was %d",
@@ -124,7 +125,7 @@ func (s *Surge) leave(current *model.Job, surge model.Surge) {
 // on every release of Nomad, none of which holds for scaling. But unlike scaling, it
 // needs the right to mount the job's volumes.
 func (s *Surge) restoreVersion(ctx context.Context, current *model.Job, surge model.Surge, hasPolicy bool) error {
-	current, err := s.replaceFailed(ctx, current, judge.StillRaised(current, surge), hasPolicy)
+	current, err := s.replaceFailed(ctx, current, budget.StillRaised(current, surge), hasPolicy)
 	if cluster.Is(err, cluster.Denied) {
 		return verdict.Because(verdict.CodeSurgeLeft, verdict.AboutGroup(current.Key(), ""), fmt.Sprintf(
 			"Job %q keeps its raised count for now: an extra instance has failed, and lowering the count would stop a healthy one", current.Key()),
@@ -169,7 +170,7 @@ func (s *Surge) revert(ctx context.Context, current *model.Job, surge model.Surg
 func (s *Surge) scaleBack(ctx context.Context, key model.JobKey, surge model.Surge) error {
 	for {
 		job, err := s.session.Client.Job(ctx, key)
-		raised := judge.StillRaised(job, surge)
+		raised := budget.StillRaised(job, surge)
 		if err != nil || len(raised) == 0 {
 			return err
 		}
@@ -212,7 +213,7 @@ func (s *Surge) keepPutBack(ctx context.Context, l *leased) error {
 		return err
 	}
 	current, err := s.session.Client.Job(ctx, key)
-	if err != nil || current == nil || current.Stable || current.CreateIndex != surge.JobCreateIndex || len(judge.StillRaised(current, surge)) > 0 {
+	if err != nil || current == nil || current.Stable || current.CreateIndex != surge.JobCreateIndex || len(budget.StillRaised(current, surge)) > 0 {
 		return err
 	}
 	changes, err := s.changes(ctx, current, surge)

@@ -8,6 +8,8 @@ import (
 	"slices"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/budget"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/plan"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
@@ -53,11 +55,11 @@ func (s *Surge) candidates(ctx context.Context, allocations []*model.Allocation)
 	v := verdict.Passed()
 	var chosen []candidate
 	for _, key := range slices.SortedFunc(maps.Keys(displaced), model.JobKey.Compare) {
-		fit, refusals, err := s.candidatesOf(ctx, key, displaced[key])
+		candidates, refusals, err := s.candidatesOf(ctx, key, displaced[key])
 		if err != nil {
 			return nil, v, err
 		}
-		chosen = append(chosen, fit...)
+		chosen = append(chosen, candidates...)
 		v = v.Join(refusals)
 	}
 	if v.Outcome() != verdict.Done {
@@ -92,7 +94,7 @@ func (s *Surge) candidatesOf(ctx context.Context, key model.JobKey, displaced ma
 			continue
 		}
 		c := candidate{job, job.Group(name), displaced[name]}
-		why := cmp.Or(judge.SurgeObstacle(job.Type, c.group, c.extra, deploying), judge.UnfitToScale(job, allocations, deployments))
+		why := cmp.Or(budget.SurgeObstacle(job.Type, c.group, c.extra, deploying), budget.UnfitToScale(job, allocations, deployments))
 		if why == "" && len(chosen) == room {
 			why = fmt.Sprintf("at most %d groups of one job can surge at once", maxSurgedGroups)
 		}
@@ -120,7 +122,7 @@ func (s *Surge) withRoom(ctx context.Context, chosen []candidate, allocations []
 		if err != nil {
 			return nil, verdict.Verdict{}, err
 		}
-		i := slices.IndexFunc(fits, func(f judge.Fit) bool { return f.Status == judge.DoesNotFit && request.Extra[f.Subject()] > 0 })
+		i := slices.IndexFunc(fits, func(f fit.Group) bool { return f.Status == fit.DoesNotFit && request.Extra[f.Subject()] > 0 })
 		if i < 0 {
 			break
 		}
@@ -144,7 +146,7 @@ func (s *Surge) decline(c candidate, state verdict.State, why string, details ..
 }
 
 // Preview gives the refusals that -surge would meet on each node.
-func Preview(ctx context.Context, session wait.Session, nodes []*model.Node, allocations []*model.Allocation, patterns Patterns, goal judge.PlanGoal) (verdict.Verdict, error) {
+func Preview(ctx context.Context, session wait.Session, nodes []*model.Node, allocations []*model.Allocation, patterns Patterns, goal fit.Goal) (verdict.Verdict, error) {
 	v := verdict.Passed()
 	for _, node := range nodes {
 		own := slices.DeleteFunc(slices.Clone(allocations), func(a *model.Allocation) bool { return a.NodeID != node.ID })

@@ -11,6 +11,9 @@ import (
 
 	"github.com/nomad-ext/nomad-ext/command/internal/hold"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/budget"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/rollout"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
@@ -26,7 +29,7 @@ type Surge struct {
 	session  wait.Session
 	holder   model.Holder
 	patterns Patterns
-	plan     judge.PlanGoal
+	plan     fit.Goal
 	node     *model.Node
 	// jobs are those whose leases this process has.
 	jobs []*leased
@@ -40,7 +43,7 @@ type leased struct {
 }
 
 // New prepares the surge for one node's drain. It changes nothing.
-func New(session wait.Session, holder model.Holder, node *model.Node, patterns Patterns, plan judge.PlanGoal) *Surge {
+func New(session wait.Session, holder model.Holder, node *model.Node, patterns Patterns, plan fit.Goal) *Surge {
 	session.Monitor = session.Monitor.Aside()
 	return &Surge{session: session, holder: holder, patterns: patterns, plan: plan, node: node}
 }
@@ -151,7 +154,7 @@ func (s *Surge) scaleUp(ctx context.Context, l *leased, c candidate) error {
 	if err != nil {
 		return err
 	}
-	if made == nil || made.Version != record.OwnVersion || !slices.Contains(judge.StillRaised(made, surge), c.group.Name) {
+	if made == nil || made.Version != record.OwnVersion || !slices.Contains(budget.StillRaised(made, surge), c.group.Name) {
 		return changed
 	}
 	l.job = made
@@ -176,9 +179,9 @@ func (s *Surge) healthy(ctx context.Context, versions []*model.Job) verdict.Verd
 	if len(versions) == 0 {
 		return verdict.Passed()
 	}
-	targets := make([]judge.JobTarget, len(versions))
+	targets := make([]rollout.JobTarget, len(versions))
 	for i, version := range versions {
-		targets[i] = judge.JobTarget{Job: version, Until: judge.UntilHealthy}
+		targets[i] = rollout.JobTarget{Job: version, Until: judge.UntilHealthy}
 	}
 	// An extra instance that fails settles the matter; its deployment would
 	// only say so at its progress deadline.

@@ -8,6 +8,8 @@ import (
 
 	"github.com/nomad-ext/nomad-ext/command/internal/hold"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/rollout"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
@@ -64,7 +66,7 @@ func (s *Surge) awaitSurplus(ctx context.Context, versions []*model.Job) verdict
 	if len(surplus) == 0 {
 		return verdict.Passed()
 	}
-	goal := judge.AllocationGoal{Goal: s.plan.Drain.Goal}
+	goal := rollout.AllocationGoal{Goal: s.plan.Drain.Goal}
 	goal.Goal.Until = judge.UntilStopped
 	return s.session.Until(ctx, observe.Allocations(surplus, goal))
 }
@@ -104,7 +106,7 @@ func UndoLeftovers(ctx context.Context, session wait.Session, terms hold.Terms, 
 	if err != nil {
 		return Leftovers{}, err
 	}
-	s := New(session, terms.By, state.Node, nil, judge.PlanGoal{})
+	s := New(session, terms.By, state.Node, nil, fit.Goal{})
 	found, err := s.adopt(ctx, s.suspects(state.Standing.Last, allocations, true), hold.FailIfLive)
 	if err == nil && !terms.Force {
 		err = s.leaveNeeded(ctx)

@@ -1,0 +1,82 @@
+package drained
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/owner"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/storage"
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
+)
+
+// LossOf judges a disk whose copy is over, and gives its record if it was lost.
+func LossOf(old *model.Allocation, evidence *judge.DiskEvidence) (loss model.LostDisk, lost bool) {
+	status, why := storage.CompareDisk(old.Group(), evidence)
+	return model.LostDisk{AllocID: old.ID, Job: old.JobKey(), Name: old.Name, Why: why}, status == storage.DiskLost
+}
+
+// LossesIn gives the records of the lost disks that a verdict shows, excused or not.
+// allocations are those of the drained node.
+func LossesIn(v verdict.Verdict, allocations []*model.Allocation) (losses []model.LostDisk) {
+	for _, reason := range slices.Concat(v.Reasons(), v.Warnings) {
+		if reason.Code != verdict.CodeDiskLost && reason.Code != verdict.CodeDiskLossAccepted {
+			continue
+		}
+		loss := model.LostDisk{AllocID: reason.AllocID, Job: reason.JobKey(), Name: reason.JobID, Accepted: reason.Code == verdict.CodeDiskLossAccepted}
+		if i := slices.IndexFunc(allocations, func(a *model.Allocation) bool { return a.ID == reason.AllocID }); i >= 0 {
+			loss.Name = allocations[i].Name
+		}
+		_, loss.Why, _ = strings.Cut(reason.Message, didNotArrive)
+		losses = append(losses, loss)
+	}
+	return losses
+}
+
+// ExcuseLosses turns the failure for each disk whose loss is accepted into a warning.
+func ExcuseLosses(v verdict.Verdict, accepted func(allocID string) bool) verdict.Verdict {
+	v.Parts = slices.Clone(v.Parts)
+	for i, part := range v.Parts {
+		if part.Code == verdict.CodeDiskLost && accepted(part.AllocID) {
+			v.Parts[i] = judge.Done(part.Subject, "")
+			v.Warnings = append(slices.Clip(v.Warnings), acceptance(part.Reason))
+		}
+	}
+	return v
+}
+
+func acceptance(loss verdict.Reason) verdict.Reason {
+	return verdict.Because(verdict.CodeDiskLossAccepted, loss.Subject, loss.Message, "That was accepted with -accept-lost-disk")
+}
+
+// RememberedLosses judges the disks that a node lost before this drain. It is not
+// safe to stop while it may hold the only copy of one that nobody has accepted.
+func RememberedLosses(node *model.Node, losses []model.LostDisk, names verdict.Names) verdict.Verdict {
+	v := verdict.Passed()
+	for _, loss := range losses {
+		subject := verdict.Subject{Namespace: loss.Job.Namespace, JobID: loss.Job.ID, AllocID: loss.AllocID, NodeID: node.ID}
+		message := fmt.Sprintf("The disk of allocation %q (%s) was lost in an earlier drain", names.ID(loss.AllocID), loss.Name)
+		if loss.Why != "" {
+			message += ": " + loss.Why
+		}
+		part := judge.Failed(verdict.CodeDiskLost, subject, message, rescue(loss.AllocID, node)...)
+		if loss.Accepted {
+			v.Warnings = append(v.Warnings, acceptance(part.Reason))
+		} else {
+			v.Add(part)
+		}
+	}
+	return v
+}
+
+// LossWarnings gives the lost disks with which a drain of some full nodes would end,
+// unless their directories have gone by then.
+func LossWarnings(nodes []*model.Node, names verdict.Names) (warnings []verdict.Reason) {
+	for _, node := range nodes {
+		losses := owner.StandingOf(node, node.Meta).Record.LostDisks
+		warnings = append(warnings, RememberedLosses(node, losses, names).Reasons()...)
+	}
+	return warnings
+}

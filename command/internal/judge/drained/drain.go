@@ -1,0 +1,150 @@
+// Package drained judges whether a drain is over: all that was on its node has
+// stopped, and has its replacement and its disk.
+package drained
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
+)
+
+// stuckDrainGrace is how long an emptied node may stay marked as draining.
+// Nomad's drainer normally notices within a second.
+const stuckDrainGrace = 3 * time.Second
+
+// Goal is what node-drain-wait waits for.
+type Goal struct {
+	Goal                 judge.Goal
+	IgnoreSystem         bool
+	RequireVerifiedDisks bool
+	// Pinned, if set, tells which jobs may wait for their node: where such a job
+	// has nowhere to go, the drain only waits for it to stop.
+	Pinned func(model.JobKey) bool
+}
+
+// Snapshot is the evidence about one drain.
+type Snapshot struct {
+	NodeID string
+	// Node is nil if it was purged.
+	Node *model.Node
+	// Since is when the drain began, on the servers' clock.
+	Since time.Time
+	// Owed are the full allocations that the drain must account for.
+	Owed []*model.Allocation
+	// Earlier are the full allocations for which MayOwe holds.
+	Earlier []*model.Allocation
+	// Vanished holds the IDs of the owed allocations that have left the API.
+	Vanished map[string]bool
+	// Raised holds the groups that have extra instances for this drain.
+	Raised map[verdict.Subject]bool
+}
+
+type drainJudge struct {
+	*judge.Judgement
+	seen      Snapshot
+	drainGoal Goal
+	moves     []Move
+}
+
+// Node judges whether a node can be switched off. It gives a move for each
+// allocation that it found to be owed.
+func Node(evidence *judge.Evidence, s Snapshot, goal Goal) (verdict.Verdict, []Move) {
+	d := &drainJudge{Judgement: judge.NewJudgement(evidence, goal.Goal), seen: s, drainGoal: goal, moves: []Move{}}
+	if s.Node == nil {
+		d.Add(judge.Failed(verdict.CodeNodeGone, verdict.Subject{NodeID: s.NodeID},
+			fmt.Sprintf("Node %q was removed from the cluster; if its agent still runs, it will return as eligible", d.Names.ID(s.NodeID))).AsFatal())
+		return d.Found, d.moves
+	}
+	d.Add(d.node())
+
+	jobs := d.views()
+	groups := map[verdict.Subject][]*model.Allocation{}
+	for _, a := range d.owed(jobs) {
+		key := verdict.AboutGroup(a.JobKey(), a.TaskGroup)
+		groups[key] = append(groups[key], a)
+	}
+	for _, key := range slices.SortedFunc(maps.Keys(groups), func(a, b verdict.Subject) int {
+		return cmp.Or(a.JobKey().Compare(b.JobKey()), cmp.Compare(a.TaskGroup, b.TaskGroup))
+	}) {
+		d.group(jobs[key.JobKey()], groups[key])
+	}
+	d.excuseRaised()
+	return d.Found, d.moves
+}
+
+// views indexes the jobs of the snapshot's allocations, each once.
+func (d *drainJudge) views() map[model.JobKey]*judge.JobView {
+	jobs := map[model.JobKey]*judge.JobView{}
+	for _, a := range slices.Concat(d.seen.Owed, d.seen.Earlier) {
+		key := a.JobKey()
+		if jobs[key] == nil {
+			jobs[key] = d.Evidence.Jobs.View(key)
+		}
+		if jobs[key].ByID[a.ID] == nil {
+			jobs[key].Gone = append(jobs[key].Gone, a)
+		}
+	}
+	return jobs
+}
+
+// owed lists all that the drain must account for, oldest first.
+func (d *drainJudge) owed(jobs map[model.JobKey]*judge.JobView) []*model.Allocation {
+	owed := judge.Filter(d.seen.Owed, func(a *model.Allocation) bool { return !d.replacedEarlier(jobs[a.JobKey()], a) })
+	for _, a := range slices.SortedFunc(slices.Values(d.seen.Earlier), judge.ByAge) {
+		isOwed, known := d.stillOwed(jobs[a.JobKey()], a)
+		if isOwed {
+			owed = append(owed, a)
+		}
+		if !known {
+			d.Add(judge.Waiting(verdict.CodePlacementPending, verdict.AboutAllocation(a), d.Names.Allocation(a)+" is being looked up"))
+		}
+	}
+	slices.SortFunc(owed, judge.ByAge)
+	return owed
+}
+
+func (d *drainJudge) canceled() bool {
+	last := d.seen.Node.LastDrain
+	return d.seen.Node.SchedulingEligibility != model.Ineligible ||
+		(!d.seen.Node.Draining() && last != nil && last.Status == model.DrainCanceled)
+}
+
+// node judges the node's own state. Nomad ends a drain, as "complete", at its
+// deadline and when the node goes down, so that alone proves nothing.
+func (d *drainJudge) node() verdict.Part {
+	subject := verdict.Subject{NodeID: d.seen.NodeID}
+	name := "Node " + d.Names.Node(d.seen.Node)
+	node := d.seen.Node
+	present := judge.Filter(d.seen.Owed, func(a *model.Allocation) bool { return !a.Stopped() && !d.seen.Vanished[a.ID] })
+	emptied := !slices.ContainsFunc(present, func(a *model.Allocation) bool {
+		return !a.Job.StopsLast() && !a.Ended() && a.ClientStatus != model.ClientLost
+	})
+	// The heading has said that it is being drained.
+	draining := judge.Waiting(verdict.CodeDrainActive, subject, name+" is draining").DependentIf(true).QuietIf(true)
+	switch {
+	case node.Unreachable() && len(present) > 0:
+		return judge.Failed(verdict.CodeNodeDown, subject, fmt.Sprintf("%s is %s with %s not seen to stop; check the machine and its agent",
+			name, node.Status, verdict.Plural(len(present), "allocation"))).AsFatal()
+	case d.canceled():
+		return judge.Failed(verdict.CodeDrainCanceled, subject, name+" had its drain cancelled or was made eligible again; do not stop it")
+	case node.Draining() && emptied:
+		// Seen after a failover, a sysbatch job, a job just stopped or purged,
+		// and two drains at once (1.3 to 1.11).
+		return draining.Lapses(stuckDrainGrace, verdict.Waiting, verdict.CodeDrainStuck, name+" has nothing left to move, but Nomad still marks it as draining")
+	case node.Draining():
+		return draining
+	case slices.ContainsFunc(present, d.drainGoal.NeedsDrain):
+		// The drainer marks the last allocations and ends the drain in two
+		// steps, so this can be a passing sight.
+		return judge.Waiting(verdict.CodeDrainActive, subject, name+" is no longer draining").DependentIf(true).QuietIf(true).
+			Lapses(stuckDrainGrace, verdict.Waiting, verdict.CodeDrainNeeded, name+" still runs allocations that its drain left alone")
+	default:
+		return judge.Done(subject, name+" is ineligible, with nothing more to evict")
+	}
+}

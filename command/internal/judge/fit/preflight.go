@@ -1,0 +1,121 @@
+package fit
+
+import (
+	"slices"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/budget"
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
+)
+
+// Preflight is what a plan must say before a drain starts.
+type Preflight string
+
+// The values of -preflight.
+const (
+	PreflightAuto   Preflight = "auto"
+	PreflightStrict Preflight = "strict"
+	PreflightOff    Preflight = "off"
+)
+
+// Forecast is a plan, or the failure to make one.
+type Forecast struct {
+	Verdict verdict.Verdict
+	Fits    []Group
+	// Fault is why there is no plan.
+	Fault *verdict.Reason
+}
+
+// Risks are the warnings of a plan that are worth giving before a real drain,
+// which reports each migrating disk by itself.
+func Risks(v verdict.Verdict) []verdict.Reason {
+	return slices.DeleteFunc(slices.Clone(v.Warnings), func(w verdict.Reason) bool { return w.Code == verdict.CodeDiskMigrates })
+}
+
+// orLoseIt ends a refusal that saves a disk.
+const orLoseIt = ", or pass -preflight=off to drain at the cost of its data"
+
+// Admit decides from a forecast whether a drain may start. What does not stop it
+// becomes a warning.
+func Admit(forecast Forecast, preflight Preflight) verdict.Verdict {
+	v := verdict.Passed()
+	if preflight == PreflightOff {
+		return v
+	}
+	plan := forecast.Verdict
+	plan.Warnings = Risks(plan)
+	if forecast.Fault != nil {
+		// What needs no scheduler is known even so.
+		plan.Parts = judge.Filter(plan.Parts, func(p verdict.Part) bool { return p.Code == verdict.CodePinnedDisk })
+		plan.Warnings = judge.Filter(plan.Warnings, func(w verdict.Reason) bool { return w.Code != verdict.CodeFitUnsure })
+	}
+	stranded := slices.IndexFunc(forecast.Fits, func(f Group) bool { return f.MigratingDisk && f.Status == DoesNotFit })
+	doomed := slices.IndexFunc(forecast.Fits, func(f Group) bool { return f.doomed != "" })
+	v.Warnings = plan.Warnings
+	switch {
+	case forecast.Fault != nil && preflight == PreflightStrict:
+		return v.Abort(*forecast.Fault).Abort(refusal("-preflight=strict needs a plan; pass -preflight=auto or -preflight=off to drain without one"))
+	case plan.Has(verdict.CodePinnedDisk):
+		v.Parts = judge.Filter(plan.Parts, func(p verdict.Part) bool { return p.Code == verdict.CodePinnedDisk })
+		return v.Abort(refusal("a job with a migrating disk cannot be pinned"))
+	case stranded >= 0:
+		return plan.Abort(refusal("a migrating disk has nowhere to go, and would never be copied; " + forecast.Fits[stranded].remedy() + orLoseIt))
+	case preflight == PreflightStrict && plan.Outcome() != verdict.Done:
+		return plan.Abort(refusal("-preflight=strict needs everything to fit; " + remedies(forecast.Fits) + ", or pass -preflight=auto or -preflight=off"))
+	case doomed >= 0:
+		return v.Abort(refusal(forecast.Fits[doomed].doomed + orLoseIt))
+	case forecast.Fault != nil:
+		v.Warnings = append(v.Warnings, verdict.Because(verdict.CodePreflightSkipped, verdict.Subject{}, "Draining without a plan. "+forecast.Fault.Message))
+		return v
+	}
+	// A doubt about a group that has room has a warning of its own.
+	roomy := func(r verdict.Reason) bool {
+		return r.Code == verdict.CodeFitUnsure && slices.ContainsFunc(forecast.Fits, func(f Group) bool { return f.roomy && f.Subject() == r.Subject })
+	}
+	v.Warnings = slices.DeleteFunc(slices.Concat(plan.Warnings, plan.Reasons()), roomy)
+	return v
+}
+
+// remedy says what would let a group that does not fit leave its node.
+func (f Group) remedy() string {
+	switch {
+	case f.held != "" && (f.tie == judge.NotTied || f.MigratingDisk):
+		return "wait for the nodes that are out of service"
+	case f.tie == judge.NotTied:
+		return "add capacity"
+	case f.MigratingDisk:
+		return "give the job another node that suits it"
+	default:
+		return "let it wait with -pinned=" + f.Subject().JobKey().String()
+	}
+}
+
+// remedies says what would let a plan pass.
+func remedies(fits []Group) string {
+	i := slices.IndexFunc(fits, func(f Group) bool { return f.Status == DoesNotFit })
+	if i < 0 {
+		return "settle what is unsure, accept it with -allow-unsure"
+	}
+	return fits[i].remedy()
+}
+
+func refusal(why string) verdict.Reason {
+	return verdict.Because(verdict.CodePreflightRefused, verdict.Subject{}, "Nothing was drained: "+why)
+}
+
+// GuardRefusals previews the services for which the guard would refuse a drain.
+func GuardRefusals(allocations []*model.Allocation, goal Goal) verdict.Verdict {
+	v := verdict.Passed()
+	refused := map[verdict.Subject]bool{}
+	for _, a := range allocations {
+		if !goal.Guarded || !a.Live() || a.JobType != model.Service || refused[judge.GroupOf(a)] {
+			continue
+		}
+		if obstacle := budget.MoveObstacle(a, a.Group(), goal.Surged != nil && goal.Surged(a.JobKey())); obstacle != "" {
+			refused[judge.GroupOf(a)] = true
+			v = v.Join(verdict.Of(verdict.Failed, budget.RefuseMove(a, obstacle)))
+		}
+	}
+	return v
+}
