@@ -61,6 +61,7 @@ type Job struct {
 	ParameterizedJob *struct{}
 	Datacenters      []string
 	NodePool         string
+	Meta             Wishes `json:",omitzero"`
 	Constraints      []Constraint
 	TaskGroups       []*TaskGroup
 	SubmitTime       int64
@@ -108,6 +109,7 @@ func (j *Job) StopsLast() bool {
 type TaskGroup struct {
 	Name             string
 	Count            int
+	Meta             Wishes `json:",omitzero"`
 	Tasks            []*Task
 	EphemeralDisk    EphemeralDisk
 	Update           UpdateStrategy

@@ -2,6 +2,7 @@ package verdict
 
 // The guard.
 const (
+	CodeBadMetadata     Code = "metadata-unknown"
 	CodeMoveWaiting     Code = "move-waiting"
 	CodeMoveClaimed     Code = "move-claimed"
 	CodeGroupShort      Code = "group-short"

@@ -1,0 +1,111 @@
+// Package consent says which risks have been accepted for a group, by the flags of a
+// command or by its job's metadata.
+package consent
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
+)
+
+// Given is what a command's flags accept.
+type Given struct {
+	Surge, Pinned, Anytime, Disposable Patterns
+	// Namespace, if set, is the only one in which a pattern without "@" matches.
+	Namespace string
+}
+
+// Terms say how one group may be moved.
+type Terms struct {
+	// Surge starts extra instances first. Without MustSurge, a group that cannot have
+	// them moves without.
+	Surge, MustSurge bool
+	// Pinned lets it wait for its node.
+	Pinned bool
+	// Anytime lets it be interrupted: it has no budget, and a deadline may cut it off.
+	Anytime bool
+	// Disposable lets its local data be left behind or lost.
+	Disposable bool
+}
+
+// Of gives the terms of a full allocation.
+func (g Given) Of(a *model.Allocation) Terms { return g.For(a.Job, a.TaskGroup) }
+
+// For gives the terms of a job's group. A flag that accepts a gap overrules metadata
+// that asks for a surge.
+func (g Given) For(job *model.Job, group string) Terms {
+	key := job.Key()
+	wishes := job.WishesOf(group)
+	excused := g.Pinned.names(key, g.Namespace) || g.Anytime.covers(key, g.Namespace)
+	wished := wishes.Move == model.MoveSurge && job.Type == model.Service && !excused
+	return Terms{
+		Surge:      wished || g.Surge.covers(key, g.Namespace),
+		MustSurge:  wished || g.Surge.names(key, g.Namespace),
+		Pinned:     wishes.Move == model.MovePinned || g.Pinned.covers(key, g.Namespace),
+		Anytime:    wishes.Move == model.MoveAnytime || g.Anytime.covers(key, g.Namespace),
+		Disposable: wishes.Data == model.DataDisposable || g.Disposable.covers(key, g.Namespace),
+	}
+}
+
+// Flag is one of the flags, with its values.
+type Flag struct {
+	Risk     Risk
+	Patterns Patterns
+}
+
+// Flags lists the flags.
+func (g Given) Flags() []Flag {
+	return []Flag{{Surge, g.Surge}, {Pinned, g.Pinned}, {Anytime, g.Anytime}, {Disposable, g.Disposable}}
+}
+
+// Risk is something that can be accepted. It is named as its flag is.
+type Risk string
+
+// The risks.
+const (
+	Surge      Risk = "surge"
+	Pinned     Risk = "pinned"
+	Anytime    Risk = "anytime"
+	Disposable Risk = "disposable"
+)
+
+// Advice gives the lines that say how to accept a risk for a job: the flag, and then
+// the metadata. purpose completes "To ...".
+func (r Risk) Advice(purpose string, job model.JobKey) []string {
+	key := model.KeyMove
+	if r == Disposable {
+		key = model.KeyData
+	}
+	return []string{
+		fmt.Sprintf("To %s, pass -%s=%s", purpose, r, judge.ShellWord(job.String())),
+		fmt.Sprintf("or give the job meta { %s = %q }; a change of metadata restarts the job", key, r),
+	}
+}
+
+// Unknown refuses the metadata of full allocations that has no meaning.
+func Unknown(allocations []*model.Allocation) []verdict.Reason {
+	var reasons []verdict.Reason
+	seen := map[verdict.Subject]bool{}
+	for _, a := range allocations {
+		subject := verdict.AboutGroup(a.JobKey(), a.TaskGroup)
+		if !a.Live() || seen[subject] {
+			continue
+		}
+		seen[subject] = true
+		refuse := func(key, value, known string) {
+			reasons = append(reasons, verdict.Because(verdict.CodeBadMetadata, subject,
+				fmt.Sprintf("Group %q of job %q has %s = %.60q, which must be %s", a.TaskGroup, a.JobKey(), key, value, known)))
+		}
+		wishes := a.Job.WishesOf(a.TaskGroup)
+		if !slices.Contains([]model.MoveWish{"", model.MoveSurge, model.MovePinned, model.MoveAnytime}, wishes.Move) {
+			refuse(model.KeyMove, string(wishes.Move), `"surge", "pinned" or "anytime"`)
+		}
+		if wishes.Data != "" && wishes.Data != model.DataDisposable {
+			refuse(model.KeyData, string(wishes.Data), `"disposable"`)
+		}
+	}
+	return reasons
+}
