@@ -9,7 +9,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
-	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
+	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/disk"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
@@ -86,7 +86,7 @@ func (c *AllocDiskSaveCommand) run(ctx context.Context, s wait.Session, args []s
 		return v, err
 	}
 	c.results.AllocID = id
-	s.Monitor.Heading(fmt.Sprintf("Saving the disk of allocation %q", c.goal.Names.ID(id)))
+	s.Monitor.Tell(monitor.SavingDisk(id))
 	if err := disk.Save(ctx, s, id, out, &c.results.Disk); err != nil {
 		return v, err
 	}
@@ -96,7 +96,7 @@ func (c *AllocDiskSaveCommand) run(ctx context.Context, s wait.Session, args []s
 	if !whole && c.results.Output != "" {
 		s.Monitor.Warn(v.Warnings...)
 		s.Monitor.Fail(v)
-		s.Monitor.Notice(fmt.Sprintf("What could be read is in %q", c.results.Output))
+		s.Monitor.Tell(monitor.DiskPartlySaved(c.results.Output))
 	}
 	return v, err
 }
@@ -157,7 +157,7 @@ type saveResults struct {
 }
 
 func (r *saveResults) Headline() string {
-	headline := fmt.Sprintf("Saved %s (%s)", verdict.Plural(r.Disk.Files, "file"), fit.ByteSize(r.Disk.Bytes))
+	headline := fmt.Sprintf("Saved %s (%s)", verdict.Plural(r.Disk.Files, "file"), verdict.ByteSize(r.Disk.Bytes))
 	if r.Output == "" {
 		return headline
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/rollout"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/logs"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
@@ -91,7 +92,7 @@ func (c *AllocWaitCommand) run(ctx context.Context, s wait.Session, args []strin
 	}
 	s.Monitor.Tasks = true
 	c.logs.Task = c.task
-	s.Monitor.Heading(fmt.Sprintf("Waiting for %s to be %s", verdict.Plural(len(targets), "allocation"), c.goal.Until))
+	s.Monitor.Tell(monitor.AwaitingAllocations(len(targets), c.goal.Until))
 	goal := rollout.AllocationGoal{Goal: c.goal, Task: c.task, Follow: c.follow}
 	v, c.results.Logs = logs.Wait(ctx, s, c.logs, observe.Allocations(targets, goal))
 	c.results.Allocations = judge.Results(v)

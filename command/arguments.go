@@ -8,7 +8,6 @@ import (
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
-	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
 // maxArguments bounds the IDs of one command, however they are given.
@@ -32,7 +31,7 @@ func (a arguments) count() int { return len(a.names) + len(a.evaluations) + len(
 // noteIgnored warns of prose that might have been meant for a list of IDs.
 func (a arguments) noteIgnored(mon *monitor.Monitor) {
 	if len(a.ignored) > 0 {
-		mon.Notice(fmt.Sprintf("Ignoring %s of standard input, such as %.60q", verdict.Plural(len(a.ignored), "line"), a.ignored[0]))
+		mon.Tell(monitor.IgnoredInput(a.ignored))
 	}
 }
 

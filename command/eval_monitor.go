@@ -10,6 +10,7 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/rollout"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
@@ -86,7 +87,7 @@ func (c *EvalMonitorCommand) run(ctx context.Context, s wait.Session, args []str
 		return v, err
 	}
 	for _, eval := range targets {
-		s.Monitor.Heading(fmt.Sprintf("Monitoring evaluation %q", c.goal.Names.ID(eval.ID)))
+		s.Monitor.Tell(monitor.AwaitingEvaluation(eval))
 	}
 	watcher := observe.NewEvaluations(targets, c.goal)
 	v = s.Until(ctx, watcher.Step)

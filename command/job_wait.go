@@ -13,6 +13,7 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/rollout"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/logs"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
@@ -100,7 +101,7 @@ func (c *JobWaitCommand) run(ctx context.Context, s wait.Session, args []string)
 		return verdict.Passed(), nil
 	}
 	if launchers > 0 {
-		s.Monitor.Detail(fmt.Sprintf("There is nothing to wait for in %s", verdict.Plural(launchers, "periodic or parameterized job")))
+		s.Monitor.Tell(monitor.NothingToAwait(launchers))
 	}
 	targets := make([]rollout.JobTarget, len(jobs))
 	for i, j := range jobs {
@@ -110,11 +111,7 @@ func (c *JobWaitCommand) run(ctx context.Context, s wait.Session, args []string)
 		}
 	}
 	for _, target := range targets {
-		goal := "be " + string(target.Until)
-		if target.Until == judge.UntilCanaries {
-			goal = "have healthy canaries"
-		}
-		s.Monitor.Heading(fmt.Sprintf("Waiting for version %d of job %q to %s", target.Job.Version, target.Job.Key(), goal))
+		s.Monitor.Tell(monitor.AwaitingJob(target.Job, target.Until))
 	}
 	v, c.results.Logs = logs.Wait(ctx, s, c.logs, observe.Jobs(targets, c.goal))
 	c.results.Allocations = judge.Results(v)
@@ -139,7 +136,7 @@ func (c *JobWaitCommand) findCanaries(ctx context.Context, s wait.Session, jobs 
 		c.results.Canaries = append(c.results.Canaries, canaries...)
 		for _, canary := range canaries {
 			for _, port := range canary.Ports {
-				s.Monitor.Detail(fmt.Sprintf("Canary %q has port %q at %s", c.goal.Names.ID(canary.ID), port.Label, port.Address))
+				s.Monitor.Tell(monitor.CanaryPort(canary.ID, port.Label, port.Address))
 			}
 		}
 	}

@@ -127,9 +127,9 @@ func (m *Meta) connected(ctx context.Context, mon *monitor.Monitor, args []strin
 	defer crash.Into(&err)
 	m.config.OnOutage = func(cause error) {
 		if cause == nil {
-			mon.Detail("Nomad answers again")
+			mon.Tell(monitor.NomadAnswers)
 		} else {
-			mon.Notice(fmt.Sprintf("Nomad is not answering properly (%s); retrying", cause))
+			mon.Tell(monitor.NomadSilent(cause))
 		}
 	}
 	client, err := m.client()

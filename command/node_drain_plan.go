@@ -2,7 +2,6 @@ package command
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,6 +11,7 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/drained"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/access"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/plan"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/surge"
@@ -105,7 +105,7 @@ func (c *NodeDrainPlanCommand) run(ctx context.Context, s wait.Session, args []s
 	if err := options.Pinned.Check(ctx, s.Client, allocations); err != nil {
 		return v, err
 	}
-	s.Monitor.Heading("Planning the drain of " + nodeNames(nodes))
+	s.Monitor.Tell(monitor.Planning(nodes))
 	v, fits, err := plan.Run(ctx, s.Client, options.Preview(nodes, allocations))
 	if err != nil {
 		return verdict.Verdict{}, err
@@ -129,13 +129,6 @@ func (c *NodeDrainPlanCommand) resolve(ctx context.Context, s wait.Session, args
 	}
 	node, err := resolveNode(ctx, s, "")
 	return []*model.Node{node}, err
-}
-
-func nodeNames(nodes []*model.Node) string {
-	if len(nodes) == 1 {
-		return fmt.Sprintf("node %q", nodes[0].Name)
-	}
-	return verdict.Plural(len(nodes), "node") + " together"
 }
 
 type planResults struct {

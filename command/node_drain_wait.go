@@ -12,6 +12,7 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/drained"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/disk"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/drain"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
@@ -140,7 +141,7 @@ func (c *NodeDrainWaitCommand) options(s wait.Session) (drain.Options, error) {
 		}
 	}
 	if len(c.flags.given("signal")) > 0 && len(c.flags.given("pid")) == 0 {
-		s.Monitor.Notice("-signal does nothing without -pid")
+		s.Monitor.Tell(monitor.SignalWithoutPID)
 	}
 	return c.drain.options(&c.Meta)
 }
@@ -153,7 +154,7 @@ func (c *NodeDrainWaitCommand) openAgent(s wait.Session) (*host.Process, error) 
 	}
 	agent, err := host.OpenProcess(c.pid)
 	if errors.Is(err, host.ErrGone) {
-		s.Monitor.Notice(fmt.Sprintf("Process %d has already exited, and will not be signalled", c.pid))
+		s.Monitor.Tell(monitor.ProcessGone(c.pid))
 		return nil, nil
 	}
 	if err != nil {
@@ -173,7 +174,7 @@ func (c *NodeDrainWaitCommand) stopAgent(ctx context.Context, s wait.Session, no
 	if err := agent.Wait(ctx); err != nil {
 		return v.Abort(wait.Cause(ctx, err))
 	}
-	s.Monitor.Detail(fmt.Sprintf("Process %d has exited", c.pid))
+	s.Monitor.Tell(monitor.ProcessExited(c.pid))
 	c.results.AgentStopped = true
 	return verdict.Passed()
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/fleet"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/access"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
@@ -101,7 +102,7 @@ func (c *NodeWaitCommand) run(ctx context.Context, s wait.Session, args []string
 			return v, err
 		}
 	}
-	s.Monitor.Heading(fmt.Sprintf("Waiting for %s to be %s", describeChoice(choice), c.goal.Until))
+	s.Monitor.Tell(monitor.AwaitingNodes(choice.Names, choice.Count, c.goal.Until))
 	nodes := observe.NewNodes(choice, c.goal)
 	v = s.Until(ctx, nodes.Step)
 	c.results.take(nodes.Standings, v)
@@ -136,19 +137,6 @@ func (c *NodeWaitCommand) choose(ctx context.Context, s wait.Session) (observe.N
 		choice.SelectsFull = func(node *model.Node) bool { return !c.nodes.rejects(node) }
 	}
 	return choice, nil
-}
-
-func describeChoice(choice observe.NodeChoice) string {
-	switch {
-	case len(choice.Names) == 1:
-		return fmt.Sprintf("node %q", choice.Names[0])
-	case len(choice.Names) > 1:
-		return verdict.Plural(len(choice.Names), "node")
-	case choice.Count > 0:
-		return verdict.Plural(choice.Count, "node")
-	default:
-		return "the selected nodes"
-	}
 }
 
 type nodeWaitResults struct {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
@@ -48,7 +49,7 @@ func AwaitTurn(ctx context.Context, s wait.Session, node *model.Node, request Tu
 			return ctx, nil, v
 		}
 	}
-	s.Monitor.Detail(fmt.Sprintf("Node %q has its turn", node.Name))
+	s.Monitor.Tell(monitor.TurnTaken(node))
 	ctx, t.lose = context.WithCancelCause(ctx)
 	t.renewals = startHeartbeat(ctx, turnRenewal, t.Renew, t.lose)
 	return ctx, t, verdict.Passed()

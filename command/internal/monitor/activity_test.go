@@ -28,7 +28,7 @@ func TestSilentWorkIsShown(t *testing.T) {
 		"work that talks": {func(m *Monitor) {
 			for range 10 {
 				working(m, time.Second)
-				m.Detail("More")
+				m.say(Detail, "More")
 			}
 		}, 0},
 		"a wait shows its own": {func(m *Monitor) {
@@ -78,8 +78,8 @@ func TestAWaitForTheSchedulerIsToldOnceAndOnlyIfItLasts(t *testing.T) {
 
 func TestALineNamesItsNodeOnce(t *testing.T) {
 	p := monitored(t, Options{}, "", func(m *Monitor) verdict.Verdict {
-		m.Within("n1: ").Detail(`Node "n1" is ready`)
-		m.Within("n1: ").Detail(`Node "n10" has room`)
+		m.Within("n1: ").say(Detail, `Node "n1" is ready`)
+		m.Within("n1: ").say(Detail, `Node "n10" has room`)
 		return verdict.Passed()
 	})
 	p.want(t, 0, `

@@ -36,9 +36,9 @@ func TestOnlyATerminalGetsShortFoldedLines(t *testing.T) {
 		m.console.mu.Lock()
 		m.console.widthOut = func() int { return 50 }
 		m.console.mu.Unlock()
-		m.Heading(long)
+		m.say(Heading, long)
 		m.Log("task", long)
-		m.Notice(long)
+		m.say(Warning, long)
 		return verdict.Passed()
 	})
 	p.stdout = regexp.MustCompile(`\d\d:\d\d:\d\d`).ReplaceAllString(p.stdout, "hh:mm:ss")

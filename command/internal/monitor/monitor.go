@@ -99,14 +99,6 @@ func (m *Monitor) CopyTo(send func(Level, string)) {
 	m.console.copies = append(m.console.copies, send)
 }
 
-// Heading announces a step.
-func (m *Monitor) Heading(text string) { m.console.print(Heading, maxLine, m.prefixed(text)) }
-
-// Detail tells of a change.
-func (m *Monitor) Detail(text string, details ...string) {
-	m.console.print(Detail, maxLine, m.prefixed(text), details...)
-}
-
 // Log passes on one line of somebody else's output. It waits for a reader that
 // is merely slow, so that no line is dropped.
 func (m *Monitor) Log(source, line string) {
@@ -121,11 +113,6 @@ func (m *Monitor) Excerpt(title string, lines []string) {
 	}
 }
 
-// Notice prints a warning that is no part of the result.
-func (m *Monitor) Notice(text string, details ...string) {
-	m.console.print(Warning, maxLine, m.prefixed(text), details...)
-}
-
 // Warn prints warnings and keeps them for the result, each once.
 func (m *Monitor) Warn(reasons ...verdict.Reason) {
 	for _, reason := range reasons {
@@ -137,7 +124,7 @@ func (m *Monitor) Warn(reasons ...verdict.Reason) {
 		}
 		m.board.lock.Unlock()
 		if isNew {
-			m.Notice("Warning: "+reason.Message, reason.Details...)
+			m.say(Warning, "Warning: "+reason.Message, reason.Details...)
 		}
 	}
 }
@@ -165,7 +152,7 @@ func (m *Monitor) Show(v verdict.Verdict, slowest string) {
 	}
 	for _, event := range v.Events {
 		if isNew(event) {
-			m.Detail(event.Message)
+			m.say(Detail, event.Message)
 		}
 	}
 	if m.Tasks || m.console.options.Verbose {
@@ -179,9 +166,9 @@ func (m *Monitor) Show(v verdict.Verdict, slowest string) {
 		case !isNew(part.Event()) || isWarning || part.IsFailure():
 		case m.isRoutine(part), part.Quiet && !m.console.options.Verbose:
 		case part.Notable:
-			m.Notice(part.Message, part.Details...)
+			m.say(Warning, part.Message, part.Details...)
 		default:
-			m.Detail(part.Message, part.Details...)
+			m.say(Detail, part.Message, part.Details...)
 		}
 	}
 	m.Warn(v.Warnings...)
@@ -198,7 +185,7 @@ func (m *Monitor) Fail(v verdict.Verdict) {
 		}
 		m.failures[part.Key()] = true
 		if !m.toldByAnother(part) {
-			m.console.print(Failure, maxLine, m.prefixed("Error: "+part.Message), part.Details...)
+			m.say(Failure, "Error: "+part.Message, part.Details...)
 		}
 	}
 }
@@ -235,16 +222,16 @@ func (m *Monitor) trace(a *model.Allocation) {
 			switch {
 			case seen:
 			case m.console.options.Verbose:
-				m.Detail(fmt.Sprintf("%s: %s", name, event))
+				m.Tell(detail("%s: %s", name, event))
 			case event.Type == model.EventTerminated:
-				m.Detail(fmt.Sprintf("%s exited with code %d", name, event.ExitCode))
+				m.Tell(detail("%s exited with code %d", name, event.ExitCode))
 			}
 		}
 		if now.Restarts > was.Restarts {
-			m.Detail(fmt.Sprintf("%s restarts (restart %d)", name, now.Restarts))
+			m.Tell(detail("%s restarts (restart %d)", name, now.Restarts))
 		}
 		if now.State != was.State {
-			m.Detail(fmt.Sprintf("%s is %s", name, now.State))
+			m.Tell(detail("%s is %s", name, now.State))
 		}
 	}
 }

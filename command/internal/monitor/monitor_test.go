@@ -63,7 +63,7 @@ func verdictOf(parts ...verdict.Part) verdict.Verdict { return verdict.Verdict{P
 
 func TestOnlyChangesArePrinted(t *testing.T) {
 	monitored(t, Options{}, "fine", func(m *Monitor) (v verdict.Verdict) {
-		m.Heading("Waiting")
+		m.say(Heading, "Waiting")
 		for _, a := range []string{"a starts", "a starts", "a runs", "a starts"} {
 			v = verdictOf(partIn(verdict.Waiting, a), partIn(verdict.Done, "b is done"))
 			fact := verdict.Event{Code: verdict.EventReplaced, Message: "a fact"}
@@ -231,4 +231,17 @@ func FuzzClean(f *testing.F) {
 			t.Fatalf("%q became %q", text, got)
 		}
 	})
+}
+
+func TestAnEventShowsWholeIDsOnlyWhenVerbose(t *testing.T) {
+	const whole = "5fd4e3b1-7a09-4c1e-9a55-0d7c1f2e3a4b"
+	for verbose, want := range map[bool]string{false: `"5fd4e3b1" (100%d)`, true: `"` + whole + `" (100%d)`} {
+		p := monitored(t, Options{Verbose: verbose}, "", func(m *Monitor) verdict.Verdict {
+			m.Tell(detail("%q (%s)", id(whole), "100%d"))
+			return verdict.Passed()
+		})
+		if !strings.Contains(p.stdout, want) {
+			t.Errorf("verbose=%t: %s", verbose, p.stdout)
+		}
+	}
 }

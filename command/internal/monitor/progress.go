@@ -123,13 +123,13 @@ func (m *Monitor) tick() {
 			m.remind()
 		case <-redraw.C:
 			for _, line := range m.board.lastingRoutines() {
-				m.Detail(line)
+				m.say(Detail, line)
 			}
 			work := quiet.observe(m.board.doing(), m.console.printedAt())
 			if m.console.terminal != nil {
 				m.redraw(work)
 			} else if work != "" && quiet.due() {
-				m.Detail(work)
+				m.say(Detail, work)
 				quiet.told(m.console.printedAt())
 			}
 		}

@@ -52,7 +52,7 @@ func (m *Monitor) Close(interrupt context.Context, command string, v verdict.Ver
 		m.console.print(Failure, maxLine, "Still open:", bounded(slices.Compact(open))...)
 	}
 	if outcome == verdict.Done {
-		m.Heading(results.Headline())
+		m.say(Heading, results.Headline())
 	}
 
 	if m.console.options.JSON {

@@ -47,7 +47,7 @@ func TestNoReaderHoldsUpTheExit(t *testing.T) {
 				m := newOn(out, out, Options{JSON: true})
 				start := time.Now()
 				for range 1000 {
-					m.Detail("progress")
+					m.say(Detail, "progress")
 				}
 				code := m.Close(interrupt, "test", verdict.Of(verdict.Unplaced, verdict.Reason{}), headlineOnly{})
 				if took := time.Since(start); code != 2 || took > c.most {
@@ -66,7 +66,7 @@ func TestASlowReaderGetsEverything(t *testing.T) {
 			return got.Write(p)
 		}), io.Discard, Options{})
 		for range 1000 {
-			m.Detail("progress")
+			m.say(Detail, "progress")
 		}
 		m.Close(context.Background(), "test", verdict.Passed(), headlineOnly{})
 		if text := got.String(); strings.Count(text, "progress") != 1000 || !strings.HasSuffix(text, "the end\n") {

@@ -29,3 +29,15 @@ func (n Names) Allocation(a *model.Allocation) string {
 func (n Names) Node(node *model.Node) string {
 	return fmt.Sprintf("%q (%s)", node.Name, n.ID(node.ID))
 }
+
+// ByteSize words an amount of data.
+func ByteSize(bytes int64) string {
+	switch {
+	case bytes < 1<<10:
+		return Plural(int(bytes), "byte")
+	case bytes < 1<<20:
+		return fmt.Sprintf("%.1f kB", float64(bytes)/(1<<10))
+	default:
+		return fmt.Sprintf("%.1f MB", float64(bytes)/(1<<20))
+	}
+}

@@ -3,7 +3,6 @@ package drained
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/owner"
@@ -18,18 +17,19 @@ func LossOf(old *model.Allocation, evidence *judge.DiskEvidence) (loss model.Los
 	return model.LostDisk{AllocID: old.ID, Job: old.JobKey(), Name: old.Name, Why: why}, status == storage.DiskLost
 }
 
-// LossesIn gives the records of the lost disks that a verdict shows, excused or not.
-// allocations are those of the drained node.
-func LossesIn(v verdict.Verdict, allocations []*model.Allocation) (losses []model.LostDisk) {
+// LossesIn gives the records of the lost disks that a verdict on some moves shows,
+// excused or not.
+func LossesIn(v verdict.Verdict, moves []Move) (losses []model.LostDisk) {
 	for _, reason := range slices.Concat(v.Reasons(), v.Warnings) {
-		if reason.Code != verdict.CodeDiskLost && reason.Code != verdict.CodeDiskLossAccepted {
+		accepted := reason.Code == verdict.CodeDiskLossAccepted
+		if reason.Code != verdict.CodeDiskLost && !accepted {
 			continue
 		}
-		loss := model.LostDisk{AllocID: reason.AllocID, Job: reason.JobKey(), Name: reason.JobID, Accepted: reason.Code == verdict.CodeDiskLossAccepted}
-		if i := slices.IndexFunc(allocations, func(a *model.Allocation) bool { return a.ID == reason.AllocID }); i >= 0 {
-			loss.Name = allocations[i].Name
+		loss := model.LostDisk{AllocID: reason.AllocID, Job: reason.JobKey(), Name: reason.JobID, Accepted: accepted}
+		if i := slices.IndexFunc(moves, func(m Move) bool { return m.OldID == reason.AllocID }); i >= 0 {
+			loss.Name = moves[i].Name
+			loss.Why = moves[i].DiskLoss
 		}
-		_, loss.Why, _ = strings.Cut(reason.Message, didNotArrive)
 		losses = append(losses, loss)
 	}
 	return losses

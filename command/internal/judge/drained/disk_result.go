@@ -11,9 +11,6 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
-// didNotArrive comes before the cause in the message for a lost disk.
-const didNotArrive = " did not arrive: "
-
 func (d *drainJudge) diskResult(old *model.Allocation, status storage.DiskStatus, why string) (storage.DiskStatus, []verdict.Part) {
 	subject := verdict.AboutAllocation(old)
 	name := fmt.Sprintf("The disk of allocation %q (%s)", d.Names.ID(old.ID), old.Name)
@@ -21,7 +18,8 @@ func (d *drainJudge) diskResult(old *model.Allocation, status storage.DiskStatus
 	case status == storage.DiskVerified:
 		return status, []verdict.Part{judge.Done(subject, name+" is verified: "+why)}
 	case status == storage.DiskLost:
-		return status, []verdict.Part{judge.Failed(verdict.CodeDiskLost, subject, name+didNotArrive+why, d.afterLoss(old)...)}
+		d.losses[old.ID] = why
+		return status, []verdict.Part{judge.Failed(verdict.CodeDiskLost, subject, name+" did not arrive: "+why, d.afterLoss(old)...)}
 	case d.drainGoal.RequireVerifiedDisks:
 		return status, []verdict.Part{judge.Failed(verdict.CodeDiskUnverified, subject, name+" is unverified, which -require-verified-disks forbids: "+why, d.likelyCause(old)...)}
 	default:

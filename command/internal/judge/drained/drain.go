@@ -50,12 +50,15 @@ type drainJudge struct {
 	seen      Snapshot
 	drainGoal Goal
 	moves     []Move
+	// losses holds the cause of each lost disk, by its allocation's ID.
+	losses map[string]string
 }
 
 // Node judges whether a node can be switched off. It gives a move for each
 // allocation that it found to be owed.
 func Node(evidence *judge.Evidence, s Snapshot, goal Goal) (verdict.Verdict, []Move) {
 	d := &drainJudge{Judgement: judge.NewJudgement(evidence, goal.Goal), seen: s, drainGoal: goal, moves: []Move{}}
+	d.losses = map[string]string{}
 	if s.Node == nil {
 		d.Add(judge.Failed(verdict.CodeNodeGone, verdict.Subject{NodeID: s.NodeID},
 			fmt.Sprintf("Node %q was removed from the cluster; if its agent still runs, it will return as eligible", d.Names.ID(s.NodeID))).AsFatal())

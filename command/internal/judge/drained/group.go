@@ -59,7 +59,9 @@ func (d *drainJudge) group(job *judge.JobView, owed []*model.Allocation) {
 			parts = append(parts, shared...)
 		}
 		d.Count(parts)
-		d.moves = append(d.moves, s.move(disk, departure))
+		move := s.move(disk, departure)
+		move.DiskLoss = d.losses[s.old.ID]
+		d.moves = append(d.moves, move)
 	}
 	d.Add(shared...)
 }

@@ -41,7 +41,9 @@ type Move struct {
 	OldVersion uint64
 	NewVersion *uint64
 	Disk       storage.DiskStatus
-	Status     MoveStatus
+	// DiskLoss is the cause of a lost disk.
+	DiskLoss string `json:",omitempty"`
+	Status   MoveStatus
 }
 
 // Outcome words the status for a table, with the version if that has changed.

@@ -128,7 +128,7 @@ func (j *planJudge) migratingDisk(a *model.Allocation) {
 		for _, file := range storage.DataFiles(a.Group(), listing) {
 			bytes += listing.Files[file].Size
 		}
-		size += ", at least " + ByteSize(bytes) + " used"
+		size += ", at least " + verdict.ByteSize(bytes) + " used"
 		if listing.Partial {
 			unseen = []string{"Only part of it was searched for what would break the copy"}
 		}
@@ -140,16 +140,4 @@ func (j *planJudge) migratingDisk(a *model.Allocation) {
 
 func (s Snapshot) hasSurvivor(a *model.Allocation) bool {
 	return slices.ContainsFunc(s.Elsewhere[a.JobKey()], func(b *model.Allocation) bool { return b.TaskGroup == a.TaskGroup })
-}
-
-// ByteSize words an amount of data.
-func ByteSize(bytes int64) string {
-	switch {
-	case bytes < 1<<10:
-		return verdict.Plural(int(bytes), "byte")
-	case bytes < 1<<20:
-		return fmt.Sprintf("%.1f kB", float64(bytes)/(1<<10))
-	default:
-		return fmt.Sprintf("%.1f MB", float64(bytes)/(1<<20))
-	}
 }

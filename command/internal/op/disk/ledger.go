@@ -146,9 +146,9 @@ func (l *Ledger) Accepts(allocID string) bool {
 // Remember stores the losses that a confirmed verdict shows. It makes no request if
 // there is nothing new, so it may be called in every round. A record that cannot be
 // written is a warning, and is tried again in Close.
-func (l *Ledger) Remember(ctx context.Context, v verdict.Verdict) {
+func (l *Ledger) Remember(ctx context.Context, v verdict.Verdict, moves []drained.Move) {
 	known := len(l.losses)
-	for _, loss := range drained.LossesIn(v, l.allocations) {
+	for _, loss := range drained.LossesIn(v, moves) {
 		l.note(loss)
 	}
 	if len(l.losses) > known {
@@ -158,10 +158,10 @@ func (l *Ledger) Remember(ctx context.Context, v verdict.Verdict) {
 
 // Close stores what has changed, even if ctx has ended, and adds to a drain's verdict
 // the losses that it does not show. It comes before any rollback.
-func (l *Ledger) Close(ctx context.Context, v verdict.Verdict) verdict.Verdict {
+func (l *Ledger) Close(ctx context.Context, v verdict.Verdict, moves []drained.Move) verdict.Verdict {
 	ctx, cancel := wait.Tidy(ctx, wait.TidyLimit)
 	defer cancel()
-	shown := drained.LossesIn(v, l.allocations)
+	shown := drained.LossesIn(v, moves)
 	for _, loss := range shown {
 		l.note(loss)
 	}

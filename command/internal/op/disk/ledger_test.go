@@ -67,7 +67,7 @@ func TestOnlyAnAcceptedLossLetsADrainPass(t *testing.T) {
 		l := &Ledger{ReadOnly: true, session: session, node: &model.Node{}, accepted: c.accepted}
 		l.note(model.LostDisk{AllocID: "old"})
 		drain := verdict.Of(verdict.Failed, verdict.Because(verdict.CodeDiskLost, verdict.Subject{AllocID: "new"}, "lost"))
-		v := l.Close(t.Context(), drained.ExcuseLosses(drain, l.Accepts))
+		v := l.Close(t.Context(), drained.ExcuseLosses(drain, l.Accepts), nil)
 		var failing []string
 		for _, reason := range v.Reasons() {
 			failing = append(failing, reason.AllocID)

@@ -5,9 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
 	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
-	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
 // A log gets a line for each tenth of the data, but not more often than
@@ -37,7 +35,7 @@ func startProgress(m *monitor.Monitor, disk *manifest) *progress {
 			p.total += e.size
 		}
 	}
-	m.Detail(fmt.Sprintf("It holds %s in %s", fit.ByteSize(p.total), verdict.Plural(files, "file")))
+	m.Tell(monitor.DiskHolds(p.total, files))
 	m.SetPanel(p.panel)
 	return p
 }
@@ -47,31 +45,27 @@ func (p *progress) stop() { p.monitor.SetPanel(nil) }
 func (p *progress) panel() []string {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return []string{fmt.Sprintf("%s  %s", p.line(), p.monitor.Elapsed())}
-}
-
-func (p *progress) line() string {
-	return fmt.Sprintf("Saved %s of %s (%d%%)", fit.ByteSize(p.done), fit.ByteSize(p.total), 100*p.done/max(p.total, 1))
+	return []string{fmt.Sprintf("%s  %s", monitor.DiskSaved(p.done, p.total), p.monitor.Elapsed())}
 }
 
 func (p *progress) Write(data []byte) (int, error) {
 	p.monitor.Progressed()
-	if line := p.advance(int64(len(data))); line != "" {
-		p.monitor.Detail(line)
+	if done, due := p.advance(int64(len(data))); due {
+		p.monitor.Tell(monitor.DiskSaved(done, p.total))
 	}
 	return len(data), nil
 }
 
-// advance counts bytes, and gives a line if one is due.
-func (p *progress) advance(bytes int64) string {
+// advance counts bytes, and reports whether a line is due.
+func (p *progress) advance(bytes int64) (done int64, due bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.done += bytes
 	quiet := time.Since(p.toldAt)
 	if quiet < leastBetweenLines || (quiet < mostBetweenLines && p.done-p.toldDone < p.total/10) {
-		return ""
+		return p.done, false
 	}
 	p.toldDone = p.done
 	p.toldAt = time.Now()
-	return p.line()
+	return p.done, true
 }

@@ -3,7 +3,6 @@ package drain
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
@@ -13,6 +12,7 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/owner"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/disk"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/storage"
@@ -96,7 +96,7 @@ func (d *drainer) run(ctx context.Context) verdict.Verdict {
 	if v.Outcome() == verdict.Done {
 		v = d.drain(ctx, start)
 	}
-	v = d.losses.Close(ctx, v)
+	v = d.losses.Close(ctx, v, d.observer.Moves)
 	if v.Outcome() == verdict.Done {
 		return v
 	}
@@ -142,7 +142,7 @@ func (d *drainer) drain(ctx context.Context, start bool) verdict.Verdict {
 			return wait.Failed(ctx, err)
 		}
 		if v := d.guard(ctx); v.Outcome() != verdict.Done {
-			d.advise(v, `Node %s stays ineligible, with no drain under way; run this again to go on, or "nomad-ext node-restore" to undo it`)
+			d.advise(v, monitor.StaysIneligible(d.node))
 			return v
 		}
 	}
@@ -158,7 +158,7 @@ func (d *drainer) drain(ctx context.Context, start bool) verdict.Verdict {
 		v = d.passGates(ctx, d.newLoop())
 	}
 	if v.Outcome() != verdict.Done {
-		d.advise(v, `The drain of node %s stays in force; run this again to go on waiting, or "nomad-ext node-restore" to undo it`)
+		d.advise(v, monitor.DrainStays(d.node))
 	}
 	return v
 }
@@ -181,7 +181,7 @@ func (d *drainer) newLoop() *wait.Loop {
 }
 
 // advise says after a failure how the node is left, if it is left to us.
-func (d *drainer) advise(failure verdict.Verdict, format string) {
+func (d *drainer) advise(failure verdict.Verdict, advice monitor.Event) {
 	if d.options.Rollback || failure.Has(verdict.CodeDrainCanceled) || failure.Has(verdict.CodeNodeGone) {
 		return
 	}
@@ -190,7 +190,7 @@ func (d *drainer) advise(failure verdict.Verdict, format string) {
 		// That error has the commands to go on with, and waiting would not help.
 		return
 	}
-	d.session.Monitor.Notice(fmt.Sprintf(format, d.options.Goal.Names.Node(d.node)))
+	d.session.Monitor.Tell(advice)
 }
 
 // announce says what is about to happen, and looks at the disks while they are
@@ -207,17 +207,7 @@ func (d *drainer) announce(ctx context.Context, start bool) error {
 			disks = append(disks, a)
 		}
 	}
-	verb := "Checking drained node"
-	if start {
-		verb = "Draining node"
-	} else if d.node.Draining() {
-		verb = "Attaching to the drain of node"
-	}
-	heading := fmt.Sprintf("%s %s: %s", verb, d.options.Goal.Names.Node(d.node), verdict.Plural(count, "allocation"))
-	if len(disks) > 0 {
-		heading += ", " + verdict.Plural(len(disks), "migrating disk")
-	}
-	d.session.Monitor.Heading(heading)
+	d.session.Monitor.Tell(monitor.Draining(d.node, start, count, len(disks)))
 	d.session.Monitor.Warn(fit.VolumesLeftBehind(d.allocations)...)
 
 	disks = slices.DeleteFunc(disks, (*model.Allocation).Stopped)

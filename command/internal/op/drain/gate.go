@@ -54,9 +54,12 @@ func (g Gate) Pass(ctx context.Context, mon *monitor.Monitor, v verdict.Verdict,
 	pauses := backoff.ExponentialBackOff{InitialInterval: firstGatePause, Multiplier: 1.5, MaxInterval: lastGatePause}
 	for {
 		mon.Show(verdict.Of(verdict.Waiting, open), open.Message)
-		code, said, err := g.run(ctx)
+		output := host.Tail{Limit: gateLines}
+		code, err := host.RunHook(ctx, g.Command, g.Node, output.Add)
+		ended := monitor.GateEnded(g.Name, code, output.Lines)
+		said := append([]string{ended.String()}, output.Lines...)
 		if err == nil && !slices.Equal(said, open.Details) {
-			mon.Detail(said[0], said[1:]...)
+			mon.Tell(ended)
 			mon.Progressed()
 		}
 		if err == nil && code != 0 {
@@ -74,15 +77,4 @@ func (g Gate) Pass(ctx context.Context, mon *monitor.Monitor, v verdict.Verdict,
 			return v.Join(verdict.Of(verdict.Waiting, open))
 		}
 	}
-}
-
-// run runs the gate once, and gives a line on how it ended, then its last output.
-func (g Gate) run(ctx context.Context) (code int, said []string, err error) {
-	output := host.Tail{Limit: gateLines}
-	code, err = host.RunHook(ctx, g.Command, g.Node, output.Add)
-	ending := fmt.Sprintf("%s exited with code %d", g.Name, code)
-	if code == 0 {
-		ending = g.Name + " has passed"
-	}
-	return code, append([]string{ending}, output.Lines...), err
 }

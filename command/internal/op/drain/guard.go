@@ -131,7 +131,7 @@ func (d *drainer) move(ctx context.Context, allocations []*model.Allocation, unt
 		Follow:      follow,
 		Plan:        d.planMoves,
 		AllowUnsure: d.options.AllowUnsure,
-		OnFailure:   d.losses.Remember,
+		OnFailure:   func(ctx context.Context, v verdict.Verdict) { d.losses.Remember(ctx, v, d.observer.Moves) },
 		Claims:      hold.NewMoving(d.session, d.node),
 	})
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/drained"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/rollout"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
@@ -63,7 +64,7 @@ func (d *drainer) moveAgain(ctx context.Context, bad []*model.Allocation) (moved
 		if err != nil {
 			return moved, err
 		}
-		d.session.Monitor.Heading(fmt.Sprintf("Moving bad replacement %q (%s) again", d.options.Goal.Names.ID(a.ID), a.Name))
+		d.session.Monitor.Tell(monitor.MovingAgain(a))
 		moved = append(moved, a)
 	}
 	return moved, nil

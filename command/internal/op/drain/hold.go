@@ -10,6 +10,7 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/hold"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/owner"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/disk"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/storage"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/surge"
@@ -75,7 +76,7 @@ func (d *drainer) recheck(ctx context.Context) verdict.Verdict {
 // now would stop the instances that it has yet to replace.
 func (d *drainer) adoptSurge(ctx context.Context) error {
 	if holder := d.standing.Hold; holder != nil && holder.Holder.IsRoll() && !d.options.Holder.IsRoll() {
-		d.session.Monitor.Detail(fmt.Sprintf("Node %q is held by %s", d.node.Name, holder.Holder))
+		d.session.Monitor.Tell(monitor.HeldBy(d.node, holder.Holder))
 	}
 	if d.options.AttachOnly {
 		return nil
@@ -166,7 +167,7 @@ func (d *drainer) releaseIfUndrained(ctx context.Context) error {
 	}
 	released, err := hold.Release(ctx, d.session, node.ID, hold.Terms{By: d.options.Holder, Cordoned: d.cordoned})
 	if released.Changed {
-		d.session.Monitor.Detail(fmt.Sprintf("Node %s is eligible again", d.options.Goal.Names.Node(node)))
+		d.session.Monitor.Tell(monitor.EligibleAgain(node))
 	}
 	return err
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/drained"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/owner"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/access"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
@@ -37,7 +38,7 @@ func (d *drainer) inspect(ctx context.Context) ([]*model.Allocation, error) {
 	}
 	if d.options.AttachOnly && ignoresSystem(d.node, allocations) {
 		d.observer.Goal.IgnoreSystem = true
-		d.session.Monitor.Notice("This drain leaves system jobs running")
+		d.session.Monitor.Tell(monitor.SystemJobsStay)
 	}
 	return allocations, nil
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
@@ -44,14 +45,14 @@ func (d *drainer) stopPinned(ctx context.Context, v verdict.Verdict) (acted bool
 		d.triedToStop[a.ID] = true
 		err := d.session.Client.Write().StopAllocation(ctx, a)
 		if cluster.Is(err, cluster.Denied) {
-			d.session.Monitor.Notice(v.Parts[i].Message, v.Parts[i].Details...)
+			d.session.Monitor.Tell(monitor.CannotMend(v.Parts[i].Reason))
 			continue
 		}
 		if err != nil {
 			return acted, err
 		}
 		acted = true
-		d.session.Monitor.Detail(fmt.Sprintf("Stopping pinned allocation %q (%s)", d.options.Goal.Names.ID(a.ID), a.Name))
+		d.session.Monitor.Tell(monitor.StoppingPinned(a))
 	}
 	return acted, nil
 }

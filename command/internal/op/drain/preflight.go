@@ -17,7 +17,7 @@ func (d *drainer) admit(ctx context.Context) verdict.Verdict {
 	if d.options.Guard != GuardOff {
 		// Whatever cost one disk may cost the next. A run that is resumed still sees
 		// its moves out, so that it ends as the first one did.
-		d.lost = d.losses.Close(ctx, verdict.Passed())
+		d.lost = d.losses.Close(ctx, verdict.Passed(), nil)
 		if d.lost.Outcome() != verdict.Done && d.standing.Hold == nil {
 			return d.lost.Abort(verdict.Because(verdict.CodeGuardRefused, verdict.Subject{NodeID: d.node.ID},
 				"Nothing was moved: the guard goes no further until a lost disk is accepted"))

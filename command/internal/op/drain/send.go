@@ -10,6 +10,7 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/hold"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/owner"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
@@ -25,7 +26,7 @@ func (d *drainer) start(ctx context.Context) error {
 
 // act gets a drain moving that Nomad will not finish by itself.
 func (d *drainer) act(ctx context.Context, v verdict.Verdict) (bool, error) {
-	d.losses.Remember(ctx, v)
+	d.losses.Remember(ctx, v, d.observer.Moves)
 	if v.Has(verdict.CodePinnedHeld) && !d.options.AttachOnly {
 		if acted, err := d.stopPinned(ctx, v); acted || err != nil {
 			return acted, err
@@ -46,14 +47,14 @@ func (d *drainer) act(ctx context.Context, v verdict.Verdict) (bool, error) {
 		return true, d.resend(ctx)
 	case needed && !d.options.AttachOnly && !d.followedUp:
 		d.followedUp = true
-		d.session.Monitor.Detail("Starting a drain for the allocations that the last one left")
+		d.session.Monitor.Tell(monitor.DrainingLeftovers)
 		return true, d.start(ctx)
 	case needed:
 		return false, verdict.Because(verdict.CodeNoDrain, verdict.Subject{NodeID: d.node.ID},
 			fmt.Sprintf("Node %s still runs allocations, and no drain is moving them; start one", d.options.Goal.Names.Node(d.node)))
 	case stuck && !d.followedUp:
 		d.followedUp = true
-		d.session.Monitor.Notice("That lasts until the drain's deadline; without -monitor, this command would finish it")
+		d.session.Monitor.Tell(monitor.StuckUntilDeadline)
 	}
 	return false, nil
 }
@@ -80,7 +81,7 @@ func (d *drainer) resend(ctx context.Context) error {
 	if deadline > 0 {
 		deadline = min(max(strategy.ForceDeadline.Sub(d.session.Client.Now()), time.Second), deadline)
 	}
-	d.session.Monitor.Detail("Sending the drain again, with its remaining deadline and its metadata")
+	d.session.Monitor.Tell(monitor.ResendingDrain)
 	return d.sendAgain(ctx, node, deadline)
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
@@ -28,11 +29,10 @@ func (d *drainer) applyLateFlags(ctx context.Context) error {
 	if !tighten {
 		return nil
 	}
-	name := d.options.Goal.Names.Node(d.node)
 	if d.options.Deadline < 0 {
-		d.session.Monitor.Heading(fmt.Sprintf("Forcing the drain under way on node %s, as -force asks", name))
+		d.session.Monitor.Tell(monitor.ForcingDrain(d.node))
 	} else {
-		d.session.Monitor.Heading(fmt.Sprintf("Bringing the deadline of node %s forward, to %s from now", name, d.options.Deadline))
+		d.session.Monitor.Tell(monitor.DeadlineMoved(d.node, d.options.Deadline))
 	}
 	if err := d.sendAgain(ctx, d.node, d.options.Deadline); err != nil {
 		return err

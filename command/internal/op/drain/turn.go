@@ -6,6 +6,7 @@ import (
 
 	"github.com/nomad-ext/nomad-ext/command/internal/hold"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/surge"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
@@ -19,7 +20,7 @@ func (d *drainer) inTurn(ctx context.Context, work func(context.Context) verdict
 	}
 	if held := d.standing.Hold; held != nil && held.Holder.IsRoll() {
 		// This is the host's own shutdown, for which its roll is waiting.
-		d.session.Monitor.Detail("The node needs no turn, since a roll has it in hand")
+		d.session.Monitor.Tell(monitor.NoTurnNeeded)
 		return work(ctx)
 	}
 	request := hold.TurnRequest{Group: d.options.TurnGroup, Limit: d.options.MaxConcurrent, Holder: d.options.Holder}

@@ -11,6 +11,7 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
@@ -90,14 +91,14 @@ func tails(ctx context.Context, s wait.Session, v verdict.Verdict, options Optio
 			}
 			found = append(found, tail)
 			if len(tail.Stderr)+len(tail.Stdout) == 0 {
-				s.Monitor.Notice(fmt.Sprintf("The log of task %q of %q is empty", task, ids.ID(a.ID)))
+				s.Monitor.Tell(monitor.LogEmpty(a, task))
 			}
 			s.Monitor.Excerpt(fmt.Sprintf("Last standard error of task %q of %q:", task, ids.ID(a.ID)), tail.Stderr)
 			s.Monitor.Excerpt(fmt.Sprintf("Last standard output of task %q of %q:", task, ids.ID(a.ID)), tail.Stdout)
 		}
 	}
 	if omitted > 0 {
-		s.Monitor.Notice(fmt.Sprintf(`The output of %s is not shown; use "nomad alloc logs"`, verdict.Plural(omitted, "more failed task")))
+		s.Monitor.Tell(monitor.LogsOmitted(omitted))
 	}
 	return found
 }

@@ -11,7 +11,6 @@ package move
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
@@ -20,6 +19,7 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/budget"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
@@ -112,7 +112,7 @@ func (m *mover) act(ctx context.Context, v verdict.Verdict) (bool, error) {
 // halt keeps the failures, and says once what follows from them.
 func (m *mover) halt(ctx context.Context, v verdict.Verdict) {
 	if m.failures == nil && slices.ContainsFunc(m.observer.Seen.Targets, judge.Staying) {
-		m.session.Monitor.Notice("No more moves start; seeing out those under way")
+		m.session.Monitor.Tell(monitor.NoMoreMoves)
 	}
 	m.staked = nil
 	m.failures = slices.DeleteFunc(slices.Clone(v.Parts), func(p verdict.Part) bool { return !p.IsFailure() })
@@ -136,7 +136,7 @@ func (m *mover) stop(ctx context.Context) error {
 		if err := m.session.Client.Write().StopAllocation(ctx, a); err != nil {
 			return err
 		}
-		m.session.Monitor.Detail(fmt.Sprintf("Moving allocation %q (%s)", m.request.Goal.Goal.Names.ID(a.ID), a.Name))
+		m.session.Monitor.Tell(monitor.Moving(a))
 		return nil
 	})
 	if err == nil {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/host"
+	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
 )
@@ -38,7 +39,7 @@ func (r *rebooter) execute(ctx context.Context) verdict.Verdict {
 	case code > 0:
 		return failed(fmt.Sprintf("The -exec command exited with code %d", code))
 	case shuttingDown(ctx):
-		r.session.Monitor.Detail("The -exec command was cut off, as by the reboot itself")
+		r.session.Monitor.Tell(monitor.RebootCutOff)
 		return verdict.Passed()
 	default:
 		return failed("The -exec command was killed, and this host is not shutting down")

@@ -10,6 +10,7 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/fleet"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/access"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/surge"
@@ -189,5 +190,5 @@ func (r *restorer) announce(state hold.State) {
 		r.session.Monitor.Warn(verdict.Because(verdict.CodeHeldByRoll, verdict.Subject{NodeID: r.id},
 			fmt.Sprintf("Node %s is held by %s; if its hook failed, that roll will now count it as fixed", name, held.Holder)))
 	}
-	r.session.Monitor.Heading(fmt.Sprintf("Returning node %s to service", name))
+	r.session.Monitor.Tell(monitor.Returning(state.Node))
 }

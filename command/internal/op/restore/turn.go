@@ -5,6 +5,7 @@ import (
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/hold"
+	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/surge"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
@@ -38,7 +39,7 @@ func (r *restorer) withTurn(ctx context.Context, work func(context.Context) (ver
 		return v, leaveErr
 	}
 	if back {
-		r.session.Monitor.Detail("The node has given up its turn")
+		r.session.Monitor.Tell(monitor.TurnGivenUp)
 	} else {
 		r.session.Monitor.Warn(verdict.Because(verdict.CodeTurnKept, verdict.Subject{NodeID: r.id},
 			"The node keeps its turn, so other hosts wait; run this again once it is fixed, or with -release-turn"))

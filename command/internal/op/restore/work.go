@@ -9,6 +9,7 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/fleet"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
@@ -32,7 +33,7 @@ func pastOf(state hold.State, force bool) fleet.NodePast {
 func (r *restorer) awaitWork(ctx context.Context) verdict.Verdict {
 	goal := r.options.Goal
 	if r.hasTurn() && goal.Until != judge.UntilHealthy {
-		r.session.Monitor.Detail("The node gives up its turn only once its system jobs are healthy")
+		r.session.Monitor.Tell(monitor.TurnKeptUntilHealthy)
 		goal.Until = judge.UntilHealthy
 	}
 	step := observe.NodeInService(r.id, r.past, goal)
@@ -82,7 +83,7 @@ func (r *reminder) remind(ctx context.Context, v verdict.Verdict) (acted bool, e
 		case err != nil:
 			return acted, err
 		default:
-			r.session.Monitor.Detail(fmt.Sprintf("Nomad had forgotten job %q, so it is evaluated again", key))
+			r.session.Monitor.Tell(monitor.EvaluatedAgain(key))
 			acted = true
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/restore"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
@@ -32,7 +33,7 @@ func (r *Roll) undo(ctx context.Context) error {
 	if !found && !r.progress.claim.Inherited {
 		return noSuchRun(r.progress.id)
 	}
-	r.session.Monitor.Heading(fmt.Sprintf("Undoing run %q", r.progress.id))
+	r.session.Monitor.Tell(monitor.RunUndoing(r.progress.id))
 	if err := r.releasePending(ctx); err != nil {
 		return err
 	}
@@ -63,7 +64,7 @@ func (r *Roll) undoNode(ctx context.Context, record Record) error {
 		r.session.Monitor.Warn(verdict.Because(verdict.CodeHookCutOff, verdict.Subject{NodeID: record.ID},
 			fmt.Sprintf("Node %q is back in service, though its -exec command may have been cut off; check it", record.Name)))
 	default:
-		r.session.Monitor.Detail(fmt.Sprintf("Node %q is back in service; it was %s", record.Name, record.Phase))
+		r.session.Monitor.Tell(monitor.NodeUndone(record.Name, string(record.Phase)))
 	}
 	return err
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/hold"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/fleet"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/drain"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
@@ -77,7 +78,7 @@ func (t *turn) run(run context.Context) (err error) {
 			return nil
 		}
 	}
-	t.session.Monitor.Heading(fmt.Sprintf("Node %q is done", t.name))
+	t.session.Monitor.Tell(monitor.NodeDone(t.name))
 	return nil
 }
 

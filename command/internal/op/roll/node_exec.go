@@ -100,6 +100,7 @@ func (t *turn) mended(ctx context.Context) (verdict.Verdict, Phase) {
 	case t.roll.isMended(node):
 		return verdict.Passed(), Restoring
 	default:
+		t.roll.advised.Store(true)
 		return verdict.Of(verdict.Failed, unmended(t.record())), Executing
 	}
 }

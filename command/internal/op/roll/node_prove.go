@@ -7,6 +7,7 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/hold"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/owner"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/drain"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/restore"
@@ -54,7 +55,7 @@ func (t *turn) leaveIneligible(ctx context.Context, state hold.State) verdict.Ve
 	if v.Outcome() != verdict.Done {
 		return v
 	}
-	t.session.Monitor.Detail("It is ineligible by somebody else's decision, and stays so")
+	t.session.Monitor.Tell(monitor.NodeStaysOut)
 	if _, err := hold.Release(ctx, t.session, t.id, t.roll.terms(t.record())); err != nil {
 		return wait.Failed(ctx, err)
 	}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
 )
@@ -30,10 +31,9 @@ func (r *Roll) failure(id string) (verdict.Verdict, bool) {
 // advise says how to go on after a node that running its hook again could mend.
 func (r *Roll) advise() {
 	for _, record := range r.progress.where(Record.failedAfterDrain) {
-		failure, failed := r.failure(record.ID)
-		told := slices.ContainsFunc(failure.Parts, func(part verdict.Part) bool { return part.Message == unmended(record).Message })
-		if failed && !told && r.progress.id != "" {
-			r.session.Monitor.Notice(fmt.Sprintf("To resume, repeat this command with -run-id=%s; -retry-failed patches %q again, and -skip passes it over", r.progress.id, record.Name))
+		_, failed := r.failure(record.ID)
+		if failed && !r.advised.Load() && r.progress.id != "" {
+			r.session.Monitor.Tell(monitor.HowToResume(r.progress.id, record.Name))
 			return
 		}
 	}

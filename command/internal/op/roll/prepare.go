@@ -9,6 +9,7 @@ import (
 
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/budget"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/disk"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/drain"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
@@ -131,7 +132,7 @@ func (r *Roll) resume(ctx context.Context) ([]Load, error) {
 			return nil, err
 		}
 	}
-	r.session.Monitor.Heading(fmt.Sprintf("Resuming run %q, with %d of %s left", p.id, len(open), verdict.Plural(p.size(), "node")))
+	r.session.Monitor.Tell(monitor.RunResuming(p.id, len(open), p.size()))
 	for _, record := range p.where(func(record Record) bool { return record.Phase == Skipped }) {
 		why := "it was down or gone when the roll reached it"
 		if record.Excluded {

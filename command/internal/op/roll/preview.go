@@ -11,6 +11,7 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
@@ -62,7 +63,7 @@ func (r *Roll) preview(ctx context.Context, loads []Load) (verdict.Verdict, erro
 
 	r.session.Monitor.Table(p.rows)
 	if beyond > 0 {
-		r.session.Monitor.Detail(fmt.Sprintf("-limit leaves %s for later", verdict.Plural(beyond, "node")))
+		r.session.Monitor.Tell(monitor.LeftForLater(beyond))
 	}
 	if unplanned := slices.Concat(batches[len(summaries):]...); len(unplanned) > 0 {
 		first := unplanned[0].Node

@@ -15,6 +15,7 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/fleet"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/access"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/drain"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
@@ -75,6 +76,9 @@ type Roll struct {
 	// intake ends, with the reason, once no more nodes are to be started.
 	intake    context.Context
 	endIntake context.CancelCauseFunc
+
+	// advised is set once a failure has said how to go on.
+	advised atomic.Bool
 
 	mu sync.Mutex
 	// failures holds the verdict of each node that failed in this process.
@@ -219,7 +223,7 @@ func (r *Roll) begin(ctx context.Context, hasWork bool) verdict.Verdict {
 		return wait.Failed(ctx, err)
 	}
 	if !r.resumed && r.progress.id != "" {
-		r.session.Monitor.Heading(fmt.Sprintf("Starting; to resume, add -run-id=%s", r.progress.id))
+		r.session.Monitor.Tell(monitor.RunStarting(r.progress.id))
 	}
 	if err := r.skipNamed(ctx); err != nil {
 		return wait.Failed(ctx, err)

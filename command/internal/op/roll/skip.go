@@ -9,6 +9,7 @@ import (
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
@@ -32,7 +33,7 @@ func (r *Roll) findSkipped() error {
 		switch record := r.progress.record(node.ID); record.Phase {
 		case Skipped:
 		case Finished:
-			r.session.Monitor.Notice(fmt.Sprintf("Node %q is done already, so -skip changes nothing for it", record.Name))
+			r.session.Monitor.Tell(monitor.SkipTooLate(record.Name))
 		default:
 			r.skipping[record.ID] = true
 			r.warnSkipped(record, skippedByFlag)

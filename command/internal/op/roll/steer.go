@@ -9,6 +9,7 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/fleet"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
 )
@@ -65,7 +66,7 @@ func (s *steering) start(ctx context.Context) (done func(), err error) {
 		}
 		// Should this fail, the next batch or the end of the run opens them.
 		if err := s.giveUp(ctx, why); err != nil && ctx.Err() == nil {
-			r.session.Monitor.Notice("The nodes that are still to do could not be opened: " + wait.Cause(ctx, err).Message)
+			r.session.Monitor.Tell(monitor.NodesStayClosed(wait.Cause(ctx, err)))
 		}
 	}), nil
 }

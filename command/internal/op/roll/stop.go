@@ -7,6 +7,7 @@ import (
 
 	"github.com/nomad-ext/nomad-ext/command/internal/crash"
 	"github.com/nomad-ext/nomad-ext/command/internal/hold"
+	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
 )
@@ -18,7 +19,7 @@ func (r *Roll) WindDown() bool {
 		return false
 	}
 	r.endIntake(verdict.Because(verdict.CodeInterrupted, verdict.Subject{}, "Stopped by a signal (interrupt), with nodes left to do"))
-	r.session.Monitor.Notice("Finishing the nodes in hand, then stopping; press Ctrl-C again to stop at once")
+	r.session.Monitor.Tell(monitor.RunInterrupted)
 	return true
 }
 
@@ -29,10 +30,10 @@ func (r *Roll) heedStop(ctx context.Context) (done func()) {
 		switch {
 		case ctx.Err() != nil:
 		case err != nil:
-			r.session.Monitor.Notice("This run cannot be asked to stop with -stop: " + wait.Cause(ctx, err).Message)
+			r.session.Monitor.Tell(monitor.RunUnstoppable(wait.Cause(ctx, err)))
 		default:
 			r.endIntake(verdict.Because(verdict.CodeRollStopped, verdict.Subject{}, fmt.Sprintf("Stopped by %s (-stop), with nodes left to do", by)))
-			r.session.Monitor.Notice(fmt.Sprintf("Finishing the nodes in hand, then stopping, as %s asks", by))
+			r.session.Monitor.Tell(monitor.RunStopping(by))
 		}
 	})
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -15,6 +14,7 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/budget"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/owner"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
@@ -115,7 +115,7 @@ func (s *Surge) claim(ctx context.Context, key model.JobKey, last hold.Lease, wa
 	left := lease.Surge()
 	raised := budget.StillRaised(job, left)
 	if len(raised) > 0 {
-		s.session.Monitor.Detail(fmt.Sprintf("Job %q still has the raised count of an earlier run", key))
+		s.session.Monitor.Tell(monitor.StillRaised(key))
 		changes, err := s.changes(ctx, job, left)
 		if err != nil {
 			return true, err

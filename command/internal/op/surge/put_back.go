@@ -14,6 +14,7 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/budget"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
@@ -89,7 +90,7 @@ func (s *Surge) tryPutBack(ctx context.Context, l *leased) (*model.Job, error) {
 		return nil, nil
 	}
 	if err == nil {
-		s.session.Monitor.Heading(fmt.Sprintf("Putting back the count of job %q", key))
+		s.session.Monitor.Tell(monitor.PuttingBack(key))
 		err = s.restoreVersion(ctx, current, surge, changes.Policy)
 	}
 	if err != nil {

@@ -15,6 +15,7 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/rollout"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
@@ -145,7 +146,7 @@ func (s *Surge) scaleUp(ctx context.Context, l *leased, c candidate) error {
 		NodeID: s.node.ID, WasEligible: surge.WasEligible, Original: uint64(count.Original), Raised: uint64(count.Raised),
 		BaseVersion: surge.BaseVersion, OwnVersion: current.Version + 1, JobCreateIndex: current.CreateIndex,
 	}
-	s.session.Monitor.Heading(fmt.Sprintf("Raising group %q of job %q from %d to %d", c.group.Name, key, count.Original, count.Raised))
+	s.session.Monitor.Tell(monitor.RaisingCount(key, c.group.Name, count.Original, count.Raised))
 	message := "nomad-ext: raised for the drain of node " + s.node.Name
 	if err := s.session.Client.Write().Scale(ctx, current, c.group.Name, count.Raised, message, record.Meta()); err != nil {
 		return err
