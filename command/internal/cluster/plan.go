@@ -26,10 +26,7 @@ func (s *Specification) UnmarshalJSON(data []byte) error {
 
 // Specification reads a job's current version, or nil if there is none.
 func (c *Client) Specification(ctx context.Context, key model.JobKey) (*Specification, error) {
-	return query[*Specification]{
-		call: readJob("", key), path: jobPath(key, ""), optional: true,
-		check: object(func(s *Specification) string { return jobID(s.Outline) }),
-	}.get(ctx, c)
+	return currentJob(key, object(func(s *Specification) string { return jobID(s.Outline) })).get(ctx, c)
 }
 
 // SpecificationOf reads the version of its job that an allocation runs, or nil

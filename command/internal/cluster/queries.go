@@ -120,10 +120,9 @@ func jobDeploymentsQuery(key model.JobKey) query[[]*model.Deployment] {
 }
 
 func jobQuery(key model.JobKey) query[*model.Job] {
-	return query[*model.Job]{
-		call: readJob("", key), path: jobPath(key, ""), optional: true,
-		check: object(jobID), version: versionOf(func(j *model.Job) uint64 { return j.JobModifyIndex }),
-	}
+	q := currentJob(key, object(jobID))
+	q.version = versionOf(func(j *model.Job) uint64 { return j.JobModifyIndex })
+	return q
 }
 
 // Node reads a node, or nil if there is none.

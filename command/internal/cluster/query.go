@@ -35,6 +35,8 @@ type query[T any] struct {
 	feature *feature
 	// table, if set, is the only one whose changes can change the value.
 	table table
+	// newest is set if the path gives a job's versions, and the value is the first.
+	newest bool
 }
 
 // answer is a query's value, with the index to block on and its size.
@@ -53,7 +55,7 @@ type answer[T any] struct {
 func (q query[T]) once(ctx context.Context, c *Client, options api.QueryOptions) (answer[T], error) {
 	var a answer[T]
 	before := c.tables.note(q.table, 0)
-	meta, err := c.api.Raw().Query(q.path, &a.value, options.WithContext(countBytes(ctx, &a.bytes)))
+	meta, err := q.fetch(c, &a.value, options.WithContext(countBytes(ctx, &a.bytes)))
 	if q.feature.lacking(c, err) {
 		return a, &Error{Kind: Unsupported, Message: q.feature.absence}
 	}
@@ -76,6 +78,16 @@ func (q query[T]) once(ctx context.Context, c *Client, options api.QueryOptions)
 		err = q.check(&a.value)
 	}
 	return a, err
+}
+
+func (q query[T]) fetch(c *Client, value *T, options *api.QueryOptions) (*api.QueryMeta, error) {
+	if !q.newest {
+		return c.api.Raw().Query(q.path, value, options)
+	}
+	var history struct{ Versions [1]T }
+	meta, err := c.api.Raw().Query(q.path, &history, options)
+	*value = history.Versions[0]
+	return meta, err
 }
 
 func (q query[T]) read(ctx context.Context, c *Client) (a answer[T], err error) {
@@ -115,6 +127,22 @@ func withParams(path string, pairs ...string) string {
 func jobPath(key model.JobKey, suffix string, pairs ...string) string {
 	return withParams("/v1/job/"+url.PathEscape(key.ID)+suffix, append(pairs, "namespace", key.Namespace)...)
 }
+
+// currentJob reads a job's current version, or nothing if there is no such job.
+//
+// Nomad picks an endpoint by the end of the unescaped path, so it takes the job
+// "shop/scale" for the scale of the job "shop". Each release adds such words, so any ID
+// that ends in a slash and a word is read from its list of versions.
+func currentJob[T any](key model.JobKey, check func(*T) error) query[T] {
+	q := query[T]{call: readJob("", key), path: jobPath(key, ""), optional: true, check: check}
+	if endsInAWord().MatchString(key.ID) {
+		q.path = jobPath(key, "/versions")
+		q.newest = true
+	}
+	return q
+}
+
+var endsInAWord = lazyPattern(`/[a-z_-]+$`)
 
 func readJob(what string, key model.JobKey) call {
 	return call{what: fmt.Sprintf("read %sjob %q", what, key), needs: fmt.Sprintf("read-job in namespace %q", key.Namespace)}

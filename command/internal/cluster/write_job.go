@@ -76,7 +76,7 @@ func (w Writer) Amend(ctx context.Context, job *model.Job, version uint64, field
 		JobModifyIndex uint64
 	}{history[i], true, job.JobModifyIndex}
 	return w.writeJob(ctx, "update job %q", job, func(options *api.WriteOptions) error {
-		_, err := w.client.api.Raw().Write("/v1/job/"+url.PathEscape(job.ID), request, &struct{}{}, options)
+		_, err := w.client.api.Raw().Write("/v1/jobs", request, &struct{}{}, options)
 		return err
 	})
 }
