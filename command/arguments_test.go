@@ -33,6 +33,7 @@ var lists = map[string]string{
 	"jq":               "\"ab12\"\n\"cd34\"\n",
 	"JSON array":       "[\n  \"ab12\",\n  \"cd34\"\n]\n",
 	"comments":         "# to do\nab12 # the database\ncd34\n",
+	"INI comments":     "; to do\nab12\n;ef56\n\t; ef56, later\n\";ef56\"\ncd34\n",
 	"colours":          "\x1b[0;32m\"ab12\"\x1b[0m\n\x1b[1mcd34\x1b[m\n",
 	"pasted from chat": "`ab12`\n\u201ccd34\u201d\n",
 }

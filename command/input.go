@@ -198,6 +198,10 @@ const quotes = "\"'`\u2018\u2019\u201c\u201d"
 
 // words splits a line into names, without quotes or a trailing comment.
 func words(line, separators string) []string {
+	// An INI inventory starts a comment with a semicolon, which elsewhere parts two names.
+	if strings.Contains(separators, ";") && strings.HasPrefix(strings.TrimLeft(line, quotes), ";") {
+		return nil
+	}
 	var names []string
 	for word := range strings.FieldsFuncSeq(line, func(r rune) bool { return isBlank(r) || strings.ContainsRune(separators, r) }) {
 		if word[0] == '#' {
