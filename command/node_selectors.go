@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
@@ -36,6 +37,7 @@ func (sel *selection) empty() bool { return len(sel.names) == 0 && !sel.hasSelec
 
 // read takes the names from the arguments. It makes no request.
 func (sel *selection) read(ctx context.Context, m *Meta, args []string) error {
+	sel.trim()
 	given, err := m.readArguments(ctx, args, listSeparators)
 	sel.names = given.names
 	if err == nil && len(args) > 0 && (sel.hasSelector() || len(sel.names) == 0) {
@@ -43,6 +45,20 @@ func (sel *selection) read(ctx context.Context, m *Meta, args []string) error {
 	}
 	return err
 }
+
+// trim drops what a shell variable or a Windows file leaves around a selector's value.
+func (sel *selection) trim() {
+	for _, values := range [][]string{sel.classes, sel.datacenters, sel.pools} {
+		for i, value := range values {
+			values[i] = trimmed(value)
+		}
+	}
+	for key, value := range sel.meta {
+		sel.meta[key] = trimmed(value)
+	}
+}
+
+func trimmed(text string) string { return strings.TrimFunc(text, isBlank) }
 
 // String is the same for the same selection, however it was spelled out.
 func (sel *selection) String() string {
@@ -55,6 +71,9 @@ func (sel *selection) String() string {
 func (sel *selection) resolve(ctx context.Context, s wait.Session) ([]*model.Node, error) {
 	known, err := s.Client.Nodes(ctx)
 	if err != nil {
+		return nil, err
+	}
+	if err := sel.refuseFieldSlips(known); err != nil {
 		return nil, err
 	}
 	var stubs []*model.Node
@@ -80,12 +99,11 @@ func (sel *selection) resolve(ctx context.Context, s wait.Session) ([]*model.Nod
 			stubs = append(stubs, n)
 		}
 	}
-	nodes := distinct(stubs, func(n *model.Node) string { return n.ID })
-	err = cluster.Each(ctx, nodes, func(ctx context.Context, i int, stub *model.Node) (err error) {
-		nodes[i], err = s.Client.Node(ctx, stub.ID)
-		return err
-	})
+	nodes, err := inFull(ctx, s, distinct(stubs, func(n *model.Node) string { return n.ID }))
 	if err != nil {
+		return nil, err
+	}
+	if err := sel.refuseMetaSlips(nodes); err != nil {
 		return nil, err
 	}
 	nodes = slices.DeleteFunc(nodes, sel.rejects)
@@ -96,13 +114,20 @@ func (sel *selection) resolve(ctx context.Context, s wait.Session) ([]*model.Nod
 	return nodes, nil
 }
 
+// inFull reads the nodes of some stubs, and leaves out those that have gone.
+func inFull(ctx context.Context, s wait.Session, stubs []*model.Node) ([]*model.Node, error) {
+	nodes := make([]*model.Node, len(stubs))
+	err := cluster.Each(ctx, stubs, func(ctx context.Context, i int, stub *model.Node) (err error) {
+		nodes[i], err = s.Client.Node(ctx, stub.ID)
+		return err
+	})
+	return slices.DeleteFunc(nodes, func(node *model.Node) bool { return node == nil }), err
+}
+
 // rejects applies -node-meta, which only a full node can answer.
 func (sel *selection) rejects(node *model.Node) bool {
-	if node == nil {
-		return true
-	}
 	for key, want := range sel.meta {
-		if value, set := node.Meta[key]; !set || value != want {
+		if value, set := node.Meta[key]; !set || trimmed(value) != want {
 			return true
 		}
 	}
@@ -111,7 +136,11 @@ func (sel *selection) rejects(node *model.Node) bool {
 
 // selects applies the selectors that a node's stub can answer.
 func (sel *selection) selects(n *model.Node) bool {
-	among := func(values []string, value string) bool { return len(values) == 0 || slices.Contains(values, value) }
-	// Before 1.6 there are no pools, which is as if all were in the default one.
-	return among(sel.classes, n.NodeClass) && among(sel.datacenters, n.Datacenter) && among(sel.pools, cmp.Or(n.NodePool, "default"))
+	among := func(values []string, value string) bool {
+		return len(values) == 0 || slices.Contains(values, trimmed(value))
+	}
+	return among(sel.classes, n.NodeClass) && among(sel.datacenters, n.Datacenter) && among(sel.pools, poolOf(n))
 }
+
+// poolOf takes a Nomad before 1.6, which has no pools, to have only the default one.
+func poolOf(n *model.Node) string { return cmp.Or(n.NodePool, "default") }

@@ -97,10 +97,13 @@ func (c *NodeWaitCommand) run(ctx context.Context, s wait.Session, args []string
 	if err != nil {
 		return v, err
 	}
-	if !c.goal.Until.Departs() {
-		if err := access.CheckView(ctx, s, c.allowPartial); err != nil {
-			return v, err
-		}
+	if c.goal.Until.Departs() {
+		err = c.nodes.refuseSlips(ctx, s)
+	} else {
+		err = access.CheckView(ctx, s, c.allowPartial)
+	}
+	if err != nil {
+		return v, err
 	}
 	s.Monitor.Tell(monitor.AwaitingNodes(choice.Names, choice.Count, c.goal.Until))
 	nodes := observe.NewNodes(choice, c.goal)

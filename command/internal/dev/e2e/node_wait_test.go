@@ -27,6 +27,7 @@ func TestNodeWaitFromArrivalToDeparture(t *testing.T) {
 	}
 	admin.as(`node { policy = "read" }`).run(1, "node-wait", "-json", "n1").reason("partial-view")
 	w.run(1, "node-wait", "-json", "-until=down", "n2").reason("not-found")
+	w.run(1, "node-wait", "-json", "-until=gone", "-datacenter=DC1").reason("not-found")
 	w.with("NOMAD_ADDR="+w.Clients[0].Addr).run(0, "node-wait", "-self")
 
 	named := w.start("node-wait", "-until=healthy", "n1", "n2").says(`"n2" is not registered`)
