@@ -33,6 +33,7 @@ func (m *Meta) declareFollowing(f *flagSet) {
 func (m *Meta) declareGeneral(f *flagSet) {
 	env := api.DefaultConfig()
 	m.config = cluster.Config{Address: env.Address, Region: env.Region, Token: env.SecretID, HTTPAuth: env.HttpAuth, TLS: *env.TLSConfig}
+	m.config.CheckSelf = true
 	if m.Nomad != nil {
 		m.config = *m.Nomad
 	}
@@ -51,7 +52,10 @@ func (m *Meta) declareGeneral(f *flagSet) {
 	f.toggle(&m.syslog, "syslog", "Send every line to the local syslog too.")
 	f.toggle(&m.output.NoColor, "no-color", "Never use colour. Also NO_COLOR or NOMAD_CLI_NO_COLOR.")
 	f.toggle(&m.output.ForceColor, "force-color", "Use colour even without a terminal. Also NOMAD_CLI_FORCE_COLOR.")
-	f.required("address", "url", "The agent's address. Default: NOMAD_ADDR, or http://127.0.0.1:4646.", nil, func(text string) { m.config.Address = text })
+	f.required("address", "url", "The agent's address. Default: NOMAD_ADDR, or http://127.0.0.1:4646.", nil, func(text string) {
+		m.config.Address = text
+		m.config.CheckSelf = false
+	})
 	f.text(&m.config.Region, "region", "name", "The region to ask. Default: NOMAD_REGION, or the agent's own.", nil)
 	f.text(&m.namespace, "namespace", "name", "The namespace to look in. Node commands always cover all. Default: NOMAD_NAMESPACE.", nil)
 	f.text(&m.config.Token, "token", "secret", "The ACL token. Prefer NOMAD_TOKEN, which other users cannot see.", nil)

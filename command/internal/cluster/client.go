@@ -45,6 +45,8 @@ type Config struct {
 	RetryFor time.Duration
 	// Patient waits for an address that has never answered, as at boot.
 	Patient bool
+	// CheckSelf is set if nobody has vouched that the address leads to this machine.
+	CheckSelf bool
 	// Waits is how many waits may watch at full speed together; 0 is one.
 	Waits int
 	// OnOutage is called with the cause when an outage begins, and with nil

@@ -41,6 +41,9 @@ func (c *Client) SelfID(ctx context.Context) (string, error) {
 		err = verdict.Because(verdict.CodeUsage, verdict.Subject{}, fmt.Sprintf(
 			"The agent at %s is only a server, and has no node of its own; point -address at this host's client", c.address))
 	}
+	if err == nil && c.config.CheckSelf {
+		err = c.refuseAnotherMachine(ctx, id)
+	}
 	return id, err
 }
 

@@ -9,6 +9,7 @@ const (
 	CodeUsage         Code = "usage"
 	CodeNotFound      Code = "not-found"
 	CodeAmbiguous     Code = "ambiguous"
+	CodeNotSelf       Code = "not-this-machine"
 	CodeTimeout       Code = "timeout"
 	CodeInterrupted   Code = "interrupted"
 	CodeUnreachable   Code = "api-unreachable"
