@@ -20,6 +20,8 @@ type healthScene struct {
 	alloc  *model.Allocation
 	group  *model.TaskGroup
 	vitals judge.Vitals
+	// unread keeps the vitals out of the evidence.
+	unread bool
 }
 
 func newHealthScene(jobType model.JobType, status *bool) *healthScene {
@@ -48,8 +50,16 @@ func (s *healthScene) restarted(ago time.Duration) {
 	s.vitals.Up = ago
 }
 
+func (s *healthScene) evidence() *judge.Evidence {
+	evidence := &judge.Evidence{Jobs: judge.Jobs{s.state.Key: s.state}}
+	if !s.unread {
+		evidence.Vitals = map[string]judge.Vitals{s.alloc.ID: s.vitals}
+	}
+	return evidence
+}
+
 func (s *healthScene) judge() verdict.Verdict {
-	j := judge.NewJudgement(&judge.Evidence{Jobs: judge.Jobs{s.state.Key: s.state}, Vitals: map[string]judge.Vitals{s.alloc.ID: s.vitals}}, judge.Goal{})
+	j := judge.NewJudgement(s.evidence(), judge.Goal{})
 	j.Add(j.Follow(j.Evidence.Jobs.View(s.state.Key), s.alloc, judge.Following{Until: judge.UntilHealthy}))
 	return j.Found
 }

@@ -13,9 +13,8 @@ func (j *Judgement) Starting(job *JobView, a *model.Allocation, how Following) v
 	part := j.Pending(a)
 	name := j.Names.Allocation(a)
 	for _, task := range a.TaskNames() {
-		result := ResultOf(a, task)
-		if result.State == model.TaskPending && result.Restarts > 0 && result.Ending() != "" {
-			part.Message = fmt.Sprintf("%s is restarting task %q, which ended with %s", name, task, result.Ending())
+		if crashed(a, task) {
+			part.Message = fmt.Sprintf("%s is restarting task %q, which ended with %s", name, task, ResultOf(a, task).Ending())
 			return part
 		}
 	}

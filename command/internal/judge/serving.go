@@ -1,0 +1,97 @@
+package judge
+
+import (
+	"slices"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
+)
+
+// ServingState says whether an instance serves.
+type ServingState uint8
+
+// The states of an instance. Only Serves counts as up.
+const (
+	// Unknown is for one whose evidence is yet to come.
+	Unknown ServingState = iota
+	// Starting is for one that is on its way up, or must still prove itself.
+	Starting
+	// Down is for one that is known not to serve.
+	Down
+	Serves
+)
+
+// Instance is how one allocation serves at this moment.
+type Instance struct {
+	State ServingState
+	// Verdict has one part, which is Done if it serves and otherwise has the reason.
+	// Its wants must be passed on in every round, and its warnings told.
+	Verdict verdict.Verdict
+	// Passing and Failing name its checks that have a present result, even where the
+	// allocation's own rule of health leaves them out.
+	Passing, Failing []string
+}
+
+// Reason says why the instance does not serve.
+func (i Instance) Reason() verdict.Reason { return i.Verdict.Parts[0].Reason }
+
+// Serving judges whether one allocation serves now, by the rule of every wait. A
+// stub's job must be in evidence.Jobs.
+func Serving(evidence *Evidence, a *model.Allocation, goal Goal) Instance {
+	instance := Instance{Verdict: HealthNow(evidence, a, goal)}
+	vitals, read := evidence.Vitals[a.ID]
+	for _, check := range vitals.Report.Checks {
+		switch {
+		case check.Ignored || check.Status == model.CheckPending:
+		case check.Passes():
+			instance.Passing = append(instance.Passing, check.Name)
+		default:
+			instance.Failing = append(instance.Failing, check.Name)
+		}
+	}
+	// Vitals are asked for in every round, and all else only while it is missing.
+	lacking := slices.ContainsFunc(instance.Verdict.Wants, func(want verdict.Want) bool {
+		_, isVitals := want.(WantVitals)
+		return !isVitals || !read
+	})
+	part := instance.Verdict.Parts[0]
+	switch {
+	case part.State == verdict.Done:
+		instance.State = Serves
+	case part.IsFailure():
+		instance.State = Down
+	case !lacking:
+		instance.State = stateOf(part, a, vitals, len(instance.Failing) > 0)
+	}
+	return instance
+}
+
+// stateOf sorts a waiting part whose evidence is there.
+func stateOf(part verdict.Part, a *model.Allocation, vitals Vitals, failing bool) ServingState {
+	downIf := func(down bool) ServingState {
+		if down {
+			return Down
+		}
+		return Starting
+	}
+	switch part.Code {
+	case verdict.CodeChecksUnread, verdict.CodeAllocUnknown:
+		return Unknown
+	case verdict.CodeAllocStopping:
+		return Down
+	case verdict.CodeAllocPending:
+		return downIf(slices.ContainsFunc(a.TaskNames(), func(task string) bool { return crashed(a, task) }))
+	case verdict.CodeAllocUnhealthy:
+		return downIf(!Recovering(part))
+	case verdict.CodeCheckFailing:
+		return downIf(failing && vitals.Up >= startingGrace)
+	default:
+		return Starting
+	}
+}
+
+// crashed reports whether a task has ended, and waits to be started again.
+func crashed(a *model.Allocation, task string) bool {
+	result := ResultOf(a, task)
+	return result.State == model.TaskPending && result.Restarts > 0 && result.Ending() != ""
+}
