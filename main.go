@@ -62,9 +62,11 @@ func run(args []string, meta command.Meta) int {
 	if completing := len(line) > 0 && (len(args) == 0 || first == line[0]); !completing {
 		_ = os.Unsetenv("COMP_LINE")
 		switch {
-		case slices.Contains([]string{"help", "-h", "-help", "--help"}, first) && (len(args) == 1 || (len(args) == 2 && factories[args[1]] != nil)):
+		case slices.Contains([]string{"help", "-h", "-help", "--help"}, first) &&
+			(len(args) == 1 || (len(args) == 2 && factories[args[1]] != nil)):
 			app.Args = append(slices.Clone(args[1:]), "-h")
-		case len(args) == 1 && slices.Contains([]string{"autocomplete-install", "autocomplete-uninstall"}, strings.TrimLeft(first, "-")) && first[0] == '-':
+		case len(args) == 1 &&
+			slices.Contains([]string{"autocomplete-install", "autocomplete-uninstall"}, strings.TrimLeft(first, "-")) && first[0] == '-':
 		default:
 			fmt.Fprint(meta.Streams.Stderr, complaint(args), generalHelp(factories), "\n")
 			return 1

@@ -62,10 +62,11 @@ nomad-ext alloc-disk-save -output=- e2fc0b3b | gzip >db.tar.gz`,
 }
 
 func (c *AllocDiskSaveCommand) declare(f *flagSet) {
-	f.required("output", "file", `The archive to write, or "-" for standard output. Required.`, complete.PredictFiles("*"), func(text string) {
-		c.file = text
-		c.output.DataOnStdout = text == "-"
-	})
+	f.required("output", "file",
+		`The archive to write, or "-" for standard output. Required.`, complete.PredictFiles("*"), func(text string) {
+			c.file = text
+			c.output.DataOnStdout = text == "-"
+		})
 	c.declareGeneral(f)
 }
 

@@ -81,7 +81,9 @@ func (m *Meta) readJobArguments(ctx context.Context, args []string, separators s
 }
 
 // resolveAll checks every ID before any is looked up, and drops repeats.
-func resolveAll[T any](ctx context.Context, texts []string, noun string, resolve func(context.Context, cluster.Prefix) (*T, error), id func(*T) string) ([]*T, error) {
+func resolveAll[T any](
+	ctx context.Context, texts []string, noun string, resolve func(context.Context, cluster.Prefix) (*T, error), id func(*T) string,
+) ([]*T, error) {
 	if len(texts) == 0 {
 		return nil, usageError(fmt.Sprintf("Give at least one %s ID", noun))
 	}

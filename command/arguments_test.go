@@ -89,7 +89,9 @@ func TestOutputOfNomadCommands(t *testing.T) {
 		periodic:                        {launchers: 1},
 		"Job registration successful\n": {launchers: 1},
 		"Job registration successful\n" + run + periodic: {evaluations: one, launchers: 2},
-		run + "web\nall is deployed\n":                   {names: []string{"web"}, evaluations: one, ignored: []string{"all is deployed"}},
+		run + "web\nall is deployed\n": {
+			names: []string{"web"}, evaluations: one, ignored: []string{"all is deployed"},
+		},
 	} {
 		if got, err := parseInput([]byte(input), ""); err != nil || fmt.Sprint(got) != fmt.Sprint(want) {
 			t.Errorf("%q: got %+v, %v", input, got, err)

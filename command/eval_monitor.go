@@ -80,7 +80,8 @@ func (c *EvalMonitorCommand) run(ctx context.Context, s wait.Session, args []str
 	given.noteIgnored(s.Monitor)
 	// Beside an evaluation, a job that has none yet does no harm; one that runs would be missed.
 	if len(given.dispatched) > 0 || (given.launchers > 0 && given.count() == 0) {
-		return v, usageError("Standard input has a job with no evaluation: a periodic or parameterized one, or a retried dispatch; use job-wait")
+		return v,
+			usageError("Standard input has a job with no evaluation: a periodic or parameterized one, or a retried dispatch; use job-wait")
 	}
 	targets, err := c.resolveEvaluations(ctx, s, append(given.names, given.evaluations...))
 	if err != nil {

@@ -151,7 +151,9 @@ func choice[T ~string](f *flagSet, target *T, name string, fallback T, usage str
 	for i, option := range options {
 		words[i] = string(option)
 	}
-	info := flagInfo{name: name, value: strings.Join(words, "|"), usage: usage, fallback: string(fallback), predictor: complete.PredictSet(words...)}
+	info := flagInfo{
+		name: name, value: strings.Join(words, "|"), usage: usage, fallback: string(fallback), predictor: complete.PredictSet(words...),
+	}
 	f.custom(info, func(text string) error {
 		*target = T(strings.ToLower(strings.TrimSpace(text)))
 		if !slices.Contains(options, *target) {

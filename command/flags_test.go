@@ -56,11 +56,13 @@ func TestFlagsAreReadAnywhere(t *testing.T) {
 
 func TestABadFlagIsNamedAndLaterOnesStillHold(t *testing.T) {
 	for flag, phrase := range map[string]string{
-		"-bogus": "-bogus", "-wait=5": "its unit", "-wait=-1s": "not negative", "-count=10": "from 0 to 9", "-count=1.5": "whole number",
+		"-bogus": "-bogus", "-wait=5": "its unit", "-wait=-1s": "not negative",
+		"-count=10": "from 0 to 9", "-count=1.5": "whole number",
 		"-until=left": "up, down", "-meta==x": "key=value", "---force": "syntax", "-force=maybe": "maybe",
 	} {
 		var got sampleFlags
-		if _, err := got.set().parse([]string{flag, "-m=kept"}); err == nil || !strings.Contains(err.Error(), phrase) || got.Message != "kept" {
+		if _, err := got.set().parse([]string{flag, "-m=kept"}); err == nil ||
+			!strings.Contains(err.Error(), phrase) || got.Message != "kept" {
 			t.Errorf("%s: got %v and %+v", flag, err, got)
 		}
 	}

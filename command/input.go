@@ -93,7 +93,8 @@ func jsonNames(values []json.RawMessage) ([]string, error) {
 		}
 		names[i] = strings.TrimFunc(names[i], isBlank)
 		if names[i] == "" {
-			return nil, usageError(fmt.Sprintf("Element %d of the JSON array is not an ID; for objects, pipe it through jq 'map(.ID)'", i+1))
+			return nil,
+				usageError(fmt.Sprintf("Element %d of the JSON array is not an ID; for objects, pipe it through jq 'map(.ID)'", i+1))
 		}
 	}
 	return names, nil

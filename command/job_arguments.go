@@ -13,7 +13,9 @@ import (
 
 // resolve finds the version of each job that was asked about. It also counts the
 // periodic and parameterized jobs that came through the pipe, and need no wait.
-func (c *JobWaitCommand) resolve(ctx context.Context, s wait.Session, args []string) (jobs []*model.Job, launchers int, err error) {
+func (c *JobWaitCommand) resolve(
+	ctx context.Context, s wait.Session, args []string,
+) (jobs []*model.Job, launchers int, err error) {
 	given, err := c.readJobArguments(ctx, args, "", c.evaluations)
 	if err != nil {
 		return nil, 0, err

@@ -71,8 +71,11 @@ nomad-ext job-wait -until=canaries web && nomad job promote web`,
 func (c *JobWaitCommand) declare(f *flagSet) {
 	choice(f, &c.goal.Until, "until", "", "What to wait for. Default: complete for batch and sysbatch jobs, healthy for others.",
 		judge.UntilComplete, judge.UntilHealthy, judge.UntilCanaries, judge.UntilRunning, judge.UntilStopped)
-	f.list(&c.evaluations, "eval", "id", "Wait for the job and version that this evaluation was made for.", c.predict(c, c.findEvaluations))
-	f.custom(flagInfo{name: "job-version", value: "n", usage: "Wait for this version, rather than the one that is current at the start."}, func(text string) error {
+	f.list(&c.evaluations, "eval", "id",
+		"Wait for the job and version that this evaluation was made for.", c.predict(c, c.findEvaluations))
+	f.custom(flagInfo{
+		name: "job-version", value: "n", usage: "Wait for this version, rather than the one that is current at the start.",
+	}, func(text string) error {
 		version, err := strconv.ParseUint(strings.TrimSpace(text), 10, 64)
 		c.version = &version
 		if err != nil {
@@ -88,7 +91,9 @@ func (c *JobWaitCommand) declare(f *flagSet) {
 
 // Run runs the command.
 func (c *JobWaitCommand) Run(args []string) int {
-	c.results = jobResults{Jobs: []jobResult{}, Allocations: []judge.AllocationResult{}, Canaries: []cluster.Canary{}, Logs: []logs.Tail{}}
+	c.results = jobResults{
+		Jobs: []jobResult{}, Allocations: []judge.AllocationResult{}, Canaries: []cluster.Canary{}, Logs: []logs.Tail{},
+	}
 	return c.execute(c, args, &c.results, c.run)
 }
 
@@ -117,7 +122,8 @@ func (c *JobWaitCommand) run(ctx context.Context, s wait.Session, args []string)
 	c.results.Allocations = judge.Results(v)
 	for _, target := range targets {
 		j := target.Job
-		c.results.Jobs = append(c.results.Jobs, jobResult{j.Namespace, j.ID, j.Type, j.Version, target.Until, v.About(j.Key()).State(true)})
+		c.results.Jobs = append(c.results.Jobs,
+			jobResult{j.Namespace, j.ID, j.Type, j.Version, target.Until, v.About(j.Key()).State(true)})
 	}
 	if c.goal.Until == judge.UntilCanaries && v.Outcome() == verdict.Done {
 		err = c.findCanaries(ctx, s, jobs)

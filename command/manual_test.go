@@ -38,7 +38,8 @@ func checkOptions(t *testing.T, page string, c definition, general bool) {
 			section = info.section
 			table += fmt.Sprintf("| **%s** | |\n", section)
 		}
-		table += fmt.Sprintf("| `%s` | %s |\n", strings.ReplaceAll(info.synopsis(), "|", `\|`), strings.ReplaceAll(info.description(), "*", `\*`))
+		table += fmt.Sprintf("| `%s` | %s |\n", strings.ReplaceAll(info.synopsis(), "|", `\|`),
+			strings.ReplaceAll(info.description(), "*", `\*`))
 	}
 	table += "<!-- end -->"
 	path := filepath.Join(manualDir, page)
@@ -77,7 +78,8 @@ func reasonCodes(t *testing.T) (codes []string) {
 
 func TestTheManualListsEveryReasonCode(t *testing.T) {
 	listed := map[string]bool{}
-	for _, row := range regexp.MustCompile("(?m)^\\| (`[^|]*) \\|").FindAllStringSubmatch(readPage(t, filepath.Join(manualDir, "troubleshooting.md")), -1) {
+	for _, row := range regexp.MustCompile("(?m)^\\| (`[^|]*) \\|").FindAllStringSubmatch(readPage(t,
+		filepath.Join(manualDir, "troubleshooting.md")), -1) {
 		for code := range strings.SplitSeq(row[1], ", ") {
 			listed[strings.Trim(code, "`")] = true
 		}

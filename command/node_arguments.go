@@ -59,7 +59,8 @@ type drainFlags struct {
 
 // declareDrain declares the flags of "nomad node drain".
 func (d *drainFlags) declareDrain(f *flagSet) {
-	f.duration(&d.values.Deadline, "deadline", defaultDeadline, "When Nomad stops whatever is still on the node. Under the guard, services stay and the command fails.")
+	f.duration(&d.values.Deadline, "deadline", defaultDeadline,
+		"When Nomad stops whatever is still on the node. Under the guard, services stay and the command fails.")
 	f.toggle(&d.noDeadline, "no-deadline", "Give allocations as long as they take to move or finish.")
 	f.toggle(&d.force, "force", "Stop every allocation at once.")
 	f.toggle(&d.values.IgnoreSystem, "ignore-system", "Leave system jobs running.")
@@ -76,9 +77,11 @@ func declarePartialView(f *flagSet, target *bool) {
 }
 
 func (d *drainFlags) declareSurge(f *flagSet, m *Meta, c definition) {
-	f.list((*[]string)(&d.values.Surge), "surge", "job", "Start extra instances of this job elsewhere before draining. Takes * and ?, and job@namespace.",
+	f.list((*[]string)(&d.values.Surge), "surge", "job",
+		"Start extra instances of this job elsewhere before draining. Takes * and ?, and job@namespace.",
 		m.predict(c, m.findJobs(cluster.AllNamespaces)))
-	f.list((*[]string)(&d.values.Pinned), "pinned", "job", "Let this job wait for its node if it has nowhere else to go. Takes the patterns of -surge.",
+	f.list((*[]string)(&d.values.Pinned), "pinned", "job",
+		"Let this job wait for its node if it has nowhere else to go. Takes the patterns of -surge.",
 		m.predict(c, m.findJobs(cluster.AllNamespaces)))
 }
 
@@ -99,9 +102,11 @@ func (d *drainFlags) declareWait(f *flagSet, m *Meta, preflight fit.Preflight) {
 	choice(f, &d.values.Preflight, "preflight", preflight,
 		"Plan before draining. auto refuses if a migrating disk has nowhere to go; strict refuses unless everything fits.",
 		fit.PreflightAuto, fit.PreflightStrict, fit.PreflightOff)
-	f.list(&d.values.Gates, "gate", "command", "A shell command that must exit 0, once Nomad's conditions hold, before the node counts as safe.", nil)
+	f.list(&d.values.Gates, "gate", "command",
+		"A shell command that must exit 0, once Nomad's conditions hold, before the node counts as safe.", nil)
 	f.toggle(&d.values.RequireVerifiedDisks, "require-verified-disks", "Fail if a disk's arrival cannot be verified.")
-	f.list(&d.values.AcceptedDisks, "accept-lost-disk", "allocation", "Go on although this allocation's disk was lost, and may lie only on the node.", nil)
+	f.list(&d.values.AcceptedDisks, "accept-lost-disk", "allocation",
+		"Go on although this allocation's disk was lost, and may lie only on the node.", nil)
 	f.toggle(&d.values.Rollback, "rollback", "On failure, cancel our drain and restore the node's earlier eligibility.")
 	m.declareGrace(f, defaultGrace)
 	m.declareFollowing(f)
@@ -111,13 +116,18 @@ func (d *drainFlags) declareWait(f *flagSet, m *Meta, preflight fit.Preflight) {
 func (d *drainFlags) declareTurns(f *flagSet, fallback int) {
 	const mostTurns = 100
 	d.values.MaxConcurrent = fallback
-	info := flagInfo{name: "max-concurrent", value: "n", usage: "First wait for one of this many turns. The node keeps its turn until node-restore finds it healthy."}
+	info := flagInfo{
+		name: "max-concurrent", value: "n",
+		usage: "First wait for one of this many turns. The node keeps its turn until node-restore finds it healthy.",
+	}
 	if fallback > 0 {
 		info.fallback = strconv.Itoa(fallback)
 	}
 	f.custom(info, wholeNumber(&d.values.MaxConcurrent, 1, mostTurns))
 	d.values.TurnGroup = hold.DefaultTurnGroup
-	f.custom(flagInfo{name: "turn-group", value: "name", usage: "The queue to wait in. Each has its own turns.", fallback: hold.DefaultTurnGroup}, func(text string) error {
+	f.custom(flagInfo{
+		name: "turn-group", value: "name", usage: "The queue to wait in. Each has its own turns.", fallback: hold.DefaultTurnGroup,
+	}, func(text string) error {
 		d.values.TurnGroup = strings.TrimSpace(text)
 		return roll.CheckRunID(d.values.TurnGroup)
 	})

@@ -155,7 +155,10 @@ func (r *planResults) Headline() string {
 func (r *planResults) Summary(verdict.Names) [][]string {
 	rows := [][]string{{"Job", "Group", "Count", "Status", "Reason"}}
 	for _, group := range r.Groups {
-		rows = append(rows, []string{group.Subject().JobKey().String(), group.TaskGroup, strconv.Itoa(group.Count), string(group.Status), strings.Join(group.Reasons, "; ")})
+		rows = append(rows, []string{
+			group.Subject().JobKey().String(), group.TaskGroup, strconv.Itoa(group.Count),
+			string(group.Status), strings.Join(group.Reasons, "; "),
+		})
 	}
 	return rows
 }

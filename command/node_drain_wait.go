@@ -81,7 +81,10 @@ func (c *NodeDrainWaitCommand) declare(f *flagSet) {
 			return err
 		})
 	c.signal = syscall.SIGTERM
-	f.custom(flagInfo{name: "signal", value: "name", usage: "The signal for -pid.", fallback: "TERM", predictor: complete.PredictSet(host.SignalNames()...)},
+	f.custom(flagInfo{
+		name: "signal", value: "name", usage: "The signal for -pid.", fallback: "TERM",
+		predictor: complete.PredictSet(host.SignalNames()...),
+	},
 		func(text string) (err error) {
 			c.signal, err = host.ParseSignal(text)
 			return err
@@ -89,9 +92,11 @@ func (c *NodeDrainWaitCommand) declare(f *flagSet) {
 	f.toggle(&c.skipOnRestart, "skip-on-restart", "Do nothing when the systemd unit that runs this is being restarted.")
 	c.declareGeneral(f)
 	f.advice = map[string]string{
-		"disable":         `to end a drain, use "nomad-ext node-restore"`,
-		"keep-ineligible": `to end a drain and stay out of service, use "nomad node drain -disable -keep-ineligible"; "nomad-ext node-restore" returns the node`,
-		"detach":          `exit 0 must mean that the node is safe to stop. To start a drain without waiting, use "nomad node drain", and attach to it later with -monitor`,
+		"disable": `to end a drain, use "nomad-ext node-restore"`,
+		"keep-ineligible": `to end a drain and stay out of service, ` +
+			`use "nomad node drain -disable -keep-ineligible"; "nomad-ext node-restore" returns the node`,
+		"detach": `exit 0 must mean that the node is safe to stop. ` +
+			`To start a drain without waiting, use "nomad node drain", and attach to it later with -monitor`,
 	}
 }
 
@@ -135,7 +140,9 @@ func (c *NodeDrainWaitCommand) run(ctx context.Context, s wait.Session, args []s
 }
 
 func (c *NodeDrainWaitCommand) options(s wait.Session) (drain.Options, error) {
-	for _, writes := range []string{"deadline", "no-deadline", "force", "m", "meta", "rollback", "surge", "max-concurrent", "guard"} {
+	for _, writes := range []string{
+		"deadline", "no-deadline", "force", "m", "meta", "rollback", "surge", "max-concurrent", "guard",
+	} {
 		if err := c.flags.exclusive("monitor", writes); err != nil {
 			return drain.Options{}, err
 		}
@@ -158,17 +165,22 @@ func (c *NodeDrainWaitCommand) openAgent(s wait.Session) (*host.Process, error) 
 		return nil, nil
 	}
 	if err != nil {
-		return nil, verdict.Because(verdict.CodeSignalFailed, verdict.Subject{}, fmt.Sprintf("Process %d cannot be signalled: %s", c.pid, err))
+		return nil, verdict.Because(verdict.CodeSignalFailed, verdict.Subject{},
+			fmt.Sprintf("Process %d cannot be signalled: %s", c.pid, err))
 	}
 	return agent, nil
 }
 
-func (c *NodeDrainWaitCommand) stopAgent(ctx context.Context, s wait.Session, node *model.Node, agent *host.Process) verdict.Verdict {
+func (c *NodeDrainWaitCommand) stopAgent(
+	ctx context.Context, s wait.Session, node *model.Node, agent *host.Process,
+) verdict.Verdict {
 	subject := verdict.Subject{NodeID: node.ID}
 	if err := agent.Signal(c.signal); err != nil && !errors.Is(err, host.ErrGone) {
-		return verdict.Of(verdict.Failed, verdict.Because(verdict.CodeSignalFailed, subject, fmt.Sprintf("Process %d cannot be signalled: %s", c.pid, err)))
+		return verdict.Of(verdict.Failed,
+			verdict.Because(verdict.CodeSignalFailed, subject, fmt.Sprintf("Process %d cannot be signalled: %s", c.pid, err)))
 	}
-	open := verdict.Because(verdict.CodeAgentRunning, subject, fmt.Sprintf("Process %d was signalled (%s) and has yet to exit", c.pid, c.signal))
+	open := verdict.Because(verdict.CodeAgentRunning, subject,
+		fmt.Sprintf("Process %d was signalled (%s) and has yet to exit", c.pid, c.signal))
 	v := verdict.Of(verdict.Waiting, open)
 	s.Monitor.Show(v, open.Message)
 	if err := agent.Wait(ctx); err != nil {
@@ -183,7 +195,8 @@ func (c *NodeDrainWaitCommand) stopAgent(ctx context.Context, s wait.Session, no
 func restarting(ctx context.Context, s wait.Session) bool {
 	restart, err := host.Restarting(ctx)
 	if err != nil {
-		s.Monitor.Warn(verdict.Because(verdict.CodeRestartUnknown, verdict.Subject{}, "Draining, since a restart cannot be told from a stop: "+err.Error()))
+		s.Monitor.Warn(verdict.Because(verdict.CodeRestartUnknown, verdict.Subject{},
+			"Draining, since a restart cannot be told from a stop: "+err.Error()))
 	}
 	return restart
 }
@@ -206,7 +219,8 @@ func (r *drainResults) Summary(ids verdict.Names) [][]string {
 	rows := [][]string{{"Job", "Group", "Old", "New", "Node", "Disk", "Status"}}
 	for _, m := range r.Allocations {
 		job := model.JobKey{Namespace: m.Namespace, ID: m.JobID}
-		rows = append(rows, []string{job.String(), m.TaskGroup, ids.ID(m.OldID), ids.ID(m.NewID), m.NewNodeName, string(m.Disk), m.Outcome()})
+		rows = append(rows,
+			[]string{job.String(), m.TaskGroup, ids.ID(m.OldID), ids.ID(m.NewID), m.NewNodeName, string(m.Disk), m.Outcome()})
 	}
 	return rows
 }

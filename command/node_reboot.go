@@ -58,9 +58,13 @@ nomad-ext node-reboot -window='Sat,Sun 22:00-04:00' -exec='systemctl reboot'`,
 func (c *NodeRebootCommand) declare(f *flagSet) {
 	o := &c.options
 	f.required("exec", "command", "The shell command that reboots this host. Required.", nil, func(text string) { o.Exec = text })
-	f.required("if", "command", "A shell command that exits 0 if a reboot is needed, and 1 if not. Default: whether "+reboot.Marker+" exists.",
+	f.required("if", "command",
+		"A shell command that exits 0 if a reboot is needed, and 1 if not. Default: whether "+reboot.Marker+" exists.",
 		nil, func(text string) { o.If = text })
-	window := flagInfo{name: "window", value: "[days ]from-to", usage: `When a reboot may begin, in local time, such as "Mon-Fri 02:00-05:00". Default: at any time.`}
+	window := flagInfo{
+		name: "window", value: "[days ]from-to",
+		usage: `When a reboot may begin, in local time, such as "Mon-Fri 02:00-05:00". Default: at any time.`,
+	}
 	f.custom(window, func(text string) error {
 		parsed, err := host.ParseWindow(text)
 		o.Window = &parsed

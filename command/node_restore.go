@@ -61,7 +61,8 @@ nomad-ext node-restore -self -if-ours -until=healthy -timeout=5m`,
 
 func (c *NodeRestoreCommand) declare(f *flagSet) {
 	f.toggle(&c.self, "self", "Restore the node of the agent at -address.")
-	choice(f, &c.goal.Until, "until", judge.UntilRunning, "What the node's system jobs must be. A node that has a turn waits for healthy.",
+	choice(f, &c.goal.Until, "until", judge.UntilRunning,
+		"What the node's system jobs must be. A node that has a turn waits for healthy.",
 		judge.UntilRunning, judge.UntilHealthy)
 	f.toggle(&c.options.IfOurs, "if-ours", "Exit 0, changing nothing, if somebody else took the node out of service.")
 	f.toggle(&c.options.Force, "force", "Return the node to service whoever took it out, and even without a driver that it had.")
@@ -100,7 +101,9 @@ func (c *NodeRestoreCommand) run(ctx context.Context, s wait.Session, args []str
 	c.options.Goal = c.goal
 	c.options.Holder = host.Of(ctx).Self(c.Name())
 	v, restored := restore.Run(ctx, s, id, c.options)
-	c.results = restoreResults{Node: resultOf(restored.Node), Restored: restored.Changed, LeftAlone: restored.LeftAlone, Allocations: judge.Results(v)}
+	c.results = restoreResults{
+		Node: resultOf(restored.Node), Restored: restored.Changed, LeftAlone: restored.LeftAlone, Allocations: judge.Results(v),
+	}
 	return v, nil
 }
 

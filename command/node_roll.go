@@ -81,28 +81,35 @@ nomad-ext node-roll -abort -run-id=may-patches`,
 func (c *NodeRollCommand) declare(f *flagSet) {
 	o := &c.options
 	c.selection.declare(f, &c.Meta, c)
-	f.required("exec", "command", "A shell command to run for each drained node, with the variables of -gate.", nil, func(text string) { o.Exec = text })
+	f.required("exec", "command",
+		"A shell command to run for each drained node, with the variables of -gate.", nil, func(text string) { o.Exec = text })
 	choice(f, &o.Restart, "wait-restart", fleet.RestartNone, "What must be seen to have restarted before a node returns to service.",
 		fleet.RestartNone, fleet.RestartAgent, fleet.RestartHost)
 	f.duration(&o.RestartGrace, "restart-grace", defaultRestartGrace,
 		"With -wait-restart, how long a node may stay up after -exec exited 255 or was killed, before that counts as a failure.")
-	f.list(&o.Verify, "verify", "command", "A shell command that must exit 0 once the node is back in service. It is run again until it does, or -node-timeout ends.", nil)
+	f.list(&o.Verify, "verify", "command",
+		"A shell command that must exit 0 once the node is back in service. It is run again until it does, or -node-timeout ends.", nil)
 	f.duration(&o.Soak, "soak", 0, "Watch each node for this long before going on, and fail it if it does not stay healthy.")
-	f.duration(&o.NodeTimeout, "node-timeout", 0, "Fail a node that takes longer than this, not counting -soak. 0, the default, is no limit.")
-	f.custom(flagInfo{name: "batch-size", value: "n|n%", usage: "How many nodes to work on together.", fallback: "1"}, func(text string) (err error) {
-		o.BatchSize, err = roll.ParseBatchSize(text)
-		return err
-	})
+	f.duration(&o.NodeTimeout, "node-timeout", 0,
+		"Fail a node that takes longer than this, not counting -soak. 0, the default, is no limit.")
+	f.custom(flagInfo{name: "batch-size", value: "n|n%", usage: "How many nodes to work on together.", fallback: "1"},
+		func(text string) (err error) {
+			o.BatchSize, err = roll.ParseBatchSize(text)
+			return err
+		})
 	f.number(&o.MaxFailures, "max-failures", 1, 1, 1_000_000, "Stop once this many nodes have failed.")
-	f.custom(flagInfo{name: "limit", value: "n", usage: "Do only this many more nodes, and exit 0. Default: all."}, wholeNumber(&o.Limit, 1, 1_000_000))
-	f.toggle(&o.Steer, "steer", "Make the nodes that are still to do ineligible, so that work moves only once. Other jobs lose that room meanwhile.")
+	f.custom(flagInfo{name: "limit", value: "n", usage: "Do only this many more nodes, and exit 0. Default: all."},
+		wholeNumber(&o.Limit, 1, 1_000_000))
+	f.toggle(&o.Steer, "steer",
+		"Make the nodes that are still to do ineligible, so that work moves only once. Other jobs lose that room meanwhile.")
 	f.toggle(&o.Retire, "retire", "Make all the nodes ineligible first, and purge each once it is down.")
 	f.toggle(&o.DryRun, "dry-run", "Print the order and the plan, and change nothing.")
 	f.toggle(&c.yes, "yes", "Do not ask first. Required without a terminal.")
-	f.custom(flagInfo{name: "run-id", value: "name", usage: "The name under which progress is stored. Default: a new one."}, func(text string) error {
-		o.RunID = strings.TrimSpace(text)
-		return roll.CheckRunID(o.RunID)
-	})
+	f.custom(flagInfo{name: "run-id", value: "name", usage: "The name under which progress is stored. Default: a new one."},
+		func(text string) error {
+			o.RunID = strings.TrimSpace(text)
+			return roll.CheckRunID(o.RunID)
+		})
 	f.toggle(&o.RetryFailed, "retry-failed", "On a resume, run each failed node again from its -exec.")
 	f.list(&o.Skip, "skip", "node", "Pass this node over, and leave it as it is.", c.predict(c, findNodes))
 	f.toggle(&c.stop, "stop", "Ask a live run to finish the nodes in hand, and wait until it has ended.")
@@ -184,7 +191,9 @@ func (c *NodeRollCommand) checkCombinations() error {
 			return err
 		}
 	}
-	for _, name := range []string{"dry-run", "verify", "soak", "limit", "steer", "retry-failed", "skip", "restart-grace", "pinned", "guard"} {
+	for _, name := range []string{
+		"dry-run", "verify", "soak", "limit", "steer", "retry-failed", "skip", "restart-grace", "pinned", "guard",
+	} {
 		if err := c.flags.exclusive("abort", name); err != nil {
 			return err
 		}
@@ -207,7 +216,8 @@ func (c *NodeRollCommand) checkCombinations() error {
 }
 
 func (c *NodeRollCommand) confirm(ctx context.Context, s wait.Session) error {
-	refusal := verdict.Because(verdict.CodeNotConfirmed, verdict.Subject{}, "Nothing was changed: there is no terminal to ask on; pass -yes")
+	refusal := verdict.Because(verdict.CodeNotConfirmed, verdict.Subject{},
+		"Nothing was changed: there is no terminal to ask on; pass -yes")
 	if input, ok := c.Stdin.(*os.File); !ok || !term.IsTerminal(int(input.Fd())) {
 		return refusal
 	}

@@ -23,9 +23,12 @@ type selection struct {
 
 func (sel *selection) declare(f *flagSet, m *Meta, c definition) {
 	f.toggle(&sel.all, "all", "Select every node.")
-	f.list(&sel.classes, "class", "name", "Select the nodes of this class.", m.predict(c, findNodeField(func(n *model.Node) string { return n.NodeClass })))
-	f.list(&sel.datacenters, "datacenter", "name", "Select the nodes in this datacenter.", m.predict(c, findNodeField(func(n *model.Node) string { return n.Datacenter })))
-	f.list(&sel.pools, "pool", "name", "Select the nodes in this node pool.", m.predict(c, findNodeField(func(n *model.Node) string { return n.NodePool })))
+	f.list(&sel.classes, "class", "name", "Select the nodes of this class.",
+		m.predict(c, findNodeField(func(n *model.Node) string { return n.NodeClass })))
+	f.list(&sel.datacenters, "datacenter", "name", "Select the nodes in this datacenter.",
+		m.predict(c, findNodeField(func(n *model.Node) string { return n.Datacenter })))
+	f.list(&sel.pools, "pool", "name", "Select the nodes in this node pool.",
+		m.predict(c, findNodeField(func(n *model.Node) string { return n.NodePool })))
 	f.pairs(&sel.meta, "node-meta", "Select the nodes with this metadata.")
 }
 
@@ -63,7 +66,8 @@ func trimmed(text string) string { return strings.TrimFunc(text, isBlank) }
 // String is the same for the same selection, however it was spelled out.
 func (sel *selection) String() string {
 	sorted := func(list []string) []string { return slices.Compact(slices.Sorted(slices.Values(list))) }
-	return fmt.Sprintf("%q %q %q %q %q", sorted(sel.names), sorted(sel.classes), sorted(sel.datacenters), sorted(sel.pools), sel.meta)
+	return fmt.Sprintf("%q %q %q %q %q", sorted(sel.names), sorted(sel.classes),
+		sorted(sel.datacenters), sorted(sel.pools), sel.meta)
 }
 
 // resolve reads the selected nodes in full, ordered by name. Different selectors
@@ -108,7 +112,8 @@ func (sel *selection) resolve(ctx context.Context, s wait.Session) ([]*model.Nod
 	}
 	nodes = slices.DeleteFunc(nodes, sel.rejects)
 	if len(nodes) == 0 {
-		return nil, verdict.Because(verdict.CodeNotFound, verdict.Subject{}, `No node matches the selection; "nomad node status -verbose" lists them`)
+		return nil, verdict.Because(verdict.CodeNotFound, verdict.Subject{},
+			`No node matches the selection; "nomad node status -verbose" lists them`)
 	}
 	slices.SortFunc(nodes, func(a, b *model.Node) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID)) })
 	return nodes, nil

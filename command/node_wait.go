@@ -72,7 +72,9 @@ func (c *NodeWaitCommand) declare(f *flagSet) {
 		judge.UntilReady, judge.UntilHealthy, judge.UntilDown, judge.UntilGone)
 	f.toggle(&c.self, "self", "Wait for the node of the agent at -address.")
 	c.nodes.declare(f, &c.Meta, c)
-	count := flagInfo{name: "count", value: "n", usage: "Wait for this many of the selected nodes. Default: all that are registered."}
+	count := flagInfo{
+		name: "count", value: "n", usage: "Wait for this many of the selected nodes. Default: all that are registered.",
+	}
 	f.custom(count, wholeNumber(&c.count, 1, maxNodeCount))
 	declarePartialView(f, &c.allowPartial)
 	c.declareGrace(f, defaultGrace)

@@ -140,7 +140,8 @@ func (r *statusResults) counts() [][]string {
 			note = "abandoned; node-restore puts it back"
 		}
 		job := model.JobKey{Namespace: count.Namespace, ID: count.JobID}
-		rows = append(rows, []string{job.String(), count.TaskGroup, fmt.Sprintf("%d, was %d", count.Raised, count.Original), count.NodeName, note})
+		rows = append(rows,
+			[]string{job.String(), count.TaskGroup, fmt.Sprintf("%d, was %d", count.Raised, count.Original), count.NodeName, note})
 	}
 	return rows
 }

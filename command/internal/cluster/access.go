@@ -128,7 +128,8 @@ func (r *ruleReader) namespaces(ctx context.Context) ([]string, error) {
 	}
 	var namespaces []string
 	for _, name := range names {
-		policy, err := mayFail(ctx, r, query[parsedPolicy]{call: call{what: "read the token's policy"}, path: "/v1/acl/policy/" + url.PathEscape(name)})
+		policy, err := mayFail(ctx, r,
+			query[parsedPolicy]{call: call{what: "read the token's policy"}, path: "/v1/acl/policy/" + url.PathEscape(name)})
 		if err != nil {
 			return nil, err
 		}
@@ -153,7 +154,8 @@ func (r *ruleReader) policyNames(ctx context.Context) ([]string, error) {
 	var err error
 	if r.client.isWorkloadIdentity() {
 		// Older servers take "self" for a policy's name, and refuse.
-		linked, err = mayFail(ctx, r, query[links]{call: call{what: "list the workload identity's policies"}, path: "/v1/acl/policy/self"})
+		linked, err = mayFail(ctx, r,
+			query[links]{call: call{what: "list the workload identity's policies"}, path: "/v1/acl/policy/self"})
 	} else {
 		self, err = mayFail(ctx, r, selfTokenQuery)
 	}
@@ -161,7 +163,8 @@ func (r *ruleReader) policyNames(ctx context.Context) ([]string, error) {
 		return nil, err
 	}
 	for _, role := range self.Roles {
-		found, err := mayFail(ctx, r, query[struct{ Policies links }]{call: call{what: "read the token's role"}, path: "/v1/acl/role/" + url.PathEscape(role.ID)})
+		found, err := mayFail(ctx, r,
+			query[struct{ Policies links }]{call: call{what: "read the token's role"}, path: "/v1/acl/role/" + url.PathEscape(role.ID)})
 		if err != nil {
 			return nil, err
 		}

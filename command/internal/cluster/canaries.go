@@ -59,7 +59,8 @@ type networking struct {
 func (n *networking) ports() []Port {
 	ports := []Port{}
 	add := func(ip string, p allocatedPort) {
-		ports = append(ports, Port{Label: p.Label, HostIP: ip, Port: p.Value, To: max(p.To, 0), Address: net.JoinHostPort(ip, strconv.Itoa(p.Value))})
+		ports = append(ports,
+			Port{Label: p.Label, HostIP: ip, Port: p.Value, To: max(p.To, 0), Address: net.JoinHostPort(ip, strconv.Itoa(p.Value))})
 	}
 	for _, port := range n.AllocatedResources.Shared.Ports {
 		add(port.HostIP, port)
@@ -100,12 +101,16 @@ func (c *Client) Canaries(ctx context.Context, job *model.Job) ([]Canary, error)
 		return nil, err
 	}
 	allocations = slices.DeleteFunc(allocations, func(a *model.Allocation) bool { return !placed[a.ID] || !a.Live() })
-	slices.SortFunc(allocations, func(a, b *model.Allocation) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID)) })
+	slices.SortFunc(allocations, func(a, b *model.Allocation) int {
+		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID))
+	})
 
 	canaries := make([]Canary, len(allocations))
 	err = Each(ctx, allocations, func(ctx context.Context, i int, a *model.Allocation) error {
 		full := allocationQuery(a.ID)
-		found, err := query[*networking]{call: full.call, path: full.path, check: object(func(n *networking) string { return n.ID })}.get(ctx, c)
+		found, err := query[*networking]{
+			call: full.call, path: full.path, check: object(func(n *networking) string { return n.ID }),
+		}.get(ctx, c)
 		if err != nil {
 			return err
 		}

@@ -93,14 +93,15 @@ func New(config Config) (*Client, error) {
 	}
 	dialer := &net.Dialer{KeepAlive: 30 * time.Second}
 	watches := maxWatches * max(config.Waits, 1)
-	c := &Client{config: config, address: address.Redacted(), maxAnswer: MaxResponseBytes, slots: semaphore.NewWeighted(int64(watches)), transport: &http.Transport{
-		Proxy:               http.ProxyFromEnvironment,
-		DialContext:         dialer.DialContext,
-		TLSClientConfig:     &tls.Config{MinVersion: tls.VersionTLS12},
-		MaxConnsPerHost:     watches + maxReads,
-		MaxIdleConnsPerHost: watches + maxReads,
-		IdleConnTimeout:     25 * time.Second,
-	}}
+	c := &Client{config: config, address: address.Redacted(), maxAnswer: MaxResponseBytes,
+		slots: semaphore.NewWeighted(int64(watches)), transport: &http.Transport{
+			Proxy:               http.ProxyFromEnvironment,
+			DialContext:         dialer.DialContext,
+			TLSClientConfig:     &tls.Config{MinVersion: tls.VersionTLS12},
+			MaxConnsPerHost:     watches + maxReads,
+			MaxIdleConnsPerHost: watches + maxReads,
+			IdleConnTimeout:     25 * time.Second,
+		}}
 	if address.Scheme == "unix" {
 		socket := address.Path
 		c.transport.Proxy = nil
@@ -188,7 +189,10 @@ func (r roundTripper) RoundTrip(request *http.Request) (*http.Response, error) {
 	if date, err := http.ParseTime(response.Header.Get("Date")); err == nil {
 		r.client.skew.Store(int64(time.Until(date)))
 	}
-	body := &boundedBody{ReadCloser: response.Body, limit: r.client.maxAnswer, overflow: errTooLarge, read: new(int64), progress: progressOf(request.Context())}
+	body := &boundedBody{
+		ReadCloser: response.Body, limit: r.client.maxAnswer, overflow: errTooLarge, read: new(int64),
+		progress: progressOf(request.Context()),
+	}
 	if response.StatusCode != http.StatusOK && response.StatusCode != http.StatusConflict {
 		body.limit = maxErrorBytes
 		body.overflow = io.EOF

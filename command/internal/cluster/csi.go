@@ -62,7 +62,9 @@ func (c *Client) FinishedVolumeUsers(ctx context.Context, nodeID string, hasPlug
 
 // WatchCSIVolumes gives CSI volumes, with nil for a missing one. Each comes with
 // the ID of the allocation in whose name it is waited for.
-func (v *View) WatchCSIVolumes(ctx context.Context, users map[model.VolumeKey]string) (map[model.VolumeKey]*model.CSIVolume, error) {
+func (v *View) WatchCSIVolumes(
+	ctx context.Context, users map[model.VolumeKey]string,
+) (map[model.VolumeKey]*model.CSIVolume, error) {
 	var keys []model.VolumeKey
 	var entries []*entry[*model.CSIVolume]
 	for key, allocID := range users {

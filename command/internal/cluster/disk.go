@@ -199,7 +199,9 @@ func (c *Client) ReadDirectory(ctx context.Context, allocID, dir string) ([]mode
 
 func (c *Client) readDirectory(ctx context.Context, allocID, dir string, brief time.Duration) (files []model.File, err error) {
 	q := query[[]model.File]{
-		call: call{what: fmt.Sprintf("list the files of allocation %q", model.Short(allocID)), needs: "read-fs in its namespace", brief: brief},
+		call: call{
+			what: fmt.Sprintf("list the files of allocation %q", model.Short(allocID)), needs: "read-fs in its namespace", brief: brief,
+		},
 		path: withParams("/v1/client/fs/ls/"+url.PathEscape(allocID), "path", dir),
 	}
 	err = c.do(ctx, q.call, func(ctx context.Context) error {

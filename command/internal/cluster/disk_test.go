@@ -60,7 +60,9 @@ func onListings(fault scripted.Fault) scripted.Fault {
 
 func TestListDisk(t *testing.T) {
 	group := &model.TaskGroup{Tasks: []*model.Task{{Name: "main"}, {Name: "never-started"}}}
-	alloc := &model.Allocation{ID: "a", TaskStates: map[string]model.TaskState{"main": {StartedAt: time.Unix(1, 0)}, "never-started": {}}}
+	alloc := &model.Allocation{
+		ID: "a", TaskStates: map[string]model.TaskState{"main": {StartedAt: time.Unix(1, 0)}, "never-started": {}},
+	}
 	whole := []string{"alloc/", "alloc/data/", "alloc/data/f", "main/", "main/local/"}
 	wide := whole
 	for i := range 2 * maxListedDirs {
@@ -72,9 +74,12 @@ func TestListDisk(t *testing.T) {
 		want    model.ListingFault
 		partial bool
 	}{
-		"whole":                       {fault: files(whole...)},
-		"wide":                        {fault: files(wide...), partial: true},
-		"a name that is not UTF-8":    {fault: unlistable("alloc/data/donn\uFFFDes", files(append(whole[:len(whole):len(whole)], "alloc/data/donn\uFFFDes/")...)), partial: true},
+		"whole": {fault: files(whole...)},
+		"wide":  {fault: files(wide...), partial: true},
+		"a name that is not UTF-8": {
+			fault:   unlistable("alloc/data/donn\uFFFDes", files(append(whole[:len(whole):len(whole)], "alloc/data/donn\uFFFDes/")...)),
+			partial: true,
+		},
 		"deleted":                     {fault: files(), want: model.ListingGone},
 		"data being deleted":          {fault: files("alloc/", "main/", "main/local/"), want: model.ListingGone},
 		"local being deleted":         {fault: files("alloc/", "alloc/data/", "main/"), want: model.ListingGone},

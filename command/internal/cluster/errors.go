@@ -98,7 +98,8 @@ var knownPhrases = []struct {
 var (
 	noRoute = lazyPattern(`^[<{]|^not found\.?$|page not found|(^| )404( |$)`)
 	// absence is how Nomad itself says that an object does not exist.
-	absence = lazyPattern(`(?i)\b(node|alloc|allocation|job|job versions|eval|evaluation|deployment|variable|volume|plugin) not found`)
+	absence = lazyPattern(
+		`(?i)\b(node|alloc|allocation|job|job versions|eval|evaluation|deployment|variable|volume|plugin) not found`)
 )
 
 // lazyPattern compiles a pattern when it is first used, so that not every start pays for it.

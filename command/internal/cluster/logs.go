@@ -32,7 +32,9 @@ type LogFrame struct {
 // Logs reads about limit bytes of an output, from an offset into its oldest kept
 // file, or back from its end if the offset is negative. It does not follow: a
 // connection for each task would not be bounded.
-func (c *Client) Logs(ctx context.Context, a *model.Allocation, task string, stream LogStream, offset int64, limit int) (frames []LogFrame, err error) {
+func (c *Client) Logs(
+	ctx context.Context, a *model.Allocation, task string, stream LogStream, offset int64, limit int,
+) (frames []LogFrame, err error) {
 	origin := "start"
 	if offset < 0 {
 		origin = "end"

@@ -41,7 +41,9 @@ func (c *Client) NodeAllocations(ctx context.Context, id string) ([]*model.Alloc
 // that some were left out: its index is that of the newest, seen or not. Only
 // Nomad's own list for the node has that index, so even a crowded node's is read,
 // unless BlindSpot has settled the matter from the token's rules.
-func (c *Client) VisibleAllocations(ctx context.Context, nodeID string) (allocations []*model.Allocation, hidden bool, err error) {
+func (c *Client) VisibleAllocations(
+	ctx context.Context, nodeID string,
+) (allocations []*model.Allocation, hidden bool, err error) {
 	if c.sightKnown.Load() {
 		crowded, err := c.isCrowded(ctx, nodeID)
 		if err != nil {
@@ -69,7 +71,8 @@ func sparingQuery(nodeID string) query[[]*stub] {
 // read before the allocations, so that none is seen finished without what it placed.
 func openEvaluationsQuery() query[[]*model.Evaluation] {
 	filter := fmt.Sprintf("Status == %q or Status == %q", model.EvalPending, model.EvalBlocked)
-	return evaluationsQuery(call{what: "list open evaluations", needs: "read-job"}, withParams("/v1/evaluations", "namespace", AllNamespaces, "filter", filter))
+	return evaluationsQuery(call{what: "list open evaluations", needs: "read-job"},
+		withParams("/v1/evaluations", "namespace", AllNamespaces, "filter", filter))
 }
 
 // isHistory reports whether an allocation is a batch run from which nothing
@@ -128,7 +131,9 @@ type fullAllocations map[string]*model.Allocation
 
 // fill turns the answer to a sparingQuery into full allocations. It reads only
 // those that have changed. One that it has given once stays, though it be history.
-func (known fullAllocations) fill(ctx context.Context, c *Client, node *model.Node, stubs []*stub, open []*model.Evaluation) ([]*model.Allocation, error) {
+func (known fullAllocations) fill(
+	ctx context.Context, c *Client, node *model.Node, stubs []*stub, open []*model.Evaluation,
+) ([]*model.Allocation, error) {
 	replacing := map[model.JobKey]bool{}
 	for _, s := range stubs {
 		if !s.Ended() {

@@ -50,7 +50,9 @@ func (c *Client) askAgent(ctx context.Context, node *model.Node, ask func() erro
 // some seconds.
 func (c *Client) NodeMeta(ctx context.Context, node *model.Node) (map[string]string, error) {
 	var reply api.NodeMetaResponse
-	q := query[api.NodeMetaResponse]{call: nodeMetaCall("read", "node:read", node), path: withParams("/v1/client/metadata", "node_id", node.ID)}
+	q := query[api.NodeMetaResponse]{
+		call: nodeMetaCall("read", "node:read", node), path: withParams("/v1/client/metadata", "node_id", node.ID),
+	}
 	err := c.askAgent(ctx, node, func() (err error) {
 		reply, err = q.get(ctx, c)
 		return err

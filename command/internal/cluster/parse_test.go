@@ -49,10 +49,12 @@ func TestFiltersFitInAURL(t *testing.T) {
 func TestParseAddress(t *testing.T) {
 	for text, want := range map[string]string{
 		"host:4646": "http://host:4646", " https://host:4646/\r": "https://host:4646/", "[::1]:4646": "http://[::1]:4646",
-		"unix:///run/api.sock": "unix:///run/api.sock", "unix://api.sock": "", "ftp://host": "", "http://host/ui": "", "": "", "http://u:hunter2@": "",
+		"unix:///run/api.sock": "unix:///run/api.sock", "unix://api.sock": "",
+		"ftp://host": "", "http://host/ui": "", "": "", "http://u:hunter2@": "",
 	} {
 		got, err := parseAddress(text, api.TLSConfig{})
-		if (err != nil) != (want == "") || (err == nil && got.String() != want) || (err != nil && strings.Contains(err.Error(), "hunter2")) {
+		if (err != nil) != (want == "") || (err == nil && got.String() != want) ||
+			(err != nil && strings.Contains(err.Error(), "hunter2")) {
 			t.Errorf("%q: %v, %v", text, got, err)
 		}
 	}

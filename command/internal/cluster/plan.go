@@ -39,9 +39,11 @@ func (c *Client) SpecificationOf(ctx context.Context, a *model.Allocation) (*Spe
 
 // ActiveDeployments lists the deployments that have not ended, by job.
 func (c *Client) ActiveDeployments(ctx context.Context) (map[model.JobKey]*model.Deployment, error) {
-	filter := fmt.Sprintf("Status != %q and Status != %q and Status != %q", model.DeploymentSuccessful, model.DeploymentFailed, model.DeploymentCancelled)
+	filter := fmt.Sprintf("Status != %q and Status != %q and Status != %q",
+		model.DeploymentSuccessful, model.DeploymentFailed, model.DeploymentCancelled)
 	list, err := query[[]*model.Deployment]{
-		call: call{what: "list deployments", needs: "read-job"}, path: withParams("/v1/deployments", "namespace", AllNamespaces, "filter", filter),
+		call:  call{what: "list deployments", needs: "read-job"},
+		path:  withParams("/v1/deployments", "namespace", AllNamespaces, "filter", filter),
 		check: objects(func(d *model.Deployment) string { return d.ID }),
 	}.get(ctx, c)
 	active := map[model.JobKey]*model.Deployment{}
@@ -55,7 +57,9 @@ func (c *Client) ActiveDeployments(ctx context.Context) (map[model.JobKey]*model
 
 // Namespaces lists the namespaces in which the token may do anything.
 func (c *Client) Namespaces(ctx context.Context) ([]string, error) {
-	list, err := query[[]struct{ Name string }]{call: call{what: "list namespaces", needs: "read-job"}, path: "/v1/namespaces"}.get(ctx, c)
+	list, err := query[[]struct{ Name string }]{
+		call: call{what: "list namespaces", needs: "read-job"}, path: "/v1/namespaces",
+	}.get(ctx, c)
 	names := make([]string, len(list))
 	for i, namespace := range list {
 		names[i] = namespace.Name
@@ -93,7 +97,8 @@ func (c *Client) Plan(ctx context.Context, job *api.Job, nodeSize int) (*PlanRes
 	}
 	if size > maxPlanSize {
 		return nil, verdict.Because(verdict.CodePlanTooLarge, verdict.Subject{}, fmt.Sprintf(
-			"The plan is too large: its groups, allocations and nodes come to %d, and the limit is %d; plan fewer nodes at once", size, maxPlanSize))
+			"The plan is too large: its groups, allocations and nodes come to %d, and the limit is %d; plan fewer nodes at once", size,
+			maxPlanSize))
 	}
 	work := time.Duration(size) * planTime
 	request := call{
@@ -103,7 +108,8 @@ func (c *Client) Plan(ctx context.Context, job *api.Job, nodeSize int) (*PlanRes
 	var result *PlanResult
 	err := c.do(ctx, request, func(ctx context.Context) error {
 		result = &PlanResult{}
-		_, err := c.api.Raw().Write(jobPath(key, "/plan"), &api.JobPlanRequest{Job: job}, result, new(api.WriteOptions).WithContext(ctx))
+		_, err := c.api.Raw().Write(jobPath(key, "/plan"),
+			&api.JobPlanRequest{Job: job}, result, new(api.WriteOptions).WithContext(ctx))
 		if err == nil && len(result.Annotations.DesiredTGUpdates) == 0 {
 			// No failure is good news only if the groups were looked at.
 			err = errMalformed

@@ -8,7 +8,8 @@ import (
 func TestParsePrefix(t *testing.T) {
 	const id = "e2fc0b3b-7a1c-90de-62d1-3dd6c04b11f2"
 	for text, want := range map[string]string{
-		id: id, "E": "e", " E2FC0B3B\r": "e2fc0b3b", "e2fc0b3b-": "e2fc0b3b", "e2fc0b3b7": "e2fc0b3b-7", "e2fc0b3b7a1c90de62d13dd6c04b11f2": id,
+		id: id, "E": "e", " E2FC0B3B\r": "e2fc0b3b", "e2fc0b3b-": "e2fc0b3b",
+		"e2fc0b3b7": "e2fc0b3b-7", "e2fc0b3b7a1c90de62d13dd6c04b11f2": id,
 		"": "", "-": "", "-e2": "", "web": "", "e2 fc": "", "e2/..": "", "egf": "", id + "0": "",
 		"e2fc0b3b7a1c-90": "e2fc0b3b-7a1c-90", "e2-f": "", "e2-": "", "e2fc0b3b--7": "", id + "-": "",
 	} {

@@ -104,7 +104,9 @@ func jobAllocationsQuery(key model.JobKey) query[[]*stub] {
 }
 
 func evaluationsQuery(request call, path string) query[[]*model.Evaluation] {
-	return query[[]*model.Evaluation]{call: request, path: path, check: objects(evaluationID), version: listVersion(evaluationIndex), table: evaluationsTable}
+	return query[[]*model.Evaluation]{
+		call: request, path: path, check: objects(evaluationID), version: listVersion(evaluationIndex), table: evaluationsTable,
+	}
 }
 
 func jobEvaluationsQuery(key model.JobKey) query[[]*model.Evaluation] {

@@ -133,7 +133,8 @@ func (c *Client) ResolveNode(ctx context.Context, text string) (*model.Node, err
 }
 
 func noSuchNode(text string, similar ...*model.Node) error {
-	missing := verdict.Because(verdict.CodeNotFound, verdict.Subject{}, fmt.Sprintf(`No node has the name or ID %q; "nomad node status" lists them`, text))
+	missing := verdict.Because(verdict.CodeNotFound, verdict.Subject{},
+		fmt.Sprintf(`No node has the name or ID %q; "nomad node status" lists them`, text))
 	for _, node := range similar[:min(len(similar), maxMatches)] {
 		missing.Details = append(missing.Details, fmt.Sprintf("Did you mean %q?", node.Name))
 	}
@@ -212,7 +213,8 @@ func (c *Client) absent(ctx context.Context, noun string, prefix Prefix, namespa
 	if namespace != "" && namespace != AllNamespaces {
 		where = fmt.Sprintf("namespace %q", namespace)
 	}
-	return notFound(fmt.Sprintf("No %s in %s has an ID that starts with %q; it may have been garbage-collected", noun, where, prefix))
+	return notFound(fmt.Sprintf("No %s in %s has an ID that starts with %q; it may have been garbage-collected",
+		noun, where, prefix))
 }
 
 // ResolveAllocation finds an allocation by ID prefix, and reads it in full.
@@ -226,9 +228,10 @@ func (c *Client) ResolveAllocation(ctx context.Context, prefix Prefix, namespace
 		if len(matches) == 0 {
 			return nil, c.absent(ctx, "allocation", prefix, namespace)
 		}
-		match, err := only(matches, "allocation", id, []string{"ID", "Name", "Namespace", "Node", "Status"}, func(a *model.Allocation) []string {
-			return []string{a.ID, a.Name, a.Namespace, a.NodeName, string(a.ClientStatus)}
-		})
+		match, err := only(matches, "allocation", id,
+			[]string{"ID", "Name", "Namespace", "Node", "Status"}, func(a *model.Allocation) []string {
+				return []string{a.ID, a.Name, a.Namespace, a.NodeName, string(a.ClientStatus)}
+			})
 		if err != nil {
 			return nil, err
 		}
@@ -250,8 +253,9 @@ func (c *Client) ResolveEvaluation(ctx context.Context, prefix Prefix, namespace
 	if len(prefix) == uuidDigits {
 		// This endpoint checks the namespace of the request, then the evaluation's.
 		eval, err := query[*model.Evaluation]{
-			call: call{what: fmt.Sprintf("read evaluation %q", model.Short(prefix.String())), needs: "read-job in its namespace"},
-			path: withParams("/v1/evaluation/"+prefix.String(), "namespace", cmp.Or(namespace, AllNamespaces)), optional: true, check: object(evaluationID),
+			call:     call{what: fmt.Sprintf("read evaluation %q", model.Short(prefix.String())), needs: "read-job in its namespace"},
+			path:     withParams("/v1/evaluation/"+prefix.String(), "namespace", cmp.Or(namespace, AllNamespaces)),
+			optional: true, check: object(evaluationID),
 		}.get(ctx, c)
 		if err == nil && (eval == nil || !inNamespace(eval.Namespace, namespace)) {
 			return nil, c.absent(ctx, "evaluation", prefix, namespace)
@@ -265,9 +269,10 @@ func (c *Client) ResolveEvaluation(ctx context.Context, prefix Prefix, namespace
 	if len(matches) == 0 {
 		return nil, c.absent(ctx, "evaluation", prefix, namespace)
 	}
-	return only(matches, "evaluation", prefix.String(), []string{"ID", "Job", "Namespace", "Triggered By", "Status"}, func(e *model.Evaluation) []string {
-		return []string{e.ID, e.JobID, e.Namespace, string(e.TriggeredBy), string(e.Status)}
-	})
+	return only(matches, "evaluation", prefix.String(),
+		[]string{"ID", "Job", "Namespace", "Triggered By", "Status"}, func(e *model.Evaluation) []string {
+			return []string{e.ID, e.JobID, e.Namespace, string(e.TriggeredBy), string(e.Status)}
+		})
 }
 
 // JobStub is a job in a list.
@@ -301,7 +306,8 @@ func (c *Client) ResolveJob(ctx context.Context, id, namespace string) (*model.J
 	if err != nil && (key.Namespace == AllNamespaces || !Is(err, Denied)) {
 		return nil, err
 	}
-	missing := verdict.Because(verdict.CodeNotFound, verdict.AboutGroup(key, ""), fmt.Sprintf("No job in namespace %q has the ID %q", key.Namespace, id))
+	missing := verdict.Because(verdict.CodeNotFound, verdict.AboutGroup(key, ""),
+		fmt.Sprintf("No job in namespace %q has the ID %q", key.Namespace, id))
 	var exact []*JobStub
 	for _, job := range similar {
 		if job.ID == id {
@@ -312,7 +318,8 @@ func (c *Client) ResolveJob(ctx context.Context, id, namespace string) (*model.J
 	if len(exact) == 0 || key.Namespace != AllNamespaces {
 		return nil, missing
 	}
-	match, err := only(exact, "job", id, []string{"ID", "Namespace", "Status"}, func(j *JobStub) []string { return []string{j.ID, j.Namespace, j.Status} })
+	match, err := only(exact, "job", id,
+		[]string{"ID", "Namespace", "Status"}, func(j *JobStub) []string { return []string{j.ID, j.Namespace, j.Status} })
 	if ambiguous, ok := errors.AsType[*Ambiguous](err); ok {
 		ambiguous.Message = fmt.Sprintf("%q matches %d jobs; write it as job@namespace", id, len(exact))
 	}

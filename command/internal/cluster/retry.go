@@ -221,9 +221,11 @@ func (c *Client) explain(ctx context.Context, request call, failure *Error) *Err
 	}
 	switch {
 	case explained.Kind == TokenRejected:
-		explained.Message = fmt.Sprintf("Cannot %s: Nomad refused the token (%s); set NOMAD_TOKEN to a valid one", request.what, failure.Body)
+		explained.Message = fmt.Sprintf("Cannot %s: Nomad refused the token (%s); set NOMAD_TOKEN to a valid one",
+			request.what, failure.Body)
 	case explained.Kind == Denied && c.config.Token == "":
-		explained.Message = fmt.Sprintf("Cannot %s: permission denied, and no token was given; set NOMAD_TOKEN to one with %s", request.what, request.needs)
+		explained.Message = fmt.Sprintf("Cannot %s: permission denied, and no token was given; set NOMAD_TOKEN to one with %s",
+			request.what, request.needs)
 	case explained.Kind == Denied:
 		explained.Message = fmt.Sprintf("Cannot %s: permission denied; the token needs %s", request.what, request.needs)
 	default:

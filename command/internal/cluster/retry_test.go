@@ -76,9 +76,11 @@ func TestPassingFaultsAreOutlastedWithOneNotice(t *testing.T) {
 	}
 	for code, bodies := range map[int][]string{
 		200: {"<html>Sign in</html>", "", "null", "{}", `{"ID":`},
-		404: {"", "<html>", "404 page not found", "Not Found", "default backend - 404", `{"message":"no route"}`, "no such service", "No path to node"},
+		404: {"", "<html>", "404 page not found", "Not Found", "default backend - 404",
+			`{"message":"no route"}`, "no such service", "No path to node"},
 		408: {""}, 429: {"Your IP is issuing too many concurrent connections"}, 502: {""}, 503: {"permission denied"}, 504: {""},
-		500: {"No cluster leader", "rpc error: EOF", "rpc error: failed to get conn: connection refused", "1 error occurred: * leadership lost while committing log"},
+		500: {"No cluster leader", "rpc error: EOF", "rpc error: failed to get conn: connection refused",
+			"1 error occurred: * leadership lost while committing log"},
 	} {
 		for _, body := range bodies {
 			faults[fmt.Sprint(code, " ", body)] = scripted.Status(code, body)
@@ -161,7 +163,8 @@ func TestRetryForEndsWithTheCause(t *testing.T) {
 			start := time.Now()
 			_, err := r.client.Node(t.Context(), "n")
 			took := time.Since(start)
-			if !Is(err, Unreachable) || !strings.Contains(err.Error(), cause) || took < time.Minute || took > time.Minute+time.Second || len(r.notices) != 1 {
+			if !Is(err, Unreachable) || !strings.Contains(err.Error(), cause) ||
+				took < time.Minute || took > time.Minute+time.Second || len(r.notices) != 1 {
 				t.Errorf("%v after %s, with notices %v", err, took, r.notices)
 			}
 		})
@@ -196,7 +199,8 @@ func TestAnAddressThatNeverAnsweredFailsWithinThreeSeconds(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				start := time.Now()
 				_, err := mustNew(t, Config{Address: "nomad.invalid:4646", RetryFor: time.Hour, Dial: network(t)}).Node(t.Context(), "n")
-				if took := time.Since(start); !Is(err, Unreachable) || !strings.Contains(err.Error(), "nomad.invalid:4646") || took >= 3*time.Second {
+				if took := time.Since(start); !Is(err, Unreachable) ||
+					!strings.Contains(err.Error(), "nomad.invalid:4646") || took >= 3*time.Second {
 					t.Errorf("%v after %s", err, took)
 				}
 			})
@@ -238,7 +242,8 @@ func TestAWriteIsRepeatedOnlyIfItWasNotApplied(t *testing.T) {
 				r.failFor(20*time.Second, scripted.Status(502, ""))
 				panic(http.ErrAbortHandler)
 			})
-			_, err := r.client.Write().Drain(t.Context(), &model.Node{ID: "n", SchedulingEligibility: "eligible"}, DrainRequest{Deadline: time.Hour})
+			_, err := r.client.Write().Drain(t.Context(),
+				&model.Node{ID: "n", SchedulingEligibility: "eligible"}, DrainRequest{Deadline: time.Hour})
 			writes := slices.DeleteFunc(r.Requests(), func(request string) bool { return strings.HasPrefix(request, "GET") })
 			if err != nil || len(writes) != c.writes {
 				t.Errorf("%v after %q", err, r.Requests())

@@ -12,8 +12,10 @@ import (
 // WatchDisturbances gives the evaluations that are blocked, or that register a
 // system job. Unlike a list of jobs, it needs only read-job.
 func (v *View) WatchDisturbances(ctx context.Context) ([]*model.Evaluation, error) {
-	filter := fmt.Sprintf("Status == %q or (Type == %q and TriggeredBy == %q)", model.EvalBlocked, model.System, model.TriggerRegister)
-	q := evaluationsQuery(call{what: "list blocked evaluations", needs: "read-job"}, withParams("/v1/evaluations", "namespace", AllNamespaces, "filter", filter))
+	filter := fmt.Sprintf("Status == %q or (Type == %q and TriggeredBy == %q)",
+		model.EvalBlocked, model.System, model.TriggerRegister)
+	q := evaluationsQuery(call{what: "list blocked evaluations", needs: "read-job"},
+		withParams("/v1/evaluations", "namespace", AllNamespaces, "filter", filter))
 	e := entryFor(v, q, topic{}, rankNode, 0)
 	err := refresh(ctx, v, e)
 	return e.value, err

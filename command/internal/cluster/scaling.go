@@ -49,7 +49,9 @@ func (s scaleStatus) events() []model.ScalingEvent {
 					meta[key] = text
 				}
 			}
-			events = append(events, model.ScalingEvent{Group: name, Count: event.Count, Meta: meta, Time: time.Unix(0, event.Time), CreateIndex: event.CreateIndex})
+			events = append(events, model.ScalingEvent{
+				Group: name, Count: event.Count, Meta: meta, Time: time.Unix(0, event.Time), CreateIndex: event.CreateIndex,
+			})
 		}
 	}
 	slices.SortFunc(events, func(a, b model.ScalingEvent) int { return cmp.Compare(a.CreateIndex, b.CreateIndex) })
@@ -70,7 +72,9 @@ func (v *View) WatchScalingEvents(ctx context.Context, key model.JobKey) ([]mode
 }
 
 func scalingRequest(key model.JobKey, group, message string, meta map[string]string) *api.ScalingRequest {
-	request := &api.ScalingRequest{Target: map[string]string{"Job": key.ID, "Group": group}, Message: message, Meta: map[string]any{}}
+	request := &api.ScalingRequest{
+		Target: map[string]string{"Job": key.ID, "Group": group}, Message: message, Meta: map[string]any{},
+	}
 	for name, value := range meta {
 		request.Meta[name] = value
 	}
@@ -89,7 +93,9 @@ func (w Writer) NoteScaling(ctx context.Context, key model.JobKey, group, messag
 
 // Scale sets a group's count, and records meta with the change. Servers before
 // 1.8.4 may not check that the job is still as it was read.
-func (w Writer) Scale(ctx context.Context, job *model.Job, group string, count int, message string, meta map[string]string) error {
+func (w Writer) Scale(
+	ctx context.Context, job *model.Job, group string, count int, message string, meta map[string]string,
+) error {
 	request := scalingRequest(job.Key(), group, message, meta)
 	request.Count = new(int64(count))
 	request.JobModifyIndex = job.JobModifyIndex

@@ -62,16 +62,21 @@ func (c *Client) selfFromMetrics(ctx context.Context) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		if i := slices.IndexFunc(metrics.Gauges, func(g gauge) bool { return strings.Contains(g.Name, ".client.") && g.Labels.NodeID != "" }); i >= 0 {
+		if i := slices.IndexFunc(metrics.Gauges, func(g gauge) bool {
+			return strings.Contains(g.Name, ".client.") && g.Labels.NodeID != ""
+		}); i >= 0 {
 			return metrics.Gauges[i].Labels.NodeID, nil
 		}
-		health, err := query[struct{ Client *struct{} }]{call: call{what: "read the agent's health"}, path: "/v1/agent/health"}.get(ctx, c)
+		health, err := query[struct{ Client *struct{} }]{
+			call: call{what: "read the agent's health"}, path: "/v1/agent/health",
+		}.get(ctx, c)
 		if err != nil || health.Client == nil {
 			return "", err
 		}
 		if time.Now().After(deadline) {
-			return "", &Error{Kind: Denied, Message: "Cannot learn this node's ID: the token lacks agent:read and the agent publishes no node metrics; " +
-				"grant agent:read, or name the node"}
+			return "", &Error{Kind: Denied,
+				Message: "Cannot learn this node's ID: the token lacks agent:read and the agent publishes no node metrics; " +
+					"grant agent:read, or name the node"}
 		}
 		if err := Sleep(ctx, pollEvery); err != nil {
 			return "", err
@@ -87,7 +92,9 @@ func (c *Client) GCLimits(ctx context.Context, nodeID string) model.GCLimits {
 		return model.DefaultGCLimits
 	}
 	client := self.Config.Client
-	return model.GCLimits{DiskPercent: client.GCDiskUsageThreshold, InodePercent: client.GCInodeUsageThreshold, Allocations: client.GCMaxAllocs}
+	return model.GCLimits{
+		DiskPercent: client.GCDiskUsageThreshold, InodePercent: client.GCInodeUsageThreshold, Allocations: client.GCMaxAllocs,
+	}
 }
 
 // ServersAtLeast reports whether every server of the region runs the given release

@@ -120,7 +120,8 @@ func (c *Client) PlanSystemGroup(ctx context.Context, key model.JobKey, group st
 	})
 	failure := result.FailedTGAllocs[group]
 	if failure != nil {
-		delete(failure.ConstraintFiltered, model.Constraint{LTarget: onNodes.LTarget, Operand: onNodes.Operand, RTarget: onNodes.RTarget}.String())
+		delete(failure.ConstraintFiltered,
+			model.Constraint{LTarget: onNodes.LTarget, Operand: onNodes.Operand, RTarget: onNodes.RTarget}.String())
 	}
 	return failure, err
 }

@@ -45,7 +45,10 @@ func (f *feature) lacking(c *Client, err error) bool {
 }
 
 func variableCall(verb, path string) call {
-	return call{what: fmt.Sprintf("%s variable %q", verb, path), needs: fmt.Sprintf(`%s on that variable in namespace %q`, verb, model.DefaultNamespace)}
+	return call{
+		what:  fmt.Sprintf("%s variable %q", verb, path),
+		needs: fmt.Sprintf(`%s on that variable in namespace %q`, verb, model.DefaultNamespace),
+	}
 }
 
 func variablePath(path string, pairs ...string) string {
@@ -79,7 +82,8 @@ func (w Writer) PutVariable(ctx context.Context, variable Variable) (uint64, err
 	var written Variable
 	fresh := true
 	err := w.write(ctx, variableCall("write", variable.Path), func(options *api.WriteOptions) error {
-		_, err := w.client.api.Raw().Write(variablePath(variable.Path, "cas", strconv.FormatUint(variable.ModifyIndex, 10)), variable, &written, options)
+		_, err := w.client.api.Raw().Write(variablePath(variable.Path, "cas", strconv.FormatUint(variable.ModifyIndex, 10)),
+			variable, &written, options)
 		return err
 	}, func(ctx context.Context) (bool, error) {
 		now, err := variableQuery(variable.Path).once(ctx, w.client, api.QueryOptions{})
@@ -127,7 +131,8 @@ func (c *Client) HasVariables(ctx context.Context) (bool, error) { return c.Serv
 // SetVariable writes a variable that only this process writes.
 func (w Writer) SetVariable(ctx context.Context, path string, items map[string]string) error {
 	return w.do(ctx, variableCall("write", path), func(ctx context.Context) error {
-		_, err := w.client.api.Raw().Write(variablePath(path), Variable{Path: path, Items: items}, &Variable{}, new(api.WriteOptions).WithContext(ctx))
+		_, err := w.client.api.Raw().Write(variablePath(path),
+			Variable{Path: path, Items: items}, &Variable{}, new(api.WriteOptions).WithContext(ctx))
 		return err
 	})
 }

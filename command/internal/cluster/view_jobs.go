@@ -14,7 +14,8 @@ const bulkAbove = 12
 // refreshLists reads the stale ones of several jobs' lists, in bulk if they are
 // many. A job that comes back with nothing is asked for by itself, because a
 // filtered list silently leaves out what the token may not read.
-func refreshLists[T any](ctx context.Context, v *View, entries []*entry[[]*T], bulk func(namespace, filter string) query[[]*T], owner func(*T) model.JobKey) error {
+func refreshLists[T any](ctx context.Context, v *View, entries []*entry[[]*T],
+	bulk func(namespace, filter string) query[[]*T], owner func(*T) model.JobKey) error {
 	stale := slices.DeleteFunc(slices.Clone(entries), func(e *entry[[]*T]) bool { return e.state.fresh })
 	if len(stale) <= bulkAbove {
 		return refresh(ctx, v, stale...)
@@ -60,7 +61,8 @@ func (v *View) WatchJobAllocations(ctx context.Context, keys []model.JobKey) (ma
 		entries[i] = v.allocationsEntry(key)
 	}
 	err := refreshLists(ctx, v, entries, func(namespace, filter string) query[[]*stub] {
-		return stubsQuery(call{what: "list allocations", needs: "read-job"}, withParams("/v1/allocations", "namespace", namespace, "filter", filter))
+		return stubsQuery(call{what: "list allocations", needs: "read-job"},
+			withParams("/v1/allocations", "namespace", namespace, "filter", filter))
 	}, (*stub).JobKey)
 	if err != nil {
 		return nil, err
@@ -124,7 +126,8 @@ func (v *View) WatchEvaluations(ctx context.Context, keys []model.JobKey) (map[m
 		entries[i] = v.evaluationsEntry(key)
 	}
 	err := refreshLists(ctx, v, entries, func(namespace, filter string) query[[]*model.Evaluation] {
-		return evaluationsQuery(call{what: "list evaluations", needs: "read-job"}, withParams("/v1/evaluations", "namespace", namespace, "filter", filter))
+		return evaluationsQuery(call{what: "list evaluations", needs: "read-job"},
+			withParams("/v1/evaluations", "namespace", namespace, "filter", filter))
 	}, (*model.Evaluation).JobKey)
 	evaluations := make(map[model.JobKey][]*model.Evaluation, len(keys))
 	for i, key := range keys {

@@ -99,7 +99,9 @@ func (v *View) sweepTable(ctx context.Context, name table, entries []*state) err
 	for _, s := range entries {
 		key.Namespace = cmp.Or(s.topic.job.Namespace, key.Namespace)
 	}
-	probe := query[[]struct{}]{call: call{what: "list " + string(name), needs: "read-job"}, path: jobPath(key, "/"+string(name)), table: name}
+	probe := query[[]struct{}]{
+		call: call{what: "list " + string(name), needs: "read-job"}, path: jobPath(key, "/"+string(name)), table: name,
+	}
 	a, err := probe.read(ctx, v.client)
 	if err != nil && !Is(err, Denied) {
 		return err

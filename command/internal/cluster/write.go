@@ -16,7 +16,9 @@ func (c *Client) Write() Writer { return Writer{c} }
 // write sends a change until it is known to have been made. An answer can be
 // lost after Nomad has acted on the request, so applied is asked before each
 // repeat; it makes single requests, as part of the attempt.
-func (w Writer) write(ctx context.Context, request call, send func(*api.WriteOptions) error, applied func(context.Context) (bool, error)) error {
+func (w Writer) write(
+	ctx context.Context, request call, send func(*api.WriteOptions) error, applied func(context.Context) (bool, error),
+) error {
 	sent := false
 	return w.do(ctx, request, func(ctx context.Context) error {
 		if sent {

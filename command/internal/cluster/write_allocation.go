@@ -12,7 +12,10 @@ import (
 )
 
 func lifecycleCall(verb string, a *model.Allocation) call {
-	return call{what: fmt.Sprintf("%s allocation %q", verb, model.Short(a.ID)), needs: fmt.Sprintf("alloc-lifecycle in namespace %q", a.Namespace)}
+	return call{
+		what:  fmt.Sprintf("%s allocation %q", verb, model.Short(a.ID)),
+		needs: fmt.Sprintf("alloc-lifecycle in namespace %q", a.Namespace),
+	}
 }
 
 // StopAllocation marks an allocation as Nomad's drainer would, so that the
@@ -44,7 +47,8 @@ func (c *Client) MayStop(ctx context.Context, a *model.Allocation) (bool, error)
 	}
 	err := c.do(ctx, lifecycleCall("ask for the right to stop", a), func(ctx context.Context) error {
 		signal := api.AllocSignalRequest{Task: noSuchTask, Signal: "none"}
-		_, err := c.api.Raw().Write("/v1/client/allocation/"+url.PathEscape(a.ID)+"/signal", signal, nil, new(api.WriteOptions).WithContext(ctx))
+		_, err := c.api.Raw().Write("/v1/client/allocation/"+url.PathEscape(a.ID)+"/signal", signal, nil,
+			new(api.WriteOptions).WithContext(ctx))
 		if err == nil {
 			return nil
 		}

@@ -52,7 +52,9 @@ func (w Writer) Revert(ctx context.Context, job *model.Job, version uint64) erro
 // Amend registers a version of a job anew, if the job is still as it was read,
 // with one field of some groups replaced. The rest is passed through as text, so
 // that no field which this release does not know is lost.
-func (w Writer) Amend(ctx context.Context, job *model.Job, version uint64, field string, byGroup map[string]json.RawMessage) error {
+func (w Writer) Amend(
+	ctx context.Context, job *model.Job, version uint64, field string, byGroup map[string]json.RawMessage,
+) error {
 	history, err := w.client.RawJobVersions(ctx, job.Key())
 	if err != nil {
 		return err
@@ -101,7 +103,9 @@ type RawObject = map[string]json.RawMessage
 
 // RawJobVersions reads a job's kept versions with every field, newest first.
 func (c *Client) RawJobVersions(ctx context.Context, key model.JobKey) ([]RawObject, error) {
-	history, err := query[struct{ Versions []RawObject }]{call: readJob("the versions of ", key), path: jobPath(key, "/versions")}.get(ctx, c)
+	history, err := query[struct{ Versions []RawObject }]{
+		call: readJob("the versions of ", key), path: jobPath(key, "/versions"),
+	}.get(ctx, c)
 	return history.Versions, err
 }
 
@@ -114,7 +118,9 @@ func (w Writer) Untag(ctx context.Context, tagged *model.Job) error {
 	}, func(ctx context.Context) (bool, error) {
 		// A second removal would take the tag from the version that it belongs to.
 		versions, err := w.client.JobVersions(ctx, tagged.Key())
-		remains := slices.ContainsFunc(versions, func(job *model.Job) bool { return job.Version == tagged.Version && job.VersionTag != nil })
+		remains := slices.ContainsFunc(versions, func(job *model.Job) bool {
+			return job.Version == tagged.Version && job.VersionTag != nil
+		})
 		return err == nil && !remains, err
 	})
 }

@@ -12,7 +12,9 @@ import (
 )
 
 // writeNode is write for a change that shows on a node.
-func (w Writer) writeNode(ctx context.Context, what string, node *model.Node, send func(*api.WriteOptions) error, applied func(now *model.Node) bool) error {
+func (w Writer) writeNode(
+	ctx context.Context, what string, node *model.Node, send func(*api.WriteOptions) error, applied func(now *model.Node) bool,
+) error {
 	request := call{what: fmt.Sprintf(what, node.Name), needs: "node:write"}
 	return w.write(ctx, request, send, func(ctx context.Context) (bool, error) {
 		now, err := nodeQuery(node.ID).once(ctx, w.client, api.QueryOptions{})
@@ -37,7 +39,8 @@ type DrainRequest struct {
 func (w Writer) Drain(ctx context.Context, node *model.Node, drain DrainRequest) (index uint64, err error) {
 	err = w.writeNode(ctx, "drain node %q", node, func(options *api.WriteOptions) error {
 		answer, err := w.client.api.Nodes().UpdateDrainOpts(node.ID, &api.DrainOptions{
-			DrainSpec: &api.DrainSpec{Deadline: drain.Deadline, IgnoreSystemJobs: drain.IgnoreSystem || drain.SparePlugins}, Meta: drain.Meta,
+			DrainSpec: &api.DrainSpec{Deadline: drain.Deadline, IgnoreSystemJobs: drain.IgnoreSystem || drain.SparePlugins},
+			Meta:      drain.Meta,
 		}, options)
 		if err == nil {
 			index = answer.NodeModifyIndex

@@ -124,5 +124,8 @@ func checksOf(allocID string, list api.HealthChecks) []Check {
 }
 
 func checkFrom(check *api.HealthCheck) Check {
-	return Check{Name: check.Name, Service: check.ServiceName, Status: Status(check.Status), Output: strings.Join(strings.Fields(check.Output), " ")}
+	return Check{
+		Name: check.Name, Service: check.ServiceName, Status: Status(check.Status),
+		Output: strings.Join(strings.Fields(check.Output), " "),
+	}
 }

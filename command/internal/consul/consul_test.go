@@ -28,9 +28,11 @@ func TestChecksGoToTheirAllocations(t *testing.T) {
 			t.Errorf("the token is %q", got)
 		}
 		_, _ = io.WriteString(w, `[
-			{"Node": "up", "CheckID": "_nomad-check-1", "Name": "page", "Status": "warning", "Output": "slow\n", "ServiceID": "_nomad-task-aa-group-g-web-http", "ServiceName": "web"},
+			{"Node": "up", "CheckID": "_nomad-check-1", "Name": "page", "Status": "warning", "Output": "slow\n",
+				"ServiceID": "_nomad-task-aa-group-g-web-http", "ServiceName": "web"},
 			{"Node": "up", "CheckID": "_service_maintenance:x", "Status": "critical", "ServiceID": "_nomad-task-aa-group-g-web-http"},
-			{"Node": "dead", "CheckID": "_nomad-check-2", "Name": "page", "Status": "passing", "ServiceID": "_nomad-task-bb-main-web-http", "ServiceName": "web"},
+			{"Node": "dead", "CheckID": "_nomad-check-2", "Name": "page", "Status": "passing",
+				"ServiceID": "_nomad-task-bb-main-web-http", "ServiceName": "web"},
 			{"Node": "dead", "CheckID": "serfHealth", "Name": "Serf Health Status", "Status": "critical"},
 			null]`)
 	})

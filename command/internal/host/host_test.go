@@ -21,7 +21,9 @@ func TestParsePID(t *testing.T) {
 		}
 	}
 	// The kernel would cut the large ones down to -1 and 1.
-	for _, text := range []string{"0", "1", "-1", "-42", "4294967295", "4294967297", "12 13", "0x10", "$MAINPID", strconv.Itoa(os.Getpid())} {
+	for _, text := range []string{
+		"0", "1", "-1", "-42", "4294967295", "4294967297", "12 13", "0x10", "$MAINPID", strconv.Itoa(os.Getpid()),
+	} {
 		if pid, err := ParsePID(text); err == nil {
 			t.Errorf("ParsePID(%q) = %d; want an error", text, pid)
 		}
@@ -110,7 +112,8 @@ func FuzzNotification(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, line string) {
 		message := notification(t.Context(), line, 0)
-		if len(message) >= 4096 || strings.Count(message, "\n") != 1 || strings.Contains(message, "\x00") || !utf8.ValidString(message) {
+		if len(message) >= 4096 || strings.Count(message, "\n") != 1 ||
+			strings.Contains(message, "\x00") || !utf8.ValidString(message) {
 			t.Errorf("systemd would drop or misread %q", message)
 		}
 	})
@@ -132,7 +135,8 @@ func FuzzLineWriter(f *testing.F) {
 		if !slices.Equal(lines, split(int(chunk)+1)) {
 			t.Error("the lines depend on how the text arrives")
 		}
-		if strings.Join(lines, "") != strings.ReplaceAll(text, "\n", "") || slices.ContainsFunc(lines, func(l string) bool { return len(l) > limit }) {
+		if strings.Join(lines, "") != strings.ReplaceAll(text, "\n", "") ||
+			slices.ContainsFunc(lines, func(l string) bool { return len(l) > limit }) {
 			t.Errorf("%q became %q", text, lines)
 		}
 	})

@@ -54,7 +54,8 @@ func (j *Judgement) Failure(job *JobView, a *model.Allocation, group *model.Task
 	case !MayRunAgain(a, group):
 		return forGood
 	case job.Replaced(a):
-		return undecided.Lapses(unlistedGrace, verdict.Failed, verdict.CodeAllocGone, name+" failed, and its replacement was garbage-collected")
+		return undecided.Lapses(unlistedGrace, verdict.Failed, verdict.CodeAllocGone,
+			name+" failed, and its replacement was garbage-collected")
 	case detail.withholding(a) != nil:
 		return j.withheld(detail, a)
 	}
@@ -81,12 +82,15 @@ func (j *Judgement) withheld(detail *JobDetail, a *model.Allocation) verdict.Par
 	name := j.Names.Allocation(a)
 	id := detail.withholding(a).ID
 	part := Waiting(verdict.CodeReschedulePending, verdict.AboutAllocation(a),
-		fmt.Sprintf("%s failed after it was healthy; Nomad does not replace it until deployment %q ends", name, j.Names.ID(id)), LastEvents(a)...)
+		fmt.Sprintf("%s failed after it was healthy; Nomad does not replace it until deployment %q ends", name, j.Names.ID(id)),
+		LastEvents(a)...)
 	if !detail.DeadCanary(a) {
 		return part.AsNotable()
 	}
-	part.Details = append(part.Details, fmt.Sprintf("To end the deployment, run: nomad deployment fail -namespace=%s %s", a.Namespace, id))
-	return part.QuietIf(true).Lapses(unhealthyGrace, verdict.Failed, verdict.CodeAllocFailed, name+" is a failed canary that Nomad will neither replace nor promote")
+	part.Details = append(part.Details,
+		fmt.Sprintf("To end the deployment, run: nomad deployment fail -namespace=%s %s", a.Namespace, id))
+	return part.QuietIf(true).Lapses(unhealthyGrace, verdict.Failed, verdict.CodeAllocFailed,
+		name+" is a failed canary that Nomad will neither replace nor promote")
 }
 
 // MayRunAgain reports whether Nomad's rules let a failed allocation be replaced. One
@@ -103,7 +107,8 @@ func limited(group *model.TaskGroup, how Following) bool {
 func (j *Judgement) limitReached(a *model.Allocation, tries int) verdict.Part {
 	j.Found.Traced = append(j.Found.Traced, a)
 	return Failed(verdict.CodeRescheduleLimit, verdict.AboutAllocation(a),
-		fmt.Sprintf("%s failed after %s, the limit of -max-reschedules", j.Names.Allocation(a), verdict.Plural(tries, "reschedule")), LastEvents(a)...)
+		fmt.Sprintf("%s failed after %s, the limit of -max-reschedules", j.Names.Allocation(a), verdict.Plural(tries, "reschedule")),
+		LastEvents(a)...)
 }
 
 // WithinLimit passes on the part for an attempt, unless that is still open and
@@ -133,7 +138,8 @@ func (j *Judgement) Trace(job *JobView, a *model.Allocation) *model.Allocation {
 }
 
 func (j *Judgement) TellReplaced(old, next *model.Allocation) {
-	j.Tell(verdict.EventReplaced, verdict.AboutAllocation(old), fmt.Sprintf("%s replaced by %q on %q", j.Names.Allocation(old), j.Names.ID(next.ID), next.NodeName))
+	j.Tell(verdict.EventReplaced, verdict.AboutAllocation(old),
+		fmt.Sprintf("%s replaced by %q on %q", j.Names.Allocation(old), j.Names.ID(next.ID), next.NodeName))
 }
 
 // CutShort words why an allocation ended before its work did, after a colon, or is empty.
@@ -159,13 +165,16 @@ func (j *Judgement) Stopping(a *model.Allocation) verdict.Part {
 	case a.Stopped():
 		return Done(subject, name+" has stopped")
 	case a.ClientStatus == model.ClientLost:
-		return Failed(verdict.CodeAllocLost, subject, fmt.Sprintf("%s was lost with node %q, so its tasks were not seen to stop", name, a.NodeName))
+		return Failed(verdict.CodeAllocLost, subject,
+			fmt.Sprintf("%s was lost with node %q, so its tasks were not seen to stop", name, a.NodeName))
 	case a.Live():
 		return Waiting(verdict.CodeAllocRunning, subject, fmt.Sprintf("%s is %s", name, a.ClientStatus))
 	case a.ClientStatus == model.ClientUnknown:
-		return Waiting(verdict.CodeAllocStopping, subject, fmt.Sprintf("%s must stop, but node %q has not reported on it since it was disconnected", name, a.NodeName)).AsNotable()
+		return Waiting(verdict.CodeAllocStopping, subject,
+			fmt.Sprintf("%s must stop, but node %q has not reported on it since it was disconnected", name, a.NodeName)).AsNotable()
 	case len(late) > 0:
-		return Waiting(verdict.CodeAllocStopping, subject, fmt.Sprintf("%s is stopping, and waits for task %s", name, strings.Join(late, " and ")))
+		return Waiting(verdict.CodeAllocStopping, subject,
+			fmt.Sprintf("%s is stopping, and waits for task %s", name, strings.Join(late, " and ")))
 	case a.Ended() && !AnyTaskRuns(a):
 		return Waiting(verdict.CodeAllocStopping, subject, name+" is stopping").
 			Lapses(unstartedGrace, verdict.Done, verdict.CodeStopUnseen, name+" has ended with a task that never started")
@@ -247,8 +256,10 @@ func (j *Judgement) WarnOutOfSight(a *model.Allocation) {
 		}
 		subject := verdict.AboutAllocation(a)
 		subject.Task = task
-		j.Warn(verdict.CodeTaskMayRun, subject, fmt.Sprintf("%s: task %q may still be running on %q", j.Names.Allocation(a), task, a.NodeName),
-			fmt.Sprintf("Its driver lost touch with it (%s), as when dockerd dies.", state.Last(model.EventTerminated).Details.ExitMessage),
+		j.Warn(verdict.CodeTaskMayRun, subject,
+			fmt.Sprintf("%s: task %q may still be running on %q", j.Names.Allocation(a), task, a.NodeName),
+			fmt.Sprintf("Its driver lost touch with it (%s), as when dockerd dies.",
+				state.Last(model.EventTerminated).Details.ExitMessage),
 			"Nomad counts it as dead; look for its container or process there.")
 	}
 }
@@ -285,6 +296,8 @@ func (j *Judgement) Unseen(a *model.Allocation, group *model.TaskGroup, cause st
 func (j *Judgement) WaitedOut(a *model.Allocation, group *model.TaskGroup, cause string) verdict.Part {
 	wait := group.ShutdownTime() + purgeMargin
 	name := j.Names.Allocation(a) + " " + cause
-	return Waiting(verdict.CodeAllocStopping, verdict.AboutAllocation(a), fmt.Sprintf("%s; allowing %s for its tasks to stop", name, wait)).
-		Lapses(wait, verdict.Done, verdict.CodeStopUnseen, fmt.Sprintf("%s, so it was not seen to stop; its longest shutdown (%s) has passed", name, wait))
+	return Waiting(verdict.CodeAllocStopping, verdict.AboutAllocation(a),
+		fmt.Sprintf("%s; allowing %s for its tasks to stop", name, wait)).
+		Lapses(wait, verdict.Done, verdict.CodeStopUnseen,
+			fmt.Sprintf("%s, so it was not seen to stop; its longest shutdown (%s) has passed", name, wait))
 }

@@ -40,7 +40,8 @@ func (j *Judgement) attempt(job *JobView, a *model.Allocation, how Following) ve
 		if how.Until == UntilComplete || (how.FinishedOK && a.JobType.Finite()) {
 			return Done(subject, name+" is complete")
 		}
-		return Failed(verdict.CodeUnreachableState, subject, fmt.Sprintf("%s has already completed, so it cannot be %s", name, how.Until))
+		return Failed(verdict.CodeUnreachableState, subject,
+			fmt.Sprintf("%s has already completed, so it cannot be %s", name, how.Until))
 	case a.ClientStatus == model.ClientFailed:
 		return j.Failure(job, a, group, how)
 	case a.ClientStatus == model.ClientLost:
@@ -48,7 +49,8 @@ func (j *Judgement) attempt(job *JobView, a *model.Allocation, how Following) ve
 	case a.DesiredStatus != model.DesiredRun || a.Stopped() || a.TimedOut():
 		return Failed(verdict.CodeAllocStopped, subject, fmt.Sprintf("%s was stopped before it was %s%s", name, how.Until, CutShort(a)))
 	case a.ClientStatus != model.ClientPending && a.ClientStatus != model.ClientRunning && !a.Ended():
-		return Waiting(verdict.CodeAllocUnknown, subject, fmt.Sprintf("%s has status %q on node %q", name, a.ClientStatus, a.NodeName)).AsNotable()
+		return Waiting(verdict.CodeAllocUnknown, subject,
+			fmt.Sprintf("%s has status %q on node %q", name, a.ClientStatus, a.NodeName)).AsNotable()
 	case HasFailedTask(a):
 		return Waiting(verdict.CodeAllocStopping, subject, name+" has a failed task and is stopping")
 	case how.Until == UntilHealthy && a.Unhealthy() && !TasksUp(a, group):
@@ -73,10 +75,12 @@ func mainStarted(a *model.Allocation, group *model.TaskGroup) bool {
 
 // Pending is the part for an allocation whose main tasks are not up.
 func (j *Judgement) Pending(a *model.Allocation) verdict.Part {
-	part := Waiting(verdict.CodeAllocPending, verdict.AboutAllocation(a), fmt.Sprintf("%s is starting on %q", j.Names.Allocation(a), a.NodeName))
+	part := Waiting(verdict.CodeAllocPending, verdict.AboutAllocation(a),
+		fmt.Sprintf("%s is starting on %q", j.Names.Allocation(a), a.NodeName))
 	if j.Goal.StuckAfter == 0 {
 		return part
 	}
 	return part.Lapses(j.Goal.StuckAfter, verdict.Failed, verdict.CodeAllocStuck,
-		fmt.Sprintf("%s has been pending on node %q for %s; its last event: %s", j.Names.Allocation(a), a.NodeName, j.Goal.StuckAfter, lastEvent(a)))
+		fmt.Sprintf("%s has been pending on node %q for %s; its last event: %s",
+			j.Names.Allocation(a), a.NodeName, j.Goal.StuckAfter, lastEvent(a)))
 }

@@ -19,9 +19,14 @@ func TestAGracePeriodStartsWithItsCondition(t *testing.T) {
 		before, now func(*Recording)
 		lapsesTo    verdict.Code
 	}{
-		{"stuck", DrainUntil(judge.UntilHealthy), func(r *Recording) { r.Job("scan").Allocations[0].ClientStatus = model.ClientRunning }, nil, verdict.CodeDrainStuck},
-		{"system-ignored", DrainUntil(judge.UntilHealthy), func(r *Recording) { r.Node("n1").Drain = true }, nil, verdict.CodeDrainNeeded},
-		{"starting", EvaluationBy(byDrain, judge.UntilPlaced, 0), func(r *Recording) { r.Evaluation(byDrain).Status = model.EvalPending }, func(r *Recording) {
+		{"stuck", DrainUntil(judge.UntilHealthy), func(r *Recording) {
+			r.Job("scan").Allocations[0].ClientStatus = model.ClientRunning
+		}, nil, verdict.CodeDrainStuck},
+		{"system-ignored",
+			DrainUntil(judge.UntilHealthy), func(r *Recording) { r.Node("n1").Drain = true }, nil, verdict.CodeDrainNeeded},
+		{"starting", EvaluationBy(byDrain, judge.UntilPlaced, 0), func(r *Recording) {
+			r.Evaluation(byDrain).Status = model.EvalPending
+		}, func(r *Recording) {
 			eval := r.Evaluation(byDrain)
 			eval.Status = model.EvalFailed
 			r.Job("web").Detail.Evaluations = []*model.Evaluation{eval}

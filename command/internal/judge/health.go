@@ -245,7 +245,8 @@ func (h healthCase) withoutStatus() verdict.Part {
 		h.Warn(verdict.CodeManualHealth, h.subject, h.name+" has manual health checks, so its running tasks count as healthy")
 		return Done(h.subject, h.name+" is running")
 	case deployed && h.group.ManualHealth():
-		return Waiting(verdict.CodeManualHealth, h.subject, h.name+" is running, and waits for an operator to set its health").AsNotable()
+		return Waiting(verdict.CodeManualHealth, h.subject,
+			h.name+" is running, and waits for an operator to set its health").AsNotable()
 	default:
 		return h.statusToCome()
 	}
@@ -315,7 +316,8 @@ func (h healthCase) recovered() verdict.Part {
 		part.Lapse.After += rule.minHealthyTime + unhealthyGrace
 		return part
 	default:
-		h.Warn(verdict.CodeHealthyLate, h.subject, h.name+" missed its healthy_deadline but is healthy now; Nomad still shows it as unhealthy")
+		h.Warn(verdict.CodeHealthyLate, h.subject,
+			h.name+" missed its healthy_deadline but is healthy now; Nomad still shows it as unhealthy")
 		return Done(h.subject, h.name+" is healthy")
 	}
 }

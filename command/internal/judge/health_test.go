@@ -34,7 +34,9 @@ func newHealthScene(jobType model.JobType, status *bool) *healthScene {
 	group.Migrate = model.MigrateStrategy{HealthCheck: model.HealthByChecks, MinHealthyTime: 10 * time.Second}
 	group.Tasks[0].Services = []model.ServiceBlock{{Provider: model.ProviderNomad, Checks: []model.CheckBlock{{Name: "door"}}}}
 	report := judge.CheckReport{Checks: []model.Check{{Name: "door", Service: "web", Status: model.CheckPassing}}}
-	return &healthScene{state: state, alloc: a, group: group, vitals: judge.Vitals{Up: time.Minute, Steady: time.Minute, Report: report}}
+	return &healthScene{
+		state: state, alloc: a, group: group, vitals: judge.Vitals{Up: time.Minute, Steady: time.Minute, Report: report},
+	}
 }
 
 func (s *healthScene) red() {
@@ -86,36 +88,41 @@ func TestHealthyMeansNow(t *testing.T) {
 		changes changes
 		want    string
 	}{
-		"passing":                         {model.Service, good, changes{justGreen}, healthy},
-		"turned red":                      {model.Service, good, changes{red}, failing},
-		"no result yet":                   {model.Service, good, changes{func(s *healthScene) { s.vitals.Report.Checks = nil }}, failing},
-		"red, and ignored":                {model.Service, good, changes{red, func(s *healthScene) { s.vitals.Report.Checks[0].Ignored = true }}, healthy},
-		"red, deployed by task states":    {model.Service, good, changes{red, byTasks}, healthy},
-		"red, migrated by checks":         {model.Service, good, changes{red, byTasks, undeployed}, failing},
-		"red, deployment unknown":         {model.Service, good, changes{red, byTasks, func(s *healthScene) { s.state.DeploymentOf = nil }}, pending},
-		"red, passed by an operator":      {model.Service, good, changes{red, manual}, healthy},
-		"its client just fell silent":     {model.Service, good, changes{silent, justGreen}, "waiting>waiting checks-unread"},
-		"its client stays silent":         {model.Service, good, changes{silent}, healthy + " !checks-unread"},
-		"Consul is not asked":             {model.Service, good, changes{consulUnasked}, healthy},
-		"just restarted":                  {model.Service, good, changes{noChecks, func(s *healthScene) { s.restarted(time.Second) }}, pending},
-		"restarted long ago":              {model.Service, good, changes{func(s *healthScene) { s.restarted(time.Hour) }}, healthy},
-		"late, and recovered":             {model.Service, bad, changes{asItIs}, healthy + " !healthy-late"},
-		"late, and recovering":            {model.Service, bad, changes{justGreen}, unhealthy},
-		"late, and still red":             {model.Service, bad, changes{red}, unhealthy},
-		"late, with no checks":            {model.Service, bad, changes{noChecks}, healthy + " !healthy-late"},
-		"late, with unseen checks":        {model.Service, bad, changes{consulUnasked}, unhealthy},
-		"late, with unread checks":        {model.Service, bad, changes{silent}, unhealthy},
-		"failed by an operator":           {model.Service, bad, changes{manual}, unhealthy},
-		"a status is to come":             {model.Service, nil, changes{asItIs}, pending},
-		"apart from the deployment":       {model.Service, nil, changes{apart}, healthy},
-		"apart, and red":                  {model.Service, nil, changes{apart, red}, failing},
-		"apart, with no deployment":       {model.Service, nil, changes{apart, undeployed}, pending},
-		"system, in a deployment":         {model.System, nil, changes{asItIs}, pending},
-		"system":                          {model.System, nil, changes{undeployed}, healthy},
-		"system, red":                     {model.System, nil, changes{undeployed, red}, failing},
-		"system, just green":              {model.System, nil, changes{undeployed, justGreen}, pending},
-		"system, red, by task states":     {model.System, nil, changes{undeployed, red, byTasks}, healthy},
-		"system, just restarted":          {model.System, nil, changes{undeployed, noChecks, func(s *healthScene) { s.restarted(time.Second) }}, pending},
+		"passing":    {model.Service, good, changes{justGreen}, healthy},
+		"turned red": {model.Service, good, changes{red}, failing},
+		"no result yet": {model.Service, good,
+			changes{func(s *healthScene) { s.vitals.Report.Checks = nil }}, failing},
+		"red, and ignored": {model.Service, good,
+			changes{red, func(s *healthScene) { s.vitals.Report.Checks[0].Ignored = true }}, healthy},
+		"red, deployed by task states": {model.Service, good, changes{red, byTasks}, healthy},
+		"red, migrated by checks":      {model.Service, good, changes{red, byTasks, undeployed}, failing},
+		"red, deployment unknown": {model.Service, good,
+			changes{red, byTasks, func(s *healthScene) { s.state.DeploymentOf = nil }}, pending},
+		"red, passed by an operator":  {model.Service, good, changes{red, manual}, healthy},
+		"its client just fell silent": {model.Service, good, changes{silent, justGreen}, "waiting>waiting checks-unread"},
+		"its client stays silent":     {model.Service, good, changes{silent}, healthy + " !checks-unread"},
+		"Consul is not asked":         {model.Service, good, changes{consulUnasked}, healthy},
+		"just restarted": {model.Service, good,
+			changes{noChecks, func(s *healthScene) { s.restarted(time.Second) }}, pending},
+		"restarted long ago":          {model.Service, good, changes{func(s *healthScene) { s.restarted(time.Hour) }}, healthy},
+		"late, and recovered":         {model.Service, bad, changes{asItIs}, healthy + " !healthy-late"},
+		"late, and recovering":        {model.Service, bad, changes{justGreen}, unhealthy},
+		"late, and still red":         {model.Service, bad, changes{red}, unhealthy},
+		"late, with no checks":        {model.Service, bad, changes{noChecks}, healthy + " !healthy-late"},
+		"late, with unseen checks":    {model.Service, bad, changes{consulUnasked}, unhealthy},
+		"late, with unread checks":    {model.Service, bad, changes{silent}, unhealthy},
+		"failed by an operator":       {model.Service, bad, changes{manual}, unhealthy},
+		"a status is to come":         {model.Service, nil, changes{asItIs}, pending},
+		"apart from the deployment":   {model.Service, nil, changes{apart}, healthy},
+		"apart, and red":              {model.Service, nil, changes{apart, red}, failing},
+		"apart, with no deployment":   {model.Service, nil, changes{apart, undeployed}, pending},
+		"system, in a deployment":     {model.System, nil, changes{asItIs}, pending},
+		"system":                      {model.System, nil, changes{undeployed}, healthy},
+		"system, red":                 {model.System, nil, changes{undeployed, red}, failing},
+		"system, just green":          {model.System, nil, changes{undeployed, justGreen}, pending},
+		"system, red, by task states": {model.System, nil, changes{undeployed, red, byTasks}, healthy},
+		"system, just restarted": {model.System, nil,
+			changes{undeployed, noChecks, func(s *healthScene) { s.restarted(time.Second) }}, pending},
 		"system, and Consul is not asked": {model.System, nil, changes{undeployed, consulUnasked}, healthy + " !checks-unread"},
 	} {
 		s := newHealthScene(c.jobType, c.status)
@@ -172,15 +179,20 @@ func TestAVersionThatWasOnlyLate(t *testing.T) {
 		change      func(*healthScene, *model.DeploymentGroup)
 		want        string
 	}{
-		"ran out of time":    {model.DeploymentFailed, deadline, nil, late},
-		"failed by hand":     {model.DeploymentFailed, "Deployment marked as failed", nil, refused},
-		"reverted":           {model.DeploymentFailed, deadline + " - rolling back to job version 0", nil, "failed>failed alloc-unhealthy version-reverted"},
-		"still red":          {model.DeploymentFailed, deadline, func(s *healthScene, _ *model.DeploymentGroup) { s.red() }, refused},
-		"half placed":        {model.DeploymentFailed, deadline, func(s *healthScene, _ *model.DeploymentGroup) { s.group.Count = 2 }, refused},
-		"only a canary":      {model.DeploymentFailed, deadline, func(_ *healthScene, g *model.DeploymentGroup) { g.DesiredCanaries = 1 }, refused},
-		"proving itself":     {model.DeploymentFailed, deadline, func(s *healthScene, _ *model.DeploymentGroup) { s.vitals.Steady = 0 }, "waiting>failed alloc-unhealthy"},
-		"yet to fail":        {"running", "", nil, late},
-		"yet to be reverted": {"running", "", func(_ *healthScene, g *model.DeploymentGroup) { g.AutoRevert = true }, "waiting>waiting !healthy-late deployment-active"},
+		"ran out of time": {model.DeploymentFailed, deadline, nil, late},
+		"failed by hand":  {model.DeploymentFailed, "Deployment marked as failed", nil, refused},
+		"reverted": {model.DeploymentFailed, deadline + " - rolling back to job version 0", nil,
+			"failed>failed alloc-unhealthy version-reverted"},
+		"still red": {model.DeploymentFailed, deadline, func(s *healthScene, _ *model.DeploymentGroup) { s.red() }, refused},
+		"half placed": {model.DeploymentFailed,
+			deadline, func(s *healthScene, _ *model.DeploymentGroup) { s.group.Count = 2 }, refused},
+		"only a canary": {model.DeploymentFailed,
+			deadline, func(_ *healthScene, g *model.DeploymentGroup) { g.DesiredCanaries = 1 }, refused},
+		"proving itself": {model.DeploymentFailed, deadline, func(s *healthScene, _ *model.DeploymentGroup) { s.vitals.Steady = 0 },
+			"waiting>failed alloc-unhealthy"},
+		"yet to fail": {"running", "", nil, late},
+		"yet to be reverted": {"running", "", func(_ *healthScene, g *model.DeploymentGroup) { g.AutoRevert = true },
+			"waiting>waiting !healthy-late deployment-active"},
 	} {
 		s := newHealthScene(model.Service, new(false))
 		var group model.DeploymentGroup
@@ -193,7 +205,8 @@ func TestAVersionThatWasOnlyLate(t *testing.T) {
 			TaskGroups: map[string]model.DeploymentGroup{"g": group},
 		}}}
 		evidence := &judge.Evidence{Jobs: judge.Jobs{s.state.Key: s.state}, Vitals: map[string]judge.Vitals{s.alloc.ID: s.vitals}}
-		if got := Summary(rollout.Jobs(evidence, rollout.JobSnapshot{Targets: []rollout.JobTarget{{Job: job, Until: judge.UntilHealthy}}}, judge.Goal{})); got != c.want {
+		if got := Summary(rollout.Jobs(evidence,
+			rollout.JobSnapshot{Targets: []rollout.JobTarget{{Job: job, Until: judge.UntilHealthy}}}, judge.Goal{})); got != c.want {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}
 	}

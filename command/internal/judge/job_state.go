@@ -224,7 +224,8 @@ func (j *JobView) PlacesTaken(group string, current *model.Job) int {
 // WorkedAt reports whether an allocation is batch work that has ended, well or
 // badly, at a version of its job.
 func WorkedAt(version *model.Job, a *model.Allocation) bool {
-	return a.JobType.Finite() && a.Ended() && version != nil && a.JobVersion == version.Version && a.CreateIndex >= version.CreateIndex
+	return a.JobType.Finite() && a.Ended() && version != nil &&
+		a.JobVersion == version.Version && a.CreateIndex >= version.CreateIndex
 }
 
 // DistinctJobs sorts jobs, and drops repeats.

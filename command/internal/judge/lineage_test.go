@@ -140,7 +140,8 @@ func TestEveryCommandGoesByTheSameMatches(t *testing.T) {
 	TellStories(t, []Story{
 		{"job-wait on a kept original", model.Service, 1, kept, JobUntil("j", judge.UntilHealthy), "done>done", ""},
 		{"alloc-wait on a kept original", model.Service, 1, kept, FirstAllocation(judge.UntilHealthy, "", true), "done>done", ""},
-		{"a kept original has not stopped", model.Service, 1, kept, FirstAllocation(judge.UntilStopped, "", true), "waiting>waiting alloc-running", ""},
+		{"a kept original has not stopped", model.Service, 1, kept,
+			FirstAllocation(judge.UntilStopped, "", true), "waiting>waiting alloc-running", ""},
 		{"kept batch work is not over", model.Batch, 1, kept, JobUntil("j", judge.UntilComplete), "waiting>waiting alloc-running", ""},
 		{"a kept original is drained, and its placement dropped", model.Service, 1, func(h *History) {
 			kept(h)
@@ -149,7 +150,8 @@ func TestEveryCommandGoesByTheSameMatches(t *testing.T) {
 		}, DrainUntil(judge.UntilHealthy), "waiting>unplaced placement-dropped", ""},
 		{"the drain whose place was filled", model.Service, 2, oneOfTwoPlaced(0), DrainUntil(judge.UntilHealthy), "done>done", ""},
 		{"the drain whose place was not", model.Service, 2, oneOfTwoPlaced(1), DrainUntil(judge.UntilHealthy), unplaced, ""},
-		{"alloc-wait whose place was not", model.Service, 2, oneOfTwoPlaced(1), FirstAllocation(judge.UntilHealthy, "", true), unplaced, ""},
+		{"alloc-wait whose place was not", model.Service, 2, oneOfTwoPlaced(1),
+			FirstAllocation(judge.UntilHealthy, "", true), unplaced, ""},
 		{"a namesake that ran all along leaves the group short", model.Service, 2, func(h *History) {
 			old := h.Run("old", 0, "n1")
 			h.Run("twin", 0, "n2")
@@ -177,8 +179,10 @@ func TestReschedulesCountAlongTheChain(t *testing.T) {
 	TellStories(t, []Story{
 		{"within the limit", model.Service, 1, attempts(1, pending), drain, "waiting>waiting alloc-pending", ""},
 		{"past it, in a drain", model.Service, 1, attempts(2, pending), drain, limit, "pull of try-1 failed"},
-		{"past it, in job-wait", model.Service, 1, attempts(2, pending), JobUntil("j", judge.UntilHealthy), limit, "pull of try-1 failed"},
-		{"past it, in alloc-wait", model.Service, 1, attempts(2, pending), FirstAllocation(judge.UntilRunning, "", true), limit, "pull of try-1 failed"},
+		{"past it, in job-wait", model.Service, 1, attempts(2, pending),
+			JobUntil("j", judge.UntilHealthy), limit, "pull of try-1 failed"},
+		{"past it, in alloc-wait", model.Service, 1, attempts(2, pending),
+			FirstAllocation(judge.UntilRunning, "", true), limit, "pull of try-1 failed"},
 		{"past it, for one task", model.Service, 1, attempts(2, pending), FirstAllocation(judge.UntilRunning, "main", true), limit, ""},
 		{"past it, by an operator's order", model.Service, 1, attempts(2, func(h *History, _ *model.Allocation) {
 			h.State.Allocations[2].DesiredTransition.ForceReschedule = true
@@ -186,7 +190,8 @@ func TestReschedulesCountAlongTheChain(t *testing.T) {
 		{"counted from the allocation that was asked for", model.Service, 1, attempts(2, func(h *History, _ *model.Allocation) {
 			slices.Reverse(h.State.Allocations)
 		}), FirstAllocation(judge.UntilRunning, "", true), "waiting>waiting alloc-pending", ""},
-		{"past it, but healthy now", model.Service, 1, attempts(2, func(h *History, tip *model.Allocation) { h.Start(tip) }), drain, "done>done", ""},
+		{"past it, but healthy now", model.Service, 1,
+			attempts(2, func(h *History, tip *model.Allocation) { h.Start(tip) }), drain, "done>done", ""},
 		{"with the earlier failures collected", model.Service, 1, attempts(1, func(h *History, tip *model.Allocation) {
 			h.Collect(h.State.Allocations[:2]...)
 			AwaitsReschedule(h, tip)

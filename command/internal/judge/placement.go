@@ -28,7 +28,8 @@ func (j *Judgement) Placement(job *JobView, group string) verdict.Part {
 		details = Explain(eval.FailedTGAllocs[group])
 	}
 	if deployment := detail.ActiveDeployment(); deployment != nil {
-		details = append(details, fmt.Sprintf("Deployment %q may be holding it back: %s", j.Names.ID(deployment.ID), deployment.StatusDescription))
+		details = append(details,
+			fmt.Sprintf("Deployment %q may be holding it back: %s", j.Names.ID(deployment.ID), deployment.StatusDescription))
 	}
 	return j.Dropped(job.State.Key, group, details)
 }
@@ -52,7 +53,8 @@ func (j *Judgement) Blocked(job model.JobKey, group string, metric *model.Metric
 // for drained batch work before 1.9.11.
 func (j *Judgement) Dropped(job model.JobKey, group string, details []string) verdict.Part {
 	name := GroupName(job, group)
-	return Waiting(verdict.CodePlacementDropped, verdict.AboutGroup(job, group), name+" lacks an allocation, and no evaluation is open for it", details...).
+	return Waiting(verdict.CodePlacementDropped, verdict.AboutGroup(job, group),
+		name+" lacks an allocation, and no evaluation is open for it", details...).
 		Lapses(j.Goal.PlacementGrace, verdict.Unplaced, verdict.CodePlacementDropped,
 			name+` lacks an allocation and Nomad has stopped trying; finish any deployment, then run "nomad job eval"`)
 }
@@ -94,7 +96,9 @@ func Explain(m *model.Metric) []string {
 	each(m.ClassFiltered, func(class, nodes string) string { return fmt.Sprintf("Class %q: %s ruled out", class, nodes) })
 	each(m.ConstraintFiltered, func(rule, nodes string) string { return fmt.Sprintf("Constraint %q rules out %s", rule, nodes) })
 	each(m.ClassExhausted, func(class, nodes string) string { return fmt.Sprintf("Class %q: no room on %s", class, nodes) })
-	each(m.DimensionExhausted, func(what, nodes string) string { return fmt.Sprintf("Dimension %q is exhausted on %s", what, nodes) })
+	each(m.DimensionExhausted, func(what, nodes string) string {
+		return fmt.Sprintf("Dimension %q is exhausted on %s", what, nodes)
+	})
 	if m.NodesExhausted > 0 && len(m.DimensionExhausted) == 0 {
 		lines = append(lines, "Resources are exhausted on "+verdict.Plural(m.NodesExhausted, "node"))
 	}

@@ -49,7 +49,8 @@ func (j *Judgement) unlessPluginPending(part verdict.Part, a *model.Allocation, 
 				return pending
 			}
 			j.Warn(verdict.CodePluginUnconfirmed, verdict.AboutGroup(a.JobKey(), ""),
-				fmt.Sprintf("The servers may not know yet that CSI plugin %q is healthy; seeing that needs plugin:read or node:read", duty.ID))
+				fmt.Sprintf("The servers may not know yet that CSI plugin %q is healthy; seeing that needs plugin:read or node:read",
+					duty.ID))
 			continue
 		}
 		want := WantPlugin{Duty: duty, NodeID: a.NodeID}

@@ -22,6 +22,7 @@ func TestASlowStartNamesItsCause(t *testing.T) {
 			task := a.TaskStates["main"]
 			task.Restarts = 1
 			a.TaskStates["main"] = task
-		}, FirstAllocation(judge.UntilRunning, "main", false), starting, `restarting task "main", which ended with Driver Failure: Failed to pull`},
+		}, FirstAllocation(judge.UntilRunning, "main", false), starting,
+			`restarting task "main", which ended with Driver Failure: Failed to pull`},
 	})
 }

@@ -23,7 +23,8 @@ func TestTheQuotedEventExplains(t *testing.T) {
 	if got := lastEvent(a); got != `Driver Failure: Failed to pull (task "main")` {
 		t.Errorf("the last event is %q", got)
 	}
-	if got := strings.Join(taskEvents(a, "main"), "\n"); strings.Count(got, "Failed to pull") != 1 || strings.Contains(got, "Task Setup") {
+	if got := strings.Join(taskEvents(a, "main"), "\n"); strings.Count(got, "Failed to pull") != 1 ||
+		strings.Contains(got, "Task Setup") {
 		t.Errorf("the events are %q", got)
 	}
 }

@@ -18,9 +18,12 @@ func lifeOf(start int64, words string) model.TaskState {
 	for i, word := range strings.Fields(words) {
 		event := map[string]model.TaskEvent{
 			"setup": {Type: model.EventSetup}, "start": {Type: model.EventStarted}, "kill": {Type: model.EventKilling},
-			"exit": {Type: model.EventTerminated}, "crash": {Type: model.EventTerminated, ExitCode: 3}, "restart": {Type: model.EventRestarting},
+			"exit":  {Type: model.EventTerminated},
+			"crash": {Type: model.EventTerminated, ExitCode: 3}, "restart": {Type: model.EventRestarting},
 			"leader": {Type: "Leader Task Dead"}, "main": {Type: "Main Tasks Dead"}, "dead": {Type: model.EventKilled},
-			"rpc": {Type: model.EventTerminated, ExitCode: -1, Details: model.EventDetails{ExitMessage: "executor: error waiting on process"}},
+			"rpc": {
+				Type: model.EventTerminated, ExitCode: -1, Details: model.EventDetails{ExitMessage: "executor: error waiting on process"},
+			},
 			"eof": {Type: model.EventTerminated, Details: model.EventDetails{ExitMessage: "unexpected EOF"}},
 		}[word]
 		event.Time = start + int64(i)
@@ -43,7 +46,9 @@ func lifeOf(start int64, words string) model.TaskState {
 // mix gives an allocation and its group from lines of "kind: events". A kind is a
 // lifecycle hook or "main", with "+sidecar" and "+leader" as needed.
 func mix(jobType model.JobType, status model.ClientStatus, tasks ...string) (*model.Allocation, *model.TaskGroup) {
-	a := &model.Allocation{ID: "a", JobType: jobType, DesiredStatus: model.DesiredRun, ClientStatus: status, TaskStates: map[string]model.TaskState{}}
+	a := &model.Allocation{
+		ID: "a", JobType: jobType, DesiredStatus: model.DesiredRun, ClientStatus: status, TaskStates: map[string]model.TaskState{},
+	}
 	group := &model.TaskGroup{}
 	for i, line := range tasks {
 		kind, events, _ := strings.Cut(line, ":")
@@ -132,9 +137,12 @@ func TestHowMixesStop(t *testing.T) {
 		says   string
 	}{
 		{model.ClientComplete, []string{killed, "poststop: setup start exit"}, false, "done>done", ""},
-		{model.ClientFailed, []string{killed, "poststop: setup start crash"}, false, "done>done !task-failed", `task "poststop" failed`},
-		{model.ClientRunning, []string{killed, "poststop: setup start"}, false, "waiting>waiting alloc-stopping", `waits for task "poststop"`},
-		{model.ClientFailed, []string{"main: setup start crash", "poststop: setup"}, false, "waiting>waiting alloc-stopping", `waits for task "poststop"`},
+		{model.ClientFailed, []string{killed, "poststop: setup start crash"}, false,
+			"done>done !task-failed", `task "poststop" failed`},
+		{model.ClientRunning, []string{killed, "poststop: setup start"}, false,
+			"waiting>waiting alloc-stopping", `waits for task "poststop"`},
+		{model.ClientFailed, []string{"main: setup start crash", "poststop: setup"}, false,
+			"waiting>waiting alloc-stopping", `waits for task "poststop"`},
 		{model.ClientFailed, []string{"main: setup start crash", "poststop:"}, false, "waiting>done !stop-unseen", ""},
 		{model.ClientComplete, []string{"main: start kill eof"}, false, "done>done !task-may-run", "unexpected EOF"},
 		{model.ClientComplete, []string{"main: start kill rpc dead"}, false, "done>done", ""},

@@ -43,7 +43,8 @@ func (a *Allocation) StoppedToReschedule() bool { return a.DesiredDescription ==
 // place in its group, so that a reschedule would be linked to it. Before 1.8 a
 // reschedule that finds no room gives the place up.
 func (a *Allocation) FailedInPlace() bool {
-	return a.ClientStatus == ClientFailed && (a.DesiredStatus == DesiredRun || a.RescheduleTracker.LastReschedule == RescheduleNoRoom)
+	return a.ClientStatus == ClientFailed &&
+		(a.DesiredStatus == DesiredRun || a.RescheduleTracker.LastReschedule == RescheduleNoRoom)
 }
 
 // Reschedulable reports whether a policy leaves a failed allocation another attempt.

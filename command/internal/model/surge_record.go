@@ -40,7 +40,9 @@ func (r *SurgeRecord) numbers() map[string]*uint64 {
 
 // Meta encodes the record.
 func (r SurgeRecord) Meta() map[string]string {
-	meta := map[string]string{keyVersion: strconv.Itoa(SurgeVersion), keyNode: r.NodeID, keyWasEligible: strconv.FormatBool(r.WasEligible)}
+	meta := map[string]string{
+		keyVersion: strconv.Itoa(SurgeVersion), keyNode: r.NodeID, keyWasEligible: strconv.FormatBool(r.WasEligible),
+	}
 	for key, number := range r.numbers() {
 		meta[key] = strconv.FormatUint(*number, 10)
 	}

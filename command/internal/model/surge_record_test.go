@@ -20,7 +20,9 @@ func TestSurgeFormatOneIsReadWhole(t *testing.T) {
 	if got, err := ParseSurgeRecord(map[string]string{"by": "autoscaler"}); got != nil || err != nil {
 		t.Fatalf("somebody else's event gave %+v, %v", got, err)
 	}
-	for key, value := range map[string]string{"nomad-ext.version": "2", "nomad-ext.original-count": "-1", "nomad-ext.base-version": ""} {
+	for key, value := range map[string]string{
+		"nomad-ext.version": "2", "nomad-ext.original-count": "-1", "nomad-ext.base-version": "",
+	} {
 		meta := maps.Clone(surgeFormatOne)
 		meta[key] = value
 		if _, err := ParseSurgeRecord(meta); err == nil {

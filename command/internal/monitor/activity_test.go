@@ -58,7 +58,8 @@ func TestAFailureOfANodeIsNotRepeatedAtTheEnd(t *testing.T) {
 }
 
 func TestAWaitForTheSchedulerIsToldOnceAndOnlyIfItLasts(t *testing.T) {
-	pending := verdict.Of(verdict.Waiting, verdict.Because(verdict.CodePlacementPending, verdict.Subject{JobID: "web"}, "Scheduling"))
+	pending := verdict.Of(verdict.Waiting,
+		verdict.Because(verdict.CodePlacementPending, verdict.Subject{JobID: "web"}, "Scheduling"))
 	for lasts, want := range map[time.Duration]int{time.Second: 0, 3 * time.Second: 1} {
 		p := monitored(t, Options{}, "", func(m *Monitor) verdict.Verdict {
 			for range 4 {

@@ -10,16 +10,17 @@ import (
 
 func TestFolding(t *testing.T) {
 	for line, want := range map[string]string{
-		"This one fits the thirty-two ok":                              "",
-		"Dry run: nothing stands in the way of it":                     "Dry run: nothing stands in the|  way of it",
-		"Größe und Länge zählen je einmal":                             "",
-		"The disk of this allocation is verified, since its copy came": "The disk of this allocation is|  verified, since its copy came",
-		"  A detail keeps its own indent when it is folded":            "  A detail keeps its own indent|    when it is folded",
-		`To undo the drain, use "nomad-ext node-restore" on it`:        `To undo the drain, use|  "nomad-ext node-restore" on it`,
-		"To stop it, run: tar -x -f a-long-name -C another-long-name":  "To stop it, run:|  tar -x -f a-long-name -C another-long-name",
-		"Remove it: nomad node meta apply -node-id=abc -unset=key":     "Remove it:|  nomad node meta apply -node-id=abc -unset=key",
-		"  nomad-ext alloc-disk-save -output=FILE 0a1b2c3d":            "",
-		"  0a1b2c3d  web.g[0]  default  worker-1  running":             "",
+		"This one fits the thirty-two ok":          "",
+		"Dry run: nothing stands in the way of it": "Dry run: nothing stands in the|  way of it",
+		"Größe und Länge zählen je einmal":         "",
+		"The disk of this allocation is verified, " +
+			"since its copy came": "The disk of this allocation is|  verified, since its copy came",
+		"  A detail keeps its own indent when it is folded":           "  A detail keeps its own indent|    when it is folded",
+		`To undo the drain, use "nomad-ext node-restore" on it`:       `To undo the drain, use|  "nomad-ext node-restore" on it`,
+		"To stop it, run: tar -x -f a-long-name -C another-long-name": "To stop it, run:|  tar -x -f a-long-name -C another-long-name",
+		"Remove it: nomad node meta apply -node-id=abc -unset=key":    "Remove it:|  nomad node meta apply -node-id=abc -unset=key",
+		"  nomad-ext alloc-disk-save -output=FILE 0a1b2c3d":           "",
+		"  0a1b2c3d  web.g[0]  default  worker-1  running":            "",
 	} {
 		if want == "" {
 			want = line

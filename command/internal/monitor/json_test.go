@@ -10,7 +10,8 @@ import (
 )
 
 func TestJSONKeepsTabsAndDefusesTheRest(t *testing.T) {
-	p := monitored(t, Options{JSON: true}, "id\t12 \\n \x1b\u009b\u202eend", func(*Monitor) verdict.Verdict { return verdict.Passed() })
+	p := monitored(t, Options{JSON: true},
+		"id\t12 \\n \x1b\u009b\u202eend", func(*Monitor) verdict.Verdict { return verdict.Passed() })
 	var got noteResults
 	if err := json.Unmarshal([]byte(p.stdout), &got); err != nil || got.Note != "id\t12 \\n \u202eend" {
 		t.Errorf("got %q, %v", got.Note, err)

@@ -51,7 +51,8 @@ func monitored(t *testing.T, options Options, note string, run func(*Monitor) ve
 func (p printed) want(t *testing.T, code int, stdout, stderr string) {
 	t.Helper()
 	if want := (printed{strings.TrimPrefix(stdout, "\n"), strings.TrimPrefix(stderr, "\n"), code}); p != want {
-		t.Errorf("got exit code %d and\n%s--- stderr\n%s\nwant %d and\n%s--- stderr\n%s", p.code, p.stdout, p.stderr, code, want.stdout, want.stderr)
+		t.Errorf("got exit code %d and\n%s--- stderr\n%s\nwant %d and\n%s--- stderr\n%s",
+			p.code, p.stdout, p.stderr, code, want.stdout, want.stderr)
 	}
 }
 
@@ -86,7 +87,8 @@ a|b  -     fine
 }
 
 func troubled(m *Monitor) verdict.Verdict {
-	v := verdictOf(partIn(verdict.Failed, "a failed", "why"), partIn(verdict.Unplaced, "b has no room"), partIn(verdict.Waiting, "c starts"))
+	v := verdictOf(partIn(verdict.Failed, "a failed", "why"),
+		partIn(verdict.Unplaced, "b has no room"), partIn(verdict.Waiting, "c starts"))
 	v.Warnings = []verdict.Reason{verdict.Because("odd", verdict.Subject{}, "d is odd")}
 	m.Show(v, "")
 	m.Show(v, "")
@@ -212,7 +214,8 @@ a|b  -     a ==> b [token]
 `)
 	var got struct{ Note string }
 	p := monitored(t, Options{JSON: true, Secrets: []string{token}}, `C:\new`+"\x1b\u009b "+token, run)
-	if err := json.Unmarshal([]byte(p.stdout), &got); err != nil || got.Note != `C:\new [token]` || strings.Contains(p.stdout+p.stderr, token) {
+	if err := json.Unmarshal([]byte(p.stdout), &got); err != nil ||
+		got.Note != `C:\new [token]` || strings.Contains(p.stdout+p.stderr, token) {
 		t.Errorf("got %v and\n%s", err, p.stdout)
 	}
 }

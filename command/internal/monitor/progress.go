@@ -102,7 +102,8 @@ func (m *Monitor) SetPanel(panel func() []string) {
 // Bar is a progress bar with its count and the time since the command began.
 func (m *Monitor) Bar(finished, items int) string {
 	filled := barWidth * finished / max(items, 1)
-	return fmt.Sprintf("[%s%s] %d of %d  %s", strings.Repeat("=", filled), strings.Repeat(" ", barWidth-filled), finished, items, m.Elapsed())
+	return fmt.Sprintf("[%s%s] %d of %d  %s", strings.Repeat("=", filled),
+		strings.Repeat(" ", barWidth-filled), finished, items, m.Elapsed())
 }
 
 // Elapsed is the time since the command began, to the second.

@@ -29,12 +29,15 @@ func JobOfEvaluation(ctx context.Context, client *cluster.Client, eval *model.Ev
 		return nil, err
 	}
 	index := cmp.Or(eval.JobModifyIndex, eval.CreateIndex)
-	missing := fmt.Sprintf("The version of job %q that evaluation %q was made for is no longer kept", current.Key(), model.Short(eval.ID))
+	missing := fmt.Sprintf("The version of job %q that evaluation %q was made for is no longer kept",
+		current.Key(), model.Short(eval.ID))
 	return findVersion(ctx, client, current, func(job *model.Job) bool { return job.JobModifyIndex <= index }, missing)
 }
 
 // findVersion gives the newest version that fits.
-func findVersion(ctx context.Context, client *cluster.Client, current *model.Job, fits func(*model.Job) bool, missing string) (*model.Job, error) {
+func findVersion(
+	ctx context.Context, client *cluster.Client, current *model.Job, fits func(*model.Job) bool, missing string,
+) (*model.Job, error) {
 	if fits(current) {
 		return current, nil
 	}
@@ -59,7 +62,8 @@ func JobTarget(ctx context.Context, client *cluster.Client, job *model.Job, unti
 	}
 	if !target.Until.Suits(job.Type) {
 		return target, verdict.Because(verdict.CodeUnreachableState, subject,
-			fmt.Sprintf("Job %q is a %s job, for which -until=%s has no meaning; use -until=%s", job.Key(), job.Type, until, rollout.DefaultUntil(job.Type)))
+			fmt.Sprintf("Job %q is a %s job, for which -until=%s has no meaning; use -until=%s",
+				job.Key(), job.Type, until, rollout.DefaultUntil(job.Type)))
 	}
 	return target, nil
 }

@@ -28,7 +28,9 @@ type Follow func(ctx context.Context, o *Observer, targets []*model.Allocation) 
 
 // NewMoves starts to observe the moves of some full allocations.
 func NewMoves(targets []*model.Allocation, goal budget.MoveGoal, follow Follow) *Moves {
-	seen := budget.MoveSnapshot{Targets: slices.Clone(targets), Started: map[string]bool{}, NoRoom: map[verdict.Subject]budget.Misfit{}}
+	seen := budget.MoveSnapshot{
+		Targets: slices.Clone(targets), Started: map[string]bool{}, NoRoom: map[verdict.Subject]budget.Misfit{},
+	}
 	return &Moves{Seen: seen, goal: goal, follow: follow}
 }
 

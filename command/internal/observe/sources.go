@@ -36,7 +36,9 @@ type source struct {
 	renew func(*Observer, context.Context) error
 }
 
-func sourceOf[W verdict.Want](fetch func(*Observer, context.Context, []W) error, renew func(*Observer, context.Context) error) source {
+func sourceOf[W verdict.Want](
+	fetch func(*Observer, context.Context, []W) error, renew func(*Observer, context.Context) error,
+) source {
 	supply := func(o *Observer, ctx context.Context, wants []verdict.Want, tried map[string]bool) (bool, error) {
 		var own []W
 		for _, want := range wants {

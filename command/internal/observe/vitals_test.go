@@ -37,10 +37,14 @@ func withCheckedJob(t *testing.T, size int, test func(*checkedJob)) {
 		}
 		j := &checkedJob{t: t, observer: New(client), report: green}
 		for i := range size {
-			a := &model.Allocation{ID: fmt.Sprint(i), ModifyTime: time.Now().UnixNano(), TaskStates: map[string]model.TaskState{"main": {StartedAt: time.Now()}}}
+			a := &model.Allocation{
+				ID: fmt.Sprint(i), ModifyTime: time.Now().UnixNano(), TaskStates: map[string]model.TaskState{"main": {StartedAt: time.Now()}},
+			}
 			j.wants = append(j.wants, judge.WantVitals{Allocation: a, Provider: scriptedProvider})
 		}
-		checkReaders[scriptedProvider] = func(_ *Observer, _ context.Context, wants []judge.WantVitals) (reports []judge.CheckReport, _ error) {
+		checkReaders[scriptedProvider] = func(
+			_ *Observer, _ context.Context, wants []judge.WantVitals,
+		) (reports []judge.CheckReport, _ error) {
 			for range wants {
 				reports = append(reports, j.report)
 				j.readings++

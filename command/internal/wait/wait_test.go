@@ -74,11 +74,12 @@ func (s *scene) step(ctx context.Context, o *observe.Observer) (v verdict.Verdic
 // want runs the wait, and checks how and when it ends.
 func (s *scene) want(t *testing.T, state verdict.State, earliest, latest time.Duration) verdict.Verdict {
 	t.Helper()
-	client, err := cluster.New(cluster.Config{Address: "nomad.invalid", Dial: s.Dial, RetryFor: 5 * time.Minute, OnOutage: func(cause error) {
-		if cause != nil {
-			s.outages.Add(1)
-		}
-	}})
+	client, err := cluster.New(cluster.Config{Address: "nomad.invalid", Dial: s.Dial, RetryFor: 5 * time.Minute,
+		OnOutage: func(cause error) {
+			if cause != nil {
+				s.outages.Add(1)
+			}
+		}})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -180,7 +181,9 @@ func TestASwallowedWatchIsNoticed(t *testing.T) {
 }
 
 func TestTimeCutOffDoesNotCountTowardsAGracePeriod(t *testing.T) {
-	for name, fault := range map[string]scripted.Fault{"errors": scripted.Status(500, "No cluster leader"), "silence": scripted.Silence} {
+	for name, fault := range map[string]scripted.Fault{
+		"errors": scripted.Status(500, "No cluster leader"), "silence": scripted.Silence,
+	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				s := newScene(t, 1)

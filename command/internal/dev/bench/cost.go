@@ -63,7 +63,8 @@ func (b *bench) costBehind(intercept func(http.ResponseWriter, *http.Request) bo
 }
 
 func (c cost) String() string {
-	return fmt.Sprintf("%.1f s; processor %.2f s, the server's %.2f s; %.0f MB of memory; %d requests on %d connections, %.2f MB received",
+	return fmt.Sprintf(
+		"%.1f s; processor %.2f s, the server's %.2f s; %.0f MB of memory; %d requests on %d connections, %.2f MB received",
 		c.seconds, c.cpu, c.serverCPU, c.memoryMB, c.requests, c.connections, c.receivedMB)
 }
 

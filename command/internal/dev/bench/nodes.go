@@ -70,7 +70,9 @@ func (b *bench) retire() {
 func (b *bench) nodes() {
 	fleet := b.standIns()
 	// Packed, the allocations would leave the first nodes of a roll nothing to plan.
-	_, _, err := b.API.Operator().SchedulerSetConfiguration(&api.SchedulerConfiguration{SchedulerAlgorithm: api.SchedulerAlgorithmSpread}, nil)
+	_, _, err := b.API.Operator().SchedulerSetConfiguration(&api.SchedulerConfiguration{
+		SchedulerAlgorithm: api.SchedulerAlgorithmSpread,
+	}, nil)
 	check(err)
 	var small []cost
 	have := 0

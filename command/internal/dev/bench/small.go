@@ -13,7 +13,9 @@ func (b *bench) small() {
 	megabytes := func(path string) []float64 { return []float64{float64(must(os.Stat(path)).Size()) / 1e6} }
 	compare("Binary", "MB", "nomad", megabytes(b.ours), megabytes(b.Binary))
 
-	b.alternate("Start-up", "nomad", func() *run { return b.start(nil, b.ours, "version") }, func() *run { return b.start(nil, b.Binary, "version") })
+	b.alternate("Start-up", "nomad", func() *run { return b.start(nil, b.ours, "version") }, func() *run {
+		return b.start(nil, b.Binary, "version")
+	})
 
 	job := testcluster.ServiceJob("web", 1)
 	check(b.RunOn(b.ctx, job))
@@ -27,7 +29,8 @@ func (b *bench) small() {
 			return r
 		}
 	}
-	b.alternate("Tab completion of a live ID", "nomad", complete(b.ours, "nomad-ext alloc-wait "), complete(b.Binary, "nomad alloc status "))
+	b.alternate("Tab completion of a live ID", "nomad",
+		complete(b.ours, "nomad-ext alloc-wait "), complete(b.Binary, "nomad alloc status "))
 
 	b.evaluations("nomad", b.Binary, "eval", "status", "-monitor")
 }

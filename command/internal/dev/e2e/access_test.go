@@ -64,9 +64,13 @@ func TestAPartialViewIsRefusedBeforeAnyWrite(t *testing.T) {
 			w.must(err)
 			deny, err := w.NewToken(denySecret)
 			w.must(err)
-			role, _, err := w.API.ACLRoles().Create(&api.ACLRole{Name: "limited", Policies: []*api.ACLRolePolicyLink{{Name: deny.Policies[0]}}}, nil)
+			role, _, err := w.API.ACLRoles().Create(&api.ACLRole{
+				Name: "limited", Policies: []*api.ACLRolePolicyLink{{Name: deny.Policies[0]}},
+			}, nil)
 			w.must(err)
-			token, _, err := w.API.ACLTokens().Create(&api.ACLToken{Type: "client", Policies: grant.Policies, Roles: []*api.ACLTokenRoleLink{{ID: role.ID}}}, nil)
+			token, _, err := w.API.ACLTokens().Create(&api.ACLToken{
+				Type: "client", Policies: grant.Policies, Roles: []*api.ACLTokenRoleLink{{ID: role.ID}},
+			}, nil)
 			w.must(err)
 			w.with("NOMAD_TOKEN="+token.SecretID).wantNoWrite("partial-view", `"secret"`)
 		})
@@ -79,7 +83,9 @@ func TestAPartialViewIsRefusedBeforeAnyWrite(t *testing.T) {
 			own := w.place(patcher)[0]
 			identity, err := os.ReadFile(filepath.Join(w.Clients[0].AllocDir(own.ID), "main/secrets/nomad_token"))
 			w.must(err)
-			policy := &api.ACLPolicy{Name: "patcher", Rules: minimal + denySecret, JobACL: &api.JobACL{Namespace: "default", JobID: "patcher"}}
+			policy := &api.ACLPolicy{
+				Name: "patcher", Rules: minimal + denySecret, JobACL: &api.JobACL{Namespace: "default", JobID: "patcher"},
+			}
 			_, err = w.API.ACLPolicies().Upsert(policy, nil)
 			w.must(err)
 			w.with("NOMAD_TOKEN="+string(identity)).wantNoWrite("partial-view", `"secret"`)
@@ -177,7 +183,8 @@ func TestABadTokenIsReportedAsThat(t *testing.T) {
 	w.sub("malformed", func(w *world) { wantRejected(w, "not-a-real-secret", "refused") })
 	if w.AtLeast("1.4") {
 		w.sub("expired", func(w *world) {
-			token, _, err := w.API.ACLTokens().Create(&api.ACLToken{Type: "client", Policies: valid.Policies, ExpirationTTL: time.Second}, nil)
+			token, _, err := w.API.ACLTokens().Create(&api.ACLToken{Type: "client", Policies: valid.Policies, ExpirationTTL: time.Second},
+				nil)
 			w.must(err)
 			// Nomad allows a token two seconds of grace.
 			time.Sleep(time.Until(token.ExpirationTime.Add(2 * time.Second)))

@@ -75,7 +75,8 @@ func TestAllocWaitStates(t *testing.T) {
 		id := w.launch(work)
 		quick := w.launch(testcluster.BatchJob("quick", "true"))
 		w.allocWait("-until=healthy", id).exits(1).reason("state-unreachable")
-		both := w.allocWait("-until=complete", id, quick).says("exited with code 7", "restart 1", "(quick.g[0]) is complete").keepsWaiting(time.Second)
+		both := w.allocWait("-until=complete", id, quick).says("exited with code 7", "restart 1",
+			"(quick.g[0]) is complete").keepsWaiting(time.Second)
 		w.allocWait(quick).exits(1).reason("state-unreachable")
 		w.deregister(testcluster.BatchJob("quick", ""), true)
 		w.await("the finished allocation to be collected", func() bool {

@@ -108,12 +108,14 @@ func TestMistakesChangeNothing(t *testing.T) {
 		for _, line := range []string{
 			"node-drain-wait", "node-drain-wait n1 n2", "node-drain-wait -self n1", "node-drain-wait n1 -bogus",
 			"node-drain-wait n1 -force -deadline=1m", "node-drain-wait n1 -force -no-deadline", "node-drain-wait n1 -deadline=0",
-			"node-drain-wait n1 -deadline=10", "node-drain-wait n1 -deadline", "node-drain-wait n1 -timeout=-1s", "node-drain-wait n1 -until=complete",
+			"node-drain-wait n1 -deadline=10", "node-drain-wait n1 -deadline",
+			"node-drain-wait n1 -timeout=-1s", "node-drain-wait n1 -until=complete",
 			"node-drain-wait n1 -meta novalue", "node-drain-wait n1 -meta nomad-ext.version=9", "node-drain-wait n1 -monitor -force",
 			"node-drain-wait n1 -monitor -rollback", "node-drain-wait n1 -max-reschedules=-1", "node-drain-wait n1 -quiet -verbose",
 			"node-drain-wait n1 -address=", "node-drain-wait n1 -force false",
 			"node-drain-wait n1 -v", "node-drain-wait n1 -version",
-			"eval-monitor", "eval-monitor web", "eval-monitor abcd -until=stopped", "alloc-wait", "alloc-wait abcd -task=", "alloc-wait abcd ../x",
+			"eval-monitor", "eval-monitor web", "eval-monitor abcd -until=stopped",
+			"alloc-wait", "alloc-wait abcd -task=", "alloc-wait abcd ../x",
 		} {
 			args := slices.Insert(strings.Fields(line), 1, "-json")
 			w.run(1, args...).reason("usage")
@@ -125,7 +127,8 @@ func TestMistakesChangeNothing(t *testing.T) {
 	w.sub("dispatch", func(w *world) {
 		for _, line := range []string{
 			"", "bogus", "bogus -h", "help bogus", "-v node-drain-wait n1", "-version node-drain-wait n1", "-h node-drain-wait n1",
-			"-address=x node-drain-wait n1", "-address x node-drain-wait n1", "-- node-drain-wait n1", "version now", "completion", "completion csh",
+			"-address=x node-drain-wait n1", "-address x node-drain-wait n1",
+			"-- node-drain-wait n1", "version now", "completion", "completion csh",
 		} {
 			if p := w.run(1, strings.Fields(line)...); p.stdout.String() != "" || p.stderr.String() == "" {
 				p.fail("the complaint belongs on standard error")

@@ -88,7 +88,8 @@ func TestCompletion(t *testing.T) {
 	for shell, setup := range map[string]struct{ start, file, line string }{
 		"bash": {"bash --noprofile", ".bashrc", `eval "$(nomad-ext completion bash)"`},
 		"zsh":  {"zsh -d", ".zshrc", `eval "$(nomad-ext completion zsh)"`},
-		"fish": {"fish", ".config/fish/config.fish", "mkdir -p ~/.config/fish/completions; nomad-ext completion fish > ~/.config/fish/completions/nomad-ext.fish"},
+		"fish": {"fish", ".config/fish/config.fish",
+			"mkdir -p ~/.config/fish/completions; nomad-ext completion fish > ~/.config/fish/completions/nomad-ext.fish"},
 	} {
 		w.sub(shell, func(w *world) {
 			term := w.with("NOMAD_ADDR="+proxy.URL).openTerminal(setup.start, map[string]string{setup.file: setup.line})
@@ -114,7 +115,8 @@ func TestCompletion(t *testing.T) {
 		term.tmux("send-keys", "nomad-ext alloc-wait "+alloc+"; echo exit=$?", "Enter")
 		term.shows("exit=1")
 		screen := term.tmux("capture-pane", "-p", "-e")
-		if strings.Contains(screen, "1 of 2") || !strings.Contains(screen, "\x1b[1mEvery allocation is complete") || !strings.Contains(screen, "\x1b[31mError") {
+		if strings.Contains(screen, "1 of 2") || !strings.Contains(screen, "\x1b[1mEvery allocation is complete") ||
+			!strings.Contains(screen, "\x1b[31mError") {
 			w.t.Fatalf("want no progress line left, a bold heading and a red error:\n%s", screen)
 		}
 	})
@@ -142,7 +144,8 @@ func (w *world) openTerminal(shell string, files map[string]string) terminal {
 		w.must(os.WriteFile(filepath.Join(home, name), []byte(text+"\necho configured\n"), 0o644))
 	}
 	term := terminal{socket: filepath.Join(home, "tmux"), w: w.with(
-		"HOME="+home, "ZDOTDIR="+home, "XDG_CONFIG_HOME="+home+"/.config", "XDG_DATA_HOME="+home+"/.local/share", "XDG_CACHE_HOME="+home+"/.cache",
+		"HOME="+home, "ZDOTDIR="+home, "XDG_CONFIG_HOME="+home+"/.config",
+		"XDG_DATA_HOME="+home+"/.local/share", "XDG_CACHE_HOME="+home+"/.cache",
 		"HISTFILE=/dev/null", "NO_COLOR=", "SHELL=/bin/sh", "PATH="+filepath.Dir(binary)+":"+os.Getenv("PATH"))}
 	term.tmux("-f", os.DevNull, "new-session", "-d", "-x", "160", "-y", "50", "-c", home, shell)
 	w.t.Cleanup(func() { _ = exec.Command("tmux", "-S", term.socket, "kill-server").Run() })

@@ -10,8 +10,10 @@ import (
 )
 
 // restoreSteps are the manual's, for a replacement $NEW and the archive $ARCHIVE.
-const restoreSteps = `nomad alloc exec -i -t=false -task=main "$NEW" sh -c 'tar -xf - -C "$NOMAD_ALLOC_DIR" --strip-components=1 alloc/data' <"$ARCHIVE"
-nomad alloc exec -i -t=false -task=main "$NEW" sh -c 'tar -xf - -C "$NOMAD_TASK_DIR" --strip-components=2 main/local' <"$ARCHIVE"
+const restoreSteps = `nomad alloc exec -i -t=false -task=main "$NEW" ` +
+	`sh -c 'tar -xf - -C "$NOMAD_ALLOC_DIR" --strip-components=1 alloc/data' <"$ARCHIVE"
+nomad alloc exec -i -t=false -task=main "$NEW" ` +
+	`sh -c 'tar -xf - -C "$NOMAD_TASK_DIR" --strip-components=2 main/local' <"$ARCHIVE"
 nomad alloc restart "$NEW"
 nomad-ext alloc-wait "$NEW"
 `

@@ -30,7 +30,9 @@ func (w *world) shell(code int, dir, script string) *process {
 // advised finds the command with a word in it among a reason's details.
 func (p *process) advised(r reason, word string) string {
 	p.w.t.Helper()
-	i := slices.IndexFunc(r.Details, func(line string) bool { return strings.Contains(line, "nomad-ext ") && strings.Contains(line, word) })
+	i := slices.IndexFunc(r.Details, func(line string) bool {
+		return strings.Contains(line, "nomad-ext ") && strings.Contains(line, word)
+	})
 	if i < 0 {
 		p.fail("it advises no command with " + word)
 	}
@@ -48,7 +50,8 @@ func TestADiskIsSaved(t *testing.T) {
 	w.must(os.WriteFile(filepath.Join(data, "a b&c?é%20"), blob, 0o751))
 	w.must(os.Mkdir(filepath.Join(data, "vacant"), 0o700))
 	reader := w.as(`namespace "default" { capabilities = ["read-fs"] }`)
-	same := "diff -r alloc/data " + data + "; diff -r main/local " + n1.AllocDir(id) + "/main/local; test -x alloc/data/a?b*; test ! -e alloc/logs"
+	same := "diff -r alloc/data " + data + "; diff -r main/local " +
+		n1.AllocDir(id) + "/main/local; test -x alloc/data/a?b*; test ! -e alloc/logs"
 
 	reader.sub("with only read-fs, to a file and to a pipe", func(w *world) {
 		w.shell(0, w.t.TempDir(), "nomad-ext alloc-disk-save -output=db.tar "+id+"; tar -xf db.tar; "+same).says("Saved 4 files")
@@ -78,7 +81,8 @@ func TestADiskIsSaved(t *testing.T) {
 		output := "-output=" + filepath.Join(dir, "db.tar")
 		reader.run(1, "alloc-disk-save", output, id[:8]).says("whole ID")
 		reader.run(1, "alloc-disk-save", "-json", output, "00000000-0000-0000-0000-000000000000").reason("not-found")
-		w.as(`namespace "default" { capabilities = ["read-job"] }`).run(1, "alloc-disk-save", "-json", output, id).says("read-fs").reason("permission-denied")
+		w.as(`namespace "default" { capabilities = ["read-job"] }`).run(1,
+			"alloc-disk-save", "-json", output, id).says("read-fs").reason("permission-denied")
 		w.run(1, "alloc-disk-save", "-json", id).reason("usage")
 		w.run(1, "alloc-disk-save", "-json", "-output=-", id).reason("usage")
 		w.run(1, "alloc-disk-save", "-json", output, id, "abcd").reason("usage")

@@ -21,7 +21,8 @@ var diskFiles = []string{"alloc/data/table", "alloc/data/wal/1", "main/local/sta
 // These scripts run in the task's directory.
 const (
 	removeFiles   = "rm -rf ../alloc/data/* local/*"
-	recreateFiles = removeFiles + "; mkdir ../alloc/data/wal; for f in alloc/data/table alloc/data/wal/1 main/local/state; do printf %s $f >../$f; done"
+	recreateFiles = removeFiles +
+		"; mkdir ../alloc/data/wal; for f in alloc/data/table alloc/data/wal/1 main/local/state; do printf %s $f >../$f; done"
 )
 
 func (w *world) fillDisk(agent *testcluster.Agent, allocID string) {
@@ -143,7 +144,8 @@ func TestAFailedCopyIsLostWhateverTheTaskDoes(t *testing.T) {
 	)
 	lost := drain.reason("disk-lost")
 	w.wantDiskFilled(w.Clients[0], lost.AllocID)
-	if advice := strings.Join(lost.Details, " "); !strings.Contains(advice, "alloc/"+lost.AllocID) || !strings.Contains(advice, "Do not wipe") {
+	if advice := strings.Join(lost.Details, " "); !strings.Contains(advice, "alloc/"+lost.AllocID) ||
+		!strings.Contains(advice, "Do not wipe") {
 		drain.fail("it does not say where the data lies")
 	}
 }

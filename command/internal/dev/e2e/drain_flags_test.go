@@ -111,7 +111,8 @@ func TestDrainAttaches(t *testing.T) {
 
 		w, proxy := w.behindProxy(w.Servers[0])
 		runs := []*process{
-			w.drainJSON("n1", "-deadline=2h", "-m", "ours").says("keeps its earlier deadline", "keeps its metadata", "may finish its work"),
+			w.drainJSON("n1", "-deadline=2h", "-m", "ours").says("keeps its earlier deadline",
+				"keeps its metadata", "may finish its work"),
 			w.drainJSON("n1", "-monitor").says("Attaching"),
 		}
 		w.wantSame("the drain", w.node(n1).DrainStrategy, before)

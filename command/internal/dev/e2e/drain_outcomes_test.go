@@ -213,7 +213,8 @@ func TestDrainOfEachJobType(t *testing.T) {
 		w.submit(newVersion(testcluster.ServiceJob("scaled", 1)))
 		drain.keepsWaiting(time.Second)
 		w.submit(testcluster.ServiceJob("updated", 1))
-		drain.exits(0).moved("stopped", drained.MoveNotNeeded).moved("purged", drained.MoveNotNeeded).moved("updated", drained.MoveHealthy)
+		drain.exits(0).moved("stopped", drained.MoveNotNeeded).moved("purged",
+			drained.MoveNotNeeded).moved("updated", drained.MoveHealthy)
 		w.wantEmpty(n1)
 		w.wantHealthy(updated, 1)
 		w.wantHealthy(scaled, 1)

@@ -143,8 +143,9 @@ func TestEvalMonitorFailures(t *testing.T) {
 			memory(testcluster.BatchJob("batch", "true"), tooMuch):       {`"memory" is exhausted`},
 			memory(testcluster.SystemJob("system"), tooMuch):             {`"memory" is exhausted`},
 			memory(testcluster.SysbatchJob("sysbatch", "true"), tooMuch): {`"memory" is exhausted`},
-			testcluster.ServiceJob("constraint", 1).Constrain(nowhere):   {`= nowhere" rules out 1 node`, `Class "small": 1 node ruled out`},
-			testcluster.SystemJob("system-nowhere").Constrain(nowhere):   {`= nowhere" rules out 1 node`},
+			testcluster.ServiceJob("constraint", 1).Constrain(nowhere): {`= nowhere" rules out 1 node`,
+				`Class "small": 1 node ruled out`},
+			testcluster.SystemJob("system-nowhere").Constrain(nowhere): {`= nowhere" rules out 1 node`},
 			elsewhere: {"No eligible node"},
 		}
 		if w.AtLeast("1.6") {

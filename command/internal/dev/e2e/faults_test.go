@@ -147,7 +147,8 @@ func TestWaitsNoticeConnectionsThatWereSwallowed(t *testing.T) {
 
 func TestWaitsOutlastTheLossOfServersAndOfTheirAgent(t *testing.T) {
 	// With short heartbeats a client does not sit out 30 s after losing its server.
-	w := newWorldWith(t, testcluster.Config{Servers: 3, Clients: make([]testcluster.Client, 2), ServerHCL: `min_heartbeat_ttl = "1s"`})
+	w := newWorldWith(t,
+		testcluster.Config{Servers: 3, Clients: make([]testcluster.Client, 2), ServerHCL: `min_heartbeat_ttl = "1s"`})
 	m := holdMove(w, w.Clients[0])
 	leader := func() (agent *testcluster.Agent) {
 		m.awaitAll("a leader", func(int, *process) bool {
@@ -233,7 +234,8 @@ func TestOneDrainUnderLocalFaults(t *testing.T) {
 		behind, proxy := w.behindProxy(w.Servers[0])
 		p := behind.start("node-drain-wait", "-json", "-retry-for=3s", "n1").says(holding)
 		proxy.SetFault(testcluster.Status502)
-		if !strings.Contains(p.exits(1).reason("api-unreachable").Message, "502") || strings.Count(p.stderr.String(), outageBegins) != 1 {
+		if !strings.Contains(p.exits(1).reason("api-unreachable").Message, "502") ||
+			strings.Count(p.stderr.String(), outageBegins) != 1 {
 			p.fail("want one notice, and the 502 as the cause")
 		}
 	})
@@ -268,7 +270,8 @@ func TestDrainOutlastsAPurgeAndACollection(t *testing.T) {
 	web := prestart(testcluster.ServiceJob("web", 1), except("n1", ready.wait()))
 	old := w.place(web, n1)[0]
 	alive := w.Dir + "/alive"
-	w.place(testcluster.BatchJob("work", "trap 'sleep 1; rm "+alive+"; exit' INT TERM; touch "+alive+"; while sleep 0.2; do :; done"), n1)
+	w.place(testcluster.BatchJob("work",
+		"trap 'sleep 1; rm "+alive+"; exit' INT TERM; touch "+alive+"; while sleep 0.2; do :; done"), n1)
 
 	drain := w.start("node-drain-wait", "n1").says("may finish its work", "replaced by", "has stopped")
 	_, _, err := w.API.Jobs().Deregister("work", true, nil)

@@ -103,7 +103,8 @@ func TestGuard(t *testing.T) {
 			w.t.Errorf("Nomad's drain has a deadline of %s, want what is left of 20m", deadline)
 		}
 		work.open()
-		drain.exits(0).moved("web", drained.MoveHealthy, drained.MoveHealthy, drained.MoveHealthy).moved("logs", drained.MoveSystem).says("is verified")
+		drain.exits(0).moved("web", drained.MoveHealthy, drained.MoveHealthy,
+			drained.MoveHealthy).moved("logs", drained.MoveSystem).says("is verified")
 		w.wantSame("fewest serving", fewest(), 2)
 		w.wantEmpty(n1)
 		w.drainJSON("n1", "-guard").exits(0).moved("db", drained.MoveHealthy)
@@ -143,7 +144,8 @@ func TestGuard(t *testing.T) {
 	})
 
 	w.scene("a lost disk keeps the next one where it is", func(w *world) {
-		db := migrating(script(testcluster.ServiceJob("db", 2), `[ "${node.unique.name}" != n1 ] || echo x > ../alloc/data/f; exec sleep 3600`))
+		db := migrating(script(testcluster.ServiceJob("db", 2),
+			`[ "${node.unique.name}" != n1 ] || echo x > ../alloc/data/f; exec sleep 3600`))
 		for _, a := range w.place(db, n1) {
 			w.must(n1.BreakDiskCopy(a.ID))
 		}
@@ -280,7 +282,9 @@ func TestGuard(t *testing.T) {
 
 		mended.open()
 		w.await("the replacement to run", func() bool {
-			return !slices.ContainsFunc(w.live(web), func(a *api.AllocationListStub) bool { return a.TaskStates["main"].State != "running" })
+			return !slices.ContainsFunc(w.live(web), func(a *api.AllocationListStub) bool {
+				return a.TaskStates["main"].State != "running"
+			})
 		})
 		w.run(0, "node-restore", "n1").says("Putting back the count")
 		w.wantCount(web, 1)

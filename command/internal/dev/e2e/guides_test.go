@@ -24,7 +24,8 @@ func (w *world) guide(page string) func(heading string) string {
 	w.must(err)
 	scripts := map[string]string{}
 	heading := ""
-	for _, match := range regexp.MustCompile("(?ms)^##+ ([^\n]+)|^```(?:sh|yaml)\n(.*?)^```").FindAllStringSubmatch(string(text), -1) {
+	for _, match := range regexp.MustCompile("(?ms)^##+ ([^\n]+)|^```(?:sh|yaml)\n(.*?)^```").FindAllStringSubmatch(string(text),
+		-1) {
 		if match[1] != "" {
 			heading = match[1]
 		} else {
@@ -89,7 +90,8 @@ func TestGuides(t *testing.T) {
 		}
 		w.with("NOTICE_URL=").shellScript(script).says("NOTICE_URL")
 
-		watcher := w.with("NOMAD_ADDR="+n1.Addr, "NOTICE_URL="+provider.URL+"/notice", "TOKEN_URL="+provider.URL+"/token").shellScript(script)
+		watcher := w.with("NOMAD_ADDR="+n1.Addr, "NOTICE_URL="+provider.URL+"/notice",
+			"TOKEN_URL="+provider.URL+"/token").shellScript(script)
 		w.await("a second look for the notice", func() bool { return asked.Load() >= 2 })
 		w.wantInService(n1, true)
 		given.Store(true)

@@ -77,7 +77,9 @@ func TestHealthyMeansNow(t *testing.T) {
 		id := w.live(job)[0].ID
 		door.shutOn(id)
 		var waits []*process
-		for _, args := range [][]string{{"job-wait", "web"}, {"alloc-wait", "-until=healthy", id}, {"eval-monitor", "-until=healthy", eval}} {
+		for _, args := range [][]string{
+			{"job-wait", "web"}, {"alloc-wait", "-until=healthy", id}, {"eval-monitor", "-until=healthy", eval},
+		} {
 			waits = append(waits, w.with(reader...).start(args...))
 		}
 		for _, p := range waits {
@@ -147,7 +149,9 @@ func TestHealthyMeansNow(t *testing.T) {
 		door.shut.Store(true)
 		w.run(0, "node-restore", "n1")
 		w.run(0, "node-wait", "n1")
-		waits := []*process{w.start("node-restore", "-until=healthy", "n1"), w.start("node-wait", "-until=healthy", "n1"), w.start("job-wait", "ingress")}
+		waits := []*process{
+			w.start("node-restore", "-until=healthy", "n1"), w.start("node-wait", "-until=healthy", "n1"), w.start("job-wait", "ingress"),
+		}
 		for _, p := range waits {
 			p.says(`fails its check "front-door"`).keepsWaiting(time.Millisecond)
 		}

@@ -52,7 +52,8 @@ func TestDrainAnswersForWhatFailedOnTheNode(t *testing.T) {
 		for _, job := range jobs {
 			w.awaitClientStatus(w.nthAllocation(job, 1).ID, "failed")
 		}
-		drain := w.drainJSON("n1", "-require-verified-disks").says("(db.g[0]) failed; its reschedule waits", "(work.g[0]) failed; its reschedule waits")
+		drain := w.drainJSON("n1", "-require-verified-disks").says("(db.g[0]) failed; its reschedule waits",
+			"(work.g[0]) failed; its reschedule waits")
 		w.record("cordoned-failure")
 		for _, job := range jobs {
 			_, _, err := w.API.Jobs().EvaluateWithOpts(*job.ID, api.EvalOptions{ForceReschedule: true}, nil)
@@ -142,7 +143,8 @@ func TestDrainTellsWhatNomadDoesNot(t *testing.T) {
 		withHook(app, "backup", api.TaskLifecycleHookPoststop, false, "exit 3")
 		id := w.place(app, n1)[0].ID
 		for range 2 {
-			w.drainJSON("n1").exits(0).moved("app", drained.MoveHealthy).says(`task "backup" failed on "n1" with exit code 3`).warning("task-failed")
+			w.drainJSON("n1").exits(0).moved("app",
+				drained.MoveHealthy).says(`task "backup" failed on "n1" with exit code 3`).warning("task-failed")
 		}
 		w.allocWait("-until=stopped", id).exits(0).warning("task-failed")
 		w.record("poststop-failed")
@@ -202,7 +204,9 @@ func TestTwoDrainsNeverShareAReplacement(t *testing.T) {
 	w.run(0, "alloc-wait", "-until=healthy", w.nthAllocation(web, 3).ID)
 	winner := "n1"
 	loser := "n2"
-	if slices.ContainsFunc(w.allocations(web), func(a *api.AllocationListStub) bool { return a.NodeName == "n2" && a.Name == "web.g[0]" }) {
+	if slices.ContainsFunc(w.allocations(web), func(a *api.AllocationListStub) bool {
+		return a.NodeName == "n2" && a.Name == "web.g[0]"
+	}) {
 		winner, loser = loser, winner
 	}
 	w.drainJSON(winner, "-placement-grace=1s").exits(0).moved("web", drained.MoveHealthy)
@@ -216,7 +220,9 @@ func TestALinkDoesNotOutliveAReconnect(t *testing.T) {
 	// The stand-in never becomes healthy, so that every version keeps the original.
 	web := rescheduling(heldElsewhere("web", 1, w.latch("never")), -1)
 	if w.AtLeast("1.8") {
-		web.TaskGroups[0].Disconnect = &api.DisconnectStrategy{LostAfter: new(time.Hour), Reconcile: new(api.ReconcileOptionKeepOriginal)}
+		web.TaskGroups[0].Disconnect = &api.DisconnectStrategy{
+			LostAfter: new(time.Hour), Reconcile: new(api.ReconcileOptionKeepOriginal),
+		}
 	} else {
 		web.TaskGroups[0].MaxClientDisconnect = new(time.Hour) //nolint:staticcheck // The only form that older versions know.
 	}

@@ -62,7 +62,8 @@ func TestDrainOnTheHost(t *testing.T) {
 	}
 	// standIn takes the agent's place. It tells of signals, and ends with its latch.
 	standIn := func(w *world, end latch) *process {
-		return w.command("sh", "-c", "trap 'echo got TERM' TERM; trap 'echo got INT' INT; echo ready; "+end.wait()).start().says("ready")
+		return w.command("sh", "-c",
+			"trap 'echo got TERM' TERM; trap 'echo got INT' INT; echo ready; "+end.wait()).start().says("ready")
 	}
 
 	sub("bad pid or signal", func(w *world) {
@@ -191,7 +192,9 @@ func TestDrainOnTheHost(t *testing.T) {
 		drain(logged, "-syslog", "-gate=echo passed", "-pid=2147483647").exits(0)
 		logged.run(1, "alloc-wait", "-syslog", "ffffffff")
 		// The facility "daemon" is 24, to which the severity is added.
-		for _, pattern := range []string{`<30>.* nomad-ext\[\d+\]: .*passed`, `<29>.*is safe to stop`, `<28>.*already exited`, `<27>.*ffffffff`} {
+		for _, pattern := range []string{
+			`<30>.* nomad-ext\[\d+\]: .*passed`, `<29>.*is safe to stop`, `<28>.*already exited`, `<27>.*ffffffff`,
+		} {
 			w.awaitMatch(received, pattern)
 		}
 		drain(w.with("NOMAD_EXT_SYSLOG_SOCKET="+socket+".absent"), "-syslog").exits(0).warning("syslog-unavailable")
@@ -199,10 +202,12 @@ func TestDrainOnTheHost(t *testing.T) {
 
 	sub("inside an allocation", func(w *world) {
 		result := filepath.Join(w.Dir, "inside")
-		job := testcluster.BatchJob("inside", fmt.Sprintf("%s node-drain-wait -address=%s -self -json >%s; [ $? = 1 ]", binary, node.Addr, result))
+		job := testcluster.BatchJob("inside",
+			fmt.Sprintf("%s node-drain-wait -address=%s -self -json >%s; [ $? = 1 ]", binary, node.Addr, result))
 		w.place(job)
 		w.await("the task to end", func() bool { return len(w.live(job)) == 0 })
-		if a := w.allocations(job)[0]; a.ClientStatus != "complete" || w.command("cat", result).start().exits(0).reason("inside-allocation").AllocID != a.ID {
+		if a := w.allocations(job)[0]; a.ClientStatus != "complete" ||
+			w.command("cat", result).start().exits(0).reason("inside-allocation").AllocID != a.ID {
 			w.t.Fatalf("allocation %s is %s", a.ID, a.ClientStatus)
 		}
 		w.wantInService(node, true)

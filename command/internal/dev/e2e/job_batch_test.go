@@ -34,7 +34,8 @@ type jobOutput struct {
 // retries gives a batch job a quick, bounded reschedule policy.
 func retries(job *api.Job, attempts int) *api.Job {
 	job.TaskGroups[0].ReschedulePolicy = &api.ReschedulePolicy{
-		Attempts: &attempts, Unlimited: new(false), Interval: new(time.Hour), Delay: new(5 * time.Second), DelayFunction: new("constant"),
+		Attempts: &attempts, Unlimited: new(false), Interval: new(time.Hour),
+		Delay: new(5 * time.Second), DelayFunction: new("constant"),
 	}
 	return job
 }
@@ -88,7 +89,8 @@ func TestJobWaitGivesABatchJobsTrueOutcome(t *testing.T) {
 		w.submit(oneShot("fine", "true"))
 		p := w.run(1, "job-wait", "-json", "missing", "killed", "fine").says("signal 9", "Driver Failure")
 		got := decode[jobOutput](p)
-		if outcomes := fmt.Sprint(got.Jobs); outcomes != "[{fine done 0} {killed failed 0} {missing failed 0}]" || got.Allocations[2].Tasks[0].ExitCode != nil {
+		if outcomes := fmt.Sprint(got.Jobs); outcomes != "[{fine done 0} {killed failed 0} {missing failed 0}]" ||
+			got.Allocations[2].Tasks[0].ExitCode != nil {
 			p.fail("wrong results: " + outcomes)
 		}
 	})
@@ -149,7 +151,8 @@ func TestJobWaitReadsWhatNomadPrints(t *testing.T) {
 		p := w.pipe(1, w.nomad("job", "dispatch", "-detach", "-meta", "code=7", "param"), "job-wait", "-json", "-").says("exit code 7")
 		child := decode[jobOutput](p).Jobs[0].ID
 		w.run(1, "job-wait", "-json", child).reason("alloc-failed")
-		if details := w.run(1, "job-wait", "-json", "param").reason("job-is-parent").Details; len(details) != 2 || !strings.HasPrefix(details[0], child) {
+		if details := w.run(1, "job-wait", "-json", "param").reason("job-is-parent").Details; len(details) != 2 ||
+			!strings.HasPrefix(details[0], child) {
 			w.t.Fatalf("the children should be listed newest first: %q", details)
 		}
 		if got := w.with("COMP_LINE=nomad-ext job-wait param/").run(0).stdout.String(); !strings.Contains(got, child+"\n") {
@@ -170,8 +173,11 @@ func TestJobWaitFollowsRetriesAndStreamsEveryLine(t *testing.T) {
 	counter := filepath.Join(w.Dir, "attempts")
 	// It fails, restarts, fails, is rescheduled, and passes.
 	job := retries(testcluster.BatchJob("flaky", fmt.Sprintf(
-		`echo x >>%[1]s; n=$(wc -l <%[1]s); seq -f "try$n line%%g" 500; printf "end$n" >&2; [ $n = 3 ] && exit 0; echo >&2; exit 1`, counter)), 1)
-	job.TaskGroups[0].RestartPolicy = &api.RestartPolicy{Attempts: new(1), Delay: new(100 * time.Millisecond), Interval: new(time.Hour), Mode: new("fail")}
+		`echo x >>%[1]s; n=$(wc -l <%[1]s); seq -f "try$n line%%g" 500; printf "end$n" >&2; [ $n = 3 ] && exit 0; echo >&2; exit 1`,
+		counter)), 1)
+	job.TaskGroups[0].RestartPolicy = &api.RestartPolicy{
+		Attempts: new(1), Delay: new(100 * time.Millisecond), Interval: new(time.Hour), Mode: new("fail"),
+	}
 	w.submit(job)
 	blind := w.as(w.policy("job-wait")).start("job-wait", "-json", "-logs", "flaky")
 	// The job's own limit holds over -max-reschedules.
@@ -188,7 +194,8 @@ func TestJobWaitFollowsRetriesAndStreamsEveryLine(t *testing.T) {
 	blind.exits(0).omits("line1").warning("logs-unavailable")
 
 	w.sub("across deleted log files", func(w *world) {
-		rotating := oneShot("rotating", fmt.Sprintf(`for i in 1 2 3; do seq -f "$i-%%0999g" 900; until [ -e %s/latch-$i ]; do sleep 0.1; done; done`, w.Dir))
+		rotating := oneShot("rotating",
+			fmt.Sprintf(`for i in 1 2 3; do seq -f "$i-%%0999g" 900; until [ -e %s/latch-$i ]; do sleep 0.1; done; done`, w.Dir))
 		rotating.TaskGroups[0].Tasks[0].LogConfig.MaxFiles = new(2)
 		id := w.place(rotating)[0].ID
 		p := w.start("alloc-wait", "-until=complete", "-logs", id)

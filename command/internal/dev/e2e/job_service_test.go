@@ -89,7 +89,9 @@ func TestJobWaitWithoutADeployment(t *testing.T) {
 
 	job.TaskGroups[0].Count = new(1)
 	job.TaskGroups[0].Migrate.MinHealthyTime = new(time.Minute)
-	job.TaskGroups[0].ReschedulePolicy = &api.ReschedulePolicy{Unlimited: new(true), Delay: new(5 * time.Second), DelayFunction: new("constant")}
+	job.TaskGroups[0].ReschedulePolicy = &api.ReschedulePolicy{
+		Unlimited: new(true), Delay: new(5 * time.Second), DelayFunction: new("constant"),
+	}
 	w.submit(script(job, "echo crashing >&2; exit 4"))
 	w.run(1, "job-wait", "-json", "-max-reschedules=1", "plain").says("exit code 4", "crashing").reason("reschedule-limit")
 }
@@ -139,7 +141,8 @@ func TestJobWaitAndCanaries(t *testing.T) {
 	w.wantHealthy(job, 3)
 	deployment, _, err := w.API.Jobs().LatestDeployment("web", nil)
 	w.must(err)
-	p := w.start("job-wait", "web").says("nomad deployment promote -namespace=default " + deployment.ID).keepsWaiting(500 * time.Millisecond)
+	p := w.start("job-wait",
+		"web").says("nomad deployment promote -namespace=default " + deployment.ID).keepsWaiting(500 * time.Millisecond)
 	w.nomad("deployment", "promote", "-namespace=default", "-detach", deployment.ID)
 	p.exits(0)
 	w.wantVersion(job, 2, 1)

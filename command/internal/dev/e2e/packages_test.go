@@ -23,7 +23,8 @@ func TestShippedPackages(t *testing.T) {
 	// The origin holds the working tree, committed or not, under a tag.
 	w = w.with("CHECKOUT="+root, "REPOSITORY=file://"+work+"/origin", "GIT_CONFIG_GLOBAL=/dev/null")
 	shell(w, ".", `git init -q origin
-		git -C "$CHECKOUT" ls-files -z --cached --others --exclude-standard | tar -C "$CHECKOUT" --null --ignore-failed-read -cT - | tar -C origin -x
+		git -C "$CHECKOUT" ls-files -z --cached --others --exclude-standard |
+			tar -C "$CHECKOUT" --null --ignore-failed-read -cT - | tar -C origin -x
 		cd origin; git add .; git -c user.name=test -c user.email=test@example.com commit -qm test; git tag v1.2.3`)
 	web := testcluster.ServiceJob("web", 1)
 	w.place(web)
@@ -35,7 +36,9 @@ func TestShippedPackages(t *testing.T) {
 		shell(w, prefix, "cat share/nomad-ext/THIRD-PARTY-NOTICES.txt").says("github.com/hashicorp/nomad/api", "Mozilla Public License")
 		shell(w, prefix, `test -s share/bash-completion/completions/nomad-ext; test -s share/zsh/*/_nomad-ext
 			test -s share/fish/vendor_completions.d/nomad-ext.fish
-			for unit in restore.service reboot.service reboot.timer; do cmp lib/systemd/system/nomad-ext-$unit "$CHECKOUT/scripts/systemd/nomad-ext-$unit"; done
+			for unit in restore.service reboot.service reboot.timer; do
+				cmp lib/systemd/system/nomad-ext-$unit "$CHECKOUT/scripts/systemd/nomad-ext-$unit"
+			done
 			cmp lib/systemd/system-preset/80-nomad-ext.preset "$CHECKOUT/scripts/systemd/80-nomad-ext.preset"
 			diff -r -x 'nomad-ext-re*' -x '*.preset' share/nomad-ext/systemd "$CHECKOUT/scripts/systemd"`)
 		node := w.Clients[0]
@@ -63,14 +66,16 @@ func TestShippedPackages(t *testing.T) {
 	w.sub("from the deb", func(w *world) {
 		shell(w, "clone", "ONLY_LINUX_AMD64=1 make dist")
 		shell(w, "clone/dist", "sha256sum -c nomad-ext_1.2.3_SHA256SUMS").says("amd64.deb: OK", "amd64.rpm: OK", "amd64.tar.gz: OK")
-		shell(w, "clone/dist", "tar -tf *.tar.gz").says("nomad-ext\n", "THIRD-PARTY-NOTICES.txt", "completions/nomad-ext.zsh", "systemd/nomad.service.d/nomad-ext.conf")
+		shell(w, "clone/dist", "tar -tf *.tar.gz").says("nomad-ext\n", "THIRD-PARTY-NOTICES.txt",
+			"completions/nomad-ext.zsh", "systemd/nomad.service.d/nomad-ext.conf")
 
 		// dpkg gets a root of its own, so that the machine's packages stay as they are.
 		const dpkg = `PATH=$PATH:/usr/sbin:/sbin dpkg --root="$PWD/deb" --log=/dev/null --force-not-root `
 		w.must(os.MkdirAll(filepath.Join(work, "deb/var/lib/dpkg"), 0o755))
 		shell(w, ".", dpkg+"--install clone/dist/*.deb")
 		drains(w, "deb/usr")
-		if settings := strings.TrimSpace(shell(w, "deb", `find etc -type f -printf '%p %m\n'`).text()); settings != "etc/nomad-ext/nomad-ext.env 600" {
+		if settings := strings.TrimSpace(shell(w, "deb",
+			`find etc -type f -printf '%p %m\n'`).text()); settings != "etc/nomad-ext/nomad-ext.env 600" {
 			w.t.Fatalf("/etc should hold only the private settings:\n%s", settings)
 		}
 		shell(w, "deb", "test ! -e usr/lib/systemd/system/nomad.service.d; test ! -e usr/lib/systemd/system/nomad.service")

@@ -71,7 +71,8 @@ func TestJobWaitTakesWhatPipelinesSend(t *testing.T) {
 	w.sub("repeats are looked up once", func(w *world) {
 		metered, proxy := w.behindProxy(w.Servers[0])
 		eval := w.live(web)[0].EvalID
-		metered.pipe(0, strings.Repeat("web@prod\n", 100)+strings.Repeat("Evaluation ID: "+eval+"\n", 100), "job-wait", "-until=running", "-")
+		metered.pipe(0,
+			strings.Repeat("web@prod\n", 100)+strings.Repeat("Evaluation ID: "+eval+"\n", 100), "job-wait", "-until=running", "-")
 		if stats := proxy.Stats(); stats.Paths["/v1/evaluation/"+eval] != 1 || stats.Paths["/v1/job/web@prod"] != 1 {
 			w.t.Errorf("the requests were %v", stats.Paths)
 		}
@@ -119,6 +120,7 @@ func TestJobWaitTakesWhatPipelinesSend(t *testing.T) {
 		w.must(err)
 		port := canary.AllocatedResources.Shared.Ports[0]
 		w.wantSame("its mark", canary.DeploymentStatus.Canary, true)
-		w.wantSame("its ports", fmt.Sprint(canaries[0].Ports), fmt.Sprintf("[{http %s}]", net.JoinHostPort(port.HostIP, fmt.Sprint(port.Value))))
+		w.wantSame("its ports", fmt.Sprint(canaries[0].Ports),
+			fmt.Sprintf("[{http %s}]", net.JoinHostPort(port.HostIP, fmt.Sprint(port.Value))))
 	})
 }

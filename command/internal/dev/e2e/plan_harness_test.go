@@ -83,7 +83,8 @@ func (w *world) reallyDrain(nodes []*testcluster.Agent, jobs []*api.Job, deadlin
 			case refused, *job.Type == "batch" && len(live) == 0 && w.AtLeast("1.11"):
 				result = willNotFit
 				return true
-			case len(live) < count || slices.ContainsFunc(live, func(a *api.AllocationListStub) bool { return onDrained(a) || a.ClientStatus != "running" }):
+			case len(live) < count ||
+				slices.ContainsFunc(live, func(a *api.AllocationListStub) bool { return onDrained(a) || a.ClientStatus != "running" }):
 				result = ""
 			}
 		}

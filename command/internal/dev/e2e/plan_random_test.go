@@ -13,7 +13,8 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/dev/testcluster"
 )
 
-var planClusters = flag.Int("plan-clusters", 0, "random clusters on which to compare ten plans each with real drains; 0 stops at one of each sure answer")
+var planClusters = flag.Int("plan-clusters", 0,
+	"random clusters on which to compare ten plans each with real drains; 0 stops at one of each sure answer")
 
 func pick[T any](r *rand.Rand, options ...T) T { return options[r.IntN(len(options))] }
 

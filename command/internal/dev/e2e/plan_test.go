@@ -53,7 +53,8 @@ func TestPlanSelectsNodesAndNamesRisks(t *testing.T) {
 		w.wantInService(n1, true)
 		p := own.run(2, "node-drain-plan", "-json", "-self", "-deadline=20s").says("300 MB reserved, at least 3.0 MB used")
 		for code, job := range map[string]string{
-			"disk-migrates": "db", "disk-left-behind": "cache", "slow-shutdown": "cache", "awaiting-promotion": "cache", "batch-at-risk": "report", "disk-at-risk": "",
+			"disk-migrates": "db", "disk-left-behind": "cache", "slow-shutdown": "cache",
+			"awaiting-promotion": "cache", "batch-at-risk": "report", "disk-at-risk": "",
 		} {
 			if p.warning(code).JobID != job {
 				p.fail("the wrong job for " + code)
@@ -66,7 +67,8 @@ func TestPlanSelectsNodesAndNamesRisks(t *testing.T) {
 }
 
 func TestPlanSeesMoreThanRoom(t *testing.T) {
-	w := newWorldWith(t, testcluster.Config{Clients: []testcluster.Client{{HostVolumes: []string{"pg", "only"}}, {HostVolumes: []string{"pg"}}}})
+	w := newWorldWith(t,
+		testcluster.Config{Clients: []testcluster.Client{{HostVolumes: []string{"pg", "only"}}, {HostVolumes: []string{"pg"}}}})
 	n1 := w.Clients[0]
 	w.scene("a version that failed", func(w *world) {
 		web := testcluster.ServiceJob("web", 2)
@@ -87,7 +89,9 @@ func TestPlanSeesMoreThanRoom(t *testing.T) {
 		if !w.AtLeast("1.9") {
 			w.t.Skip("this Nomad has no rules for networks")
 		}
-		_, err := w.API.Namespaces().Register(&api.Namespace{Name: "apps", Capabilities: &api.NamespaceCapabilities{DisabledNetworkModes: []string{"host"}}}, nil)
+		_, err := w.API.Namespaces().Register(&api.Namespace{
+			Name: "apps", Capabilities: &api.NamespaceCapabilities{DisabledNetworkModes: []string{"host"}},
+		}, nil)
 		w.must(err)
 		worker := tuned(testcluster.ServiceJob("worker", 1), func(j *api.Job, _ *api.TaskGroup) { j.Namespace = new("apps") })
 		w.placeTogether(n1, worker, withPort(testcluster.ServiceJob("db", 1)))
@@ -96,7 +100,8 @@ func TestPlanSeesMoreThanRoom(t *testing.T) {
 	})
 	w.scene("a volume that only this node has", func(w *world) {
 		w.place(withVolume(testcluster.ServiceJob("db", 1), "only", false))
-		w.run(2, "node-drain-wait", "-preflight=strict", "n1").says(`tied to its node by host volume "only"`, "-pinned=db").omits("add capacity")
+		w.run(2, "node-drain-wait", "-preflight=strict",
+			"n1").says(`tied to its node by host volume "only"`, "-pinned=db").omits("add capacity")
 		w.run(0, "node-drain-plan", "-json", "-pinned=d*", "n1").says("waits for its node").warning("downtime")
 		w.run(1, "node-drain-plan", "-json", "-pinned=bd", "n1").reason("not-found")
 		w.place(migrating(testcluster.ServiceJob("disk", 1)), n1)

@@ -80,7 +80,8 @@ func pruned(value any) any {
 			}
 			// An unhealthy verdict differs from none, and an empty datacenter from no datacenter.
 			meaningful := item != nil && (key == "Healthy" || strings.HasPrefix(key, "dc"))
-			return slices.Contains(unrecorded, key) || !meaningful && (item == nil || item == "" || item == false || item == json.Number("0"))
+			return slices.Contains(unrecorded, key) ||
+				!meaningful && (item == nil || item == "" || item == false || item == json.Number("0"))
 		})
 	}
 	return value

@@ -194,7 +194,8 @@ func TestRestoreWaitsForPinnedJobs(t *testing.T) {
 	w := newWorld(t, 1)
 	started := w.latch("started")
 	first := w.latch("first")
-	job := prestart(testcluster.ServiceJob("db", 1), fmt.Sprintf("if [ -e %[1]s ]; then %[2]s; fi; touch %[1]s", first.path, started.wait()))
+	job := prestart(testcluster.ServiceJob("db", 1),
+		fmt.Sprintf("if [ -e %[1]s ]; then %[2]s; fi; touch %[1]s", first.path, started.wait()))
 	w.place(job)
 	w.run(0, "job-wait", "db")
 	w.run(0, "node-drain-wait", "-pinned=db", "n1")

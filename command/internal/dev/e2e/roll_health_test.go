@@ -70,7 +70,8 @@ func TestRollStopsAtTheFirstNodeThatABadPatchBreaks(t *testing.T) {
 	w.scene("a system job dies within its min_healthy_time", func(w *world) {
 		p := w.newPatch()
 		mended := w.latch("mended")
-		ingress := script(testcluster.SystemJob("ingress"), fmt.Sprintf("if %s && [ ! -e %s ]; then sleep 1; exit 1; fi; exec sleep 3600", p.applied(), mended.path))
+		ingress := script(testcluster.SystemJob("ingress"),
+			fmt.Sprintf("if %s && [ ! -e %s ]; then sleep 1; exit 1; fi; exec sleep 3600", p.applied(), mended.path))
 		ingress.TaskGroups[0].Update.MinHealthyTime = new(3 * time.Second)
 		w.place(ingress)
 		roll(w, "dies", p.flag()).exits(1).failedIn("restoring").warning("node-withdrawn")
@@ -91,7 +92,8 @@ func TestRollStopsAtTheFirstNodeThatABadPatchBreaks(t *testing.T) {
 		ingress.TaskGroups[0].Update.HealthyDeadline = new(5 * time.Second)
 		w.place(ingress)
 		h := w.newHook()
-		h.serve(roll(w, "red", h.flag()), 0, func(*testcluster.Agent) { door.shut.Store(true) }).exits(1).failedIn("restoring").says("front-door")
+		h.serve(roll(w, "red", h.flag()),
+			0, func(*testcluster.Agent) { door.shut.Store(true) }).exits(1).failedIn("restoring").says("front-door")
 		w.wantOnlyOut(n1)
 
 		door.shut.Store(false)
@@ -109,7 +111,8 @@ func TestRollStopsAtTheFirstNodeThatABadPatchBreaks(t *testing.T) {
 
 	w.scene("it restarts once as the soak begins", func(w *world) {
 		stumble := w.latch("crash")
-		ingress := script(testcluster.SystemJob("ingress").Constrain(api.NewConstraint("${node.unique.name}", "=", "n1")), stumble.wait()+"; rm "+stumble.path+"; exit 1")
+		ingress := script(testcluster.SystemJob("ingress").Constrain(api.NewConstraint("${node.unique.name}", "=", "n1")),
+			stumble.wait()+"; rm "+stumble.path+"; exit 1")
 		ingress.TaskGroups[0].RestartPolicy = &api.RestartPolicy{Attempts: new(5), Delay: new(time.Second), Mode: new("fail")}
 		ingress.TaskGroups[0].Update.MinHealthyTime = new(2 * time.Second)
 		w.place(ingress)
@@ -267,7 +270,8 @@ func TestRollBesideOtherWork(t *testing.T) {
 			w.place(testcluster.ServiceJob("web", 1), n1)
 			w.place(testcluster.ServiceJob("api", 2), w.Clients[1])
 			h := w.newHook()
-			p := w.with(operator.env...).start("node-roll", "-yes", "-steer", h.flag(), "n1", "n2").says("-steer makes up to 1 node ineligible")
+			p := w.with(operator.env...).start("node-roll", "-yes", "-steer",
+				h.flag(), "n1", "n2").says("-steer makes up to 1 node ineligible")
 			h.next(p)
 			w.wantInService(w.Clients[1], false)
 			disturb(w)

@@ -199,7 +199,8 @@ func TestRollResumesEachWayOfFailing(t *testing.T) {
 		_, _, err := w.API.Variables().Create(&api.Variable{Path: "nomad-ext/roll/runs/old/0", Items: api.VariableItems{
 			"version": "1", "pages": "1", "selection": "abc", "retire": "false",
 			"nodes": fmt.Sprintf(`[{"ID":%q,"Name":"n1","Phase":"done","Baseline":{},"Seconds":{"draining":1,"executing":0}},`+
-				`{"ID":%q,"Name":"n2","Phase":"executing","Held":true,"Baseline":{}},{"ID":%q,"Name":"n3","Phase":"pending","Held":true,"Baseline":{}}]`,
+				`{"ID":%q,"Name":"n2","Phase":"executing","Held":true,"Baseline":{}},`+
+				`{"ID":%q,"Name":"n3","Phase":"pending","Held":true,"Baseline":{}}]`,
 				n1.NodeID, n2.NodeID, w.Clients[2].NodeID),
 		}}, nil)
 		w.must(err)
@@ -219,7 +220,8 @@ func (w *world) killAfter(n int, args ...string) (killed bool) {
 	started := make(chan *process, 1)
 	proxy.SetRewrite(func(response *http.Response) error {
 		request := response.Request
-		renewal := strings.HasSuffix(request.URL.Path, "/claim") && request.Method == http.MethodPut && request.URL.Query().Get("cas") != "0"
+		renewal := strings.HasSuffix(request.URL.Path, "/claim") &&
+			request.Method == http.MethodPut && request.URL.Query().Get("cas") != "0"
 		if request.Method == http.MethodGet || strings.HasSuffix(request.URL.Path, "/plan") || renewal || writes.Add(1) != int64(n) {
 			return nil
 		}
@@ -238,7 +240,8 @@ func (w *world) killAfter(n int, args ...string) (killed bool) {
 	return true
 }
 
-var everyWrite = flag.Bool("every-write", false, "kill a steering roll after each of its writes, and not a plain one after every other")
+var everyWrite = flag.Bool("every-write", false,
+	"kill a steering roll after each of its writes, and not a plain one after every other")
 
 func TestRollKilledAfterAWriteIsFinishedByOneMoreRun(t *testing.T) {
 	w := newWorld(t, 3)

@@ -76,7 +76,8 @@ func TestRollResumesAfterAKillInEachPhase(t *testing.T) {
 	w.place(web, w.Clients[3])
 	// Its second start, after the restart, is the one that waits.
 	once := w.latch("once")
-	logs := prestart(testcluster.SystemJob("logs"), "if [ -e "+once.path+" ]; then "+back.wait()+"; fi").Constrain(api.NewConstraint("${node.unique.name}", "=", "n3"))
+	logs := prestart(testcluster.SystemJob("logs"),
+		"if [ -e "+once.path+" ]; then "+back.wait()+"; fi").Constrain(api.NewConstraint("${node.unique.name}", "=", "n3"))
 	w.place(logs)
 	once.open()
 	h := w.newHook()

@@ -32,7 +32,9 @@ func TestStackConsul(t *testing.T) {
 		site := w.website("web", 1)
 		site.job.TaskGroups[0].Services[0].Name = "${NOMAD_JOB_NAME}"
 		site.job.TaskGroups[0].Services[0].Checks = append(site.job.TaskGroups[0].Services[0].Checks,
-			api.ServiceCheck{Name: "optional", Type: "http", Path: "/missing", Interval: time.Second, Timeout: 10 * time.Second, OnUpdate: "ignore"})
+			api.ServiceCheck{
+				Name: "optional", Type: "http", Path: "/missing", Interval: time.Second, Timeout: 10 * time.Second, OnUpdate: "ignore",
+			})
 		w.place(site.job, n1)
 		w.run(0, "node-drain-wait", "n1").omits("cannot be read")
 		site.fail(n2)
@@ -133,9 +135,10 @@ func failOnDefaultConsulAddress(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	server := &httptest.Server{Listener: listener, Config: &http.Server{Handler: http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-		t.Errorf("Consul's default address was asked for %s", r.URL.Path)
-	})}}
+	server := &httptest.Server{Listener: listener,
+		Config: &http.Server{Handler: http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+			t.Errorf("Consul's default address was asked for %s", r.URL.Path)
+		})}}
 	server.Start()
 	t.Cleanup(server.Close)
 }

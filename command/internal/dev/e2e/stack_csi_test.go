@@ -122,7 +122,8 @@ func TestStackPluginsOutlastVolumes(t *testing.T) {
 	w.must(s.Storage.Mend(stack.PluginStart, n1))
 	restore.exits(0)
 	report := w.node(n1).CSINodePlugins[blockStorage.ID]
-	w.wantSame("the plugin's health and its allocation's status", []any{report.Healthy, w.fullAllocation(report.AllocID).ClientStatus}, []any{true, "running"})
+	w.wantSame("the plugin's health and its allocation's status",
+		[]any{report.Healthy, w.fullAllocation(report.AllocID).ClientStatus}, []any{true, "running"})
 	waiters[1].exits(0).omits("may not know")
 	waiters[2].exits(0).says("may not know")
 }
@@ -132,7 +133,9 @@ func TestStackEveryKindOfVolumeUser(t *testing.T) {
 	n1 := w.Clients[0]
 	n2 := w.Clients[1]
 	w.runBlockStorage(s, n2)
-	modes := map[string]api.CSIVolumeAccessMode{"logs": multiWriter, "models": multiReader, "scratch": singleWriter, "shard[0]": singleWriter}
+	modes := map[string]api.CSIVolumeAccessMode{
+		"logs": multiWriter, "models": multiReader, "scratch": singleWriter, "shard[0]": singleWriter,
+	}
 	for id, mode := range modes {
 		w.must(s.CreateVolume(id, blockStorage, mode))
 	}
@@ -179,7 +182,8 @@ func TestStackSomebodyElsesDrainCutsAnUnmountOff(t *testing.T) {
 	n1 := w.Clients[0]
 	w.runFileStorage(s)
 	w.must(s.CreateVolume("db", fileStorage, singleWriter))
-	job := script(testcluster.ServiceJob("db", 1), "trap 'until [ -e /data/go ]; do sleep 0.2; done; exit 0' INT TERM; while :; do sleep 0.3; done")
+	job := script(testcluster.ServiceJob("db", 1),
+		"trap 'until [ -e /data/go ]; do sleep 0.2; done; exit 0' INT TERM; while :; do sleep 0.3; done")
 	stack.WithCSIVolume(job, "db", singleWriter)
 	job.TaskGroups[0].Tasks[0].KillTimeout = new(30 * time.Second)
 	w.place(job, n1)

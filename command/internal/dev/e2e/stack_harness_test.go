@@ -117,7 +117,8 @@ func (w *world) website(name string, count int) website {
 		w.must(os.WriteFile(filepath.Join(site.dir(node.Name), "index.html"), []byte(node.Name), 0o644))
 		site.pass(node)
 	}
-	script(site.job, fmt.Sprintf("exec %s httpd -f -p 127.0.0.1:$NOMAD_PORT_http -h %s", stack.Busybox(), site.dir("${node.unique.name}")))
+	script(site.job,
+		fmt.Sprintf("exec %s httpd -f -p 127.0.0.1:$NOMAD_PORT_http -h %s", stack.Busybox(), site.dir("${node.unique.name}")))
 	group := site.job.TaskGroups[0]
 	group.Networks = []*api.NetworkResource{{DynamicPorts: []api.Port{{Label: "http"}}}}
 	group.Services = []*api.Service{{

@@ -74,7 +74,8 @@ func TestStackVolumesInThePlan(t *testing.T) {
 	if dynamic {
 		w.scene("a dynamic volume's data stays behind", leftBehind("made-a"))
 		w.scene("jobs compete for the node with their dynamic volumes", func(w *world) {
-			competing(w, stack.WithHostVolume(testcluster.ServiceJob("a", 1), "made-a"), stack.WithHostVolume(testcluster.ServiceJob("b", 1), "made-b"))
+			competing(w, stack.WithHostVolume(testcluster.ServiceJob("a", 1), "made-a"),
+				stack.WithHostVolume(testcluster.ServiceJob("b", 1), "made-b"))
 		})
 	}
 

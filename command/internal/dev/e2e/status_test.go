@@ -65,7 +65,8 @@ func TestStatusNamesWhoHoldsANode(t *testing.T) {
 		if len(nodes) != 2 || nodes[0].Hold == nil || nodes[1].Hold != nil || nodes[1].NotOurs == "" {
 			w.t.Fatalf("got %+v", nodes)
 		}
-		w.wantSame("hold", []string{nodes[0].Hold.Command, nodes[0].Hold.Host, nodes[0].Hold.Message}, []string{"node-drain-wait", host, "new kernel"})
+		w.wantSame("hold", []string{nodes[0].Hold.Command, nodes[0].Hold.Host, nodes[0].Hold.Message},
+			[]string{"node-drain-wait", host, "new kernel"})
 		w.wantSame("waits for the batch work", strings.Contains(fmt.Sprint(nodes[0].WaitsFor), "work.g[0]"), true)
 		w.wantSame("named nodes", len(w.status("n2").Nodes), 1)
 		w.run(0, "status").says("new kernel", "not ours", "work.g[0]")

@@ -133,7 +133,8 @@ func TestSurgeKeepsTheJobAsItWas(t *testing.T) {
 		versions, _, _, err := w.API.Jobs().Versions("mounts", false, nil)
 		w.must(err)
 		for _, version := range versions {
-			w.wantSame(fmt.Sprint("a tag on version ", *version.Version), version.VersionTag != nil, w.AtLeast("1.9") && *version.Version == 0)
+			w.wantSame(fmt.Sprint("a tag on version ", *version.Version),
+				version.VersionTag != nil, w.AtLeast("1.9") && *version.Version == 0)
 		}
 	})
 	w.scene("the latest version is not the one that runs", func(w *world) {
@@ -145,7 +146,8 @@ func TestSurgeKeepsTheJobAsItWas(t *testing.T) {
 		w.must(err)
 		_, _, err = w.API.Deployments().Fail(deployment.ID, nil)
 		w.must(err)
-		w.run(1, "node-drain-wait", "-json", "-preflight=off", "-surge=stale", "n1").says("would deploy version 1").reason("surge-refused")
+		w.run(1, "node-drain-wait", "-json", "-preflight=off",
+			"-surge=stale", "n1").says("would deploy version 1").reason("surge-refused")
 		w.wantSame("version", *w.currentVersion(job).Version, 1)
 		w.wantInService(n1, true)
 	})

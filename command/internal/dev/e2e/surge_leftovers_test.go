@@ -111,7 +111,8 @@ func TestStatusShowsTheRestBesideAnUnreadableRecord(t *testing.T) {
 	w.must(err)
 	if w.AtLeast("1.4") {
 		for _, path := range []string{"claim", "turns/default", "queues/default/a"} {
-			_, _, err = w.API.Variables().Create(&api.Variable{Path: "nomad-ext/roll/" + path, Items: api.VariableItems{"version": "9"}}, nil)
+			_, _, err = w.API.Variables().Create(&api.Variable{Path: "nomad-ext/roll/" + path, Items: api.VariableItems{"version": "9"}},
+				nil)
 			w.must(err)
 		}
 	}

@@ -113,7 +113,9 @@ func TestSurgeLosesNoRequest(t *testing.T) {
 }
 
 func TestSurgeRefusesBeforeChangingAnything(t *testing.T) {
-	w := newWorldWith(t, testcluster.Config{Clients: []testcluster.Client{{HostVolumes: []string{"disk[0]"}}, {MemoryMB: 1000, HostVolumes: []string{"disk[0]"}}}})
+	w := newWorldWith(t, testcluster.Config{
+		Clients: []testcluster.Client{{HostVolumes: []string{"disk[0]"}}, {MemoryMB: 1000, HostVolumes: []string{"disk[0]"}}},
+	})
 	n1 := w.Clients[0]
 	scaling := func(id string, enabled bool, most int64) *api.Job {
 		return tuned(sized(id, 1, 32), func(_ *api.Job, g *api.TaskGroup) {
@@ -185,7 +187,9 @@ func TestSurgeIsUndone(t *testing.T) {
 		w.reset([]*api.Job{job})
 	}
 	const waiting = `is starting on "n2"`
-	for code, policy := range map[string]*api.ReschedulePolicy{"alloc-failed": {Attempts: new(0), Unlimited: new(false)}, "reschedule-limit": nil} {
+	for code, policy := range map[string]*api.ReschedulePolicy{
+		"alloc-failed": {Attempts: new(0), Unlimited: new(false)}, "reschedule-limit": nil,
+	} {
 		w.sub("extra instances fail: "+code, func(w *world) {
 			job := prestart(testcluster.ServiceJob(code, 1), except("n1", "mkdir "+w.latch(code).path+" && exit 1; sleep 3600"))
 			job.TaskGroups[0].ReschedulePolicy = policy

@@ -23,7 +23,8 @@ func TestASystemJobIsWholeOnEveryNodeThatItBelongsOn(t *testing.T) {
 	w.scene("no room here, nor elsewhere", func(w *world) {
 		w.submit(memory(testcluster.SystemJob("huge"), 2000))
 		for _, node := range []string{"n1", "n2"} {
-			w.with(restorer...).run(2, "node-restore", "-json", "-placement-grace=0s", node).says(`no room on "` + node).reason("placement-blocked")
+			w.with(restorer...).run(2, "node-restore", "-json",
+				"-placement-grace=0s", node).says(`no room on "` + node).reason("placement-blocked")
 		}
 		w.run(2, "node-wait", "-json", "-placement-grace=0s", "-all").reason("placement-blocked")
 	})

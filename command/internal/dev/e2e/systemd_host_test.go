@@ -79,7 +79,9 @@ func (m *machine) write(w *world, path, text string) {
 func newMachines(w *world, names ...string) []*machine {
 	image := filepath.Join(os.TempDir(), "image")
 	w.command("make", "-C", root, "install", "PREFIX=/usr", "DESTDIR="+image).start().exits(0)
-	w.command("sh", "-ec", `cd "$1"; mkdir bin etc; cp usr/bin/nomad-ext bin; cp "$2" bin/nomad; cp -a /etc/passwd /etc/group etc; cp -L /etc/os-release etc`,
+	w.command("sh", "-ec",
+		`cd "$1"; mkdir bin etc; cp usr/bin/nomad-ext bin; cp "$2" bin/nomad; `+
+			`cp -a /etc/passwd /etc/group etc; cp -L /etc/os-release etc`,
 		"sh", image, w.Binary).start().exits(0)
 	kind := "exec"
 	if w.AtLeast("1.9") {
@@ -198,7 +200,8 @@ func (m *machine) read(name string) string {
 // start runs a script as the machine's root, with an empty environment.
 func (m *machine) start(w *world, script string) *process {
 	return w.command("nsenter", "--target", m.pid, "--mount", "--pid", "--cgroup", "--uts", "--ipc",
-		"/usr/bin/env", "-i", "PATH=/usr/local/bin:/usr/bin:/bin", "SYSTEMD_UNIT_PATH=/etc/systemd/system:"+m.work+"/usr/lib/systemd/system",
+		"/usr/bin/env", "-i", "PATH=/usr/local/bin:/usr/bin:/bin",
+		"SYSTEMD_UNIT_PATH=/etc/systemd/system:"+m.work+"/usr/lib/systemd/system",
 		"sh", "-ec", script).start()
 }
 

@@ -40,7 +40,8 @@ func TestShippedSystemdReboots(t *testing.T) {
 		m.run(w, "systemctl start "+unit)
 		w.wantSame("a check with no reboot due", m.awaitEnd(w, unit), "success")
 		// The timer fires once, at once, so that the test decides on every later run.
-		m.write(w, "etc/systemd/system/nomad-ext-reboot.timer.d/once.conf", "[Timer]\nOnCalendar=\nOnActiveSec=1\nRandomizedDelaySec=0\nAccuracySec=1ms\n")
+		m.write(w, "etc/systemd/system/nomad-ext-reboot.timer.d/once.conf",
+			"[Timer]\nOnCalendar=\nOnActiveSec=1\nRandomizedDelaySec=0\nAccuracySec=1ms\n")
 		m.run(w, "touch /run/reboot-required")
 	}
 	w.wantAllInService()
@@ -120,7 +121,8 @@ func TestShippedSystemdReboots(t *testing.T) {
 
 	// With the drop-in, a host drains once more on its way down, and must keep its turn through that.
 	last.settings(w, windowSetting(time.Hour))
-	last.run(w, "cp -r /usr/share/nomad-ext/systemd/nomad.service.d /etc/systemd/system/; systemctl daemon-reload; systemctl start "+unit)
+	last.run(w,
+		"cp -r /usr/share/nomad-ext/systemd/nomad.service.d /etc/systemd/system/; systemctl daemon-reload; systemctl start "+unit)
 	w.await("the last host to go down", func() bool { return last.isDown(w) })
 	last.powerOff()
 	second := w.start("node-drain-wait", "-max-concurrent=1", first.agent.Name).says("Waiting for a turn", last.agent.Name)

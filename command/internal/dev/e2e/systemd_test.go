@@ -79,7 +79,8 @@ func TestShippedSystemd(t *testing.T) {
 		if w.node(node).LastDrain != nil || w.wantHealthy(db, 1)[0].ID != old.ID || m.show(w, "nomad", "MainPID") == before {
 			w.t.Fatal("the agent alone should have been restarted")
 		}
-		if environment := m.run(w, "cat /proc/"+m.show(w, "nomad", "MainPID")+"/environ"); strings.Contains(environment, token.SecretID) {
+		if environment := m.run(w,
+			"cat /proc/"+m.show(w, "nomad", "MainPID")+"/environ"); strings.Contains(environment, token.SecretID) {
 			w.t.Fatal("the agent was given the token")
 		}
 	})
@@ -91,7 +92,8 @@ func TestShippedSystemd(t *testing.T) {
 		stop := m.start(w, "systemctl daemon-reload; systemctl stop nomad")
 		w.await("the status line", func() bool { return strings.Contains(m.run(w, guide("Watch a drain")), "db.g[0]") })
 		stop.keepsWaiting(timeout + time.Second)
-		if arguments := m.run(w, "cat /proc/"+m.show(w, "nomad", "ControlPID")+"/cmdline"); strings.Contains(arguments, token.SecretID) {
+		if arguments := m.run(w,
+			"cat /proc/"+m.show(w, "nomad", "ControlPID")+"/cmdline"); strings.Contains(arguments, token.SecretID) {
 			w.t.Fatal("the token is on the command line")
 		}
 		moved.open()

@@ -163,7 +163,8 @@ func (w *world) setEligible(agent *testcluster.Agent, eligible bool) {
 func (w *world) wantInService(agent *testcluster.Agent, want bool) {
 	w.t.Helper()
 	if node := w.node(agent); (node.SchedulingEligibility == "eligible" && node.DrainStrategy == nil) != want {
-		w.t.Fatalf("node %s is %s with drain %+v; want in service: %v", agent.Name, node.SchedulingEligibility, node.DrainStrategy, want)
+		w.t.Fatalf("node %s is %s with drain %+v; want in service: %v", agent.Name,
+			node.SchedulingEligibility, node.DrainStrategy, want)
 	}
 }
 
@@ -192,7 +193,8 @@ func (w *world) wantHealthy(job *api.Job, count int) []*api.AllocationListStub {
 	w.t.Helper()
 	live := w.live(job)
 	for _, a := range live {
-		if a.ClientStatus != "running" || a.DeploymentStatus == nil || a.DeploymentStatus.Healthy == nil || !*a.DeploymentStatus.Healthy {
+		if a.ClientStatus != "running" || a.DeploymentStatus == nil ||
+			a.DeploymentStatus.Healthy == nil || !*a.DeploymentStatus.Healthy {
 			w.t.Fatalf("allocation %s (%s) is %s and not healthy", a.ID, a.Name, a.ClientStatus)
 		}
 	}

@@ -32,7 +32,10 @@ func NewHistory(jobType model.JobType, count int) *History {
 	spec := &model.Job{ID: "j", Namespace: model.DefaultNamespace, Type: jobType, TaskGroups: []*model.TaskGroup{group}}
 	h := &History{
 		Spec: spec, Group: group, Nodes: map[string]*model.Node{}, now: time.Unix(1e9, 0),
-		State: &judge.JobState{Key: spec.Key(), Specs: map[uint64]*model.Job{0: spec}, DeploymentOf: map[judge.Revision]string{}, Detail: &judge.JobDetail{Job: spec}},
+		State: &judge.JobState{
+			Key: spec.Key(), Specs: map[uint64]*model.Job{0: spec},
+			DeploymentOf: map[judge.Revision]string{}, Detail: &judge.JobDetail{Job: spec},
+		},
 	}
 	for _, name := range []string{"n1", "n2", "n3"} {
 		h.Nodes[name] = &model.Node{ID: name, Name: name, Status: model.NodeReady, SchedulingEligibility: model.Eligible}
@@ -66,8 +69,10 @@ func (h *History) Event(a *model.Allocation, status model.TaskStatus, event mode
 // Place makes a pending allocation with no link.
 func (h *History) Place(id string, index int, node string) *model.Allocation {
 	a := &model.Allocation{
-		ID: id, Name: fmt.Sprintf("j.g[%d]", index), Namespace: h.Spec.Namespace, JobID: h.Spec.ID, JobType: h.Spec.Type, TaskGroup: "g",
-		NodeID: node, NodeName: node, DesiredStatus: model.DesiredRun, ClientStatus: model.ClientPending, TaskStates: map[string]model.TaskState{},
+		ID: id, Name: fmt.Sprintf("j.g[%d]", index),
+		Namespace: h.Spec.Namespace, JobID: h.Spec.ID, JobType: h.Spec.Type, TaskGroup: "g",
+		NodeID: node, NodeName: node, DesiredStatus: model.DesiredRun,
+		ClientStatus: model.ClientPending, TaskStates: map[string]model.TaskState{},
 	}
 	h.Touch(a)
 	a.CreateIndex = a.ModifyIndex
@@ -152,7 +157,9 @@ func (h *History) Reconnect(original, standIn *model.Allocation) {
 }
 
 func (h *History) Collect(allocations ...*model.Allocation) {
-	h.State.Allocations = judge.Filter(h.State.Allocations, func(a *model.Allocation) bool { return !slices.Contains(allocations, a) })
+	h.State.Allocations = judge.Filter(h.State.Allocations, func(a *model.Allocation) bool {
+		return !slices.Contains(allocations, a)
+	})
 }
 
 func (h *History) Evaluation(eval model.Evaluation) {
@@ -163,7 +170,9 @@ func (h *History) Evaluation(eval model.Evaluation) {
 }
 
 func (h *History) Block(trigger model.Trigger) {
-	h.Evaluation(model.Evaluation{Status: model.EvalBlocked, TriggeredBy: trigger, FailedTGAllocs: map[string]*model.Metric{"g": {NodesExhausted: 1}}})
+	h.Evaluation(model.Evaluation{
+		Status: model.EvalBlocked, TriggeredBy: trigger, FailedTGAllocs: map[string]*model.Metric{"g": {NodesExhausted: 1}},
+	})
 }
 
 func (h *History) Delay(trigger model.Trigger) {

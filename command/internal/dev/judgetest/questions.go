@@ -51,7 +51,8 @@ func FirstAllocation(until judge.Until, task string, follow bool) Question {
 	return func(r *Recording) func() verdict.Verdict {
 		targets := []*model.Allocation{r.Full(r.First())}
 		return func() verdict.Verdict {
-			return rollout.Allocations(r.Evidence(), targets, rollout.AllocationGoal{Goal: StandardGoal(until), Task: task, Follow: follow})
+			return rollout.Allocations(r.Evidence(), targets,
+				rollout.AllocationGoal{Goal: StandardGoal(until), Task: task, Follow: follow})
 		}
 	}
 }

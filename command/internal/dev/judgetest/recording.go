@@ -51,7 +51,8 @@ func LoadRecording(t *testing.T, version, name string) *Recording {
 			r.Nodes[object.Node.ID] = object.Node
 		case object.Job != nil:
 			r.Jobs[object.Job.Key()] = &judge.JobState{
-				Key: object.Job.Key(), Detail: &judge.JobDetail{Job: object.Job}, Specs: map[uint64]*model.Job{}, DeploymentOf: map[judge.Revision]string{},
+				Key: object.Job.Key(), Detail: &judge.JobDetail{Job: object.Job},
+				Specs: map[uint64]*model.Job{}, DeploymentOf: map[judge.Revision]string{},
 			}
 		case object.Evaluation != nil:
 			detail := r.Job(object.Evaluation.JobID).Detail
@@ -99,7 +100,8 @@ func (r *Recording) Full(stub *model.Allocation) *model.Allocation {
 func (r *Recording) Evaluation(trigger model.Trigger) (found *model.Evaluation) {
 	for _, job := range r.Jobs {
 		for _, eval := range job.Detail.Evaluations {
-			if eval.TriggeredBy == trigger && eval.CreateIndex >= job.Detail.Job.CreateIndex && (found == nil || eval.CreateIndex < found.CreateIndex) {
+			if eval.TriggeredBy == trigger && eval.CreateIndex >= job.Detail.Job.CreateIndex &&
+				(found == nil || eval.CreateIndex < found.CreateIndex) {
 				found = eval
 			}
 		}

@@ -48,7 +48,8 @@ func FinishedJob(jobType model.JobType) (*judge.JobState, *model.Allocation) {
 		TaskGroups: []*model.TaskGroup{{Name: "g", Count: 1, Tasks: []*model.Task{{Name: "main"}}}}}
 	task := model.TaskState{State: model.TaskRunning, StartedAt: time.Unix(1, 0)}
 	a := &model.Allocation{
-		ID: "a", Name: "j.g[0]", Namespace: "default", JobID: "j", JobType: jobType, JobVersion: 1, TaskGroup: "g", NodeID: "n", CreateIndex: 11,
+		ID: "a", Name: "j.g[0]", Namespace: "default", JobID: "j",
+		JobType: jobType, JobVersion: 1, TaskGroup: "g", NodeID: "n", CreateIndex: 11,
 		DesiredStatus: model.DesiredRun, ClientStatus: model.ClientRunning, DeploymentStatus: model.Health{Healthy: new(true)},
 	}
 	if jobType.Finite() {

@@ -52,7 +52,10 @@ func Hangup(http.ResponseWriter, *http.Request, http.HandlerFunc) { panic(http.E
 
 // New starts a server, which ends with the test.
 func New(t *testing.T) *Server {
-	s := &Server{accepted: make(chan net.Conn), closed: make(chan struct{}), objects: map[string]object{}, changed: make(chan struct{}), index: 1}
+	s := &Server{
+		accepted: make(chan net.Conn), closed: make(chan struct{}),
+		objects: map[string]object{}, changed: make(chan struct{}), index: 1,
+	}
 	server := &http.Server{Handler: http.HandlerFunc(s.handle), ConnState: s.count}
 	go func() { _ = server.Serve(listener{s}) }()
 	t.Cleanup(func() { _ = server.Close() })

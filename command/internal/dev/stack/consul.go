@@ -55,7 +55,8 @@ func (c *Consul) start(ctx context.Context, clients []testcluster.Client) error 
 	c.Addr = fmt.Sprintf("http://127.0.0.1:%d", port)
 	server := fmt.Sprintf("127.0.0.1:%d", port+1)
 	for i := range clients {
-		port, err := c.startAgent(ctx, fmt.Sprintf("agent%d", i+1), map[string]any{"retry_join": []string{server}, "retry_interval": "1s"})
+		port, err := c.startAgent(ctx, fmt.Sprintf("agent%d", i+1),
+			map[string]any{"retry_join": []string{server}, "retry_interval": "1s"})
 		if err != nil {
 			return err
 		}
@@ -82,7 +83,9 @@ func (c *Consul) startAgent(ctx context.Context, name string, config map[string]
 	config["performance"] = map[string]int{"raft_multiplier": 1}
 	config["ports"] = map[string]int{"http": port, "serf_lan": port + 1, "server": port + 2, "serf_wan": -1, "dns": -1, "grpc": -1}
 	config["primary_datacenter"] = "dc1"
-	config["acl"] = map[string]any{"enabled": true, "default_policy": "allow", "tokens": map[string]string{"master": consulAdminToken}}
+	config["acl"] = map[string]any{
+		"enabled": true, "default_policy": "allow", "tokens": map[string]string{"master": consulAdminToken},
+	}
 	text, err := json.Marshal(config)
 	if err != nil {
 		return 0, err
@@ -132,7 +135,8 @@ func (c *Consul) Failing(ctx context.Context) (names []string, err error) {
 // NewToken creates a token whose only policy has the given HCL rules.
 func (c *Consul) NewToken(ctx context.Context, name, rules string) (string, error) {
 	var policy struct{ ID string }
-	if err := callConsul(ctx, http.MethodPut, c.Addr+"/v1/acl/policy", map[string]string{"Name": name, "Rules": rules}, &policy); err != nil {
+	if err := callConsul(ctx, http.MethodPut, c.Addr+"/v1/acl/policy",
+		map[string]string{"Name": name, "Rules": rules}, &policy); err != nil {
 		return "", err
 	}
 	var token struct{ SecretID string }

@@ -117,7 +117,8 @@ func (d *Docker) Start(ctx context.Context) error {
 		return err
 	}
 	cmd := exec.Command("dockerd", "--config-file", d.path("daemon.json"))
-	cmd.Env = append(os.Environ(), "LD_LIBRARY_PATH="+fetched("debian/lib/x86_64-linux-gnu")+":"+fetched("debian/usr/lib/x86_64-linux-gnu"))
+	cmd.Env = append(os.Environ(),
+		"LD_LIBRARY_PATH="+fetched("debian/lib/x86_64-linux-gnu")+":"+fetched("debian/usr/lib/x86_64-linux-gnu"))
 	d.dockerd, err = startDaemon(d.path("dockerd.log"), cmd)
 	if err != nil {
 		return err

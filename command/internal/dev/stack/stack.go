@@ -75,7 +75,8 @@ func (s *Stack) start(ctx context.Context, config Config) (err error) {
 	clients := slices.Clone(config.Cluster.Clients)
 	for i := range clients {
 		clients[i].Drivers = []string{"exec"}
-		clients[i].HCL += fmt.Sprintf("\n  chroot_env {\n    %q = \"/bin\"\n    \"/etc/passwd\" = \"/etc/passwd\"\n  }\n", filepath.Dir(Busybox()))
+		clients[i].HCL += fmt.Sprintf("\n  chroot_env {\n    %q = \"/bin\"\n    \"/etc/passwd\" = \"/etc/passwd\"\n  }\n",
+			filepath.Dir(Busybox()))
 	}
 	if config.Docker {
 		if err := s.startDockers(ctx, clients); err != nil {

@@ -154,7 +154,9 @@ func (f *Fleet) Settle() (int, error) {
 func update(a *api.AllocationListStub) object {
 	now := time.Now()
 	task := object{"State": "running", "StartedAt": now, "Events": []object{{"Type": "Started", "Time": now.UnixNano()}}}
-	report := object{"ID": a.ID, "NodeID": a.NodeID, "TaskGroup": a.TaskGroup, "ClientStatus": "running", "TaskStates": object{"main": task}}
+	report := object{
+		"ID": a.ID, "NodeID": a.NodeID, "TaskGroup": a.TaskGroup, "ClientStatus": "running", "TaskStates": object{"main": task},
+	}
 	if a.DesiredStatus != api.AllocDesiredStatusRun || a.JobType == api.JobTypeBatch {
 		task["State"] = "dead"
 		task["FinishedAt"] = now
@@ -178,7 +180,9 @@ func (f *Fleet) Hold(jobID string) {
 func (f *Fleet) Fail(a *api.AllocationListStub) error {
 	now := time.Now()
 	task := object{"State": "dead", "Failed": true, "StartedAt": now, "FinishedAt": now}
-	report := object{"ID": a.ID, "NodeID": a.NodeID, "TaskGroup": a.TaskGroup, "ClientStatus": "failed", "TaskStates": object{"main": task}}
+	report := object{
+		"ID": a.ID, "NodeID": a.NodeID, "TaskGroup": a.TaskGroup, "ClientStatus": "failed", "TaskStates": object{"main": task},
+	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.call("Node.UpdateAlloc", f.secrets[a.NodeID], object{"Alloc": []object{report}})

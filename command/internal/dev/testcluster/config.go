@@ -88,7 +88,8 @@ acl {
   enabled = %[8]t
   %[9]s
 }
-`, a.Name, c.config.Region, datacenter, a.DataDir, a.ports.http(), a.ports.rpc(), a.ports.serf(), c.config.ACL, shortTokens, consulAddr)
+`, a.Name, c.config.Region, datacenter, a.DataDir, a.ports.http(),
+		a.ports.rpc(), a.ports.serf(), c.config.ACL, shortTokens, consulAddr)
 	if c.config.TLS {
 		cert, key := c.certPaths("agent")
 		hcl += fmt.Sprintf(`tls {
@@ -186,7 +187,8 @@ func (c *Cluster) clientHCL(a *Agent, spec Client) (string, error) {
 }
 %s
 `, c.serverAddrs((*ports).rpc), spec.Class, loopback, cmp.Or(spec.CPU, 40000), cmp.Or(spec.MemoryMB, 4096),
-		low, high, cmp.Or(spec.GCDiskThreshold, 99), cmp.Or(spec.GCMaxAllocs, 5000), denied, drivers, staticPorts, &extra, spec.HCL, spec.AgentHCL), nil
+		low, high, cmp.Or(spec.GCDiskThreshold, 99),
+		cmp.Or(spec.GCMaxAllocs, 5000), denied, drivers, staticPorts, &extra, spec.HCL, spec.AgentHCL), nil
 }
 
 func (c *Cluster) serverAddrs(port func(*ports) int) string {

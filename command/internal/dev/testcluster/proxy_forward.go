@@ -41,7 +41,8 @@ func (p *Proxy) forward(w http.ResponseWriter, r *http.Request, body []byte) Fau
 	}
 	ctx, cancel := context.WithCancel(r.Context())
 	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, r.Method, p.target.Scheme+"://"+p.target.Host+r.URL.RequestURI(), bytes.NewReader(body))
+	request, err := http.NewRequestWithContext(ctx, r.Method,
+		p.target.Scheme+"://"+p.target.Host+r.URL.RequestURI(), bytes.NewReader(body))
 	if err != nil {
 		return Status502
 	}

@@ -106,7 +106,8 @@ func TestProxySettings(t *testing.T) {
 	expect(http.MethodPut, "/v1/job/a/plan", "200 [7] yes")
 	expect(http.MethodPut, "/v1/jobs", "broken")
 	expect(http.MethodPut, "/v1/jobs", "200 [7] yes")
-	if s := p.Stats(); s.Requests != 3 || s.Writes != 2 || s.Paths["/v1/jobs"] != 2 || s.BytesToClient == 0 || s.MaxConnections == 0 {
+	if s := p.Stats(); s.Requests != 3 || s.Writes != 2 ||
+		s.Paths["/v1/jobs"] != 2 || s.BytesToClient == 0 || s.MaxConnections == 0 {
 		t.Errorf("Stats() = %+v", s)
 	}
 

@@ -18,7 +18,8 @@ func (d *drainJudge) coverCanary(job *judge.JobView, s *slot, slots []*slot) {
 	}
 	if d.servesWithout(job, slots) {
 		if s.tip == nil && old.Stopped() && judge.Displaced(old) {
-			d.Warn(verdict.CodeCanaryUnreplaced, verdict.AboutAllocation(old), d.Names.Allocation(old)+" was a canary and has no replacement; check its deployment")
+			d.Warn(verdict.CodeCanaryUnreplaced, verdict.AboutAllocation(old),
+				d.Names.Allocation(old)+" was a canary and has no replacement; check its deployment")
 		}
 		s.excuse(MoveStopped)
 		return
@@ -53,7 +54,8 @@ func (d *drainJudge) servesWithout(job *judge.JobView, slots []*slot) bool {
 		return true
 	}
 	return slices.ContainsFunc(job.Allocations, func(a *model.Allocation) bool {
-		if a.TaskGroup != slots[0].old.TaskGroup || !a.Live() || a.Unhealthy() || a.NodeID == d.seen.NodeID || replacesCanary(job, slots, a) {
+		if a.TaskGroup != slots[0].old.TaskGroup || !a.Live() || a.Unhealthy() ||
+			a.NodeID == d.seen.NodeID || replacesCanary(job, slots, a) {
 			return false
 		}
 		group := d.Spec(job, a)

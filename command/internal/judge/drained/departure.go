@@ -172,7 +172,8 @@ func (d *drainJudge) warnGoingOn(slots []*slot) {
 	}
 	bad := slots[i].tip
 	d.Warn(verdict.CodeDrainGoesOn, verdict.AboutGroup(bad.JobKey(), bad.TaskGroup),
-		fmt.Sprintf("%s is unhealthy, yet Nomad will go on to stop the %s of its group still on this node", d.Names.Allocation(bad), verdict.Plural(left, "instance")),
+		fmt.Sprintf("%s is unhealthy, yet Nomad will go on to stop the %s of its group still on this node",
+			d.Names.Allocation(bad), verdict.Plural(left, "instance")),
 		"To stop it, run: nomad node drain -disable "+d.seen.NodeID,
 		"The next one may be chosen already. A drain with -guard stops at the first bad replacement.")
 }

@@ -78,8 +78,12 @@ func TestADrainThatGoesOnIsWarnedOf(t *testing.T) {
 }
 
 func TestAPinnedJobOnlyHasToStop(t *testing.T) {
-	pinned := DrainOfN1(drained.Goal{Goal: StandardGoal(judge.UntilHealthy), Pinned: func(job model.JobKey) bool { return job.ID == "j" }})
-	another := DrainOfN1(drained.Goal{Goal: StandardGoal(judge.UntilHealthy), Pinned: func(job model.JobKey) bool { return job.ID == "other" }})
+	pinned := DrainOfN1(drained.Goal{
+		Goal: StandardGoal(judge.UntilHealthy), Pinned: func(job model.JobKey) bool { return job.ID == "j" },
+	})
+	another := DrainOfN1(drained.Goal{
+		Goal: StandardGoal(judge.UntilHealthy), Pinned: func(job model.JobKey) bool { return job.ID == "other" },
+	})
 	stranded := func(h *History, old *model.Allocation) {
 		h.Evict(old)
 		h.Block(ByQueue)

@@ -15,7 +15,9 @@ func (d *drainJudge) disk(job *judge.JobView, s *slot) (storage.DiskStatus, []ve
 	old := s.old
 	moves, known := d.diskMoves(job, old)
 	if !known {
-		return storage.DiskWaiting, []verdict.Part{judge.Waiting(verdict.CodeDiskCopying, verdict.AboutAllocation(old), d.Names.Allocation(old)+" is being looked up")}
+		return storage.DiskWaiting, []verdict.Part{
+			judge.Waiting(verdict.CodeDiskCopying, verdict.AboutAllocation(old), d.Names.Allocation(old)+" is being looked up"),
+		}
 	}
 	if !moves {
 		return storage.DiskNone, nil
@@ -113,7 +115,8 @@ func (d *drainJudge) awaitedDisk(job *judge.JobView, s *slot) (storage.DiskStatu
 	if part.State == verdict.Failed {
 		return d.diskResult(s.old, storage.DiskLost, "it failed and has no replacement")
 	}
-	wait := judge.Waiting(verdict.CodeDiskCopying, verdict.AboutAllocation(s.old), d.Names.Allocation(s.old)+" keeps its disk here until it is rescheduled")
+	wait := judge.Waiting(verdict.CodeDiskCopying, verdict.AboutAllocation(s.old),
+		d.Names.Allocation(s.old)+" keeps its disk here until it is rescheduled")
 	// Where another part follows the reschedule, that one ends the wait.
 	if len(s.parts) > 0 {
 		wait.Dependent = true

@@ -11,7 +11,9 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
-func (d *drainJudge) diskResult(old *model.Allocation, status storage.DiskStatus, why string) (storage.DiskStatus, []verdict.Part) {
+func (d *drainJudge) diskResult(
+	old *model.Allocation, status storage.DiskStatus, why string,
+) (storage.DiskStatus, []verdict.Part) {
 	subject := verdict.AboutAllocation(old)
 	name := fmt.Sprintf("The disk of allocation %q (%s)", d.Names.ID(old.ID), old.Name)
 	switch {
@@ -21,7 +23,10 @@ func (d *drainJudge) diskResult(old *model.Allocation, status storage.DiskStatus
 		d.losses[old.ID] = why
 		return status, []verdict.Part{judge.Failed(verdict.CodeDiskLost, subject, name+" did not arrive: "+why, d.afterLoss(old)...)}
 	case d.drainGoal.RequireVerifiedDisks:
-		return status, []verdict.Part{judge.Failed(verdict.CodeDiskUnverified, subject, name+" is unverified, which -require-verified-disks forbids: "+why, d.likelyCause(old)...)}
+		return status, []verdict.Part{
+			judge.Failed(verdict.CodeDiskUnverified, subject,
+				name+" is unverified, which -require-verified-disks forbids: "+why, d.likelyCause(old)...),
+		}
 	default:
 		d.Warn(verdict.CodeDiskUnverified, subject, name+" is unverified: "+why, d.likelyCause(old)...)
 		return status, []verdict.Part{judge.Done(subject, "")}
@@ -38,7 +43,8 @@ func (d *drainJudge) afterLoss(old *model.Allocation) []string {
 		lines = append(lines, "Any replacement starts on an empty disk")
 	}
 	if evidence != nil && evidence.Stopped != nil && evidence.Stopped.Fault == model.ListingGone {
-		return append(lines, "Nomad has deleted the old directory; restore from a backup, then go on with:", "  "+acceptCommand(old.ID, d.seen.NodeID))
+		return append(lines,
+			"Nomad has deleted the old directory; restore from a backup, then go on with:", "  "+acceptCommand(old.ID, d.seen.NodeID))
 	}
 	return append(lines, rescue(old.ID, d.seen.Node)...)
 }
@@ -49,7 +55,8 @@ func rescue(allocID string, node *model.Node) []string {
 	return []string{
 		fmt.Sprintf("Do not wipe node %q: the data lies in <data_dir>/alloc/%s until Nomad collects it", node.Name, allocID),
 		"Save it now, and go on once it is safe:",
-		fmt.Sprintf("  nomad-ext alloc-disk-save -output=%s %s", judge.ShellWord(model.Short(allocID)+".tar"), judge.ShellWord(allocID)),
+		fmt.Sprintf("  nomad-ext alloc-disk-save -output=%s %s",
+			judge.ShellWord(model.Short(allocID)+".tar"), judge.ShellWord(allocID)),
 		"  " + acceptCommand(allocID, node.ID),
 	}
 }

@@ -61,7 +61,8 @@ func Node(evidence *judge.Evidence, s Snapshot, goal Goal) (verdict.Verdict, []M
 	d.losses = map[string]string{}
 	if s.Node == nil {
 		d.Add(judge.Failed(verdict.CodeNodeGone, verdict.Subject{NodeID: s.NodeID},
-			fmt.Sprintf("Node %q was removed from the cluster; if its agent still runs, it will return as eligible", d.Names.ID(s.NodeID))).AsFatal())
+			fmt.Sprintf("Node %q was removed from the cluster; if its agent still runs, it will return as eligible",
+				d.Names.ID(s.NodeID))).AsFatal())
 		return d.Found, d.moves
 	}
 	d.Add(d.node())
@@ -132,14 +133,17 @@ func (d *drainJudge) node() verdict.Part {
 	draining := judge.Waiting(verdict.CodeDrainActive, subject, name+" is draining").DependentIf(true).QuietIf(true)
 	switch {
 	case node.Unreachable() && len(present) > 0:
-		return judge.Failed(verdict.CodeNodeDown, subject, fmt.Sprintf("%s is %s with %s not seen to stop; check the machine and its agent",
-			name, node.Status, verdict.Plural(len(present), "allocation"))).AsFatal()
+		return judge.Failed(verdict.CodeNodeDown, subject,
+			fmt.Sprintf("%s is %s with %s not seen to stop; check the machine and its agent",
+				name, node.Status, verdict.Plural(len(present), "allocation"))).AsFatal()
 	case d.canceled():
-		return judge.Failed(verdict.CodeDrainCanceled, subject, name+" had its drain cancelled or was made eligible again; do not stop it")
+		return judge.Failed(verdict.CodeDrainCanceled, subject,
+			name+" had its drain cancelled or was made eligible again; do not stop it")
 	case node.Draining() && emptied:
 		// Seen after a failover, a sysbatch job, a job just stopped or purged,
 		// and two drains at once (1.3 to 1.11).
-		return draining.Lapses(stuckDrainGrace, verdict.Waiting, verdict.CodeDrainStuck, name+" has nothing left to move, but Nomad still marks it as draining")
+		return draining.Lapses(stuckDrainGrace, verdict.Waiting, verdict.CodeDrainStuck,
+			name+" has nothing left to move, but Nomad still marks it as draining")
 	case node.Draining():
 		return draining
 	case slices.ContainsFunc(present, d.drainGoal.NeedsDrain):

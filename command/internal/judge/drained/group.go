@@ -69,7 +69,9 @@ func (d *drainJudge) group(job *judge.JobView, owed []*model.Allocation) {
 // stalls reports whether a part keeps Nomad from moving the rest of its group.
 // An unhealthy replacement does not: the drainer takes any health status as leave.
 func stalls(p verdict.Part) bool {
-	return slices.Contains([]verdict.Code{verdict.CodePlacementBlocked, verdict.CodePlacementDropped, verdict.CodeAllocFailed, verdict.CodeRescheduleLimit}, p.Code)
+	return slices.Contains([]verdict.Code{
+		verdict.CodePlacementBlocked, verdict.CodePlacementDropped, verdict.CodeAllocFailed, verdict.CodeRescheduleLimit,
+	}, p.Code)
 }
 
 // slot applies each job type's rule on what is owed, and finds the replacement.
@@ -117,7 +119,8 @@ func (d *drainJudge) warnKilled(a *model.Allocation) {
 	if a.JobType == model.Batch && !a.DesiredTransition.MigrateDisablePlacement {
 		fate = "; it starts again from the beginning"
 	}
-	d.Warn(verdict.CodeBatchKilled, verdict.AboutAllocation(a), d.Names.Allocation(a)+" was killed by the drain before it finished"+fate)
+	d.Warn(verdict.CodeBatchKilled, verdict.AboutAllocation(a),
+		d.Names.Allocation(a)+" was killed by the drain before it finished"+fate)
 }
 
 // runsAgain reports whether Nomad may yet replace batch work that the drain did
@@ -217,7 +220,8 @@ func holding(job *judge.JobView, members []*model.Allocation, owed []*slot, fill
 // and have no replacement. They are for those nodes' drains to answer for.
 func (d *drainJudge) vacantElsewhere(job *judge.JobView, group string) int {
 	return len(job.Where(func(a *model.Allocation) bool {
-		return a.TaskGroup == group && a.NodeID != d.seen.NodeID && !a.DeploymentStatus.Canary && judge.Vacates(a) && judge.Displaced(a) &&
+		return a.TaskGroup == group && a.NodeID != d.seen.NodeID &&
+			!a.DeploymentStatus.Canary && judge.Vacates(a) && judge.Displaced(a) &&
 			job.Next(a) == nil && !job.Replaced(a) && !d.inChain(job, a)
 	}))
 }
@@ -313,5 +317,6 @@ func (d *drainJudge) replacement(job *judge.JobView, a *model.Allocation, origin
 	default:
 		return part
 	}
-	return judge.Waiting(verdict.CodeAllocPending, part.Subject, fmt.Sprintf("%s may move again: it is on %q, which %s", d.Names.Allocation(a), a.NodeName, doubt))
+	return judge.Waiting(verdict.CodeAllocPending, part.Subject,
+		fmt.Sprintf("%s may move again: it is on %q, which %s", d.Names.Allocation(a), a.NodeName, doubt))
 }

@@ -49,7 +49,8 @@ func TestWhatADrainOwes(t *testing.T) {
 	)
 	drain := DrainUntil(judge.UntilHealthy)
 	TellStories(t, []Story{
-		{"a service awaits its reschedule", model.Service, 1, longBefore(AwaitsReschedule), drain, pending, "its reschedule waits until"},
+		{"a service awaits its reschedule", model.Service, 1,
+			longBefore(AwaitsReschedule), drain, pending, "its reschedule waits until"},
 		{"batch work awaits its reschedule", model.Batch, 1, longBefore(AwaitsReschedule), drain, pending, ""},
 		{"batch work fails in the drain", model.Batch, 1, During(AwaitsReschedule), drain, pending, ""},
 		{"batch work fails for good in the drain", model.Batch, 1, During(func(h *History, old *model.Allocation) {
@@ -60,13 +61,15 @@ func TestWhatADrainOwes(t *testing.T) {
 			h.Group.EphemeralDisk.Migrate = true
 			AwaitsReschedule(h, old)
 		}), DrainUntil(judge.UntilStopped), "waiting>waiting !task-failed disk-copying", ""},
-		{"-until=stopped waits for no other reschedule", model.Service, 1, longBefore(AwaitsReschedule), DrainUntil(judge.UntilStopped), "done>done !task-failed", ""},
-		{"-until=stopped waits for a copy that only the new version asks for", model.Service, 1, During(func(h *History, old *model.Allocation) {
-			group := *h.Group
-			group.EphemeralDisk.Migrate = true
-			h.State.Specs[1] = &model.Job{Version: 1, TaskGroups: []*model.TaskGroup{&group}}
-			h.Migrate(old, "new", "n2").JobVersion = 1
-		}), DrainUntil(judge.UntilStopped), "waiting>waiting disk-copying", ""},
+		{"-until=stopped waits for no other reschedule", model.Service, 1,
+			longBefore(AwaitsReschedule), DrainUntil(judge.UntilStopped), "done>done !task-failed", ""},
+		{"-until=stopped waits for a copy that only the new version asks for", model.Service, 1,
+			During(func(h *History, old *model.Allocation) {
+				group := *h.Group
+				group.EphemeralDisk.Migrate = true
+				h.State.Specs[1] = &model.Job{Version: 1, TaskGroups: []*model.TaskGroup{&group}}
+				h.Migrate(old, "new", "n2").JobVersion = 1
+			}), DrainUntil(judge.UntilStopped), "waiting>waiting disk-copying", ""},
 		{"attempts used up, whatever evaluation is open", model.Service, 1, func(h *History) {
 			h.Group.ReschedulePolicy = model.ReschedulePolicy{Attempts: 1, Interval: time.Hour}
 			AwaitsReschedule(h, h.Reschedule(h.Fail(h.Run("first", 0, "n2")), "old", "n1"))
@@ -101,7 +104,8 @@ func TestWhatADrainOwes(t *testing.T) {
 			h.Wait(10 * time.Minute)
 			h.Drain("n1")
 		}, drain, "waiting>waiting disk-copying", ""},
-		{"lost with a node that was in service", model.Batch, 1, longBefore(lostAndBack), drain, "done>done !disk-stranded", "while this node was down"},
+		{"lost with a node that was in service", model.Batch, 1, longBefore(lostAndBack), drain,
+			"done>done !disk-stranded", "while this node was down"},
 		{"attempts that have expired", model.Service, 1, func(h *History) {
 			h.Group.ReschedulePolicy = model.ReschedulePolicy{Attempts: 1, Interval: time.Hour}
 			old := h.Start(h.Reschedule(h.Fail(h.Run("first", 0, "n2")), "old", "n1"))
@@ -114,10 +118,11 @@ func TestWhatADrainOwes(t *testing.T) {
 			old.DeploymentID = "d"
 			h.State.Detail.Deployments = []*model.Deployment{{ID: "d", Status: model.DeploymentFailed}}
 		}), drain, done, ""},
-		{"a failure of what was placed after a failed deployment", model.Service, 1, longBefore(func(h *History, old *model.Allocation) {
-			AwaitsReschedule(h, old)
-			h.State.Detail.Deployments = []*model.Deployment{{ID: "d", Status: model.DeploymentFailed}}
-		}), drain, pending, "its reschedule waits until"},
+		{"a failure of what was placed after a failed deployment", model.Service, 1,
+			longBefore(func(h *History, old *model.Allocation) {
+				AwaitsReschedule(h, old)
+				h.State.Detail.Deployments = []*model.Deployment{{ID: "d", Status: model.DeploymentFailed}}
+			}), drain, pending, "its reschedule waits until"},
 		{"a failure of a job since stopped", model.Service, 1, longBefore(func(h *History, old *model.Allocation) {
 			AwaitsReschedule(h, old)
 			h.Spec.Stop = true
@@ -185,9 +190,12 @@ func TestADrainedCanary(t *testing.T) {
 	TellStories(t, []Story{
 		{"beside an instance that serves", model.Service, 1, play(serves, nothing), drain, "done>done !canary-unreplaced", ""},
 		{"beside one that has failed", model.Service, 1, play(fails, nothing), drain, "waiting>unplaced placement-dropped", ""},
-		{"beside one that keeps restarting", model.Service, 1, play(restarts, nothing), drain, "waiting>unplaced placement-dropped", ""},
-		{"with another starting", model.Service, 1, play(fails, func(h *History) { CanaryOn(h, "new", "n3") }), drain, "waiting>waiting alloc-pending", ""},
-		{"with another healthy", model.Service, 1, play(fails, func(h *History) { h.Start(CanaryOn(h, "new", "n3")) }), drain, "done>done", ""},
+		{"beside one that keeps restarting", model.Service, 1, play(restarts, nothing), drain,
+			"waiting>unplaced placement-dropped", ""},
+		{"with another starting", model.Service, 1,
+			play(fails, func(h *History) { CanaryOn(h, "new", "n3") }), drain, "waiting>waiting alloc-pending", ""},
+		{"with another healthy", model.Service, 1,
+			play(fails, func(h *History) { h.Start(CanaryOn(h, "new", "n3")) }), drain, "done>done", ""},
 		{"of a job since stopped", model.Service, 1, play(fails, func(h *History) { h.Spec.Stop = true }), drain, "done>done", ""},
 	})
 }
@@ -230,7 +238,8 @@ func TestADiskIsNotJudgedByAListThatLags(t *testing.T) {
 	old.NextAllocation = "new"
 	evidence := r.Evidence()
 	evidence.Disks = map[string]*judge.DiskEvidence{old.ID: {Stopped: &model.Listing{Fault: model.ListingUnreachable}}}
-	_, moves := drained.Node(evidence, drained.Snapshot{NodeID: "n1", Node: h.Nodes["n1"], Owed: []*model.Allocation{old}}, drained.Goal{Goal: StandardGoal(judge.UntilStopped)})
+	_, moves := drained.Node(evidence, drained.Snapshot{NodeID: "n1", Node: h.Nodes["n1"], Owed: []*model.Allocation{old}},
+		drained.Goal{Goal: StandardGoal(judge.UntilStopped)})
 	if moves[0].Disk != storage.DiskWaiting {
 		t.Errorf("the disk is %q", moves[0].Disk)
 	}

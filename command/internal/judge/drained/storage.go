@@ -37,7 +37,8 @@ func WithStorage(drain verdict.Verdict, s storage.Snapshot, goal Goal) verdict.V
 	name := "Node " + goal.Goal.Names.Node(s.Node)
 	switch {
 	case releases.State(true) != verdict.Done || len(VolumeUsers(s, goal)) > 0:
-		v.Parts[i] = judge.Waiting(verdict.CodePluginsKept, v.Parts[i].Subject, name+" keeps its system jobs up until its CSI volumes are released").DependentIf(true)
+		v.Parts[i] = judge.Waiting(verdict.CodePluginsKept, v.Parts[i].Subject,
+			name+" keeps its system jobs up until its CSI volumes are released").DependentIf(true)
 	case s.Node.Mark() != nil:
 		// The lapse stays, for an onlooker whose drain has lost its owner.
 		v.Parts[i].Code = verdict.CodePluginsFree

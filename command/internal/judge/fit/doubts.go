@@ -61,8 +61,10 @@ func (j *planJudge) versionDoubts(group Displaced) []doubt {
 	return []doubt{{
 		brief: fmt.Sprintf("It would go from version %d to version %d, which %s", swap.From, swap.To, history),
 		warning: verdict.Because(verdict.CodeFailedVersion, subject,
-			fmt.Sprintf("%s runs version %d here, and a drain replaces it with version %d, which %s", judge.GroupName(job, group.Subject.TaskGroup), swap.From, swap.To, history),
-			fmt.Sprintf("Fix the job first, or run: nomad job revert -namespace=%s %s %d", judge.ShellWord(job.Namespace), judge.ShellWord(job.ID), swap.From)),
+			fmt.Sprintf("%s runs version %d here, and a drain replaces it with version %d, which %s",
+				judge.GroupName(job, group.Subject.TaskGroup), swap.From, swap.To, history),
+			fmt.Sprintf("Fix the job first, or run: nomad job revert -namespace=%s %s %d",
+				judge.ShellWord(job.Namespace), judge.ShellWord(job.ID), swap.From)),
 	}}
 }
 
@@ -73,11 +75,13 @@ func (j *planJudge) diskDoubts(a *model.Allocation) (doubts []doubt) {
 	if found := storage.Obstacles(a.Group(), j.seen.Disks[a.ID]); len(found) > 0 {
 		worst := found[0]
 		d := doubt{
-			brief:   fmt.Sprintf("Its disk holds %s, %q", worst.Kind.Noun(), worst.Path),
-			warning: verdict.Because(verdict.CodeDiskCannotTravel, verdict.AboutAllocation(a), j.Names.Allocation(a)+" has a disk that Nomad may not be able to copy", storage.DescribeObstacles(found)...),
+			brief: fmt.Sprintf("Its disk holds %s, %q", worst.Kind.Noun(), worst.Path),
+			warning: verdict.Because(verdict.CodeDiskCannotTravel, verdict.AboutAllocation(a),
+				j.Names.Allocation(a)+" has a disk that Nomad may not be able to copy", storage.DescribeObstacles(found)...),
 		}
 		if worst.Kind == storage.NamedPipe {
-			d.doom = fmt.Sprintf("the copy of a disk would never end; remove the named pipe %q of allocation %q", worst.Path, j.Names.ID(a.ID))
+			d.doom = fmt.Sprintf("the copy of a disk would never end; remove the named pipe %q of allocation %q",
+				worst.Path, j.Names.ID(a.ID))
 		}
 		doubts = append(doubts, d)
 	}
@@ -112,7 +116,8 @@ func (j *planJudge) controllerDoubts(a *model.Allocation, movable bool) []doubt 
 	return []doubt{{
 		brief: fmt.Sprintf("It is the only controller of CSI plugin %q", plugin),
 		warning: verdict.Because(verdict.CodeOnlyController, verdict.AboutAllocation(a),
-			fmt.Sprintf("%s is its job's only controller for CSI plugin %q; a volume that it is detaching when it stops can stay attached for good", j.Names.Allocation(a), plugin), advice),
+			fmt.Sprintf("%s is its job's only controller for CSI plugin %q; "+
+				"a volume that it is detaching when it stops can stay attached for good", j.Names.Allocation(a), plugin), advice),
 	}}
 }
 
@@ -123,7 +128,9 @@ func (j *planJudge) mounterDoubts(a *model.Allocation) []doubt {
 	if !slices.ContainsFunc(a.Group().PluginDuties(), func(d model.PluginDuty) bool { return d.Role == model.NodePlugin }) {
 		return nil
 	}
-	users := judge.Filter(j.seen.Allocations, func(b *model.Allocation) bool { return b.NodeID == a.NodeID && b.Live() && len(b.CSIVolumes()) > 0 })
+	users := judge.Filter(j.seen.Allocations, func(b *model.Allocation) bool {
+		return b.NodeID == a.NodeID && b.Live() && len(b.CSIVolumes()) > 0
+	})
 	guardable := !slices.ContainsFunc(users, func(b *model.Allocation) bool { return b.JobType != model.Service })
 	if len(users) == 0 || (guardable && j.planGoal.Guarded) {
 		return nil

@@ -61,28 +61,40 @@ func TestWhatAPlanForeseesAndWhatAPreflightMakesOfIt(t *testing.T) {
 		exits       [3]int
 		says, omits string
 	}{
-		"nothing":          {func(*planScene) {}, Fits, [3]int{0, 0, 0}, "-surge", "-pinned"},
-		"a failed version": {func(s *planScene) { s.group.Swap = &VersionSwap{From: 3, To: 4} }, Unsure, [3]int{2, 0, 2}, "version 3 to version 4", "add capacity"},
-		"a socket":         {func(s *planScene) { s.holds(DiskTree{"main/local/s=": 0}) }, Unsure, [3]int{2, 0, 2}, "main/local/s", "-surge"},
-		"a named pipe":     {func(s *planScene) { s.holds(DiskTree{"alloc/data/a=": 0, "alloc/data/p|": 0}) }, Unsure, [3]int{2, 1, 2}, "remove the named pipe", "-surge"},
+		"nothing": {func(*planScene) {}, Fits, [3]int{0, 0, 0}, "-surge", "-pinned"},
+		"a failed version": {func(s *planScene) { s.group.Swap = &VersionSwap{From: 3, To: 4} }, Unsure,
+			[3]int{2, 0, 2}, "version 3 to version 4", "add capacity"},
+		"a socket": {func(s *planScene) { s.holds(DiskTree{"main/local/s=": 0}) }, Unsure,
+			[3]int{2, 0, 2}, "main/local/s", "-surge"},
+		"a named pipe": {func(s *planScene) {
+			s.holds(DiskTree{"alloc/data/a=": 0, "alloc/data/p|": 0})
+		}, Unsure, [3]int{2, 1, 2}, "remove the named pipe", "-surge"},
 		"a named pipe, with -allow-unsure": {func(s *planScene) {
 			s.holds(DiskTree{"alloc/data/p|": 0})
 			s.goal.AllowUnsure = true
 		}, Unsure, [3]int{0, 1, 1}, "alloc/data/p", "-surge"},
-		"a socket that is not copied":  {func(s *planScene) { s.holds(DiskTree{"alloc/s=": 0}) }, Fits, [3]int{0, 0, 0}, "migrates", "socket"},
-		"a disk that cannot be listed": {func(s *planScene) { s.holds(nil).Fault = model.ListingDenied }, Fits, [3]int{0, 0, 0}, "lacks read-fs", "used"},
+		"a socket that is not copied": {func(s *planScene) { s.holds(DiskTree{"alloc/s=": 0}) }, Fits,
+			[3]int{0, 0, 0}, "migrates", "socket"},
+		"a disk that cannot be listed": {func(s *planScene) { s.holds(nil).Fault = model.ListingDenied }, Fits,
+			[3]int{0, 0, 0}, "lacks read-fs", "used"},
 		"a link that leaves": {func(s *planScene) {
 			s.holds(DiskTree{"alloc/data/l@": 0}).Links = map[string]model.LinkEnd{"alloc/data/l": model.LinkOutside}
 		}, Unsure, [3]int{2, 0, 2}, "alloc/data/l", "-surge"},
 		"a link to its neighbour": {func(s *planScene) {
-			s.holds(DiskTree{"alloc/data/l+++@": 0, "alloc/data/v42/": 0}).Links = map[string]model.LinkEnd{"alloc/data/l": model.LinkInside}
+			s.holds(DiskTree{
+				"alloc/data/l+++@": 0, "alloc/data/v42/": 0,
+			}).Links = map[string]model.LinkEnd{"alloc/data/l": model.LinkInside}
 		}, Fits, [3]int{0, 0, 0}, "migrates", "link"},
 		"a link that climbs": {func(s *planScene) {
-			s.holds(DiskTree{"alloc/data/bin/": 0, "alloc/data/bin/l++++@": 0, "alloc/data/x": 0}).Links = map[string]model.LinkEnd{"alloc/data/bin/l": model.LinkInside}
+			s.holds(DiskTree{
+				"alloc/data/bin/": 0, "alloc/data/bin/l++++@": 0, "alloc/data/x": 0,
+			}).Links = map[string]model.LinkEnd{"alloc/data/bin/l": model.LinkInside}
 		}, Unsure, [3]int{2, 0, 2}, "alloc/data/bin/l", "-surge"},
-		"a collector that may be over": {func(s *planScene) { s.collector(false) }, Unsure, [3]int{2, 0, 2}, "garbage collector", "under its limit"},
-		"a collector that is over":     {func(s *planScene) { s.collector(true) }, Unsure, [3]int{2, 1, 2}, "under its limit", "-surge"},
-		"the only controller":          {(*planScene).controller, Unsure, [3]int{2, 0, 2}, "-guard", "add capacity"},
+		"a collector that may be over": {func(s *planScene) { s.collector(false) }, Unsure,
+			[3]int{2, 0, 2}, "garbage collector", "under its limit"},
+		"a collector that is over": {func(s *planScene) { s.collector(true) }, Unsure,
+			[3]int{2, 1, 2}, "under its limit", "-surge"},
+		"the only controller": {(*planScene).controller, Unsure, [3]int{2, 0, 2}, "-guard", "add capacity"},
 		"which the guard moves": {func(s *planScene) {
 			s.controller()
 			s.goal.Guarded = true
@@ -113,8 +125,10 @@ func TestWhatAPlanForeseesAndWhatAPreflightMakesOfIt(t *testing.T) {
 			s.volume(true)
 			s.refused(judge.TiedByVolume)
 		}, DoesNotFit, [3]int{2, 0, 2}, `tied to its node by host volume "pg"`, "add capacity"},
-		"tied by a sticky volume": {func(s *planScene) { s.group.StickyVolume = "pg" }, DoesNotFit, [3]int{2, 0, 2}, "-pinned=a", "add capacity"},
-		"tied by its rules":       {func(s *planScene) { s.refused(judge.TiedByRules) }, DoesNotFit, [3]int{2, 0, 2}, "-pinned=a", "add capacity"},
+		"tied by a sticky volume": {func(s *planScene) { s.group.StickyVolume = "pg" },
+			DoesNotFit, [3]int{2, 0, 2}, "-pinned=a", "add capacity"},
+		"tied by its rules": {func(s *planScene) { s.refused(judge.TiedByRules) },
+			DoesNotFit, [3]int{2, 0, 2}, "-pinned=a", "add capacity"},
 		"tied, with a disk": {func(s *planScene) {
 			s.holds(nil)
 			s.refused(judge.TiedByRules)
@@ -145,8 +159,10 @@ func TestWhatAPlanForeseesAndWhatAPreflightMakesOfIt(t *testing.T) {
 				fmt.Fprintln(&said, reason.Message, reason.Details)
 			}
 		}
-		if forecast.Fits[0].Status != c.status || exits != c.exits || !strings.Contains(said.String(), c.says) || strings.Contains(said.String(), c.omits) {
-			t.Errorf("%s: %s with exits %v, want %s with %v, %q and no %q:\n%s", name, forecast.Fits[0].Status, exits, c.status, c.exits, c.says, c.omits, &said)
+		if forecast.Fits[0].Status != c.status || exits != c.exits ||
+			!strings.Contains(said.String(), c.says) || strings.Contains(said.String(), c.omits) {
+			t.Errorf("%s: %s with exits %v, want %s with %v, %q and no %q:\n%s", name,
+				forecast.Fits[0].Status, exits, c.status, c.exits, c.says, c.omits, &said)
 		}
 	}
 }
@@ -163,7 +179,9 @@ func TestAPreflightWithoutTheSchedulerUsesWhatElseItKnows(t *testing.T) {
 	for _, warning := range admit().Warnings {
 		codes = append(codes, warning.Code)
 	}
-	if want := []verdict.Code{verdict.CodeDowntime, verdict.CodeVolumeLeftBehind, verdict.CodePreflightSkipped}; admit().Outcome() != verdict.Done || !slices.Equal(codes, want) {
+	if want := []verdict.Code{
+		verdict.CodeDowntime, verdict.CodeVolumeLeftBehind, verdict.CodePreflightSkipped,
+	}; admit().Outcome() != verdict.Done || !slices.Equal(codes, want) {
 		t.Errorf("%s with %v, want done with %v", admit().Outcome(), codes, want)
 	}
 	scene.holds(DiskTree{"alloc/data/p|": 0})
@@ -198,16 +216,31 @@ func TestWhichVersionReplacesAnAllocation(t *testing.T) {
 		version          uint64
 		swap             bool
 	}{
-		"a rolling update failed":          {deployments: []*model.Deployment{first, deployment(2, model.DeploymentFailed, rolling)}, version: 2, swap: true},
-		"and was collected":                {version: 2, swap: true},
-		"a rolling update is under way":    {deployments: []*model.Deployment{first, deployment(2, "running", rolling)}, version: 2},
-		"a good one was collected":         {stable: true, version: 2},
-		"canaries await promotion":         {deployments: []*model.Deployment{first, deployment(2, "running", canary)}, canaries: true, version: 0},
-		"canaries failed":                  {deployments: []*model.Deployment{first, deployment(2, model.DeploymentFailed, canary)}, canaries: true, version: 0},
-		"and the good one was collected":   {deployments: []*model.Deployment{deployment(2, model.DeploymentFailed, canary)}, canaries: true, version: 2, swap: true},
-		"and both were collected":          {canaries: true, version: 2, swap: true},
-		"it failed after promotion":        {deployments: []*model.Deployment{first, deployment(2, model.DeploymentFailed, model.DeploymentGroup{DesiredCanaries: 1, Promoted: true})}, canaries: true, version: 2, swap: true},
-		"canaries follow a failed rollout": {deployments: []*model.Deployment{first, deployment(1, model.DeploymentFailed, rolling), deployment(2, "running", canary)}, canaries: true, version: 1, swap: true},
+		"a rolling update failed": {
+			deployments: []*model.Deployment{first, deployment(2, model.DeploymentFailed, rolling)}, version: 2, swap: true,
+		},
+		"and was collected":             {version: 2, swap: true},
+		"a rolling update is under way": {deployments: []*model.Deployment{first, deployment(2, "running", rolling)}, version: 2},
+		"a good one was collected":      {stable: true, version: 2},
+		"canaries await promotion": {
+			deployments: []*model.Deployment{first, deployment(2, "running", canary)}, canaries: true, version: 0,
+		},
+		"canaries failed": {
+			deployments: []*model.Deployment{first, deployment(2, model.DeploymentFailed, canary)}, canaries: true, version: 0,
+		},
+		"and the good one was collected": {
+			deployments: []*model.Deployment{deployment(2, model.DeploymentFailed, canary)}, canaries: true, version: 2, swap: true,
+		},
+		"and both were collected": {canaries: true, version: 2, swap: true},
+		"it failed after promotion": {
+			deployments: []*model.Deployment{
+				first, deployment(2, model.DeploymentFailed, model.DeploymentGroup{DesiredCanaries: 1, Promoted: true}),
+			}, canaries: true, version: 2, swap: true,
+		},
+		"canaries follow a failed rollout": {
+			deployments: []*model.Deployment{first, deployment(1, model.DeploymentFailed, rolling), deployment(2, "running", canary)},
+			canaries:    true, version: 1, swap: true,
+		},
 	} {
 		groups := []*model.TaskGroup{{Name: "g", Update: model.UpdateStrategy{MaxParallel: 1}}}
 		current := &model.Job{Version: 2, Stable: c.stable, TaskGroups: groups}
@@ -220,7 +253,9 @@ func TestWhichVersionReplacesAnAllocation(t *testing.T) {
 }
 
 func TestAJobsNameCannotEscapeFromAdvice(t *testing.T) {
-	for text, want := range map[string]string{"web": "web", "p/dispatch-1": "p/dispatch-1", "a b": "'a b'", "$(id)": "'$(id)'", "it's": `'it'\''s'`, "": "''"} {
+	for text, want := range map[string]string{
+		"web": "web", "p/dispatch-1": "p/dispatch-1", "a b": "'a b'", "$(id)": "'$(id)'", "it's": `'it'\''s'`, "": "''",
+	} {
 		if got := judge.ShellWord(text); got != want {
 			t.Errorf("%q gives %s, want %s", text, got, want)
 		}

@@ -155,9 +155,11 @@ type planJudge struct {
 func (j *planJudge) fit(group Displaced) Group {
 	status, refusal := j.weigh(group)
 	fit := Group{
-		Namespace: group.Subject.Namespace, JobID: group.Subject.JobID, TaskGroup: group.Subject.TaskGroup, Count: len(group.Allocations),
-		MigratingDisk: group.Replaced && group.Spec.EphemeralDisk.Migrate, Status: status, Reasons: append([]string{}, refusal.Lines...),
-		tie: refusal.Tie, roomy: status == Fits,
+		Namespace: group.Subject.Namespace, JobID: group.Subject.JobID,
+		TaskGroup: group.Subject.TaskGroup, Count: len(group.Allocations),
+		MigratingDisk: group.Replaced && group.Spec.EphemeralDisk.Migrate, Status: status,
+		Reasons: append([]string{}, refusal.Lines...),
+		tie:     refusal.Tie, roomy: status == Fits,
 	}
 	if (status == DoesNotFit || status == Unsure) && j.mayWait(group) {
 		fit.Status = Pinned
@@ -178,7 +180,8 @@ func (j *planJudge) mayWait(group Displaced) bool {
 func (j *planJudge) conclude(group Displaced, fit Group) {
 	name := judge.GroupName(group.Subject.JobKey(), group.Subject.TaskGroup)
 	if fit.MigratingDisk && j.planGoal.pins(group.Subject.JobKey()) {
-		j.Add(judge.Failed(verdict.CodePinnedDisk, group.Subject, name+" has a migrating disk, which would be lost while it waits; leave it out of -pinned"))
+		j.Add(judge.Failed(verdict.CodePinnedDisk, group.Subject,
+			name+" has a migrating disk, which would be lost while it waits; leave it out of -pinned"))
 	}
 	switch {
 	case fit.Status == DoesNotFit:
@@ -206,7 +209,9 @@ func (j *planJudge) weigh(group Displaced) (Status, Refusal) {
 	case !group.Replaced:
 		return NotMoved, because("Batch work is left to finish, and is not replaced", nil)
 	case group.StickyVolume != "":
-		return DoesNotFit, Refusal{Lines: []string{fmt.Sprintf("Its host volume %q is sticky", group.StickyVolume)}, Tie: judge.TiedByVolume}
+		return DoesNotFit, Refusal{
+			Lines: []string{fmt.Sprintf("Its host volume %q is sticky", group.StickyVolume)}, Tie: judge.TiedByVolume,
+		}
 	case len(s.Trials) == 0:
 		return Unsure, because("The scheduler was not asked", nil)
 	}

@@ -11,7 +11,10 @@ import (
 )
 
 func displacedGroup(id string, count int) Displaced {
-	spec := &model.TaskGroup{Name: "g", Migrate: model.MigrateStrategy{MaxParallel: 1, HealthyDeadline: 5 * time.Minute}, Tasks: []*model.Task{{Name: "main"}}}
+	spec := &model.TaskGroup{
+		Name:    "g",
+		Migrate: model.MigrateStrategy{MaxParallel: 1, HealthyDeadline: 5 * time.Minute}, Tasks: []*model.Task{{Name: "main"}},
+	}
 	group := Displaced{Subject: verdict.AboutGroup(model.JobKey{Namespace: "default", ID: id}, "g"), Spec: spec, Replaced: true}
 	for range count {
 		group.Allocations = append(group.Allocations, &model.Allocation{
@@ -37,16 +40,19 @@ func TestAPlanSaysFitsOnlyWhenEveryTrialDoes(t *testing.T) {
 		Snapshot
 		want [2]Status
 	}{
-		"all pass":             {Snapshot{Trials: []Trial{{}, {}}}, [2]Status{Fits, Fits}},
-		"no trial":             {Snapshot{}, [2]Status{Unsure, Unsure}},
-		"one fails sometimes":  {Snapshot{Trials: []Trial{{}, without(a)}}, [2]Status{Unsure, Fits}},
-		"one always fails":     {Snapshot{Trials: []Trial{without(a), without(a)}}, [2]Status{DoesNotFit, Fits}},
-		"they compete":         {Snapshot{Trials: []Trial{without(a), without(b)}}, [2]Status{DoesNotFit, DoesNotFit}},
-		"only by priority":     {Snapshot{Trials: []Trial{without(a), without(b)}, Privileged: preempting}, [2]Status{Unsure, DoesNotFit}},
+		"all pass":            {Snapshot{Trials: []Trial{{}, {}}}, [2]Status{Fits, Fits}},
+		"no trial":            {Snapshot{}, [2]Status{Unsure, Unsure}},
+		"one fails sometimes": {Snapshot{Trials: []Trial{{}, without(a)}}, [2]Status{Unsure, Fits}},
+		"one always fails":    {Snapshot{Trials: []Trial{without(a), without(a)}}, [2]Status{DoesNotFit, Fits}},
+		"they compete":        {Snapshot{Trials: []Trial{without(a), without(b)}}, [2]Status{DoesNotFit, DoesNotFit}},
+		"only by priority": {Snapshot{Trials: []Trial{without(a), without(b)}, Privileged: preempting},
+			[2]Status{Unsure, DoesNotFit}},
 		"its own plan differs": {Snapshot{Trials: []Trial{{}}, Checks: checked(without(a))}, [2]Status{Unsure, Fits}},
 		"a volume, unchecked":  {Snapshot{Groups: []Displaced{volume, b}, Trials: []Trial{{}}}, [2]Status{Unsure, Fits}},
-		"a volume that passes": {Snapshot{Groups: []Displaced{volume, b}, Trials: []Trial{{}}, Checks: checked(Trial{})}, [2]Status{Fits, Fits}},
-		"a volume that fails":  {Snapshot{Groups: []Displaced{volume, b}, Trials: []Trial{{}}, Checks: checked(without(a))}, [2]Status{DoesNotFit, Fits}},
+		"a volume that passes": {Snapshot{Groups: []Displaced{volume, b}, Trials: []Trial{{}}, Checks: checked(Trial{})},
+			[2]Status{Fits, Fits}},
+		"a volume that fails": {Snapshot{Groups: []Displaced{volume, b}, Trials: []Trial{{}}, Checks: checked(without(a))},
+			[2]Status{DoesNotFit, Fits}},
 	} {
 		if c.Groups == nil {
 			c.Groups = []Displaced{a, b}
@@ -71,14 +77,18 @@ func TestRisksOfDowntimeAndOfLosingAController(t *testing.T) {
 		survivor, surged, controller, disk bool
 		want                               []verdict.Code
 	}{
-		"a single instance":          {count: 1, want: []verdict.Code{verdict.CodeDowntime}},
-		"that surges":                {count: 1, surged: true},
-		"whose disk bars a surge":    {count: 1, surged: true, disk: true, want: []verdict.Code{verdict.CodeDowntime, verdict.CodeDiskMigrates}},
+		"a single instance": {count: 1, want: []verdict.Code{verdict.CodeDowntime}},
+		"that surges":       {count: 1, surged: true},
+		"whose disk bars a surge": {
+			count: 1, surged: true, disk: true, want: []verdict.Code{verdict.CodeDowntime, verdict.CodeDiskMigrates},
+		},
 		"with a sibling elsewhere":   {count: 1, survivor: true, controller: true},
 		"two that move in turn":      {count: 2, deadline: time.Hour},
 		"two under a short deadline": {count: 2, deadline: time.Minute, want: []verdict.Code{verdict.CodeDowntime}},
 		"two that are forced":        {count: 2, deadline: -1, want: []verdict.Code{verdict.CodeDowntime}},
-		"the only controller":        {count: 1, controller: true, want: []verdict.Code{verdict.CodeDowntime, verdict.CodeOnlyController}},
+		"the only controller": {
+			count: 1, controller: true, want: []verdict.Code{verdict.CodeDowntime, verdict.CodeOnlyController},
+		},
 	} {
 		group := displacedGroup("a", c.count)
 		group.Spec.EphemeralDisk.Migrate = c.disk

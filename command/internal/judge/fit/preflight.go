@@ -55,23 +55,28 @@ func Admit(forecast Forecast, preflight Preflight) verdict.Verdict {
 	v.Warnings = plan.Warnings
 	switch {
 	case forecast.Fault != nil && preflight == PreflightStrict:
-		return v.Abort(*forecast.Fault).Abort(refusal("-preflight=strict needs a plan; pass -preflight=auto or -preflight=off to drain without one"))
+		return v.Abort(*forecast.Fault).
+			Abort(refusal("-preflight=strict needs a plan; pass -preflight=auto or -preflight=off to drain without one"))
 	case plan.Has(verdict.CodePinnedDisk):
 		v.Parts = judge.Filter(plan.Parts, func(p verdict.Part) bool { return p.Code == verdict.CodePinnedDisk })
 		return v.Abort(refusal("a job with a migrating disk cannot be pinned"))
 	case stranded >= 0:
-		return plan.Abort(refusal("a migrating disk has nowhere to go, and would never be copied; " + forecast.Fits[stranded].remedy() + orLoseIt))
+		return plan.Abort(
+			refusal("a migrating disk has nowhere to go, and would never be copied; " + forecast.Fits[stranded].remedy() + orLoseIt))
 	case preflight == PreflightStrict && plan.Outcome() != verdict.Done:
-		return plan.Abort(refusal("-preflight=strict needs everything to fit; " + remedies(forecast.Fits) + ", or pass -preflight=auto or -preflight=off"))
+		return plan.Abort(refusal("-preflight=strict needs everything to fit; " +
+			remedies(forecast.Fits) + ", or pass -preflight=auto or -preflight=off"))
 	case doomed >= 0:
 		return v.Abort(refusal(forecast.Fits[doomed].doomed + orLoseIt))
 	case forecast.Fault != nil:
-		v.Warnings = append(v.Warnings, verdict.Because(verdict.CodePreflightSkipped, verdict.Subject{}, "Draining without a plan. "+forecast.Fault.Message))
+		v.Warnings = append(v.Warnings,
+			verdict.Because(verdict.CodePreflightSkipped, verdict.Subject{}, "Draining without a plan. "+forecast.Fault.Message))
 		return v
 	}
 	// A doubt about a group that has room has a warning of its own.
 	roomy := func(r verdict.Reason) bool {
-		return r.Code == verdict.CodeFitUnsure && slices.ContainsFunc(forecast.Fits, func(f Group) bool { return f.roomy && f.Subject() == r.Subject })
+		return r.Code == verdict.CodeFitUnsure &&
+			slices.ContainsFunc(forecast.Fits, func(f Group) bool { return f.roomy && f.Subject() == r.Subject })
 	}
 	v.Warnings = slices.DeleteFunc(slices.Concat(plan.Warnings, plan.Reasons()), roomy)
 	return v

@@ -17,9 +17,12 @@ func TestAdmitPassesOnlyWhatItsPreflightAllows(t *testing.T) {
 		"no plan":          {Forecast{Fault: &fault}, verdict.Done, verdict.Failed},
 		"nothing was seen": {Forecast{}, verdict.Done, verdict.Failed},
 		"no room":          {Forecast{Verdict: unplaced, Fits: []Group{{Status: DoesNotFit}}}, verdict.Done, verdict.Unplaced},
-		"a stranded disk":  {Forecast{Verdict: unplaced, Fits: []Group{{Status: DoesNotFit, MigratingDisk: true}}}, verdict.Unplaced, verdict.Unplaced},
+		"a stranded disk": {Forecast{Verdict: unplaced, Fits: []Group{{Status: DoesNotFit, MigratingDisk: true}}},
+			verdict.Unplaced, verdict.Unplaced},
 	} {
-		for preflight, want := range map[Preflight]verdict.State{PreflightOff: verdict.Done, PreflightAuto: c.auto, PreflightStrict: c.strict} {
+		for preflight, want := range map[Preflight]verdict.State{
+			PreflightOff: verdict.Done, PreflightAuto: c.auto, PreflightStrict: c.strict,
+		} {
 			if got := Admit(c.forecast, preflight).Outcome(); got != want {
 				t.Errorf("%s under %s: %s, want %s", name, preflight, got, want)
 			}

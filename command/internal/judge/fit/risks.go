@@ -21,8 +21,9 @@ func (j *planJudge) groupRisks(group Displaced, fit Group) {
 	surged := canSurge && j.planGoal.Surged != nil && j.planGoal.Surged(job)
 	switch {
 	case fit.Status == Pinned:
-		j.Warn(verdict.CodeDowntime, group.Subject, fmt.Sprintf("%s is pinned: %s will be down until the node is back, unless Nomad finds another",
-			judge.GroupName(job, fit.TaskGroup), verdict.Plural(fit.Count, "instance")), fit.Reasons...)
+		j.Warn(verdict.CodeDowntime, group.Subject,
+			fmt.Sprintf("%s is pinned: %s will be down until the node is back, unless Nomad finds another",
+				judge.GroupName(job, fit.TaskGroup), verdict.Plural(fit.Count, "instance")), fit.Reasons...)
 	case first.JobType == model.Service && !surged && !j.seen.hasSurvivor(first):
 		// An extra instance would run on another node's volume, beside the real one.
 		advisable := canSurge && fit.Status != DoesNotFit && len(writtenVolumes(first)) == 0
@@ -44,7 +45,8 @@ func (j *planJudge) otherRisks() {
 			continue
 		}
 		for _, a := range slices.SortedFunc(slices.Values(trial.Preempted), judge.ByAge) {
-			j.Warn(verdict.CodePreemption, verdict.AboutAllocation(a), j.Names.Allocation(a)+" may be preempted to make room, and may find none itself")
+			j.Warn(verdict.CodePreemption, verdict.AboutAllocation(a),
+				j.Names.Allocation(a)+" may be preempted to make room, and may find none itself")
 		}
 		break
 	}
@@ -63,7 +65,8 @@ func (j *planJudge) downtime(group Displaced, deadline time.Duration, adviseSurg
 	case deadline < 0 || pace.MaxParallel == 0 || len(group.Allocations) <= pace.MaxParallel:
 		j.Warn(verdict.CodeDowntime, group.Subject, name+" will have no instance running while it moves"+advice)
 	case deadline > 0 && deadline < pace.HealthyDeadline && !j.planGoal.Guarded:
-		j.Warn(verdict.CodeDowntime, group.Subject, fmt.Sprintf("%s will have no instance running unless one is healthy elsewhere within the %s deadline", name, deadline))
+		j.Warn(verdict.CodeDowntime, group.Subject,
+			fmt.Sprintf("%s will have no instance running unless one is healthy elsewhere within the %s deadline", name, deadline))
 	}
 }
 
@@ -77,10 +80,12 @@ func (j *planJudge) deploymentRisk(group Displaced, deployment *model.Deployment
 		return
 	}
 	if deployment.AwaitsPromotion() {
-		j.Warn(verdict.CodeAwaitingPromotion, subject, fmt.Sprintf("Job %q has unpromoted canaries, under which Nomad can drop a placement; promote or fail deployment %q first",
-			group.Subject.JobKey(), j.Names.ID(deployment.ID)))
+		j.Warn(verdict.CodeAwaitingPromotion, subject,
+			fmt.Sprintf("Job %q has unpromoted canaries, under which Nomad can drop a placement; promote or fail deployment %q first",
+				group.Subject.JobKey(), j.Names.ID(deployment.ID)))
 	} else {
-		j.Warn(verdict.CodeDeploymentActive, subject, fmt.Sprintf("Job %q has deployment %q %s, which can hold the drain up", group.Subject.JobKey(), j.Names.ID(deployment.ID), deployment.Status))
+		j.Warn(verdict.CodeDeploymentActive, subject, fmt.Sprintf("Job %q has deployment %q %s, which can hold the drain up",
+			group.Subject.JobKey(), j.Names.ID(deployment.ID), deployment.Status))
 	}
 }
 
@@ -93,7 +98,8 @@ func (j *planJudge) allocationRisks(a *model.Allocation) {
 	case a.JobType.Finite() && deadline < 0:
 		j.Warn(verdict.CodeBatchAtRisk, subject, name+" is batch work, which -force kills")
 	case a.JobType.Finite() && deadline > 0:
-		j.Warn(verdict.CodeBatchAtRisk, subject, fmt.Sprintf("%s is batch work, which is killed unless it ends within %s", name, deadline))
+		j.Warn(verdict.CodeBatchAtRisk, subject,
+			fmt.Sprintf("%s is batch work, which is killed unless it ends within %s", name, deadline))
 	}
 
 	disk := group.EphemeralDisk
@@ -105,7 +111,8 @@ func (j *planJudge) allocationRisks(a *model.Allocation) {
 	}
 
 	if shutdown := group.ShutdownTime(); deadline > 0 && shutdown > deadline {
-		j.Warn(verdict.CodeSlowShutdown, subject, fmt.Sprintf("%s may take %s to stop, which is beyond the %s deadline", name, shutdown, deadline))
+		j.Warn(verdict.CodeSlowShutdown, subject,
+			fmt.Sprintf("%s may take %s to stop, which is beyond the %s deadline", name, shutdown, deadline))
 	}
 
 	// A job that runs on each node has no line in the plan that could be unsure.
@@ -135,7 +142,8 @@ func (j *planJudge) migratingDisk(a *model.Allocation) {
 	case listing != nil:
 		unseen = []string{fmt.Sprintf("It was not searched for what would break the copy, because %s", listing.Fault)}
 	}
-	j.Warn(verdict.CodeDiskMigrates, verdict.AboutAllocation(a), fmt.Sprintf("%s has a disk that migrates (%s)", j.Names.Allocation(a), size), unseen...)
+	j.Warn(verdict.CodeDiskMigrates, verdict.AboutAllocation(a),
+		fmt.Sprintf("%s has a disk that migrates (%s)", j.Names.Allocation(a), size), unseen...)
 }
 
 func (s Snapshot) hasSurvivor(a *model.Allocation) bool {

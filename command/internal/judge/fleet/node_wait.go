@@ -53,7 +53,9 @@ func NodesReach(evidence *judge.Evidence, s NodesSnapshot, goal judge.Goal) (ver
 	standings := []NodeStanding{}
 	var reached, open []verdict.Part
 	for _, node := range s.Nodes {
-		parts := judge.Filter(slices.Concat(nodeItself(j, node), jobs[node.ID]), func(p verdict.Part) bool { return p.State != verdict.Done })
+		parts := judge.Filter(slices.Concat(nodeItself(j, node), jobs[node.ID]), func(p verdict.Part) bool {
+			return p.State != verdict.Done
+		})
 		standing := NodeStanding{ID: node.ID, Name: node.Name, Status: node.Status, Outcome: verdict.Done}
 		if len(parts) == 0 {
 			reached = append(reached, nodeReached(j, node, goal.Until))
@@ -129,7 +131,9 @@ func nodeItself(j *judge.Judgement, node *model.Node) []verdict.Part {
 	case j.Goal.Until == judge.UntilDown && node.Status == model.NodeDown:
 		return nil
 	case j.Goal.Until == judge.UntilGone && node.Status == model.NodeDown:
-		return []verdict.Part{judge.Waiting(verdict.CodeNodeRegistered, subject, name+" is down, and stays registered until it is purged or collected")}
+		return []verdict.Part{
+			judge.Waiting(verdict.CodeNodeRegistered, subject, name+" is down, and stays registered until it is purged or collected"),
+		}
 	case j.Goal.Until.Departs():
 		return []verdict.Part{judge.Waiting(verdict.CodeNodeStillUp, subject, fmt.Sprintf("%s is still %s", name, node.Status))}
 	case node.Status != model.NodeReady:

@@ -27,18 +27,21 @@ func TestReady(t *testing.T) {
 		needs fleet.DriverNeeds
 		want  string
 	}{
-		"ready":                     {with(model.NodeReady, healthy), answers, hadDocker, ready},
-		"driver not installed":      {with(model.NodeReady, model.Driver{}), answers, fleet.DriverNeeds{}, ready},
-		"driver unhealthy":          {with(model.NodeReady, model.Driver{Detected: true}), answers, fleet.DriverNeeds{}, notReady},
-		"driver did not come back":  {with(model.NodeReady, model.Driver{}), answers, hadDocker, notReady},
-		"driver plugin was removed": {with(model.NodeReady, healthy), answers, fleet.DriverNeeds{Recorded: []string{"podman"}}, notReady},
-		"driver waived":             {with(model.NodeReady, model.Driver{}), answers, fleet.DriverNeeds{Recorded: hadDocker.Recorded, Waived: true}, ready + " !driver-missing"},
-		"driver unhealthy before":   {with(model.NodeReady, model.Driver{Detected: true}), answers, fleet.DriverNeeds{Recorded: []string{"exec"}}, ready + " !driver-missing"},
-		"drivers from before boot":  {with(model.NodeReady, healthy), rebootedSince, hadDocker, "waiting>done"},
-		"agent does not answer":     {with(model.NodeReady, healthy), nil, hadDocker, notReady},
-		"down":                      {with(model.NodeDown, healthy), answers, hadDocker, notReady},
-		"unknown status":            {with("initializing", healthy), answers, hadDocker, notReady},
-		"not registered":            {nil, nil, hadDocker, notReady},
+		"ready":                    {with(model.NodeReady, healthy), answers, hadDocker, ready},
+		"driver not installed":     {with(model.NodeReady, model.Driver{}), answers, fleet.DriverNeeds{}, ready},
+		"driver unhealthy":         {with(model.NodeReady, model.Driver{Detected: true}), answers, fleet.DriverNeeds{}, notReady},
+		"driver did not come back": {with(model.NodeReady, model.Driver{}), answers, hadDocker, notReady},
+		"driver plugin was removed": {with(model.NodeReady, healthy), answers,
+			fleet.DriverNeeds{Recorded: []string{"podman"}}, notReady},
+		"driver waived": {with(model.NodeReady, model.Driver{}), answers,
+			fleet.DriverNeeds{Recorded: hadDocker.Recorded, Waived: true}, ready + " !driver-missing"},
+		"driver unhealthy before": {with(model.NodeReady, model.Driver{Detected: true}), answers,
+			fleet.DriverNeeds{Recorded: []string{"exec"}}, ready + " !driver-missing"},
+		"drivers from before boot": {with(model.NodeReady, healthy), rebootedSince, hadDocker, "waiting>done"},
+		"agent does not answer":    {with(model.NodeReady, healthy), nil, hadDocker, notReady},
+		"down":                     {with(model.NodeDown, healthy), answers, hadDocker, notReady},
+		"unknown status":           {with("initializing", healthy), answers, hadDocker, notReady},
+		"not registered":           {nil, nil, hadDocker, notReady},
 	} {
 		if got := Summary(fleet.Ready("n", c.node, c.stats, c.needs, judge.Goal{})); got != c.want {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)

@@ -46,7 +46,9 @@ func (b Baseline) Update(node *model.Node, stats *model.HostStats) Baseline {
 const uptimeSlack = 2 * time.Second
 
 // Returned judges whether a node has restarted as required, and its agent answers.
-func Returned(id string, node *model.Node, stats *model.HostStats, before Baseline, need Restart, goal judge.Goal) verdict.Verdict {
+func Returned(
+	id string, node *model.Node, stats *model.HostStats, before Baseline, need Restart, goal judge.Goal,
+) verdict.Verdict {
 	var v verdict.Verdict
 	v.Add(agentPart(judge.NewJudgement(nil, goal), id, node, stats))
 	if node == nil || need == RestartNone {
@@ -79,7 +81,9 @@ func Retired(id string, node *model.Node, goal judge.Goal) verdict.Verdict {
 		return verdict.Of(verdict.Done, verdict.Reason{})
 	}
 	if node.Status == model.NodeDown {
-		return verdict.Of(verdict.Done, verdict.Reason{Subject: subject, Message: fmt.Sprintf("Node %s is down", goal.Names.Node(node))})
+		return verdict.Of(verdict.Done,
+			verdict.Reason{Subject: subject, Message: fmt.Sprintf("Node %s is down", goal.Names.Node(node))})
 	}
-	return verdict.Of(verdict.Waiting, verdict.Because(verdict.CodeNodeStillUp, subject, fmt.Sprintf("Node %s is still %s, and is purged only once it is down", goal.Names.Node(node), node.Status)))
+	return verdict.Of(verdict.Waiting, verdict.Because(verdict.CodeNodeStillUp, subject,
+		fmt.Sprintf("Node %s is still %s, and is purged only once it is down", goal.Names.Node(node), node.Status)))
 }

@@ -13,7 +13,9 @@ import (
 func TestARestartNeedsEvidence(t *testing.T) {
 	at := func(seconds int64) time.Time { return time.Unix(1e9+seconds, 0) }
 	node := func(exec, docker int64) *model.Node {
-		return &model.Node{Status: model.NodeReady, Drivers: map[string]model.Driver{"exec": {UpdateTime: at(exec)}, "docker": {UpdateTime: at(docker)}}}
+		return &model.Node{
+			Status: model.NodeReady, Drivers: map[string]model.Driver{"exec": {UpdateTime: at(exec)}, "docker": {UpdateTime: at(docker)}},
+		}
 	}
 	stats := func(now, uptime int64) *model.HostStats {
 		return &model.HostStats{Timestamp: at(now).UnixNano(), Uptime: uptime}

@@ -24,7 +24,8 @@ func InService(evidence *judge.Evidence, s ServiceSnapshot, goal judge.Goal) ver
 	j := judge.NewJudgement(evidence, goal)
 	subject := verdict.Subject{NodeID: s.NodeID}
 	if s.Node == nil {
-		return verdict.Of(verdict.Failed, verdict.Because(verdict.CodeNodeGone, subject, fmt.Sprintf("Node %q was removed from the cluster", j.Names.ID(s.NodeID))))
+		return verdict.Of(verdict.Failed,
+			verdict.Because(verdict.CodeNodeGone, subject, fmt.Sprintf("Node %q was removed from the cluster", j.Names.ID(s.NodeID))))
 	}
 	name := "Node " + j.Names.Node(s.Node)
 	switch {

@@ -51,7 +51,8 @@ func Soaked(health verdict.Verdict, soak Soak) verdict.Verdict {
 			health.Parts[i] = judge.Failed(verdict.CodeSoakFailed, part.Subject, lapsed, part.Details...).AsFatal()
 		}
 	}
-	watching := judge.Waiting(verdict.CodeSoaking, verdict.Subject{NodeID: soak.NodeID}, fmt.Sprintf("Watching it for %s (-soak)", soak.For))
+	watching := judge.Waiting(verdict.CodeSoaking, verdict.Subject{NodeID: soak.NodeID},
+		fmt.Sprintf("Watching it for %s (-soak)", soak.For))
 	health.Add(watching.Polled().DependentIf(true).Lapses(soak.For, verdict.Done, "", ""))
 	return health
 }

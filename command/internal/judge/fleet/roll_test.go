@@ -41,7 +41,8 @@ func TestAHookThatWasCutOffFailsOnlyOnANodeThatStaysUp(t *testing.T) {
 		"restarted":             {node(model.NodeReady, 6), answers, time.Hour, verdict.Done, ""},
 	} {
 		returned := fleet.Returned("n", c.node, c.stats, fleet.Baseline{Drivers: 5}, fleet.RestartAgent, judge.Goal{})
-		if state, code := standingAfter(fleet.CutOff(returned, c.node, time.Minute, nil), c.lasted); state != c.state || code != c.code {
+		if state, code := standingAfter(fleet.CutOff(returned, c.node, time.Minute, nil), c.lasted); state != c.state ||
+			code != c.code {
 			t.Errorf("%s: got %s %q, want %s %q", name, state, code, c.state, c.code)
 		}
 	}
@@ -62,10 +63,11 @@ func TestWhatASoakForgives(t *testing.T) {
 		"a restart":              {judge.Waiting(verdict.CodeHealthPending, known, ""), 0, verdict.Failed, verdict.CodeSoakFailed},
 		"a red check":            {judge.Waiting(verdict.CodeCheckFailing, known, ""), 0, verdict.Failed, verdict.CodeSoakFailed},
 		"checks that are unread": {judge.Waiting(verdict.CodeChecksUnread, known, ""), time.Minute, verdict.Waiting, ""},
-		"a new version":          {judge.Waiting(verdict.CodeHealthPending, verdict.Subject{AllocID: "new"}, ""), time.Hour, verdict.Waiting, ""},
-		"a failure":              {judge.Failed(verdict.CodeAllocFailed, known, ""), 0, verdict.Failed, verdict.CodeAllocFailed},
-		"a missed answer":        {away, time.Second, verdict.Waiting, ""},
-		"an agent that is gone":  {away, 10 * time.Second, verdict.Failed, verdict.CodeSoakFailed},
+		"a new version": {judge.Waiting(verdict.CodeHealthPending, verdict.Subject{AllocID: "new"}, ""),
+			time.Hour, verdict.Waiting, ""},
+		"a failure":             {judge.Failed(verdict.CodeAllocFailed, known, ""), 0, verdict.Failed, verdict.CodeAllocFailed},
+		"a missed answer":       {away, time.Second, verdict.Waiting, ""},
+		"an agent that is gone": {away, 10 * time.Second, verdict.Failed, verdict.CodeSoakFailed},
 	} {
 		v := fleet.Soaked(verdict.Verdict{Parts: []verdict.Part{c.part}}, soak)
 		if state, code := standingAfter(v, c.lasted); state != c.state || code != c.code {

@@ -36,7 +36,9 @@ type systemGroup struct {
 	newest    map[string]*model.Allocation
 }
 
-func newSystemGroup(j *judge.Judgement, job *judge.JobView, scheduler *judge.JobDetail, group *model.TaskGroup, past NodePast) *systemGroup {
+func newSystemGroup(
+	j *judge.Judgement, job *judge.JobView, scheduler *judge.JobDetail, group *model.TaskGroup, past NodePast,
+) *systemGroup {
 	g := &systemGroup{
 		Judgement: j, job: job, scheduler: scheduler, spec: scheduler.Job, group: group, past: past,
 		newest: map[string]*model.Allocation{},
@@ -130,7 +132,9 @@ func (g *systemGroup) settle(s *survey, doubtful []*model.Node) {
 	if len(doubtful) == 0 {
 		return
 	}
-	if slices.ContainsFunc(constraintsOf(g.spec, g.group), func(c model.Constraint) bool { return c.Operand == "distinct_property" }) {
+	if slices.ContainsFunc(constraintsOf(g.spec, g.group), func(c model.Constraint) bool {
+		return c.Operand == "distinct_property"
+	}) {
 		s.untold = doubtful
 		s.untoldWhy = "Its distinct_property constraint leaves the choice of nodes to the scheduler"
 		return
@@ -149,7 +153,9 @@ func (g *systemGroup) settle(s *survey, doubtful []*model.Node) {
 	s.plan = plan.Failure
 	s.untoldWhy = plan.Refused
 	for _, node := range doubtful {
-		blockedHere := g.scheduler.NewestEvaluation(func(e *model.Evaluation) bool { return e.LacksRoom() && e.NodeID == node.ID }) != nil
+		blockedHere := g.scheduler.NewestEvaluation(func(e *model.Evaluation) bool {
+			return e.LacksRoom() && e.NodeID == node.ID
+		}) != nil
 		switch {
 		case plan.Refused != "" && (g.ranOn(node) || (blockedHere && g.lastFailure().Exhausted())):
 			s.missing = append(s.missing, node)

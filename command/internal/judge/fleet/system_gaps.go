@@ -92,15 +92,19 @@ func (g *systemGroup) missingGap(s survey, nodes []*model.Node) verdict.Part {
 	if !metric.Exhausted() {
 		metric = g.lastFailure()
 	}
-	last := g.scheduler.NewestEvaluation(func(e *model.Evaluation) bool { return e.Status == model.EvalComplete || e.Status == model.EvalFailed })
+	last := g.scheduler.NewestEvaluation(func(e *model.Evaluation) bool {
+		return e.Status == model.EvalComplete || e.Status == model.EvalFailed
+	})
 	switch {
 	case g.scheduler.Due() != nil:
 		return g.scheduling(nodes)
 	case last != nil && last.Status == model.EvalFailed:
 		return judge.Waiting(verdict.CodePlacementPending, subject, g.name()+" is waiting for the scheduler to try again").
-			Lapses(evaluationLag, verdict.Failed, verdict.CodeEvalFailed, fmt.Sprintf("The scheduler gave up on job %q: %s", g.spec.Key(), last.StatusDescription))
+			Lapses(evaluationLag, verdict.Failed, verdict.CodeEvalFailed,
+				fmt.Sprintf("The scheduler gave up on job %q: %s", g.spec.Key(), last.StatusDescription))
 	case metric.Exhausted():
-		return judge.Waiting(verdict.CodePlacementBlocked, subject, fmt.Sprintf("%s has no room on %s yet", g.name(), where), judge.Explain(metric)...).AsNotable().
+		return judge.Waiting(verdict.CodePlacementBlocked, subject,
+			fmt.Sprintf("%s has no room on %s yet", g.name(), where), judge.Explain(metric)...).AsNotable().
 			Lapses(g.Goal.PlacementGrace, verdict.Unplaced, verdict.CodePlacementBlocked,
 				fmt.Sprintf("%s has no room on %s; make room or change the job", g.name(), where))
 	default:
@@ -108,9 +112,11 @@ func (g *systemGroup) missingGap(s survey, nodes []*model.Node) verdict.Part {
 		// allocation failed and was collected. But every new node looks like this
 		// for a moment.
 		key := g.spec.Key()
-		return judge.Waiting(verdict.CodePlacementDropped, subject, fmt.Sprintf("%s is missing from %s", g.name(), where)).QuietIf(true).
+		return judge.Waiting(verdict.CodePlacementDropped, subject,
+			fmt.Sprintf("%s is missing from %s", g.name(), where)).QuietIf(true).
 			Lapses(max(g.Goal.PlacementGrace, evaluationLag), verdict.Unplaced, verdict.CodePlacementDropped,
-				fmt.Sprintf("%s is missing from %s; to place it, run: nomad job eval -namespace=%s %s", g.name(), where, key.Namespace, key.ID))
+				fmt.Sprintf("%s is missing from %s; to place it, run: nomad job eval -namespace=%s %s",
+					g.name(), where, key.Namespace, key.ID))
 	}
 }
 

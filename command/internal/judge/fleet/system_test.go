@@ -42,7 +42,9 @@ func newSystemScene() *systemScene {
 	other := readyNode("other")
 	s.evidence = &judge.Evidence{
 		Jobs: judge.Jobs{state.Key: state}, Hosts: map[string]*model.Node{"n": s.node, "other": other},
-		Fleet: judge.Fleet{Listed: true, Nodes: []*model.Node{s.node, other}, Plans: map[string]judge.GroupPlan{}, Serving: map[string]bool{}},
+		Fleet: judge.Fleet{
+			Listed: true, Nodes: []*model.Node{s.node, other}, Plans: map[string]judge.GroupPlan{}, Serving: map[string]bool{},
+		},
 	}
 	return s
 }
@@ -50,7 +52,8 @@ func newSystemScene() *systemScene {
 // place gives node "n" an allocation.
 func (s *systemScene) place(desired model.DesiredStatus, status model.ClientStatus) *model.Allocation {
 	tasks := map[model.ClientStatus]model.TaskState{
-		model.ClientRunning: {State: model.TaskRunning}, model.ClientComplete: {State: model.TaskDead}, model.ClientFailed: {State: model.TaskDead, Failed: true},
+		model.ClientRunning: {State: model.TaskRunning}, model.ClientComplete: {State: model.TaskDead},
+		model.ClientFailed: {State: model.TaskDead, Failed: true},
 	}
 	a := *s.state.Allocations[0]
 	a.ID = string(status)
@@ -86,11 +89,14 @@ func (s *systemScene) planned(plan judge.GroupPlan) {
 }
 
 func (s *systemScene) restore() verdict.Verdict {
-	return fleet.InService(s.evidence, fleet.ServiceSnapshot{NodeID: "n", Node: s.node, Jobs: []model.JobKey{s.state.Key}, Past: s.past}, StandardGoal(judge.UntilRunning))
+	return fleet.InService(s.evidence, fleet.ServiceSnapshot{
+		NodeID: "n", Node: s.node, Jobs: []model.JobKey{s.state.Key}, Past: s.past,
+	}, StandardGoal(judge.UntilRunning))
 }
 
 func (s *systemScene) jobWait() verdict.Verdict {
-	return rollout.Jobs(s.evidence, rollout.JobSnapshot{Targets: []rollout.JobTarget{{Job: s.job, Until: judge.UntilHealthy}}}, StandardGoal(judge.UntilHealthy))
+	return rollout.Jobs(s.evidence,
+		rollout.JobSnapshot{Targets: []rollout.JobTarget{{Job: s.job, Until: judge.UntilHealthy}}}, StandardGoal(judge.UntilHealthy))
 }
 
 var noRoom = &model.Metric{NodesEvaluated: 1, NodesExhausted: 1}
@@ -102,8 +108,9 @@ func TestEveryCommandKnowsWhereASystemJobBelongs(t *testing.T) {
 		change func(*systemScene)
 		want   string
 	}{
-		"running":               {func(s *systemScene) { s.place(model.DesiredRun, model.ClientRunning) }, whole},
-		"starting":              {func(s *systemScene) { s.place(model.DesiredRun, model.ClientPending) }, "waiting>waiting alloc-pending"},
+		"running": {func(s *systemScene) { s.place(model.DesiredRun, model.ClientRunning) }, whole},
+		"starting": {func(s *systemScene) { s.place(model.DesiredRun, model.ClientPending) },
+			"waiting>waiting alloc-pending"},
 		"failed":                {func(s *systemScene) { s.place(model.DesiredRun, model.ClientFailed) }, "failed>failed alloc-failed"},
 		"failed and collected":  {func(*systemScene) {}, dropped},
 		"forgotten after drain": {(*systemScene).drained, dropped},
@@ -122,23 +129,31 @@ func TestEveryCommandKnowsWhereASystemJobBelongs(t *testing.T) {
 			s.node.NodePool = "gpu"
 			s.job.NodePool = model.AllPools
 		}, dropped},
-		"constrained away":       {func(s *systemScene) { s.constrain("${node.unique.name}", "!=", "n") }, whole},
-		"constrained to it":      {func(s *systemScene) { s.constrain("${meta.roles}", "set_contains", "db") }, dropped},
-		"new enough":             {func(s *systemScene) { s.constrain("${attr.consul.version}", "semver", ">= 1.8.0") }, dropped},
-		"too old":                {func(s *systemScene) { s.constrain("${attr.consul.version}", "semver", ">= 1.16.0") }, whole},
-		"lost an attribute":      {func(s *systemScene) { s.drained(); s.constrain("${attr.vault.version}", "is_set", "") }, broken},
-		"given other metadata":   {func(s *systemScene) { s.drained(); s.constrain("${meta.roles}", "=", "web") }, whole},
-		"lost its driver":        {func(s *systemScene) { s.drained(); s.node.Drivers = nil }, broken},
-		"never had the driver":   {func(s *systemScene) { s.node.Drivers = nil }, whole + " !system-job-missing"},
-		"never had the volume":   {func(s *systemScene) { s.group.Volumes = map[string]model.Volume{"v": {Type: "host", Source: "logs"}} }, whole},
+		"constrained away":     {func(s *systemScene) { s.constrain("${node.unique.name}", "!=", "n") }, whole},
+		"constrained to it":    {func(s *systemScene) { s.constrain("${meta.roles}", "set_contains", "db") }, dropped},
+		"new enough":           {func(s *systemScene) { s.constrain("${attr.consul.version}", "semver", ">= 1.8.0") }, dropped},
+		"too old":              {func(s *systemScene) { s.constrain("${attr.consul.version}", "semver", ">= 1.16.0") }, whole},
+		"lost an attribute":    {func(s *systemScene) { s.drained(); s.constrain("${attr.vault.version}", "is_set", "") }, broken},
+		"given other metadata": {func(s *systemScene) { s.drained(); s.constrain("${meta.roles}", "=", "web") }, whole},
+		"lost its driver":      {func(s *systemScene) { s.drained(); s.node.Drivers = nil }, broken},
+		"never had the driver": {func(s *systemScene) { s.node.Drivers = nil }, whole + " !system-job-missing"},
+		"never had the volume": {func(s *systemScene) {
+			s.group.Volumes = map[string]model.Volume{"v": {Type: "host", Source: "logs"}}
+		}, whole},
 		"the plan would place":   {func(s *systemScene) { s.planned(judge.GroupPlan{}) }, dropped},
 		"the plan finds no room": {func(s *systemScene) { s.planned(judge.GroupPlan{Failure: noRoom}) }, blocked},
-		"the plan rules it out":  {func(s *systemScene) { s.planned(judge.GroupPlan{Failure: &model.Metric{NodesFiltered: 1}}) }, whole},
-		"the plan is refused":    {func(s *systemScene) { s.planned(judge.GroupPlan{Refused: "403"}) }, whole + " !system-job-unverified"},
-		"refused, but it ran":    {func(s *systemScene) { s.drained(); s.planned(judge.GroupPlan{Refused: "403"}) }, dropped},
-		"the plan is unread":     {func(s *systemScene) { s.group.Networks = []model.Network{{Mode: "bridge"}} }, "waiting>waiting placement-pending"},
+		"the plan rules it out": {func(s *systemScene) {
+			s.planned(judge.GroupPlan{Failure: &model.Metric{NodesFiltered: 1}})
+		}, whole},
+		"the plan is refused": {func(s *systemScene) { s.planned(judge.GroupPlan{Refused: "403"}) },
+			whole + " !system-job-unverified"},
+		"refused, but it ran": {func(s *systemScene) { s.drained(); s.planned(judge.GroupPlan{Refused: "403"}) }, dropped},
+		"the plan is unread": {func(s *systemScene) { s.group.Networks = []model.Network{{Mode: "bridge"}} },
+			"waiting>waiting placement-pending"},
 	} {
-		for command, ask := range map[string]func(*systemScene) verdict.Verdict{"restore": (*systemScene).restore, "job-wait": (*systemScene).jobWait} {
+		for command, ask := range map[string]func(*systemScene) verdict.Verdict{
+			"restore": (*systemScene).restore, "job-wait": (*systemScene).jobWait,
+		} {
 			s := newSystemScene()
 			c.change(s)
 			if got := Summary(ask(s)); got != c.want {
@@ -169,13 +184,16 @@ func TestInService(t *testing.T) {
 			s.past.Booted = time.Unix(100, 0)
 		}, "waiting>done"},
 		"only the record says that it ran": {ranBefore, "waiting>unplaced system-job-missing"},
-		"the same, forced":                 {func(s *systemScene) { ranBefore(s); s.past.Excused = true }, "done>done !system-job-missing"},
-		"job stopped":                      {func(s *systemScene) { s.job.Stop = true }, "done>done"},
-		"job purged":                       {func(s *systemScene) { s.state.Detail.Job = nil }, "done>done"},
-		"job unread":                       {func(s *systemScene) { s.state.Detail = nil }, "waiting>waiting placement-pending"},
-		"down again":                       {func(s *systemScene) { s.node.Status = model.NodeDown }, "waiting>waiting node-not-ready"},
-		"made ineligible anew":             {func(s *systemScene) { s.node.SchedulingEligibility = model.Ineligible }, "failed>failed not-ours"},
-		"purged":                           {func(s *systemScene) { s.node = nil }, "failed>failed node-gone"},
+		"the same, forced": {func(s *systemScene) { ranBefore(s); s.past.Excused = true },
+			"done>done !system-job-missing"},
+		"job stopped": {func(s *systemScene) { s.job.Stop = true }, "done>done"},
+		"job purged":  {func(s *systemScene) { s.state.Detail.Job = nil }, "done>done"},
+		"job unread":  {func(s *systemScene) { s.state.Detail = nil }, "waiting>waiting placement-pending"},
+		"down again":  {func(s *systemScene) { s.node.Status = model.NodeDown }, "waiting>waiting node-not-ready"},
+		"made ineligible anew": {func(s *systemScene) {
+			s.node.SchedulingEligibility = model.Ineligible
+		}, "failed>failed not-ours"},
+		"purged": {func(s *systemScene) { s.node = nil }, "failed>failed node-gone"},
 	} {
 		s := newSystemScene()
 		c.change(s)
@@ -190,11 +208,15 @@ func TestJobWaitTellsOfNodesOutOfService(t *testing.T) {
 		change func(*systemScene)
 		want   string
 	}{
-		"drained":         {func(s *systemScene) { s.evidence.Fleet.Serving["n"] = false }, "done>done"},
-		"still serving":   {func(s *systemScene) { s.evidence.Fleet.Serving["n"] = true }, "done>done !system-job-missing"},
-		"an old version":  {func(s *systemScene) { s.place(model.DesiredRun, model.ClientRunning).JobVersion = 0 }, "done>done !system-job-outdated"},
-		"nodes forbidden": {func(s *systemScene) { s.evidence.Fleet = judge.Fleet{Listed: true, Denied: true} }, "done>done !system-job-unverified"},
-		"nodes unread":    {func(s *systemScene) { s.evidence.Fleet = judge.Fleet{} }, "waiting>waiting placement-pending"},
+		"drained":       {func(s *systemScene) { s.evidence.Fleet.Serving["n"] = false }, "done>done"},
+		"still serving": {func(s *systemScene) { s.evidence.Fleet.Serving["n"] = true }, "done>done !system-job-missing"},
+		"an old version": {func(s *systemScene) {
+			s.place(model.DesiredRun, model.ClientRunning).JobVersion = 0
+		}, "done>done !system-job-outdated"},
+		"nodes forbidden": {func(s *systemScene) {
+			s.evidence.Fleet = judge.Fleet{Listed: true, Denied: true}
+		}, "done>done !system-job-unverified"},
+		"nodes unread": {func(s *systemScene) { s.evidence.Fleet = judge.Fleet{} }, "waiting>waiting placement-pending"},
 	} {
 		s := newSystemScene()
 		s.node.SchedulingEligibility = model.Ineligible
@@ -218,7 +240,8 @@ func TestOnlyNodesInDoubtAreReadInFull(t *testing.T) {
 	otherClass.ID = "plain"
 	otherClass.NodeClass = ""
 	s.evidence.Fleet.Nodes = []*model.Node{&stub, &otherClass}
-	if v := s.jobWait(); len(v.Wants) != 1 || v.Wants[0] != (judge.WantFullNode{Stub: &stub}) || AfterGrace(v).State(false) != verdict.Waiting {
+	if v := s.jobWait(); len(v.Wants) != 1 || v.Wants[0] != (judge.WantFullNode{Stub: &stub}) ||
+		AfterGrace(v).State(false) != verdict.Waiting {
 		t.Fatalf("wants %+v, parts %+v", v.Wants, v.Parts)
 	}
 	s.evidence.Fleet.Full = map[string]*model.Node{"n": &full}

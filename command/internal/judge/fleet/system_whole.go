@@ -84,7 +84,8 @@ func (g *systemGroup) on(nodes []*model.Node, parts map[string][]verdict.Part) {
 		default:
 			parts[node.ID] = append(parts[node.ID], g.Follow(g.job, a, judge.Following{Until: until, Final: true, ManualOK: true}))
 			if a.Live() && runsSinceBefore(a, g.past.Booted) {
-				stale := judge.Waiting(verdict.CodeAllocUnknown, verdict.AboutAllocation(a), g.Names.Allocation(a)+" has not been heard of since its host booted")
+				stale := judge.Waiting(verdict.CodeAllocUnknown, verdict.AboutAllocation(a),
+					g.Names.Allocation(a)+" has not been heard of since its host booted")
 				parts[node.ID] = append(parts[node.ID], stale.Lapses(registrationGrace, verdict.Done, "", ""))
 			}
 		}
@@ -114,10 +115,13 @@ func WarnOutOfService(j *judge.Judgement, job *judge.JobView, scheduler *judge.J
 	slices.Sort(outdated)
 	if len(outdated) > 0 {
 		j.Warn(verdict.CodeSystemOutdated, verdict.AboutGroup(version.Key(), ""),
-			fmt.Sprintf("System job %q still runs an old version on %s, out of service", version.Key(), nodeNames(slices.Compact(outdated))),
+			fmt.Sprintf("System job %q still runs an old version on %s, out of service", version.Key(),
+				nodeNames(slices.Compact(outdated))),
 			"Nomad updates it there once the node is eligible")
 	}
-	cordoned := judge.Filter(allNodes(j).Nodes, func(node *model.Node) bool { return node.Status == model.NodeReady && !node.Eligible() })
+	cordoned := judge.Filter(allNodes(j).Nodes, func(node *model.Node) bool {
+		return node.Status == model.NodeReady && !node.Eligible()
+	})
 	for _, group := range version.TaskGroups {
 		if group.Count == 0 {
 			continue

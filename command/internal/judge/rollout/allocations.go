@@ -59,9 +59,11 @@ func allocationPart(j *judge.Judgement, job *judge.JobView, target *model.Alloca
 	a := job.ByID[target.ID]
 	switch {
 	case a == nil:
-		return judge.Failed(verdict.CodeAllocGone, subject, fmt.Sprintf("%s was garbage-collected or purged before it was seen to be %s", name, j.Goal.Until))
+		return judge.Failed(verdict.CodeAllocGone, subject,
+			fmt.Sprintf("%s was garbage-collected or purged before it was seen to be %s", name, j.Goal.Until))
 	case j.Goal.Until == judge.UntilHealthy && a.JobType.Finite():
-		return judge.Failed(verdict.CodeUnreachableState, subject, name+" is batch work, which never gets a health status; use -until=running or -until=complete")
+		return judge.Failed(verdict.CodeUnreachableState, subject,
+			name+" is batch work, which never gets a health status; use -until=running or -until=complete")
 	case j.Goal.Until == judge.UntilStopped:
 		return stoppedPart(j, job, a, goal)
 	}
@@ -143,7 +145,8 @@ func taskPart(j *judge.Judgement, job *judge.JobView, a *model.Allocation, task 
 	var part verdict.Part
 	switch {
 	case spec == nil:
-		part = judge.Failed(verdict.CodeUnreachableState, subject, fmt.Sprintf("%s is not in version %d of the job", name, a.JobVersion))
+		part = judge.Failed(verdict.CodeUnreachableState, subject,
+			fmt.Sprintf("%s is not in version %d of the job", name, a.JobVersion))
 	case j.Goal.Until == judge.UntilComplete && judge.TaskComplete(a, group, spec):
 		part = judge.Done(subject, name+" is complete")
 	case (!a.Live() || judge.HasFailedTask(a)) && !stillToEnd:
@@ -153,7 +156,8 @@ func taskPart(j *judge.Judgement, job *judge.JobView, a *model.Allocation, task 
 		}
 		return part, false
 	case state.State == model.TaskDead:
-		part = judge.Failed(verdict.CodeUnreachableState, subject, fmt.Sprintf("%s has already ended, so it cannot be %s", name, j.Goal.Until), judge.LastEvents(a)...)
+		part = judge.Failed(verdict.CodeUnreachableState, subject,
+			fmt.Sprintf("%s has already ended, so it cannot be %s", name, j.Goal.Until), judge.LastEvents(a)...)
 	case state.Killing() != nil && j.Goal.Until != judge.UntilComplete:
 		part = judge.Waiting(verdict.CodeAllocStopping, subject, name+" is stopping")
 	case state.State != model.TaskRunning:

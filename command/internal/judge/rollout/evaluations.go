@@ -98,7 +98,8 @@ func (e *evalJudge) evaluation(eval *model.Evaluation) {
 		ID: eval.ID, Namespace: eval.Namespace, JobID: eval.JobID, TriggeredBy: eval.TriggeredBy, Status: eval.Status,
 		FailedGroups: append([]string{}, slices.Sorted(maps.Keys(eval.FailedTGAllocs))...),
 	})
-	e.Tell(verdict.EventEvalTriggered, subject, fmt.Sprintf("%s of job %q was triggered by %s", name, eval.JobKey(), eval.TriggeredBy))
+	e.Tell(verdict.EventEvalTriggered, subject,
+		fmt.Sprintf("%s of job %q was triggered by %s", name, eval.JobKey(), eval.TriggeredBy))
 
 	switch {
 	case eval.Status == model.EvalComplete:
@@ -157,7 +158,8 @@ func (e *evalJudge) superseded(eval *model.Evaluation) {
 		code = verdict.CodeEvalFailed
 	}
 	e.Add(judge.Waiting(verdict.CodeEvalPending, e.about(eval), name+" has no successor yet").
-		Lapses(takeoverGrace, verdict.Failed, code, fmt.Sprintf("%s is %s, and no other took over its work: %s", name, eval.Status, eval.StatusDescription)))
+		Lapses(takeoverGrace, verdict.Failed, code,
+			fmt.Sprintf("%s is %s, and no other took over its work: %s", name, eval.Status, eval.StatusDescription)))
 }
 
 // heir finds the evaluation that does a superseded one's work. The broker keeps
@@ -252,14 +254,16 @@ func (e *evalJudge) retried(eval *model.Evaluation, group string) verdict.Part {
 	placed := e.job.Where(func(a *model.Allocation) bool {
 		return a.TaskGroup == group && a.CreateIndex > eval.ModifyIndex && a.EvalID != eval.NextEval && !e.nexts[a.EvalID]
 	})
-	if last := e.evals.LastRun(); len(placed) > 0 && last != nil && !last.FailedTGAllocs[group].Exhausted() && e.evals.Imminent() == nil {
+	if last := e.evals.LastRun(); len(placed) > 0 && last != nil &&
+		!last.FailedTGAllocs[group].Exhausted() && e.evals.Imminent() == nil {
 		for _, a := range placed {
 			e.chain[a.EvalID] = true
 		}
 		return judge.Done(verdict.AboutGroup(key, group), judge.GroupName(key, group)+" has been placed")
 	}
 	if detail := e.Detail(e.job); detail != nil && detail.Job.Wants(group) == 0 {
-		return judge.Failed(verdict.CodeJobStopped, verdict.AboutGroup(key, group), judge.GroupName(key, group)+" was stopped before it could be placed")
+		return judge.Failed(verdict.CodeJobStopped, verdict.AboutGroup(key, group),
+			judge.GroupName(key, group)+" was stopped before it could be placed")
 	}
 	return e.Blocked(key, group, eval.FailedTGAllocs[group])
 }
@@ -291,14 +295,16 @@ func (e *evalJudge) allocations(placedBy map[string][]string) {
 		if e.Goal.Until != judge.UntilPlaced && e.job.ByID[id] == nil && slices.ContainsFunc(placedBy[id], inChain) {
 			subject := verdict.AboutGroup(e.job.State.Key, "")
 			subject.AllocID = id
-			e.Add(judge.Failed(verdict.CodeAllocGone, subject, fmt.Sprintf("Allocation %q was garbage-collected or purged before it was seen to be %s", e.Names.ID(id), e.Goal.Until)))
+			e.Add(judge.Failed(verdict.CodeAllocGone, subject,
+				fmt.Sprintf("Allocation %q was garbage-collected or purged before it was seen to be %s", e.Names.ID(id), e.Goal.Until)))
 		}
 	}
 }
 
 func (e *evalJudge) placed(a *model.Allocation) verdict.Part {
 	if e.Goal.Until == judge.UntilHealthy && a.JobType.Finite() {
-		return judge.Failed(verdict.CodeUnreachableState, verdict.AboutAllocation(a), e.Names.Allocation(a)+" is batch work, which never gets a health status; use -until=running")
+		return judge.Failed(verdict.CodeUnreachableState, verdict.AboutAllocation(a),
+			e.Names.Allocation(a)+" is batch work, which never gets a health status; use -until=running")
 	}
 	how := judge.Following{Until: e.Goal.Until, Origin: a.RescheduledFrom(), FinishedOK: true}
 	a, pending := successor(e.Judgement, e.job, a)

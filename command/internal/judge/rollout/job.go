@@ -63,7 +63,8 @@ func Jobs(evidence *judge.Evidence, s JobSnapshot, goal judge.Goal) verdict.Verd
 		case target.Until == judge.UntilStopped:
 			t.stopped(judge.Filter(s.Vanished, func(a *model.Allocation) bool { return a.JobKey() == key }))
 		case t.current == nil || t.current.CreateIndex != t.pinned.CreateIndex:
-			j.Add(judge.Failed(verdict.CodeJobGone, subject, fmt.Sprintf("Job %q was purged or garbage-collected before it was seen to be %s", key, target.Until)))
+			j.Add(judge.Failed(verdict.CodeJobGone, subject,
+				fmt.Sprintf("Job %q was purged or garbage-collected before it was seen to be %s", key, target.Until)))
 		case t.pinned.Type.Finite():
 			t.work()
 		default:
@@ -107,7 +108,8 @@ func (t *jobJudge) replacedBy() (verdict.Part, bool) {
 // scheduled adds the part for an evaluation that may yet change what should run.
 func (t *jobJudge) scheduled() {
 	if eval := t.scheduler.Imminent(); eval != nil {
-		t.Add(judge.Waiting(verdict.CodeEvalPending, t.subject, fmt.Sprintf("Job %q is waiting for the scheduler%s", t.job.State.Key, judge.Delay(eval))))
+		t.Add(judge.Waiting(verdict.CodeEvalPending, t.subject,
+			fmt.Sprintf("Job %q is waiting for the scheduler%s", t.job.State.Key, judge.Delay(eval))))
 	}
 }
 
@@ -162,5 +164,6 @@ func Scheduled(job model.JobKey, evaluations []*model.Evaluation) verdict.Verdic
 	if (&judge.JobDetail{Evaluations: evaluations}).Imminent() == nil {
 		return verdict.Of(verdict.Done, verdict.Reason{})
 	}
-	return verdict.Of(verdict.Waiting, verdict.Because(verdict.CodeEvalPending, verdict.AboutGroup(job, ""), fmt.Sprintf("Job %q is waiting for the scheduler", job)))
+	return verdict.Of(verdict.Waiting,
+		verdict.Because(verdict.CodeEvalPending, verdict.AboutGroup(job, ""), fmt.Sprintf("Job %q is waiting for the scheduler", job)))
 }

@@ -99,6 +99,7 @@ func (t *jobJudge) missing(group string) verdict.Part {
 	}
 	subject := verdict.AboutGroup(t.job.State.Key, group)
 	name := judge.GroupName(t.job.State.Key, group)
-	return judge.Waiting(verdict.CodePlacementPending, subject, name+" has no allocation").Lapses(takeoverGrace, verdict.Failed, verdict.CodeAllocGone,
-		fmt.Sprintf("%s has allocations that were garbage-collected, so its outcome cannot be known", name))
+	return judge.Waiting(verdict.CodePlacementPending, subject, name+" has no allocation").
+		Lapses(takeoverGrace, verdict.Failed, verdict.CodeAllocGone,
+			fmt.Sprintf("%s has allocations that were garbage-collected, so its outcome cannot be known", name))
 }

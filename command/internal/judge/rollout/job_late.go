@@ -36,7 +36,8 @@ func (t *jobJudge) outlived(deployment *model.Deployment) bool {
 	if !slices.ContainsFunc(parts, judge.Recovering) {
 		subject := t.subject
 		subject.DeploymentID = deployment.ID
-		t.Warn(verdict.CodeHealthyLate, subject, fmt.Sprintf("%s is healthy now, though its deployment had failed", t.name), deployment.StatusDescription)
+		t.Warn(verdict.CodeHealthyLate, subject,
+			fmt.Sprintf("%s is healthy now, though its deployment had failed", t.name), deployment.StatusDescription)
 	}
 	return true
 }

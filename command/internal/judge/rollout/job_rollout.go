@@ -63,10 +63,12 @@ func (t *jobJudge) rollout() {
 		t.Add(t.deploying(deployment, parts))
 	case len(outdated) == 0:
 	case t.pinned.Type == model.System && t.scheduler.Imminent() == nil:
-		t.Add(t.Dropped(t.job.State.Key, outdated[0].TaskGroup, []string{t.Names.Allocation(outdated[0]) + " still runs another version"}))
+		t.Add(t.Dropped(t.job.State.Key, outdated[0].TaskGroup,
+			[]string{t.Names.Allocation(outdated[0]) + " still runs another version"}))
 	default:
 		t.Add(judge.Waiting(verdict.CodePlacementPending, t.subject,
-			fmt.Sprintf("Job %q still has %s of another version", t.job.State.Key, verdict.Plural(len(outdated), "allocation"))).DependentIf(true).QuietIf(true))
+			fmt.Sprintf("Job %q still has %s of another version", t.job.State.Key,
+				verdict.Plural(len(outdated), "allocation"))).DependentIf(true).QuietIf(true))
 	}
 }
 
@@ -85,9 +87,11 @@ func (t *jobJudge) failedRollout(deployment *model.Deployment) {
 	subject := t.subject
 	subject.DeploymentID = deployment.ID
 	if deployment.Reverted() {
-		t.Add(judge.Failed(verdict.CodeVersionReverted, subject, fmt.Sprintf("%s failed and was reverted: %s", t.name, deployment.StatusDescription)))
+		t.Add(judge.Failed(verdict.CodeVersionReverted, subject,
+			fmt.Sprintf("%s failed and was reverted: %s", t.name, deployment.StatusDescription)))
 	} else {
-		t.Add(judge.Failed(verdict.CodeDeploymentFailed, subject, fmt.Sprintf("%s failed to deploy: %s", t.name, deployment.StatusDescription)))
+		t.Add(judge.Failed(verdict.CodeDeploymentFailed, subject,
+			fmt.Sprintf("%s failed to deploy: %s", t.name, deployment.StatusDescription)))
 	}
 	bad := t.own("", func(a *model.Allocation) bool {
 		return a.JobVersion == t.pinned.Version && (a.ClientStatus == model.ClientFailed || a.Unhealthy())
@@ -95,9 +99,11 @@ func (t *jobJudge) failedRollout(deployment *model.Deployment) {
 	for _, a := range bad[max(0, len(bad)-maxBlamed):] {
 		t.Found.Traced = append(t.Found.Traced, a)
 		if a.ClientStatus == model.ClientFailed {
-			t.Add(judge.Failed(verdict.CodeAllocFailed, verdict.AboutAllocation(a), t.Names.Allocation(a)+" failed", judge.LastEvents(a)...))
+			t.Add(judge.Failed(verdict.CodeAllocFailed, verdict.AboutAllocation(a),
+				t.Names.Allocation(a)+" failed", judge.LastEvents(a)...))
 		} else {
-			t.Add(judge.Failed(verdict.CodeAllocUnhealthy, verdict.AboutAllocation(a), t.Names.Allocation(a)+" was unhealthy", judge.LastEvents(a)...))
+			t.Add(judge.Failed(verdict.CodeAllocUnhealthy, verdict.AboutAllocation(a),
+				t.Names.Allocation(a)+" was unhealthy", judge.LastEvents(a)...))
 		}
 	}
 	for _, group := range t.pinned.TaskGroups {
@@ -117,7 +123,8 @@ func (t *jobJudge) groupRollout(group *model.TaskGroup, canaries int, deploying 
 	})
 	t.Found.Traced = append(t.Found.Traced, attempts...)
 	members := judge.Filter(attempts, func(a *model.Allocation) bool {
-		return a.DesiredStatus == model.DesiredRun && !t.job.Replaced(a) && t.job.Next(a) == nil && (canaries == 0 || a.DeploymentStatus.Canary)
+		return a.DesiredStatus == model.DesiredRun && !t.job.Replaced(a) &&
+			t.job.Next(a) == nil && (canaries == 0 || a.DeploymentStatus.Canary)
 	})
 	if t.pinned.Type == model.System {
 		members = judge.Filter(latest(members), t.stillWanted)
@@ -152,7 +159,8 @@ func (t *jobJudge) groupRollout(group *model.TaskGroup, canaries int, deploying 
 	case deploying && blocked == nil:
 		subject := verdict.AboutGroup(t.job.State.Key, group.Name)
 		return append(parts, judge.Waiting(verdict.CodePlacementPending, subject,
-			fmt.Sprintf("%s has %d of %d allocations at this version", judge.GroupName(t.job.State.Key, group.Name), len(members), want)).DependentIf(true).QuietIf(true))
+			fmt.Sprintf("%s has %d of %d allocations at this version",
+				judge.GroupName(t.job.State.Key, group.Name), len(members), want)).DependentIf(true).QuietIf(true))
 	default:
 		return append(parts, t.Placement(t.job, group.Name))
 	}
@@ -179,13 +187,16 @@ func (t *jobJudge) deploying(deployment *model.Deployment, parts []verdict.Part)
 	switch {
 	case manual && !slices.ContainsFunc(parts, func(p verdict.Part) bool { return p.State != verdict.Done }):
 		return judge.Waiting(verdict.CodeAwaitingPromotion, subject, name+" has healthy canaries and awaits promotion",
-			fmt.Sprintf("To promote it, run: nomad deployment promote -namespace=%s %s", t.job.State.Key.Namespace, deployment.ID)).AsNotable().DependentIf(true)
+			fmt.Sprintf("To promote it, run: nomad deployment promote -namespace=%s %s",
+				t.job.State.Key.Namespace, deployment.ID)).AsNotable().DependentIf(true)
 	case deployment.Status == model.DeploymentPaused:
 		return judge.Waiting(verdict.CodeDeploymentActive, subject, name+" is paused",
-			fmt.Sprintf("To go on, run: nomad deployment resume -namespace=%s %s", t.job.State.Key.Namespace, deployment.ID)).AsNotable().DependentIf(true)
+			fmt.Sprintf("To go on, run: nomad deployment resume -namespace=%s %s",
+				t.job.State.Key.Namespace, deployment.ID)).AsNotable().DependentIf(true)
 	}
 	givenUp := slices.ContainsFunc(parts, func(p verdict.Part) bool {
 		return p.Code == verdict.CodeRescheduleLimit || (p.Lapse != nil && p.Lapse.Code != verdict.CodeAllocUnhealthy)
 	})
-	return judge.Waiting(verdict.CodeDeploymentActive, subject, fmt.Sprintf("%s is %s", name, deployment.Status)).DependentIf(givenUp)
+	return judge.Waiting(verdict.CodeDeploymentActive, subject,
+		fmt.Sprintf("%s is %s", name, deployment.Status)).DependentIf(givenUp)
 }

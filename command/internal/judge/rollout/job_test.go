@@ -32,7 +32,9 @@ func TestAJobIsDoneOnlyOnEvidence(t *testing.T) {
 			state, a := FinishedJob(jobType)
 			target := rollout.JobTarget{Job: state.Detail.Job, Until: rollout.DefaultUntil(jobType)}
 			change(state, a)
-			return AfterGrace(rollout.Jobs(&judge.Evidence{Jobs: judge.Jobs{state.Key: state}, Fleet: judge.Fleet{Listed: true, Denied: true}}, rollout.JobSnapshot{Targets: []rollout.JobTarget{target}}, judge.Goal{})).State(false)
+			return AfterGrace(rollout.Jobs(&judge.Evidence{
+				Jobs: judge.Jobs{state.Key: state}, Fleet: judge.Fleet{Listed: true, Denied: true},
+			}, rollout.JobSnapshot{Targets: []rollout.JobTarget{target}}, judge.Goal{})).State(false)
 		}
 		if got := ask(func(*judge.JobState, *model.Allocation) {}); got != verdict.Done {
 			t.Errorf("%s: %v, want done", jobType, got)
@@ -51,8 +53,10 @@ func TestAnOOMKillIsNamed(t *testing.T) {
 	a.TaskStates["main"] = model.TaskState{State: model.TaskDead, Failed: true, Events: []model.TaskEvent{
 		{Type: model.EventTerminated, ExitCode: 137, Details: model.EventDetails{OOMKilled: "true"}},
 	}}
-	v := rollout.Jobs(&judge.Evidence{Jobs: judge.Jobs{state.Key: state}}, rollout.JobSnapshot{Targets: []rollout.JobTarget{{state.Detail.Job, judge.UntilComplete}}}, judge.Goal{})
-	if reason := v.Reasons()[0]; !judge.Results(v)[0].Tasks[0].OOMKilled || !slices.Contains(reason.Details, `Task "main" ended with an OOM kill (exit code 137)`) {
+	v := rollout.Jobs(&judge.Evidence{Jobs: judge.Jobs{state.Key: state}},
+		rollout.JobSnapshot{Targets: []rollout.JobTarget{{state.Detail.Job, judge.UntilComplete}}}, judge.Goal{})
+	if reason := v.Reasons()[0]; !judge.Results(v)[0].Tasks[0].OOMKilled ||
+		!slices.Contains(reason.Details, `Task "main" ended with an OOM kill (exit code 137)`) {
 		t.Fatalf("%+v", reason)
 	}
 }

@@ -12,10 +12,12 @@ import (
 func CollectorRisk(node *model.Node, allocations int, stats *model.HostStats, limits model.GCLimits) []verdict.Reason {
 	var causes []string
 	if stats != nil && stats.AllocDirStats.UsedPercent > limits.DiskPercent {
-		causes = append(causes, fmt.Sprintf("Its disk is %.0f%% full; gc_disk_usage_threshold is %.0f", stats.AllocDirStats.UsedPercent, limits.DiskPercent))
+		causes = append(causes,
+			fmt.Sprintf("Its disk is %.0f%% full; gc_disk_usage_threshold is %.0f", stats.AllocDirStats.UsedPercent, limits.DiskPercent))
 	}
 	if stats != nil && stats.AllocDirStats.InodesUsedPercent > limits.InodePercent {
-		causes = append(causes, fmt.Sprintf("Its inodes are %.0f%% used; gc_inode_usage_threshold is %.0f", stats.AllocDirStats.InodesUsedPercent, limits.InodePercent))
+		causes = append(causes, fmt.Sprintf("Its inodes are %.0f%% used; gc_inode_usage_threshold is %.0f",
+			stats.AllocDirStats.InodesUsedPercent, limits.InodePercent))
 	}
 	if allocations > limits.Allocations {
 		causes = append(causes, fmt.Sprintf("It has %d allocations; gc_max_allocs is %d", allocations, limits.Allocations))
@@ -26,7 +28,8 @@ func CollectorRisk(node *model.Node, allocations int, stats *model.HostStats, li
 	subject := verdict.Subject{NodeID: node.ID}
 	if !limits.Assumed {
 		return []verdict.Reason{verdict.Because(verdict.CodeDiskAtRisk, subject,
-			fmt.Sprintf("The garbage collector of node %q is over its limit, and deletes a disk as soon as its allocation stops", node.Name), causes...)}
+			fmt.Sprintf("The garbage collector of node %q is over its limit, and deletes a disk as soon as its allocation stops",
+				node.Name), causes...)}
 	}
 	causes = append(causes, "These are Nomad's defaults; to use the client's own, point -address at it, with agent:read")
 	return []verdict.Reason{verdict.Because(verdict.CodeDiskAtRisk, subject,

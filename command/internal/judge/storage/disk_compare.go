@@ -93,7 +93,8 @@ func (a arrival) witnessed(group *model.TaskGroup, source *model.Listing, exact 
 // the copy when that is whole, and makes both again if the copy fails. Modes
 // tell nothing: they are the same either way (1.3 to 1.11).
 func (a arrival) gap() (gap time.Duration, known bool) {
-	return a.listing.Files["alloc"].ModTime.Sub(a.listing.Files["alloc/tmp"].ModTime), a.untouched("alloc") && a.untouched("alloc/tmp")
+	return a.listing.Files["alloc"].ModTime.Sub(a.listing.Files["alloc/tmp"].ModTime), a.untouched("alloc") &&
+		a.untouched("alloc/tmp")
 }
 
 // swapped reports whether a copy was moved in, which can show even if the task
@@ -102,7 +103,8 @@ func (a arrival) swapped(group *model.TaskGroup) bool {
 	// A new local directory is made after alloc, and a copied one before.
 	for _, task := range group.Tasks {
 		local := task.Name + "/local"
-		if a.untouched("alloc") && a.copied(local) && !mayBeArtifact(group, local) && a.listing.Files[local].ModTime.Before(a.listing.Files["alloc"].ModTime) {
+		if a.untouched("alloc") && a.copied(local) && !mayBeArtifact(group, local) &&
+			a.listing.Files[local].ModTime.Before(a.listing.Files["alloc"].ModTime) {
 			return true
 		}
 	}

@@ -36,52 +36,88 @@ func TestCompareDisk(t *testing.T) {
 		eventsGone      bool
 		want            storage.DiskStatus
 	}{
-		"copied":                          {stopped: full, arrived: copied, want: storage.DiskVerified},
-		"copied, one file appended to":    {stopped: full, arrived: copied.With(DiskTree{a: DiskAbsent, a + "+": 2000}), want: storage.DiskVerified},
-		"copied, all rewritten":           {stopped: full, arrived: copied.With(rewrite), want: storage.DiskVerified},
-		"copied, all removed":             {stopped: full, arrived: copied.With(removal), want: storage.DiskVerified},
-		"copied in an instant, data anew": {stopped: DiskTree{a: 0}.Listing(), arrived: copied.With(DiskTree{"alloc/tmp/": 888, "alloc/data/": 2000, a: 2000, b: DiskAbsent}), want: storage.DiskVerified},
-		"copied, template rendered anew":  {stopped: copied.With(DiskTree{config + "+": 0}).Listing(), arrived: copied.With(DiskTree{config: 995}), want: storage.DiskVerified},
-		"copied, no trace left":           {stopped: full, arrived: copied.With(rewrite).With(DiskTree{"alloc/": 2000}), want: storage.DiskUnverified},
+		"copied": {stopped: full, arrived: copied, want: storage.DiskVerified},
+		"copied, one file appended to": {
+			stopped: full, arrived: copied.With(DiskTree{a: DiskAbsent, a + "+": 2000}), want: storage.DiskVerified,
+		},
+		"copied, all rewritten": {stopped: full, arrived: copied.With(rewrite), want: storage.DiskVerified},
+		"copied, all removed":   {stopped: full, arrived: copied.With(removal), want: storage.DiskVerified},
+		"copied in an instant, data anew": {
+			stopped: DiskTree{a: 0}.Listing(),
+			arrived: copied.With(DiskTree{"alloc/tmp/": 888, "alloc/data/": 2000, a: 2000, b: DiskAbsent}), want: storage.DiskVerified,
+		},
+		"copied, template rendered anew": {
+			stopped: copied.With(DiskTree{config + "+": 0}).Listing(),
+			arrived: copied.With(DiskTree{config: 995}), want: storage.DiskVerified,
+		},
+		"copied, no trace left": {
+			stopped: full, arrived: copied.With(rewrite).With(DiskTree{"alloc/": 2000}), want: storage.DiskUnverified,
+		},
 		"copied, first events pushed out": {stopped: full, arrived: copied, eventsGone: true, want: storage.DiskUnverified},
 		"copied, then collected":          {before: full, stopped: gone, arrived: copied, want: storage.DiskVerified},
 		"copied, never listed":            {stopped: gone, arrived: copied, want: storage.DiskVerified},
-		"copied while being collected":    {before: full, stopped: gone, arrived: copied.With(DiskTree{b: DiskAbsent}), want: storage.DiskUnverified},
+		"copied while being collected": {
+			before: full, stopped: gone, arrived: copied.With(DiskTree{b: DiskAbsent}), want: storage.DiskUnverified,
+		},
 		"a log is rotated": {stopped: DiskTree{"alloc/data/LOG++": 0, "alloc/data/LOG.old+": 0}.Listing(),
 			arrived: after(DiskTree{"alloc/data/LOG": 2000, "alloc/data/LOG.old++": 880}), want: storage.DiskVerified},
-		"a directory is swapped": {stopped: DiskTree{"alloc/data/cur/": 0, "alloc/data/cur/a": 0, "alloc/data/prev/": 0, "alloc/data/prev/b": 0}.Listing(),
-			arrived: after(DiskTree{"alloc/data/cur/": 2000, "alloc/data/prev/": 880, "alloc/data/prev/a": 880}), want: storage.DiskVerified},
+		"a directory is swapped": {stopped: DiskTree{
+			"alloc/data/cur/": 0, "alloc/data/cur/a": 0, "alloc/data/prev/": 0, "alloc/data/prev/b": 0,
+		}.Listing(),
+			arrived: after(DiskTree{"alloc/data/cur/": 2000, "alloc/data/prev/": 880, "alloc/data/prev/a": 880}),
+			want:    storage.DiskVerified},
 		"an archive is unpacked": {stopped: DiskTree{a: 0, "alloc/data/lib/": 0, "alloc/data/lib/cache": 0}.Listing(),
 			arrived: after(DiskTree{a: 880, "alloc/data/lib/": -5000}), want: storage.DiskVerified},
 		"an archive is unpacked over the root": {stopped: DiskTree{a: 0, "alloc/data/cache": 0}.Listing(),
 			arrived: after(DiskTree{a: 880, "alloc/data/": -5000}), want: storage.DiskVerified},
 		"only links and directories, copied": {stopped: links.Listing(), arrived: after(links), want: storage.DiskVerified},
 		"only links and directories, failed": {stopped: links.Listing(), arrived: rebuilt, want: storage.DiskLost},
-		"only a socket, failed":              {stopped: DiskTree{"alloc/data/s=": 0}.Listing(), arrived: rebuilt, want: storage.DiskUnverified},
+		"only a socket, failed": {
+			stopped: DiskTree{"alloc/data/s=": 0}.Listing(), arrived: rebuilt, want: storage.DiskUnverified,
+		},
 		"a backup is made with cp -p": {stopped: DiskTree{a + "++": 0, a + ".bak+": 0}.Listing(),
 			arrived: copied.With(DiskTree{a: DiskAbsent, a + "++": 880, a + ".bak++": 880}), want: storage.DiskVerified},
-		"rsync deletes a file":              {stopped: full, arrived: copied.With(DiskTree{b: DiskAbsent}), want: storage.DiskVerified},
-		"the old one is written to later":   {stopped: copied.With(DiskTree{"alloc/data/late": 3000}).Listing(), arrived: copied, want: storage.DiskUnverified},
-		"failed, with coarse file times":    {stopped: full, arrived: rebuilt.With(DiskTree{a: 900}).With(DiskTree{"main/local/": 900}), want: storage.DiskLost},
-		"failed":                            {stopped: full, arrived: rebuilt, want: storage.DiskLost},
-		"failed, names recreated":           {stopped: full, arrived: rebuilt.With(rewrite), want: storage.DiskLost},
-		"failed, a backup restored":         {stopped: full, arrived: rebuilt.With(rewrite).With(DiskTree{a: -5000, b: -5000, "main/local/": -5000}), want: storage.DiskLost},
-		"failed, a stall while rebuilding":  {stopped: full, arrived: rebuilt.With(rewrite).With(DiskTree{"alloc/tmp/": 800}), want: storage.DiskLost},
-		"failed, a long stall":              {stopped: full, arrived: rebuilt.With(rewrite).With(DiskTree{"alloc/tmp/": 600}), want: storage.DiskUnverified},
-		"failed, an artifact in its place":  {stopped: DiskTree{b: 0}.Listing(), arrived: rebuilt.With(DiskTree{b: 500, "main/local/": 500}), artifacts: true, want: storage.DiskLost},
-		"failed, local made in the tick":    {stopped: DiskTree{b: 0}.Listing(), arrived: rebuilt.With(DiskTree{"main/local/": 900}), want: storage.DiskLost},
+		"rsync deletes a file": {stopped: full, arrived: copied.With(DiskTree{b: DiskAbsent}), want: storage.DiskVerified},
+		"the old one is written to later": {
+			stopped: copied.With(DiskTree{"alloc/data/late": 3000}).Listing(), arrived: copied, want: storage.DiskUnverified,
+		},
+		"failed, with coarse file times": {
+			stopped: full, arrived: rebuilt.With(DiskTree{a: 900}).With(DiskTree{"main/local/": 900}), want: storage.DiskLost,
+		},
+		"failed":                  {stopped: full, arrived: rebuilt, want: storage.DiskLost},
+		"failed, names recreated": {stopped: full, arrived: rebuilt.With(rewrite), want: storage.DiskLost},
+		"failed, a backup restored": {
+			stopped: full, arrived: rebuilt.With(rewrite).With(DiskTree{a: -5000, b: -5000, "main/local/": -5000}), want: storage.DiskLost,
+		},
+		"failed, a stall while rebuilding": {
+			stopped: full, arrived: rebuilt.With(rewrite).With(DiskTree{"alloc/tmp/": 800}), want: storage.DiskLost,
+		},
+		"failed, a long stall": {
+			stopped: full, arrived: rebuilt.With(rewrite).With(DiskTree{"alloc/tmp/": 600}), want: storage.DiskUnverified,
+		},
+		"failed, an artifact in its place": {
+			stopped: DiskTree{b: 0}.Listing(),
+			arrived: rebuilt.With(DiskTree{b: 500, "main/local/": 500}), artifacts: true, want: storage.DiskLost,
+		},
+		"failed, local made in the tick": {
+			stopped: DiskTree{b: 0}.Listing(), arrived: rebuilt.With(DiskTree{"main/local/": 900}), want: storage.DiskLost,
+		},
 		"collected first":                   {before: full, stopped: gone, arrived: rebuilt, want: storage.DiskLost},
 		"collected, empty until it stopped": {before: empty, stopped: gone, arrived: rebuilt, want: storage.DiskLost},
 		"empty":                             {stopped: empty, arrived: rebuilt, want: storage.DiskVerified},
-		"only a template":                   {stopped: rebuilt.With(DiskTree{config: 0}).Listing(), arrived: rebuilt, want: storage.DiskVerified},
-		"no file within the bound":          {stopped: cutShort, arrived: rebuilt, want: storage.DiskLost},
-		"the new one cannot be listed":      {stopped: full, want: storage.DiskUnverified},
+		"only a template": {
+			stopped: rebuilt.With(DiskTree{config: 0}).Listing(), arrived: rebuilt, want: storage.DiskVerified,
+		},
+		"no file within the bound":     {stopped: cutShort, arrived: rebuilt, want: storage.DiskLost},
+		"the new one cannot be listed": {stopped: full, want: storage.DiskUnverified},
 	} {
 		task := &model.Task{Name: "main", Templates: []struct{ DestPath string }{{DestPath: "${NOMAD_TASK_DIR}/config"}}}
 		if c.artifacts {
 			task.Artifacts = make([]struct{}, 1)
 		}
-		evidence := &judge.DiskEvidence{Before: c.before, Stopped: c.stopped, Arrived: &model.Listing{Fault: model.ListingDenied}, Receiver: &model.Allocation{}}
+		evidence := &judge.DiskEvidence{
+			Before: c.before, Stopped: c.stopped, Arrived: &model.Listing{Fault: model.ListingDenied}, Receiver: &model.Allocation{},
+		}
 		if c.arrived != nil {
 			evidence.Arrived = c.arrived.Listing()
 		}

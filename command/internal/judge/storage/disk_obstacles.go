@@ -23,7 +23,9 @@ const (
 )
 
 func (k ObstacleKind) Noun() string {
-	return [...]string{"a named pipe", "a link out of the directory", "a socket", "a device", `a link that seems to start with ".." or "/"`}[k]
+	return [...]string{
+		"a named pipe", "a link out of the directory", "a socket", "a device", `a link that seems to start with ".." or "/"`,
+	}[k]
 }
 
 func (k ObstacleKind) effect() string {

@@ -72,7 +72,8 @@ type storageChange func(*storageScene)
 
 func unmountedAt(n int, success bool) storageChange {
 	return func(s *storageScene) {
-		s.use.Unmounts = append(s.use.Unmounts, model.NodeEvent{Timestamp: storageSecond(n), Details: map[string]string{"success": fmt.Sprint(success)}})
+		s.use.Unmounts = append(s.use.Unmounts,
+			model.NodeEvent{Timestamp: storageSecond(n), Details: map[string]string{"success": fmt.Sprint(success)}})
 	}
 }
 
@@ -93,7 +94,8 @@ func TestReleases(t *testing.T) {
 	controllerStopped := func(n int) storageChange {
 		return func(s *storageScene) {
 			s.use.Volume.ControllerRequired = true
-			s.snapshot.Allocations = append(s.snapshot.Allocations, stoppedAtSecond(storageAllocation("controller", model.Service, "controller"), n))
+			s.snapshot.Allocations = append(s.snapshot.Allocations,
+				stoppedAtSecond(storageAllocation("controller", model.Service, "controller"), n))
 		}
 	}
 	runsElsewhere := func(s *storageScene) {
@@ -114,7 +116,9 @@ func TestReleases(t *testing.T) {
 	}
 	beforeTheDrain := func(s *storageScene) { s.use.Drained = nil }
 	neverStarted := func(s *storageScene) {
-		s.user.TaskStates["main"] = model.TaskState{State: model.TaskDead, Events: []model.TaskEvent{{Type: model.EventSetup, Time: storageSecond(100).UnixNano()}}}
+		s.user.TaskStates["main"] = model.TaskState{
+			State: model.TaskDead, Events: []model.TaskEvent{{Type: model.EventSetup, Time: storageSecond(100).UnixNano()}},
+		}
 	}
 	otherUserReported := func(s *storageScene) {
 		secondUser(s)
@@ -128,46 +132,56 @@ func TestReleases(t *testing.T) {
 		changes changes
 		want    string
 	}{
-		"unmounted and released":              {changes{unmounted}, "done"},
-		"unmounted, still claimed":            {changes{unmounted, claimed}, "waiting volume-releasing"},
-		"claimed just after the deadline":     {changes{claimed, overdue}, "waiting volume-releasing"},
-		"claimed well after the deadline":     {changes{claimed, overdue, lasted}, "failed volume-claimed"},
-		"claimed on a dead node":              {changes{claimed, nodeDown}, "failed volume-claimed"},
-		"claimed since before the drain":      {changes{claimed, func(s *storageScene) { s.use.Drained = nil }}, "waiting volume-releasing"},
-		"released before the drain":           {changes{func(s *storageScene) { s.use.Drained = nil }}, "done"},
-		"never mounted":                       {changes{func(s *storageScene) { s.user.TaskStates = nil }}, "done"},
-		"deregistered":                        {changes{func(s *storageScene) { s.use.Volume = nil }}, "done"},
-		"released, the report to come":        {nil, "waiting volume-releasing"},
-		"only an earlier user's report":       {changes{unmountedAt(50, true)}, "waiting volume-releasing"},
-		"the report is late":                  {changes{lasted}, "waiting volume-mounted"},
-		"the report never comes":              {changes{retriesOver}, "failed volume-mounted"},
-		"the plugin was purged":               {changes{pluginPurged, lasted}, "failed volume-mounted"},
-		"the plugin has yet to start":         {changes{pluginPending, retriesOver}, "waiting volume-mounted"},
-		"the plugin never starts":             {changes{pluginPending, retriesOver, overdue}, "failed volume-mounted"},
-		"the plugin has just come back":       {changes{pluginStarted(390), retriesOver}, "waiting volume-mounted"},
-		"many reports, and no plugin":         {changes{eventsGone, pluginPending, lasted}, "waiting volume-mounted"},
-		"many reports, and no failure":        {changes{eventsGone, lasted}, "done unmount-unconfirmed"},
-		"failing since before the drain":      {changes{beforeTheDrain, unmountFailed}, "waiting volume-mounted"},
-		"failed long before the drain":        {changes{beforeTheDrain, unmountFailed, retriesOver}, "done"},
-		"mounted for a task that never ran":   {changes{neverStarted, unmountFailed}, "waiting volume-mounted"},
-		"another user's success follows":      {changes{otherUserReported, lasted}, "waiting volume-releasing"},
-		"no failure follows that success":     {changes{otherUserReported, retriesOver}, "done"},
-		"the report is forgotten":             {changes{eventsGone, pluginStopped(110)}, "done unmount-unconfirmed"},
-		"the node died before its report":     {changes{nodeDown}, "failed volume-mounted"},
-		"the unmount is being tried again":    {changes{unmountFailed, lasted}, "waiting volume-mounted"},
-		"the second try worked":               {changes{unmountFailed, unmountedAt(102, true)}, "done"},
-		"it still fails after the deadline":   {changes{unmountFailed, overdue, lasted}, "failed volume-mounted"},
-		"the unmount was cut off":             {changes{unmountFailed, pluginStopped(101)}, "failed volume-mounted"},
-		"the plugin went first":               {changes{pluginStopped(90), lasted}, "failed volume-mounted"},
-		"one of two users reported":           {changes{secondUser, unmounted, func(s *storageScene) { s.use.Reported = true }}, "waiting volume-releasing"},
-		"one user may have reported twice":    {changes{secondUser, unmounted, unmountedAt(102, true)}, "waiting volume-releasing"},
-		"both reported since the release":     {changes{secondUser, unmounted, unmountedAt(102, true), func(s *storageScene) { s.use.Reported = true }}, "done"},
-		"the controller was just cut off":     {changes{unmounted, controllerStopped(101)}, "waiting detach-unconfirmed"},
-		"nothing proves the detach":           {changes{unmounted, controllerStopped(101), lasted}, "failed detach-unconfirmed"},
-		"another node has attached it":        {changes{unmounted, controllerStopped(101), runsElsewhere}, "done"},
-		"a shared volume proves nothing":      {changes{unmounted, controllerStopped(101), runsElsewhere, lasted, func(s *storageScene) { s.use.Volume.AccessMode = "multi-node-multi-writer" }}, "failed detach-unconfirmed"},
-		"the controller went well after it":   {changes{unmounted, controllerStopped(106)}, "done"},
-		"a second controller could take over": {changes{unmounted, controllerStopped(101), func(s *storageScene) { s.use.Volume.ControllersExpected = 2 }}, "done"},
+		"unmounted and released":          {changes{unmounted}, "done"},
+		"unmounted, still claimed":        {changes{unmounted, claimed}, "waiting volume-releasing"},
+		"claimed just after the deadline": {changes{claimed, overdue}, "waiting volume-releasing"},
+		"claimed well after the deadline": {changes{claimed, overdue, lasted}, "failed volume-claimed"},
+		"claimed on a dead node":          {changes{claimed, nodeDown}, "failed volume-claimed"},
+		"claimed since before the drain": {changes{claimed, func(s *storageScene) { s.use.Drained = nil }},
+			"waiting volume-releasing"},
+		"released before the drain":         {changes{func(s *storageScene) { s.use.Drained = nil }}, "done"},
+		"never mounted":                     {changes{func(s *storageScene) { s.user.TaskStates = nil }}, "done"},
+		"deregistered":                      {changes{func(s *storageScene) { s.use.Volume = nil }}, "done"},
+		"released, the report to come":      {nil, "waiting volume-releasing"},
+		"only an earlier user's report":     {changes{unmountedAt(50, true)}, "waiting volume-releasing"},
+		"the report is late":                {changes{lasted}, "waiting volume-mounted"},
+		"the report never comes":            {changes{retriesOver}, "failed volume-mounted"},
+		"the plugin was purged":             {changes{pluginPurged, lasted}, "failed volume-mounted"},
+		"the plugin has yet to start":       {changes{pluginPending, retriesOver}, "waiting volume-mounted"},
+		"the plugin never starts":           {changes{pluginPending, retriesOver, overdue}, "failed volume-mounted"},
+		"the plugin has just come back":     {changes{pluginStarted(390), retriesOver}, "waiting volume-mounted"},
+		"many reports, and no plugin":       {changes{eventsGone, pluginPending, lasted}, "waiting volume-mounted"},
+		"many reports, and no failure":      {changes{eventsGone, lasted}, "done unmount-unconfirmed"},
+		"failing since before the drain":    {changes{beforeTheDrain, unmountFailed}, "waiting volume-mounted"},
+		"failed long before the drain":      {changes{beforeTheDrain, unmountFailed, retriesOver}, "done"},
+		"mounted for a task that never ran": {changes{neverStarted, unmountFailed}, "waiting volume-mounted"},
+		"another user's success follows":    {changes{otherUserReported, lasted}, "waiting volume-releasing"},
+		"no failure follows that success":   {changes{otherUserReported, retriesOver}, "done"},
+		"the report is forgotten":           {changes{eventsGone, pluginStopped(110)}, "done unmount-unconfirmed"},
+		"the node died before its report":   {changes{nodeDown}, "failed volume-mounted"},
+		"the unmount is being tried again":  {changes{unmountFailed, lasted}, "waiting volume-mounted"},
+		"the second try worked":             {changes{unmountFailed, unmountedAt(102, true)}, "done"},
+		"it still fails after the deadline": {changes{unmountFailed, overdue, lasted}, "failed volume-mounted"},
+		"the unmount was cut off":           {changes{unmountFailed, pluginStopped(101)}, "failed volume-mounted"},
+		"the plugin went first":             {changes{pluginStopped(90), lasted}, "failed volume-mounted"},
+		"one of two users reported": {changes{secondUser, unmounted, func(s *storageScene) { s.use.Reported = true }},
+			"waiting volume-releasing"},
+		"one user may have reported twice": {changes{secondUser, unmounted, unmountedAt(102, true)}, "waiting volume-releasing"},
+		"both reported since the release": {changes{
+			secondUser, unmounted, unmountedAt(102, true), func(s *storageScene) { s.use.Reported = true },
+		}, "done"},
+		"the controller was just cut off": {changes{unmounted, controllerStopped(101)}, "waiting detach-unconfirmed"},
+		"nothing proves the detach":       {changes{unmounted, controllerStopped(101), lasted}, "failed detach-unconfirmed"},
+		"another node has attached it":    {changes{unmounted, controllerStopped(101), runsElsewhere}, "done"},
+		"a shared volume proves nothing": {changes{
+			unmounted, controllerStopped(101), runsElsewhere, lasted, func(s *storageScene) {
+				s.use.Volume.AccessMode = "multi-node-multi-writer"
+			},
+		}, "failed detach-unconfirmed"},
+		"the controller went well after it": {changes{unmounted, controllerStopped(106)}, "done"},
+		"a second controller could take over": {changes{
+			unmounted, controllerStopped(101), func(s *storageScene) { s.use.Volume.ControllersExpected = 2 },
+		}, "done"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			scene := newStorageScene()
@@ -191,7 +205,8 @@ func stateAndCodes(v verdict.Verdict) string {
 
 func TestPluginsStopOnlyAfterTheVolumes(t *testing.T) {
 	var leftovers verdict.Verdict
-	leftovers.Add(judge.Waiting(verdict.CodeDrainActive, verdict.Subject{NodeID: "node"}, "").Lapses(time.Second, verdict.Waiting, verdict.CodeDrainNeeded, ""))
+	leftovers.Add(judge.Waiting(verdict.CodeDrainActive, verdict.Subject{NodeID: "node"}, "").
+		Lapses(time.Second, verdict.Waiting, verdict.CodeDrainNeeded, ""))
 	scene := newStorageScene()
 	expect := func(drain verdict.Verdict, goal drained.Goal, want string) {
 		t.Helper()
@@ -215,7 +230,9 @@ func TestPluginsStopOnlyAfterTheVolumes(t *testing.T) {
 }
 
 func TestStrayContainers(t *testing.T) {
-	lost := model.TaskEvent{Type: model.EventTerminated, Time: storageSecond(100).UnixNano(), Details: model.EventDetails{ExitMessage: "unexpected EOF"}}
+	lost := model.TaskEvent{
+		Type: model.EventTerminated, Time: storageSecond(100).UnixNano(), Details: model.EventDetails{ExitMessage: "unexpected EOF"},
+	}
 	for name, c := range map[string]struct {
 		driver string
 		exit   model.TaskEvent
@@ -226,7 +243,9 @@ func TestStrayContainers(t *testing.T) {
 		"dockerd has come back": {"docker", lost, model.Driver{Healthy: true, UpdateTime: storageSecond(200)}, 0},
 		"another driver":        {"exec", lost, model.Driver{}, 0},
 		"a clean exit":          {"docker", model.TaskEvent{Type: model.EventTerminated}, model.Driver{}, 0},
-		"a failure":             {"docker", model.TaskEvent{Type: model.EventTerminated, ExitCode: 1, Details: model.EventDetails{ExitMessage: "non-zero"}}, model.Driver{}, 0},
+		"a failure": {"docker", model.TaskEvent{
+			Type: model.EventTerminated, ExitCode: 1, Details: model.EventDetails{ExitMessage: "non-zero"},
+		}, model.Driver{}, 0},
 	} {
 		a := storageAllocation("web", model.Service, "")
 		a.Group().Tasks[0].Driver = c.driver

@@ -102,7 +102,8 @@ func claimedPart(j *judge.Judgement, s Snapshot, use VolumeUse, claimant *model.
 	case use.Lasted >= slowRelease:
 		return judge.Waiting(verdict.CodeVolumeClaimed, subject, state, advice).AsNotable().Polled()
 	default:
-		return judge.Waiting(verdict.CodeVolumeReleasing, subject, fmt.Sprintf("Volume %q is being unmounted and detached", use.Key.ID)).Polled()
+		return judge.Waiting(verdict.CodeVolumeReleasing, subject,
+			fmt.Sprintf("Volume %q is being unmounted and detached", use.Key.ID)).Polled()
 	}
 }
 
@@ -141,7 +142,8 @@ func (s Snapshot) unmountFailed(use VolumeUse, subject verdict.Subject) verdict.
 	mounted := fmt.Sprintf("Volume %q is still mounted on node %q", use.Key.ID, s.Node.Name)
 	cause := "The unmount failed: " + use.Unmounts[len(use.Unmounts)-1].Details["error"]
 	if s.mayYetUnmount(use) {
-		return judge.Waiting(verdict.CodeVolumeMounted, subject, mounted+"; Nomad tries again", cause, releasedAnyway).AsNotable().Polled()
+		return judge.Waiting(verdict.CodeVolumeMounted, subject,
+			mounted+"; Nomad tries again", cause, releasedAnyway).AsNotable().Polled()
 	}
 	return judge.Failed(verdict.CodeVolumeMounted, subject, mounted+"; unmount it there", cause, releasedAnyway)
 }
@@ -174,18 +176,22 @@ func unmountPart(j *judge.Judgement, s Snapshot, use VolumeUse, mounters []*mode
 	}
 
 	// Without a plugin Nomad does not try to unmount, and reports nothing.
-	outlived := len(plugins) > 0 && !slices.ContainsFunc(plugins, func(p *model.Allocation) bool { return !p.Stopped() || lastRan(p).After(last) })
+	outlived := len(plugins) > 0 &&
+		!slices.ContainsFunc(plugins, func(p *model.Allocation) bool { return !p.Stopped() || lastRan(p).After(last) })
 	tried := servingSince(plugins, first) || servingSince(plugins, s.Now.Add(-unmountRetryLag))
 	forgotten := len(s.Node.Events) >= keptNodeEvents && s.Node.Events[0].Timestamp.After(first)
 	unseen := fmt.Sprintf("Volume %q was not seen to be unmounted from node %q", use.Key.ID, s.Node.Name)
 	switch {
 	case use.Lasted < lag && !s.Node.Unreachable() && (pluginUp || !forgotten):
-		return judge.Waiting(verdict.CodeVolumeReleasing, subject, fmt.Sprintf("Volume %q is released; its node has yet to report the unmount", use.Key.ID)).Polled(), true
+		return judge.Waiting(verdict.CodeVolumeReleasing, subject,
+			fmt.Sprintf("Volume %q is released; its node has yet to report the unmount", use.Key.ID)).Polled(), true
 	case outlived:
 		message := fmt.Sprintf("Volume %q is still mounted on node %q; unmount it there", use.Key.ID, s.Node.Name)
-		return judge.Failed(verdict.CodeVolumeMounted, subject, message, "Its plugin stopped before the allocation did", releasedAnyway), true
+		return judge.Failed(verdict.CodeVolumeMounted, subject, message,
+			"Its plugin stopped before the allocation did", releasedAnyway), true
 	case forgotten && (tried || !pluginUp || s.Node.Unreachable()):
-		j.Warn(verdict.CodeUnmountUnconfirmed, subject, fmt.Sprintf("Volume %q is released, but the node's last ten events do not show its unmount", use.Key.ID))
+		j.Warn(verdict.CodeUnmountUnconfirmed, subject,
+			fmt.Sprintf("Volume %q is released, but the node's last ten events do not show its unmount", use.Key.ID))
 		return verdict.Part{}, false
 	case s.Node.Unreachable():
 		return judge.Failed(verdict.CodeVolumeMounted, subject, fmt.Sprintf("%s, which is %s", unseen, s.Node.Status)), true
@@ -243,7 +249,8 @@ func detachInDoubt(j *judge.Judgement, s Snapshot, use VolumeUse, controller *mo
 	if s.Moving || use.Lasted < detachProofWait {
 		return judge.Waiting(verdict.CodeDetachUnconfirmed, subject, message, cause).AsNotable().Polled()
 	}
-	return judge.Failed(verdict.CodeDetachUnconfirmed, subject, message+"; check the storage", cause, "Next time, -guard keeps the controller up")
+	return judge.Failed(verdict.CodeDetachUnconfirmed, subject,
+		message+"; check the storage", cause, "Next time, -guard keeps the controller up")
 }
 
 // lastRan is the latest time, on its client's clock, at which an allocation is known

@@ -27,7 +27,8 @@ func CheckView(ctx context.Context, s wait.Session, allowPartial bool) error {
 func Allocations(ctx context.Context, s wait.Session, node *model.Node, allowPartial bool) ([]*model.Allocation, error) {
 	allocations, hidden, err := s.Client.VisibleAllocations(ctx, node.ID)
 	if err == nil && hidden {
-		err = partialView(s, fmt.Sprintf("node %q has allocations in a namespace where the token lacks read-job", node.Name), allowPartial)
+		err = partialView(s,
+			fmt.Sprintf("node %q has allocations in a namespace where the token lacks read-job", node.Name), allowPartial)
 	}
 	return allocations, err
 }

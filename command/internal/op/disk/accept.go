@@ -45,7 +45,8 @@ func checkAccepted(a *model.Allocation, nodes []*model.Node) error {
 	name := fmt.Sprintf("allocation %q (%s)", model.Short(a.ID), a.Name)
 	switch {
 	case !slices.ContainsFunc(nodes, func(n *model.Node) bool { return n.ID == a.NodeID }):
-		return badAcceptance(fmt.Sprintf("%s, which is on node %q; give the one whose disk was lost, not its replacement", name, a.NodeName))
+		return badAcceptance(fmt.Sprintf("%s, which is on node %q; give the one whose disk was lost, not its replacement",
+			name, a.NodeName))
 	case !judge.Migrates(a):
 		return badAcceptance(name + ", which has no migrating disk")
 	case a.Live() && !a.DesiredTransition.Migrate:

@@ -13,12 +13,16 @@ import (
 )
 
 // CollectorRisk warns if a node's client may delete disks before they are copied.
-func CollectorRisk(ctx context.Context, client *cluster.Client, node *model.Node, allocations []*model.Allocation) ([]verdict.Reason, error) {
+func CollectorRisk(
+	ctx context.Context, client *cluster.Client, node *model.Node, allocations []*model.Allocation,
+) ([]verdict.Reason, error) {
 	collector, err := readCollector(ctx, client, node, allocations)
 	return collector.Risks, err
 }
 
-func readCollector(ctx context.Context, client *cluster.Client, node *model.Node, allocations []*model.Allocation) (storage.Collector, error) {
+func readCollector(
+	ctx context.Context, client *cluster.Client, node *model.Node, allocations []*model.Allocation,
+) (storage.Collector, error) {
 	stats, err := client.HostStats(ctx, node.ID)
 	if err != nil {
 		return storage.Collector{}, err

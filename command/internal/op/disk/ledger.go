@@ -35,7 +35,9 @@ type Ledger struct {
 
 // OpenLedger reads the losses that a node's record remembers, and drops those whose
 // directories are gone. It writes nothing. accepted holds whole allocation IDs.
-func OpenLedger(ctx context.Context, s wait.Session, node *model.Node, allocations []*model.Allocation, accepted []string) (*Ledger, error) {
+func OpenLedger(
+	ctx context.Context, s wait.Session, node *model.Node, allocations []*model.Allocation, accepted []string,
+) (*Ledger, error) {
 	state, err := hold.Read(ctx, s.Client, node.ID)
 	if err != nil {
 		return nil, err
@@ -98,7 +100,8 @@ func (l *Ledger) Review(ctx context.Context, strict bool) verdict.Verdict {
 	}
 	v := l.remembered(l.losses)
 	if strict && v.Outcome() != verdict.Done {
-		return v.Abort(verdict.Because(verdict.CodePreflightRefused, verdict.Subject{}, "Nothing was drained: -preflight=strict leaves a node with a lost disk alone"))
+		return v.Abort(verdict.Because(verdict.CodePreflightRefused, verdict.Subject{},
+			"Nothing was drained: -preflight=strict leaves a node with a lost disk alone"))
 	}
 	l.session.Monitor.Fail(v)
 	return verdict.Passed()
@@ -106,7 +109,8 @@ func (l *Ledger) Review(ctx context.Context, strict bool) verdict.Verdict {
 
 // review checks the copy of a disk that an earlier drain moved.
 func (l *Ledger) review(ctx context.Context, old *model.Allocation) error {
-	if !old.Stopped() || !old.DesiredTransition.Migrate || old.NextAllocation == "" || !judge.Migrates(old) || l.has(old.ID) || l.node.Unreachable() {
+	if !old.Stopped() || !old.DesiredTransition.Migrate || old.NextAllocation == "" ||
+		!judge.Migrates(old) || l.has(old.ID) || l.node.Unreachable() {
 		return nil
 	}
 	client := l.session.Client

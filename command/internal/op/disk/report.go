@@ -83,7 +83,8 @@ func (r *Report) Verdict(allocID string) verdict.Verdict {
 	v := verdict.Passed()
 	subject := verdict.Subject{AllocID: allocID}
 	if count, lines := r.describe(Skipped); count > 0 {
-		v.Warnings = append(v.Warnings, verdict.Because(verdict.CodeFileSkipped, subject, "The archive cannot carry "+verdict.Plural(count, "special file"), lines...))
+		v.Warnings = append(v.Warnings,
+			verdict.Because(verdict.CodeFileSkipped, subject, "The archive cannot carry "+verdict.Plural(count, "special file"), lines...))
 	}
 	if count, lines := r.describe(Unreadable); count > 0 {
 		v = v.Join(verdict.Of(verdict.Failed, verdict.Because(verdict.CodeFileUnreadable, subject,

@@ -51,7 +51,8 @@ func Save(ctx context.Context, s wait.Session, allocID string, out io.Writer, re
 
 func (s *saver) gone() error {
 	return verdict.Because(verdict.CodeDiskGone, verdict.Subject{AllocID: s.allocID}, fmt.Sprintf(
-		"Nomad has no directory for allocation %q: it was garbage-collected, or never existed", s.session.Monitor.Names().ID(s.allocID)))
+		"Nomad has no directory for allocation %q: it was garbage-collected, or never existed",
+		s.session.Monitor.Names().ID(s.allocID)))
 }
 
 func (s *saver) run(ctx context.Context) error {
@@ -192,7 +193,9 @@ func (s *saver) hasChanged(ctx context.Context, e entry) (bool, error) {
 	if cluster.FileTrouble(err) {
 		return true, nil
 	}
-	unchanged := slices.ContainsFunc(files, func(f model.File) bool { return f.Name == path.Base(e.path) && entryOf(dir, f).same(e) })
+	unchanged := slices.ContainsFunc(files, func(f model.File) bool {
+		return f.Name == path.Base(e.path) && entryOf(dir, f).same(e)
+	})
 	return !unchanged, err
 }
 
@@ -221,7 +224,9 @@ func (m *member) Write(p []byte) (int, error) {
 // header describes a plain file or a directory. Nomad does not tell who owns it, and
 // so the set-ID bits are left out: unpacked by root, they would grant root.
 func header(e entry) *tar.Header {
-	h := &tar.Header{Typeflag: tar.TypeReg, Name: e.path, Size: e.size, Mode: int64(e.mode.Perm()), ModTime: e.modified, Format: tar.FormatPAX}
+	h := &tar.Header{
+		Typeflag: tar.TypeReg, Name: e.path, Size: e.size, Mode: int64(e.mode.Perm()), ModTime: e.modified, Format: tar.FormatPAX,
+	}
 	if e.mode.IsDir() {
 		h.Typeflag = tar.TypeDir
 		h.Name += "/"

@@ -104,7 +104,8 @@ func (a *agent) list(w http.ResponseWriter, files fstest.MapFS, dir string) {
 	list := []model.File{}
 	for _, entry := range entries {
 		info, _ := entry.Info()
-		list = append(list, model.File{Name: info.Name(), IsDir: info.IsDir(), Size: info.Size(), FileMode: info.Mode().String(), ModTime: info.ModTime()})
+		list = append(list,
+			model.File{Name: info.Name(), IsDir: info.IsDir(), Size: info.Size(), FileMode: info.Mode().String(), ModTime: info.ModTime()})
 	}
 	if dir == "alloc/data" {
 		list = append(list, a.extra...)
@@ -155,7 +156,8 @@ func untar(t *testing.T, archive io.Reader) map[string][]byte {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if !strings.HasPrefix(header.Name, "alloc/data/") && !strings.HasPrefix(header.Name, "main/local/") || !filepath.IsLocal(header.Name) {
+		if !strings.HasPrefix(header.Name, "alloc/data/") && !strings.HasPrefix(header.Name, "main/local/") ||
+			!filepath.IsLocal(header.Name) {
 			t.Errorf("the archive has %q", header.Name)
 		}
 		files[header.Name], err = io.ReadAll(reader)
@@ -213,9 +215,11 @@ func TestSave(t *testing.T) {
 			}
 			_, _ = w.Write(data)
 		}},
-		"only short answers get through":  {onRead: func(_ *agent, w http.ResponseWriter, data []byte) { hangUp(w, data[:10]) }},
-		"the agent falls mute on a file":  {broken: map[string]string{large: " "}, omitted: large + " unreadable", damaged: true},
-		"the disk fails":                  {broken: map[string]string{large: "read /a/large: input/output error"}, omitted: large + " unreadable", damaged: true},
+		"only short answers get through": {onRead: func(_ *agent, w http.ResponseWriter, data []byte) { hangUp(w, data[:10]) }},
+		"the agent falls mute on a file": {broken: map[string]string{large: " "}, omitted: large + " unreadable", damaged: true},
+		"the disk fails": {
+			broken: map[string]string{large: "read /a/large: input/output error"}, omitted: large + " unreadable", damaged: true,
+		},
 		"an error is as long as its file": {broken: map[string]string{locked: lockedError}, omitted: locked + " unreadable"},
 		"a file shrinks": {onRead: func(a *agent, w http.ResponseWriter, data []byte) {
 			a.set(large, &fstest.MapFile{})
@@ -229,10 +233,17 @@ func TestSave(t *testing.T) {
 			a.set("alloc/data/new", &fstest.MapFile{})
 			_, _ = w.Write(data)
 		}, omitted: "alloc/data/new changed"},
-		"a link":                          {extra: []model.File{{Name: "l", FileMode: "Lrwxrwxrwx"}}, omitted: "alloc/data/l skipped"},
-		"a file that Nomad cannot spell":  {extra: []model.File{named(plain, "donn\uFFFDes")}, omitted: "alloc/data/donn\uFFFDes unreadable"},
-		"a directory that it cannot find": {extra: []model.File{{Name: "d", IsDir: true, FileMode: "drwxr-xr-x"}}, omitted: "alloc/data/d unreadable"},
-		"names that lead elsewhere":       {extra: []model.File{named(plain, "../../../x"), named(plain, ".."), named(plain, "/x"), named(plain, "")}, omitted: "alloc/data unreadable"},
+		"a link": {extra: []model.File{{Name: "l", FileMode: "Lrwxrwxrwx"}}, omitted: "alloc/data/l skipped"},
+		"a file that Nomad cannot spell": {
+			extra: []model.File{named(plain, "donn\uFFFDes")}, omitted: "alloc/data/donn\uFFFDes unreadable",
+		},
+		"a directory that it cannot find": {
+			extra: []model.File{{Name: "d", IsDir: true, FileMode: "drwxr-xr-x"}}, omitted: "alloc/data/d unreadable",
+		},
+		"names that lead elsewhere": {
+			extra:   []model.File{named(plain, "../../../x"), named(plain, ".."), named(plain, "/x"), named(plain, "")},
+			omitted: "alloc/data unreadable",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -257,7 +268,8 @@ func TestSave(t *testing.T) {
 					t.Errorf("%s, omitting %+v; want %q", report.Verdict("a").Outcome(), report.Omissions, c.omitted)
 				}
 				files := untar(t, &archive)
-				if bytes.Equal(files[large], original[large].Data) == c.damaged || string(files[small]) != "rows" || files["alloc/data/empty"] == nil {
+				if bytes.Equal(files[large], original[large].Data) == c.damaged ||
+					string(files[small]) != "rows" || files["alloc/data/empty"] == nil {
 					t.Errorf("the archive has %d bytes of the large file, and %q", len(files[large]), files[small])
 				}
 				// An answer that was given up on may still be under way.

@@ -114,7 +114,9 @@ func readTail(ctx context.Context, client *cluster.Client, a *model.Allocation, 
 
 // lastLines reads further and further back until it has whole lines. Nomad's own
 // tail guesses at 120 bytes a line.
-func lastLines(ctx context.Context, client *cluster.Client, a *model.Allocation, task string, stream cluster.LogStream, count int) ([]string, error) {
+func lastLines(
+	ctx context.Context, client *cluster.Client, a *model.Allocation, task string, stream cluster.LogStream, count int,
+) ([]string, error) {
 	for size := 16 << 10; ; size *= 4 {
 		frames, err := client.Logs(ctx, a, task, stream, -int64(size), 2*size)
 		if err != nil {

@@ -32,7 +32,9 @@ type rule struct {
 // rules lists the constraints that depend on a job's other allocations, which
 // the stand-in job does not have.
 func (g *group) rules() []rule {
-	siblings := slices.DeleteFunc(slices.Clone(g.neighbours), func(a *model.Allocation) bool { return a.TaskGroup != g.displaced.Subject.TaskGroup })
+	siblings := slices.DeleteFunc(slices.Clone(g.neighbours), func(a *model.Allocation) bool {
+		return a.TaskGroup != g.displaced.Subject.TaskGroup
+	})
 	var rules []rule
 	for _, c := range g.job.Whole.Constraints {
 		rules = append(rules, rule{c, true, g.neighbours})
@@ -41,7 +43,8 @@ func (g *group) rules() []rule {
 		rules = append(rules, rule{c, false, siblings})
 	}
 	return slices.DeleteFunc(rules, func(r rule) bool {
-		return r.constraint.Operand != api.ConstraintDistinctProperty && (r.constraint.Operand != api.ConstraintDistinctHosts || r.constraint.RTarget == "false")
+		return r.constraint.Operand != api.ConstraintDistinctProperty &&
+			(r.constraint.Operand != api.ConstraintDistinctHosts || r.constraint.RTarget == "false")
 	})
 }
 
@@ -78,7 +81,8 @@ func (p *planner) keepApart(s *standIn, o *origin, copied *api.TaskGroup, split 
 	for _, r := range o.group.rules() {
 		if r.constraint.Operand == api.ConstraintDistinctProperty {
 			for _, value := range p.filled(r) {
-				o.constrain(copied, api.NewConstraint(r.constraint.LTarget, "!=", value), fmt.Sprintf("distinct_property %s, where %q is taken", r.constraint.LTarget, value))
+				o.constrain(copied, api.NewConstraint(r.constraint.LTarget, "!=", value),
+					fmt.Sprintf("distinct_property %s, where %q is taken", r.constraint.LTarget, value))
 			}
 			continue
 		}

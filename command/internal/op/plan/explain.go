@@ -46,7 +46,8 @@ func explain(metric *model.Metric, group *api.TaskGroup, meanings map[string]str
 	}
 	lines := judge.Explain(&own)
 	if nodes := metric.ConstraintFiltered[cachedVerdict]; nodes > 0 {
-		lines = append(lines, fmt.Sprintf("Its requirements (%s) rule out %s", strings.Join(requirements(group, meanings), "; "), verdict.Plural(nodes, "node")))
+		lines = append(lines, fmt.Sprintf("Its requirements (%s) rule out %s",
+			strings.Join(requirements(group, meanings), "; "), verdict.Plural(nodes, "node")))
 		own.ConstraintFiltered[cachedVerdict] = nodes
 	}
 	if len(lines) == 0 {

@@ -81,7 +81,9 @@ func Run(ctx context.Context, client *cluster.Client, request Request) (verdict.
 }
 
 func (p *planner) gather(ctx context.Context) error {
-	for _, step := range []func(context.Context) error{p.readJobs, p.inspectDisks, p.tryTogether, p.tryAlone, p.countAttachments, p.readHolds} {
+	for _, step := range []func(context.Context) error{
+		p.readJobs, p.inspectDisks, p.tryTogether, p.tryAlone, p.countAttachments, p.readHolds,
+	} {
 		if err := step(ctx); err != nil {
 			return err
 		}
@@ -113,7 +115,8 @@ func (p *planner) readJobs(ctx context.Context) (err error) {
 		return err
 	}
 	replacesBatch := false
-	if p.request.Goal.Deadline != 0 && slices.ContainsFunc(p.request.Allocations, func(a *model.Allocation) bool { return a.Live() && a.JobType == model.Batch }) {
+	if p.request.Goal.Deadline != 0 &&
+		slices.ContainsFunc(p.request.Allocations, func(a *model.Allocation) bool { return a.Live() && a.JobType == model.Batch }) {
 		recent, err := p.client.ServersAtLeast(ctx, 1, 11)
 		replacesBatch = !recent
 		if err != nil {
@@ -143,13 +146,17 @@ func (p *planner) readElsewhere(ctx context.Context, keys []model.JobKey) error 
 	jobs, err := observe.New(p.client).Jobs(ctx, keys)
 	p.snapshot.Elsewhere = map[model.JobKey][]*model.Allocation{}
 	for key, job := range jobs {
-		p.snapshot.Elsewhere[key] = slices.DeleteFunc(job.Allocations, func(a *model.Allocation) bool { return !a.Live() || drained[a.NodeID] })
+		p.snapshot.Elsewhere[key] = slices.DeleteFunc(job.Allocations, func(a *model.Allocation) bool {
+			return !a.Live() || drained[a.NodeID]
+		})
 	}
 	return err
 }
 
 // groupsOf reads a job, and gives its displaced groups.
-func (p *planner) groupsOf(ctx context.Context, key model.JobKey, allocations []*model.Allocation, replacesBatch bool) ([]*group, error) {
+func (p *planner) groupsOf(
+	ctx context.Context, key model.JobKey, allocations []*model.Allocation, replacesBatch bool,
+) ([]*group, error) {
 	current, err := p.client.Specification(ctx, key)
 	if err != nil || current == nil || current.Outline.Type.PerNode() {
 		return nil, err
@@ -158,7 +165,9 @@ func (p *planner) groupsOf(ctx context.Context, key model.JobKey, allocations []
 }
 
 // sortIntoGroups sorts one job's allocations on the nodes into groups.
-func (p *planner) sortIntoGroups(ctx context.Context, current *cluster.Specification, allocations []*model.Allocation, replacesBatch bool) ([]*group, error) {
+func (p *planner) sortIntoGroups(
+	ctx context.Context, current *cluster.Specification, allocations []*model.Allocation, replacesBatch bool,
+) ([]*group, error) {
 	key := current.Outline.Key()
 	var groups []*group
 	for _, spec := range current.Outline.TaskGroups {

@@ -134,10 +134,12 @@ func TestHowVolumesAreAskedFor(t *testing.T) {
 		// own and foreign are the sources asked for in its namespace, and in another.
 		own, foreign string
 	}{
-		"static":                {api.VolumeRequest{Type: "host", Source: "static"}, "[static]", "[static]"},
-		"static per allocation": {api.VolumeRequest{Type: "host", Source: "disk", PerAlloc: true}, "[disk[0] disk[1]]", "[disk[0] disk[1]]"},
-		"dynamic":               {api.VolumeRequest{Type: "host", Source: "dynamic"}, "[dynamic]", "[]"},
-		"CSI":                   {api.VolumeRequest{Type: "csi", Source: "ebs", AccessMode: "single-node-writer", PerAlloc: true}, "[ebs[0] ebs[1]]", "[]"},
+		"static": {api.VolumeRequest{Type: "host", Source: "static"}, "[static]", "[static]"},
+		"static per allocation": {api.VolumeRequest{Type: "host", Source: "disk", PerAlloc: true},
+			"[disk[0] disk[1]]", "[disk[0] disk[1]]"},
+		"dynamic": {api.VolumeRequest{Type: "host", Source: "dynamic"}, "[dynamic]", "[]"},
+		"CSI": {api.VolumeRequest{Type: "csi", Source: "ebs", AccessMode: "single-node-writer", PerAlloc: true},
+			"[ebs[0] ebs[1]]", "[]"},
 	} {
 		p := leaving(t, service("own", "a", "exec", withVolume(c.volume, 2)))
 		for namespace, want := range map[string]string{"own": c.own, "foreign": c.foreign} {
@@ -164,15 +166,23 @@ func TestAFailureIsExplainedInTheJobsOwnTerms(t *testing.T) {
 		says   string
 		tie    judge.Tie
 	}{
-		"no other node": {model.Metric{NodesEvaluated: 1, ConstraintFiltered: map[string]int{exclusion: 1}}, "No eligible node", judge.NotTied},
-		"no room":       {model.Metric{NodesEvaluated: 3, ConstraintFiltered: map[string]int{"ours": 1}, DimensionExhausted: map[string]int{"memory": 1}}, "memory", judge.NotTied},
-		"its rule":      {model.Metric{NodesEvaluated: 2, ConstraintFiltered: map[string]int{exclusion: 1, "ours": 1}}, "theirs", judge.TiedByRules},
-		"a dummy port":  {model.Metric{NodesEvaluated: 1, NodesExhausted: 1, DimensionExhausted: map[string]int{"port " + apartLabel: 1}}, "distinct_hosts", judge.TiedByRules},
-		"its volume":    {model.Metric{NodesEvaluated: 1, ConstraintFiltered: map[string]int{"missing compatible host volumes": 1}}, "volumes", judge.TiedByVolume},
+		"no other node": {model.Metric{NodesEvaluated: 1, ConstraintFiltered: map[string]int{exclusion: 1}},
+			"No eligible node", judge.NotTied},
+		"no room": {model.Metric{
+			NodesEvaluated: 3, ConstraintFiltered: map[string]int{"ours": 1}, DimensionExhausted: map[string]int{"memory": 1},
+		}, "memory", judge.NotTied},
+		"its rule": {model.Metric{NodesEvaluated: 2, ConstraintFiltered: map[string]int{exclusion: 1, "ours": 1}},
+			"theirs", judge.TiedByRules},
+		"a dummy port": {model.Metric{
+			NodesEvaluated: 1, NodesExhausted: 1, DimensionExhausted: map[string]int{"port " + apartLabel: 1},
+		}, "distinct_hosts", judge.TiedByRules},
+		"its volume": {model.Metric{NodesEvaluated: 1, ConstraintFiltered: map[string]int{"missing compatible host volumes": 1}},
+			"volumes", judge.TiedByVolume},
 	} {
 		refusal := explain(&c.metric, &api.TaskGroup{}, map[string]string{"ours": "theirs"}, map[string]bool{exclusion: true})
 		said := strings.Join(refusal.Lines, "\n")
-		if refusal.Tie != c.tie || !strings.Contains(said, c.says) || regexp.MustCompile(`unique\.id|"ours"|`+apartLabel).MatchString(said) {
+		if refusal.Tie != c.tie || !strings.Contains(said, c.says) ||
+			regexp.MustCompile(`unique\.id|"ours"|`+apartLabel).MatchString(said) {
 			t.Errorf("%s: tie %d, and %q", name, refusal.Tie, said)
 		}
 	}
@@ -258,14 +268,16 @@ func TestOneNamespacesRulesDoNotSwitchThePlanOff(t *testing.T) {
 		allowed map[string][]string
 		want    []fit.Status
 	}{
-		"the second admits both":     {map[string][]string{"a": {"exec"}, "b": both}, []fit.Status{fit.Fits, fit.DoesNotFit}},
-		"only a third admits both":   {map[string][]string{"a": {"exec"}, "b": {"huge"}, "scratch": both}, []fit.Status{fit.Fits, fit.DoesNotFit}},
+		"the second admits both": {map[string][]string{"a": {"exec"}, "b": both}, []fit.Status{fit.Fits, fit.DoesNotFit}},
+		"only a third admits both": {map[string][]string{"a": {"exec"}, "b": {"huge"}, "scratch": both},
+			[]fit.Status{fit.Fits, fit.DoesNotFit}},
 		"only a third is open to us": {map[string][]string{"scratch": both}, []fit.Status{fit.Fits, fit.DoesNotFit}},
 		"none admits both":           {map[string][]string{"a": {"exec"}, "b": {"huge"}}, []fit.Status{fit.Unsure, fit.DoesNotFit}},
 		"one cannot be planned":      {map[string][]string{"b": {"huge"}}, []fit.Status{fit.Unsure, fit.DoesNotFit}},
 		"none is open to us":         {},
 	} {
-		got, err := (&scheduler{allowed: c.allowed}).ask(t, leaving(t, service("a", "web", "exec", nil), service("b", "db", "huge", nil)))
+		got, err := (&scheduler{allowed: c.allowed}).ask(t,
+			leaving(t, service("a", "web", "exec", nil), service("b", "db", "huge", nil)))
 		if !slices.Equal(got, c.want) || cluster.Is(err, cluster.Denied) != (c.want == nil) {
 			t.Errorf("%s: %q and %v, want %q", name, got, err, c.want)
 		}
@@ -300,7 +312,8 @@ func TestHowManyPlansAreSent(t *testing.T) {
 
 func TestVolumesThatOnePlanCannotCount(t *testing.T) {
 	node := func(zone string, limit int) string {
-		return fmt.Sprintf(`{"CSINodePlugins": {"ebs": {"Healthy": true, "NodeInfo": {"MaxVolumes": %d, "AccessibleTopology": {"Segments": {"zone": %q, "os": "linux"}}}}}}`, limit, zone)
+		return fmt.Sprintf(`{"CSINodePlugins": {"ebs": {"Healthy": true, "NodeInfo": {"MaxVolumes": `+
+			`%d, "AccessibleTopology": {"Segments": {"zone": %q, "os": "linux"}}}}}}`, limit, zone)
 	}
 	for name, c := range map[string]struct {
 		limit  int
@@ -315,7 +328,8 @@ func TestVolumesThatOnePlanCannotCount(t *testing.T) {
 	} {
 		s := &scheduler{allowed: map[string][]string{"a": {"exec"}}, objects: map[string]string{
 			"/v1/nodes": `[{"ID": "n1"}, {"ID": "n2"}, {"ID": "n3"}, {"ID": "n4"}]`, "/v1/node/n2/allocations": `[]`,
-			"/v1/node/n1": node("east", c.limit), "/v1/node/n2": node("east", c.limit), "/v1/node/n3": node("west", c.limit), "/v1/node/n4": `{}`,
+			"/v1/node/n1": node("east", c.limit), "/v1/node/n2": node("east", c.limit),
+			"/v1/node/n3": node("west", c.limit), "/v1/node/n4": `{}`,
 			"/v1/volume/csi/v": `{"PluginID": "ebs", "Topologies": [null, {"Segments": {"zone": "east"}}]}`,
 		}}
 		if c.hidden {

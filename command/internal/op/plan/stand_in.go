@@ -77,7 +77,9 @@ func (p *planner) standIn(groups []*group, namespace string) *standIn {
 	s.job.Datacenters = slices.Compact(s.job.Datacenters)
 
 	for _, g := range groups {
-		if !slices.ContainsFunc(slices.Collect(maps.Values(g.displaced.Spec.Volumes)), func(v model.Volume) bool { return v.PerAlloc }) {
+		if !slices.ContainsFunc(slices.Collect(maps.Values(g.displaced.Spec.Volumes)), func(v model.Volume) bool {
+			return v.PerAlloc
+		}) {
 			p.addGroup(s, g, g.count, "")
 			continue
 		}

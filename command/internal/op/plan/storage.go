@@ -199,7 +199,8 @@ func ignoreUnreadable(err error) error {
 func (p *planner) freeAttachments(ctx context.Context, plugin string, moving []model.VolumeKey) (free int, err error) {
 	for _, id := range slices.Sorted(maps.Keys(p.storage.nodes)) {
 		node := p.storage.nodes[id]
-		if free >= len(moving) || !slices.ContainsFunc(moving, func(key model.VolumeKey) bool { return node.Reaches(p.storage.volumes[key]) }) {
+		if free >= len(moving) ||
+			!slices.ContainsFunc(moving, func(key model.VolumeKey) bool { return node.Reaches(p.storage.volumes[key]) }) {
 			continue
 		}
 		allocations, err := p.client.NodeAllocations(ctx, id)

@@ -106,7 +106,8 @@ func (r *run) launch(c *command, second, troubled bool) (*attempt, error) {
 	a := &attempt{command: c, second: second, proxy: proxy, ended: make(chan struct{}), began: uptime()}
 	a.process = exec.Command(r.product.path, slices.Concat(c.args[:1], []string{"-json", "-address", proxy.URL}, c.args[1:])...)
 	if *control && c.drain != nil {
-		a.process = exec.Command(r.cluster.Binary, "node", "drain", "-enable", "-yes", r.scenario.drain.deadline, "-address", proxy.URL, c.drain.node.NodeID)
+		a.process = exec.Command(r.cluster.Binary, "node", "drain", "-enable", "-yes",
+			r.scenario.drain.deadline, "-address", proxy.URL, c.drain.node.NodeID)
 	}
 	a.process.Env = []string{}
 	a.process.Stdout = &a.stdout

@@ -37,7 +37,9 @@ func (c *checkServer) services(g *group) []*api.Service {
 		Path: "/door?alloc=${NOMAD_ALLOC_ID}&node=${node.unique.name}&away=" + string(g.away),
 	}
 	address, _ := url.Parse(c.server.URL)
-	service := &api.Service{Name: "chaos", Provider: "nomad", Address: address.Hostname(), PortLabel: address.Port(), Checks: []api.ServiceCheck{check}}
+	service := &api.Service{
+		Name: "chaos", Provider: "nomad", Address: address.Hostname(), PortLabel: address.Port(), Checks: []api.ServiceCheck{check},
+	}
 	if g.ignoredCheck {
 		check.Name = "ignored"
 		check.Path = "/ignored"

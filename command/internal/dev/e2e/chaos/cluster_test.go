@@ -79,7 +79,9 @@ func startCluster(ctx context.Context, shape shape) (*testcluster.Cluster, error
 }
 
 func furnish(ctx context.Context, cluster *testcluster.Cluster) error {
-	for _, spec := range []testcluster.Client{{Name: victimName, MemoryMB: smallNodeMB}, {Name: "spare", MemoryMB: smallNodeMB}, {Name: "last", MemoryMB: 4 * smallNodeMB}} {
+	for _, spec := range []testcluster.Client{
+		{Name: victimName, MemoryMB: smallNodeMB}, {Name: "spare", MemoryMB: smallNodeMB}, {Name: "last", MemoryMB: 4 * smallNodeMB},
+	} {
 		if _, err := cluster.ConfigureClient(spec); err != nil {
 			return err
 		}

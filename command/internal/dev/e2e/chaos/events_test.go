@@ -45,7 +45,9 @@ const (
 )
 
 func (k eventKind) needsJob() bool {
-	return !slices.Contains([]eventKind{cordon, roomGoes, roomComes, nodeDrained, spareDrained, drainCanceled, disconnects, collected, signalled}, k)
+	return !slices.Contains([]eventKind{
+		cordon, roomGoes, roomComes, nodeDrained, spareDrained, drainCanceled, disconnects, collected, signalled,
+	}, k)
 }
 
 func (k eventKind) befalls(j *job) bool {

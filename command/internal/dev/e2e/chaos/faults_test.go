@@ -67,7 +67,8 @@ func (r *run) arrange(proxy *testcluster.Proxy, troubled bool) {
 		case idleLimit:
 			proxy.SetIdleLimit(3 * time.Second)
 		case clockSkew:
-			proxy.SetRewrite(testcluster.ShiftClock(time.Duration(int(r.scenario.seed%2)*2-1) * 26 * time.Hour)) //nolint:bodyclose // the proxy closes it
+			proxy.SetRewrite(
+				testcluster.ShiftClock(time.Duration(int(r.scenario.seed%2)*2-1) * 26 * time.Hour)) //nolint:bodyclose // the proxy closes it
 		case closedOutput:
 		}
 	}

@@ -63,7 +63,8 @@ func (j journal) write(what happening, text, job, alloc string) error {
 	if err != nil {
 		return err
 	}
-	_, err = fmt.Fprintln(file, seconds(uptime()), what, cmp.Or(job, blank), blank, cmp.Or(alloc, blank), strings.ReplaceAll(text, " ", "-"), blank, 0, 0, blank)
+	_, err = fmt.Fprintln(file, seconds(uptime()), what, cmp.Or(job, blank), blank,
+		cmp.Or(alloc, blank), strings.ReplaceAll(text, " ", "-"), blank, 0, 0, blank)
 	return errors.Join(err, file.Close())
 }
 
@@ -94,7 +95,8 @@ func describe(lines []line) string {
 	for _, l := range lines {
 		fmt.Fprintf(&text, "%7s %-8s %s", seconds(l.at-lines[0].at), l.what, l.task)
 		if l.byTask() {
-			fmt.Fprintf(&text, " of %s %s.%s v%d on %s, disk signed %d times", short(l.alloc), l.job, l.group, l.version, l.node, strings.Count(l.found, ","))
+			fmt.Fprintf(&text, " of %s %s.%s v%d on %s, disk signed %d times",
+				short(l.alloc), l.job, l.group, l.version, l.node, strings.Count(l.found, ","))
 		} else if l.job != blank {
 			fmt.Fprintf(&text, " %s %s", l.job, short(l.alloc))
 		}

@@ -35,7 +35,9 @@ func (r *run) drainCommand(node *testcluster.Agent, before sight) *command {
 	if !o.flags.preflight {
 		args = append(args, "-preflight=off")
 	}
-	name := map[address]string{byName: node.Name, byID: node.NodeID, byPrefix: short(node.NodeID), byShortName: victimShortName}[o.flags.address]
+	name := map[address]string{
+		byName: node.Name, byID: node.NodeID, byPrefix: short(node.NodeID), byShortName: victimShortName,
+	}[o.flags.address]
 	if r.entry() == node && o.flags.address == byName {
 		name = "-self"
 	}
@@ -117,7 +119,8 @@ func (o *drainOracle) remainder(s sight, i *instance, others []finding) finding 
 		f.kind = "a task outlives the deadline"
 	case j.isBatch():
 		f.standing = held
-	case j.kind == api.JobTypeService && !slices.ContainsFunc(others, func(f finding) bool { return f.job == j && f.standing == unplaced }):
+	case j.kind == api.JobTypeService &&
+		!slices.ContainsFunc(others, func(f finding) bool { return f.job == j && f.standing == unplaced }):
 		// Nomad moves an instance only while enough of its group is healthy.
 		for _, other := range s.of(j, o.run.group(i)) {
 			counted := other.alive() || (broke(other) && s.successor(other) == "")
@@ -219,16 +222,23 @@ func (o *drainOracle) serviceFindings(s sight, j *job, g *group) []finding {
 	isNew := func(i *instance) bool { return !o.isHere(i) && find(o.before.instances, i.id) == nil }
 	serving := count(instances, func(i *instance) bool { return !o.isHere(i) && o.run.serves(s, i) })
 	arrived := count(instances, func(i *instance) bool {
-		standsForAnother := slices.ContainsFunc(o.before.of(j, g), func(old *instance) bool { return !o.isHere(old) && s.successor(old) == i.id })
+		standsForAnother := slices.ContainsFunc(o.before.of(j, g), func(old *instance) bool {
+			return !o.isHere(old) && s.successor(old) == i.id
+		})
 		return isNew(i) && !standsForAnother && o.run.serves(s, i)
 	})
 
-	f := finding{standing: moving, kind: "a service is short", job: j, detail: fmt.Sprintf("%s has %d of %d, and %d of %d replacements", g.name, serving, g.count, arrived, owed)}
+	f := finding{
+		standing: moving, kind: "a service is short", job: j,
+		detail: fmt.Sprintf("%s has %d of %d, and %d of %d replacements", g.name, serving, g.count, arrived, owed),
+	}
 	switch {
 	case owed == 0 && canaries > 0 && serving == 0:
 		f.kind = "a canary was all that the group had"
 	case serving >= g.count || arrived >= owed:
-		if slices.ContainsFunc(instances, func(i *instance) bool { return isNew(i) && (s.nomad.unhealthy(i.id) || broke(i) || o.run.ill(i)) }) {
+		if slices.ContainsFunc(instances, func(i *instance) bool {
+			return isNew(i) && (s.nomad.unhealthy(i.id) || broke(i) || o.run.ill(i))
+		}) {
 			return []finding{{standing: either, kind: "a replacement had trouble", job: j}}
 		}
 		return nil
@@ -336,7 +346,9 @@ func (o *drainOracle) warningFindings(a *attempt, s sight, j *job, g *group) []f
 		if j.isBatch() && !a.warns(j) && s.successor(i) == "" && !o.run.isCapped(j) {
 			findings = append(findings, finding{standing: unsaid, kind: "batch work was killed in silence", job: j, detail: i.String()})
 		}
-		named := slices.ContainsFunc(a.warnings(), func(w reason) bool { return w.Task == backupTask || strings.Contains(w.Message, backupTask) })
+		named := slices.ContainsFunc(a.warnings(), func(w reason) bool {
+			return w.Task == backupTask || strings.Contains(w.Message, backupTask)
+		})
 		if i.tasks[backupTask].last == crashed && !named {
 			findings = append(findings, finding{standing: unsaid, kind: "a poststop task failed in silence", job: j, detail: i.String()})
 		}

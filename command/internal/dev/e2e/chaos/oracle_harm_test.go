@@ -42,7 +42,8 @@ func (o *drainOracle) wrongNode(settled sight) []finding {
 func (o *drainOracle) moves(a *attempt, s sight) []int {
 	var positions []int
 	for position, l := range s.lines {
-		if l.what != stopping || l.task != mainTask || l.node != o.node.Name || l.at < a.began || o.run.job(l.job).kind != api.JobTypeService {
+		if l.what != stopping || l.task != mainTask || l.node != o.node.Name ||
+			l.at < a.began || o.run.job(l.job).kind != api.JobTypeService {
 			continue
 		}
 		alloc := s.nomad.alloc(l.alloc)
@@ -122,7 +123,8 @@ func (r *run) reruns(a *attempt, s sight) []finding {
 	for _, j := range r.scenario.jobs {
 		for _, g := range j.groups {
 			instances := s.of(j, g)
-			if j.kind != api.JobTypeBatch || slices.ContainsFunc(instances, broke) || g.backup == failingBackup || s.saw(0, j.id, collected, disconnects) {
+			if j.kind != api.JobTypeBatch || slices.ContainsFunc(instances, broke) ||
+				g.backup == failingBackup || s.saw(0, j.id, collected, disconnects) {
 				continue
 			}
 			allowed := g.count

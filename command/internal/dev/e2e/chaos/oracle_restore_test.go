@@ -35,7 +35,8 @@ func (r *run) systemFindings(s sight, j *job, node string, good func(sight, *ins
 	here := slices.DeleteFunc(s.of(j, j.groups[0]), func(i *instance) bool { return i.node != node })
 	// An allocation is in no journal until its first task has written.
 	starting := slices.ContainsFunc(s.nomad.allocs, func(a *api.AllocationListStub) bool {
-		return a.JobID == j.id && a.NodeName == node && find(here, a.ID) == nil && good(s, &instance{id: a.ID, job: j.id, group: a.TaskGroup, version: -1})
+		return a.JobID == j.id && a.NodeName == node && find(here, a.ID) == nil &&
+			good(s, &instance{id: a.ID, job: j.id, group: a.TaskGroup, version: -1})
 	})
 	ill := slices.ContainsFunc(here, func(i *instance) bool { return i.alive() && r.ill(i) })
 	deployment := s.nomad.deployment(j)

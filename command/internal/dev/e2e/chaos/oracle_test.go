@@ -155,7 +155,8 @@ func (r *run) unreported(a *attempt, s sight) []finding {
 		alloc := s.nomad.alloc(i.id)
 		stale := alloc != nil && alloc.DesiredStatus == api.AllocDesiredStatusStop && alloc.ClientStatus == api.AllocClientStatusRunning
 		if stale && !i.alive() && slices.Contains(a.command.jobs, r.job(i.job)) {
-			findings = append(findings, finding{standing: held, kind: "a client never reported a stop", job: r.job(i.job), blockers: []string{short(i.id)}})
+			findings = append(findings,
+				finding{standing: held, kind: "a client never reported a stop", job: r.job(i.job), blockers: []string{short(i.id)}})
 		}
 	}
 	return findings

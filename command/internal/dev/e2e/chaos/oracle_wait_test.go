@@ -22,7 +22,8 @@ func (r *run) waitCommands() []*command {
 		}
 		wait := r.scenario.waits[j]
 		commands = append(commands, &command{
-			args: slices.Concat([]string{"alloc-wait"}, flags, []string{"-until=" + wait.until, fmt.Sprintf("-follow=%t", wait.follow), subject.id}), jobs: []*job{j},
+			args: slices.Concat([]string{"alloc-wait"}, flags,
+				[]string{"-until=" + wait.until, fmt.Sprintf("-follow=%t", wait.follow), subject.id}), jobs: []*job{j},
 			truth: func(_ *attempt, s sight) []finding { return r.allocTruth(s, find(s.instances, subject.id), wait) },
 		})
 	}
@@ -57,7 +58,9 @@ func (r *run) serviceTruth(s sight, j *job, g *group) []finding {
 	serving := count(current, func(i *instance) bool { return r.serves(s, i) })
 	awaitsPromotion := slices.ContainsFunc(current, func(i *instance) bool { return s.nomad.canary(i.id) })
 
-	f := finding{standing: moving, kind: "a service is short", job: j, detail: fmt.Sprintf("%s has %d of %d", g.name, serving, g.count)}
+	f := finding{
+		standing: moving, kind: "a service is short", job: j, detail: fmt.Sprintf("%s has %d of %d", g.name, serving, g.count),
+	}
 	switch {
 	case serving >= g.count && !awaitsPromotion:
 		return nil
@@ -100,13 +103,15 @@ func (r *run) systemTruth(a *attempt, s sight, j *job) []finding {
 		findings = append(findings, finding{standing: either, kind: "a system job is not whole on an ineligible node", job: j})
 		stale := slices.ContainsFunc(here, func(i *instance) bool { return i.runs(mainTask) && i.version < s.version(j) })
 		if stale && !a.warns(j) {
-			findings = append(findings, finding{standing: unsaid, kind: "an old version runs on an ineligible node", job: j, detail: node.Name})
+			findings = append(findings,
+				finding{standing: unsaid, kind: "an old version runs on an ineligible node", job: j, detail: node.Name})
 		}
 		serves := slices.ContainsFunc(s.instances, func(i *instance) bool {
 			return i.node == node.Name && i.runs(mainTask) && r.job(i.job).kind == api.JobTypeService
 		})
 		if len(here) > 0 && serves && !node.Drain && !slices.ContainsFunc(here, (*instance).alive) && !a.warns(j) {
-			findings = append(findings, finding{standing: unsaid, kind: "a system job is missing from an ineligible node that serves", job: j, detail: node.Name})
+			findings = append(findings,
+				finding{standing: unsaid, kind: "a system job is missing from an ineligible node that serves", job: j, detail: node.Name})
 		}
 	}
 	if eligible == 0 {
@@ -213,7 +218,8 @@ func (r *run) allocTruth(s sight, i *instance, wait allocWait) []finding {
 		return findings
 	case slices.ContainsFunc(s.of(j, g), func(other *instance) bool { return isReplacement(other) && good(s, other) }),
 		wait.until == "running" && slices.ContainsFunc(s.nomad.allocs, func(a *api.AllocationListStub) bool {
-			return a.JobID == j.id && find(r.originals, a.ID) == nil && (s.justStarted(a.ID, mainTask) || g.away == crashes || s.saw(0, j.id, brokenVersion))
+			return a.JobID == j.id && find(r.originals, a.ID) == nil &&
+				(s.justStarted(a.ID, mainTask) || g.away == crashes || s.saw(0, j.id, brokenVersion))
 		}):
 		f.standing = doubtful
 		f.kind = "some replacement is " + wait.until

@@ -96,7 +96,8 @@ func (r *run) perform() error {
 // prepare runs the jobs on the victim, fills their disks, and opens the other nodes.
 func (r *run) prepare() error {
 	s := r.scenario
-	if err := errors.Join(r.setEligible(r.spare(), false), r.setEligible(r.last(), false), r.setEligible(r.victim(), true)); err != nil {
+	if err := errors.Join(r.setEligible(r.spare(), false),
+		r.setEligible(r.last(), false), r.setEligible(r.victim(), true)); err != nil {
 		return err
 	}
 	for _, spread := range []bool{false, true} {
@@ -115,7 +116,8 @@ func (r *run) prepare() error {
 			return err
 		}
 	}
-	if err := errors.Join(r.setEligible(r.spare(), !s.crowded), r.setEligible(r.last(), !s.crowded && s.needsLastNode())); err != nil {
+	if err := errors.Join(r.setEligible(r.spare(), !s.crowded),
+		r.setEligible(r.last(), !s.crowded && s.needsLastNode())); err != nil {
 		return err
 	}
 	ready, err := r.settle(time.Now())
@@ -279,7 +281,9 @@ func (r *run) clear() error {
 				err = fmt.Errorf("%s still runs", i)
 			}
 		}
-		if slices.ContainsFunc(s.nomad.allocs, func(a *api.AllocationListStub) bool { return a.ClientStatus == api.AllocClientStatusRunning }) {
+		if slices.ContainsFunc(s.nomad.allocs, func(a *api.AllocationListStub) bool {
+			return a.ClientStatus == api.AllocClientStatusRunning
+		}) {
 			err = errors.New("an allocation still runs")
 		}
 		if err != nil {

@@ -76,14 +76,17 @@ type scenario struct {
 func newScenario(seed uint64) *scenario {
 	d := dice{rand.New(rand.NewPCG(seed, 0))}
 	s := &scenario{seed: seed, entry: d.random.IntN(12), crowded: d.oneIn(6), waits: map[*job]allocWait{}}
-	s.plot = pick(d, drainPlot, drainPlot, drainPlot, drainPlot, drainPlot, drainPlot, twinPlot, hastyPlot, restorePlot, waitPlot, waitPlot, waitPlot, waitPlot)
+	s.plot = pick(d, drainPlot, drainPlot, drainPlot, drainPlot, drainPlot, drainPlot,
+		twinPlot, hastyPlot, restorePlot, waitPlot, waitPlot, waitPlot, waitPlot)
 	s.addJobs(d)
 	s.chooseDrain(d)
 	s.addHistory(d)
 	s.addEvents(d)
 	s.addFaults(d)
 	for _, j := range s.jobs {
-		wait := allocWait{until: pick(d, "running", "healthy", "healthy", "stopped"), follow: j.kind == api.JobTypeService && d.oneIn(2)}
+		wait := allocWait{
+			until: pick(d, "running", "healthy", "healthy", "stopped"), follow: j.kind == api.JobTypeService && d.oneIn(2),
+		}
 		if j.isBatch() {
 			wait.until = pick(d, "complete", "complete", "stopped")
 		}
@@ -180,8 +183,9 @@ func (s *scenario) addJobs(d dice) {
 
 func (s *scenario) chooseDrain(d dice) {
 	s.drain = drainFlags{
-		deadline:  pick(d, "-deadline=1h", "-deadline=1h", "-no-deadline", "-deadline=2s", "-force"),
-		address:   pick(d, byName, byName, byName, byName, byName, byName, byID, byID, byID, byID, byPrefix, byPrefix, byPrefix, byShortName),
+		deadline: pick(d, "-deadline=1h", "-deadline=1h", "-no-deadline", "-deadline=2s", "-force"),
+		address: pick(d, byName, byName, byName, byName, byName, byName,
+			byID, byID, byID, byID, byPrefix, byPrefix, byPrefix, byShortName),
 		preflight: d.oneIn(3),
 		attach:    d.oneIn(5),
 	}
@@ -201,7 +205,8 @@ func (s *scenario) chooseDrain(d dice) {
 // histories are the runs of events that may come before a command.
 var histories = [][]eventKind{
 	{taskFails}, {cordon}, {cordon, taskFails}, {cordon, taskFails}, {cordon, newVersion},
-	{newVersion}, {newVersion, taskFails}, {brokenVersion}, {checkFails}, {disconnects}, {workFinishes}, {jobStopped}, {socketOnDisk}, {pipeOnDisk},
+	{newVersion}, {newVersion, taskFails}, {brokenVersion}, {checkFails},
+	{disconnects}, {workFinishes}, {jobStopped}, {socketOnDisk}, {pipeOnDisk},
 }
 
 func (s *scenario) addHistory(d dice) {
@@ -336,11 +341,15 @@ func (s *scenario) shape() shape {
 
 // needsLastNode keeps the third client idle where it would only add cost.
 func (s *scenario) needsLastNode() bool {
-	return s.has(spareDrained) || s.drain.address == byShortName || slices.ContainsFunc(s.jobs, func(j *job) bool { return j.spread || j.oversize })
+	return s.has(spareDrained) || s.drain.address == byShortName ||
+		slices.ContainsFunc(s.jobs, func(j *job) bool { return j.spread || j.oversize })
 }
 
 func (s *scenario) String() string {
-	text := []string{fmt.Sprintf("%s%s; history %v; events %v; faults %v %v", s.plot, words(word{s.crowded, "crowded"}), s.history, s.events, s.faults, s.quirks)}
+	text := []string{
+		fmt.Sprintf("%s%s; history %v; events %v; faults %v %v", s.plot,
+			words(word{s.crowded, "crowded"}), s.history, s.events, s.faults, s.quirks),
+	}
 	if s.plot != waitPlot {
 		text = append(text, fmt.Sprintf("%+v", s.drain))
 	}

@@ -122,7 +122,8 @@ func (v view) blocked(j *job, g *group) bool {
 
 // dropped reports whether the job lacks an allocation that Nomad has no plan to make.
 func (v view) dropped(j *job) bool {
-	if !v.wants(j) || j.onEveryNode() || slices.ContainsFunc(v.evals, func(e *api.Evaluation) bool { return e.JobID == j.id && due(e) }) {
+	if !v.wants(j) || j.onEveryNode() ||
+		slices.ContainsFunc(v.evals, func(e *api.Evaluation) bool { return e.JobID == j.id && due(e) }) {
 		return false
 	}
 	return slices.ContainsFunc(j.groups, func(g *group) bool {
@@ -217,7 +218,8 @@ func (s sight) state() string {
 			health = fmt.Sprint(*healthy)
 		}
 		rows = append(rows, fmt.Sprintf("alloc %s %s v%d on %s %s/%s healthy=%s canary=%t next=%s",
-			a.Name, short(a.ID), a.JobVersion, a.NodeName, a.DesiredStatus, a.ClientStatus, health, s.nomad.canary(a.ID), short(a.NextAllocation)))
+			a.Name, short(a.ID), a.JobVersion, a.NodeName, a.DesiredStatus,
+			a.ClientStatus, health, s.nomad.canary(a.ID), short(a.NextAllocation)))
 	}
 	for _, d := range s.nomad.deployments {
 		rows = append(rows, fmt.Sprintf("deployment %s v%d %s", d.JobID, d.JobVersion, d.Status))
@@ -225,7 +227,8 @@ func (s sight) state() string {
 	for _, e := range s.nomad.evals {
 		if e.Type == api.JobTypeBatch {
 			// These tell who had batch work run again.
-			rows = append(rows, fmt.Sprintf("evaluation %s at %s by %s for node %s", e.JobID, time.Unix(0, e.CreateTime).Format("15:04:05.00"), e.TriggeredBy, short(e.NodeID)))
+			rows = append(rows, fmt.Sprintf("evaluation %s at %s by %s for node %s", e.JobID,
+				time.Unix(0, e.CreateTime).Format("15:04:05.00"), e.TriggeredBy, short(e.NodeID)))
 		}
 		if e.Status == api.EvalStatusBlocked {
 			rows = append(rows, fmt.Sprintf("blocked %s %s failures=%d", e.JobID, e.TriggeredBy, len(e.FailedTGAllocs)))

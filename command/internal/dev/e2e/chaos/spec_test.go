@@ -39,7 +39,9 @@ func (r *run) groupSpec(j *job, g *group, version release) *api.TaskGroup {
 	spec.Tasks = r.taskSpecs(j, g, version)
 	spec.ShutdownDelay = &g.shutdownDelay
 	spec.EphemeralDisk = &api.EphemeralDisk{Sticky: &g.disk, Migrate: &g.disk, SizeMB: new(20)}
-	spec.RestartPolicy = &api.RestartPolicy{Attempts: &g.restarts, Delay: new(300 * time.Millisecond), Interval: new(time.Hour), Mode: new("fail")}
+	spec.RestartPolicy = &api.RestartPolicy{
+		Attempts: &g.restarts, Delay: new(300 * time.Millisecond), Interval: new(time.Hour), Mode: new("fail"),
+	}
 	if !j.onEveryNode() {
 		spec.ReschedulePolicy = g.reschedulePolicy()
 	}
@@ -48,7 +50,9 @@ func (r *run) groupSpec(j *job, g *group, version release) *api.TaskGroup {
 	}
 	switch {
 	case g.disconnect && r.cluster.AtLeast("1.8"):
-		spec.Disconnect = &api.DisconnectStrategy{LostAfter: new(forever), Replace: new(true), Reconcile: new(api.ReconcileOptionKeepOriginal)}
+		spec.Disconnect = &api.DisconnectStrategy{
+			LostAfter: new(forever), Replace: new(true), Reconcile: new(api.ReconcileOptionKeepOriginal),
+		}
 	case g.disconnect:
 		spec.MaxClientDisconnect = new(forever) //nolint:staticcheck // Nomad before 1.8 has no other way.
 	}
@@ -62,7 +66,9 @@ func (r *run) groupSpec(j *job, g *group, version release) *api.TaskGroup {
 		spec.Services = r.checks.services(g)
 	}
 	// Without a progress deadline, a deployment fails with its first unhealthy allocation.
-	spec.Update = &api.UpdateStrategy{MaxParallel: new(3), HealthCheck: &healthCheck, MinHealthyTime: new(firstHealth), ProgressDeadline: new(time.Duration(0))}
+	spec.Update = &api.UpdateStrategy{
+		MaxParallel: new(3), HealthCheck: &healthCheck, MinHealthyTime: new(firstHealth), ProgressDeadline: new(time.Duration(0)),
+	}
 	switch {
 	case g.noUpdates:
 		spec.Update = &api.UpdateStrategy{MaxParallel: new(0), HealthCheck: &healthCheck, MinHealthyTime: new(firstHealth)}
@@ -102,7 +108,8 @@ func (r *run) taskSpecs(j *job, g *group, version release) []*api.Task {
 		task.LogConfig.Disabled = new(true)
 		task.KillTimeout = new(3 * time.Second)
 		task.Env = map[string]string{
-			"JOURNAL": r.journal.path, "NODE": "${node.unique.name}", "FIRST_NODE": r.victim().Name, "VERSION": strconv.Itoa(version.version),
+			"JOURNAL": r.journal.path, "NODE": "${node.unique.name}",
+			"FIRST_NODE": r.victim().Name, "VERSION": strconv.Itoa(version.version),
 			"LASTS": seconds(lasts), "ENDS": string(finished), "STOPPING": "0",
 		}
 		tasks = append(tasks, task)

@@ -18,7 +18,9 @@ import (
 // faults holds up and fails the calls of one node's instances, and logs them.
 type faults struct{ dir, node string }
 
-func (f faults) intercept(ctx context.Context, request any, info *grpc.UnaryServerInfo, next grpc.UnaryHandler) (reply any, err error) {
+func (f faults) intercept(
+	ctx context.Context, request any, info *grpc.UnaryServerInfo, next grpc.UnaryHandler,
+) (reply any, err error) {
 	call := path.Base(info.FullMethod)
 	about, hasVolume := request.(interface{ GetVolumeId() string })
 	if hasVolume && strings.HasSuffix(call, "ublishVolume") {
