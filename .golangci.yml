@@ -6,10 +6,14 @@ linters:
     - bodyclose
     - depguard
     - errorlint
+    - gocyclo
+    - lll
     - nilerr
     - unconvert
     - unparam
   settings:
+    gocyclo: { min-complexity: 20 }
+    lll: { line-length: 130 }
     # A package imports only those below it.
     depguard:
       rules:
@@ -98,6 +102,11 @@ linters:
   exclusions:
     presets:
       - std-error-handling
+    rules:
+      - linters: [gocyclo, lll]
+        path: internal/(hold|op/(drain|move|surge|restore|reboot|status|storage|roll)|judge/(owner|budget))/
+      - linters: [gocyclo, lll]
+        path: internal/judge/(drained/(owed|guard)|fleet/ready)\.go
 
 formatters:
   enable:

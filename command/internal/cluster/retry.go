@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -98,37 +99,15 @@ func Sleep(ctx context.Context, d time.Duration) error {
 // do runs attempt until it succeeds, fails for good, or has failed for too long.
 func (c *Client) do(ctx context.Context, request call, attempt func(context.Context) error) (err error) {
 	defer c.activity.begin(request.what)()
-	start := time.Now()
-	policy := newBackOff()
-	deadline := firstDeadline
-	limit := c.config.RetryFor
-	inOutage := false
-	if request.brief > 0 {
-		limit = request.brief
-	}
-	defer func() {
-		if !inOutage {
-			return
-		}
-		c.outage.lost(start)
-		if c.outage.change(-1) && ctx.Err() == nil && !Is(err, Unreachable) && c.config.OnOutage != nil {
-			c.config.OnOutage(nil)
-		}
-	}()
+	r := &retries{client: c, request: request, start: time.Now(), policy: newBackOff(), deadline: firstDeadline}
+	r.limit = cmp.Or(request.brief, c.config.RetryFor)
+	defer func() { r.end(ctx, err) }()
 
 	for refusedOnce := false; ; {
 		if err := request.passFences(ctx); err != nil {
 			return err
 		}
-		allowed := deadline + request.work
-		if request.costly {
-			// Its only attempt that may time out gets all the time there is.
-			allowed = max(allowed, limit)
-		}
-		if limit > 0 {
-			allowed = min(allowed, max(limit-time.Since(start), time.Second))
-		}
-		err := c.attempt(ctx, start, allowed, attempt)
+		err := c.attempt(ctx, r.start, r.allowed(), attempt)
 		if err == nil {
 			return nil
 		}
@@ -146,38 +125,80 @@ func (c *Client) do(ctx context.Context, request call, attempt func(context.Cont
 		if failure.Kind != Passing {
 			return c.explain(ctx, request, failure)
 		}
-		if request.costly && (errors.Is(err, context.DeadlineExceeded) || failure.Status == http.StatusGatewayTimeout) {
-			return &Error{Kind: Unreachable, Status: failure.Status, Body: failure.Body, Message: fmt.Sprintf(
-				"Cannot %s: no answer after %s; it is not sent again, since the leader may still be working on it",
-				request.what, time.Since(start).Round(time.Second))}
-		}
 		refusedOnce = false
-		if errors.Is(err, context.DeadlineExceeded) {
-			// What swallowed this connection may hold the idle ones too.
-			c.transport.CloseIdleConnections()
-			deadline = min(deadline+firstDeadline/2, lastDeadline)
-		}
-		pause := policy.NextBackOff()
-		stranger := !c.answered.Load() && !c.config.Patient
-		switch {
-		case stranger && time.Since(start)+pause >= firstContact-time.Second:
-			return &Error{Kind: Unreachable, Message: fmt.Sprintf(
-				"Cannot reach Nomad at %s: %s; check -address or NOMAD_ADDR, and that the agent runs", c.address, failure.Message)}
-		case limit > 0 && time.Since(start) >= limit:
-			return &Error{Kind: Unreachable, Status: failure.Status, Body: failure.Body, Message: fmt.Sprintf(
-				"Cannot %s after trying %s for %s: %s", request.what, c.address, limit, failure.Message)}
-		case !inOutage && !stranger && request.brief == 0:
-			inOutage = true
-			if c.outage.change(1) && c.config.OnOutage != nil {
-				c.config.OnOutage(failure)
-			}
-		}
-		if limit > 0 {
-			pause = min(pause, limit-time.Since(start))
-		}
-		if err := Sleep(ctx, pause); err != nil {
+		if err := r.pause(ctx, failure, errors.Is(err, context.DeadlineExceeded)); err != nil {
 			return err
 		}
+	}
+}
+
+// retries is the course of one request's attempts.
+type retries struct {
+	client  *Client
+	request call
+	start   time.Time
+	policy  *backoff.ExponentialBackOff
+	// deadline is for the next attempt, and limit, unless it is 0, for all.
+	deadline, limit time.Duration
+	inOutage        bool
+}
+
+// allowed is how long the next attempt may take.
+func (r *retries) allowed() time.Duration {
+	allowed := r.deadline + r.request.work
+	if r.request.costly {
+		// Its only attempt that may time out gets all the time there is.
+		allowed = max(allowed, r.limit)
+	}
+	if r.limit > 0 {
+		allowed = min(allowed, max(r.limit-time.Since(r.start), time.Second))
+	}
+	return allowed
+}
+
+// pause waits after a passing failure, or gives the error with which to give up.
+func (r *retries) pause(ctx context.Context, failure *Error, timedOut bool) error {
+	c := r.client
+	if r.request.costly && (timedOut || failure.Status == http.StatusGatewayTimeout) {
+		return &Error{Kind: Unreachable, Status: failure.Status, Body: failure.Body, Message: fmt.Sprintf(
+			"Cannot %s: no answer after %s; it is not sent again, since the leader may still be working on it",
+			r.request.what, time.Since(r.start).Round(time.Second))}
+	}
+	if timedOut {
+		// What swallowed this connection may hold the idle ones too.
+		c.transport.CloseIdleConnections()
+		r.deadline = min(r.deadline+firstDeadline/2, lastDeadline)
+	}
+	pause := r.policy.NextBackOff()
+	stranger := !c.answered.Load() && !c.config.Patient
+	switch {
+	case stranger && time.Since(r.start)+pause >= firstContact-time.Second:
+		return &Error{Kind: Unreachable, Message: fmt.Sprintf(
+			"Cannot reach Nomad at %s: %s; check -address or NOMAD_ADDR, and that the agent runs", c.address, failure.Message)}
+	case r.limit > 0 && time.Since(r.start) >= r.limit:
+		return &Error{Kind: Unreachable, Status: failure.Status, Body: failure.Body, Message: fmt.Sprintf(
+			"Cannot %s after trying %s for %s: %s", r.request.what, c.address, r.limit, failure.Message)}
+	case !r.inOutage && !stranger && r.request.brief == 0:
+		r.inOutage = true
+		if c.outage.change(1) && c.config.OnOutage != nil {
+			c.config.OnOutage(failure)
+		}
+	}
+	if r.limit > 0 {
+		pause = min(pause, r.limit-time.Since(r.start))
+	}
+	return Sleep(ctx, pause)
+}
+
+// end counts the request out of an outage.
+func (r *retries) end(ctx context.Context, err error) {
+	if !r.inOutage {
+		return
+	}
+	c := r.client
+	c.outage.lost(r.start)
+	if c.outage.change(-1) && ctx.Err() == nil && !Is(err, Unreachable) && c.config.OnOutage != nil {
+		c.config.OnOutage(nil)
 	}
 }
 

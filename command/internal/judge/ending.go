@@ -38,43 +38,58 @@ func (j *Judgement) Failure(job *JobView, a *model.Allocation, group *model.Task
 	if how.Final {
 		return Failed(verdict.CodeAllocFailed, subject, name+" failed", LastEvents(a)...)
 	}
-	forGood := Failed(verdict.CodeAllocFailed, subject, name+" failed, and Nomad will not reschedule it", LastEvents(a)...)
 	keepsDisk := a.ID == how.Origin && a.JobType == model.Service && group.EphemeralDisk.Migrate
 	if !MayRunAgain(a, group) && !keepsDisk {
-		return forGood
+		return j.failedForGood(a)
 	}
-	// Until the scheduler has looked, there is nothing to say that will not be said better.
-	undecided := Waiting(verdict.CodeReschedulePending, subject, name+" failed").QuietIf(true)
 	detail := j.Detail(job)
 	switch {
 	case detail == nil:
-		return undecided
+		return j.undecided(a)
 	case !MayRunAgain(a, group) && detail.Updating(a) && job.ByID[a.ID] != nil:
 		return j.awaitingRollout(a, detail.ActiveDeployment())
 	case !MayRunAgain(a, group):
-		return forGood
+		return j.failedForGood(a)
 	case job.Replaced(a):
-		return undecided.Lapses(unlistedGrace, verdict.Failed, verdict.CodeAllocGone,
+		return j.undecided(a).Lapses(unlistedGrace, verdict.Failed, verdict.CodeAllocGone,
 			name+" failed, and its replacement was garbage-collected")
 	case detail.withholding(a) != nil:
 		return j.withheld(detail, a)
 	}
+	return j.rescheduled(job, a, group, how)
+}
+
+// rescheduled judges a failed allocation that Nomad's rules let run again. Its job's
+// detail has been read.
+func (j *Judgement) rescheduled(job *JobView, a *model.Allocation, group *model.TaskGroup, how Following) verdict.Part {
+	detail := job.State.Detail
 	eval := detail.rescheduling(a)
 	blocked, metric := detail.Blocked(a.TaskGroup)
 	tries := job.reschedules(a, how.Origin)
 	switch {
 	// Inside a deployment, Nomad reschedules only once its watcher says so.
 	case eval == nil && blocked == nil && detail.ActiveDeployment() == nil:
-		return forGood
+		return j.failedForGood(a)
 	case tries >= j.Goal.MaxReschedules && a.ID != how.Origin && limited(group, how):
 		return j.limitReached(a, tries)
 	case blocked != nil:
 		return j.Blocked(job.State.Key, a.TaskGroup, metric)
 	case eval != nil && !eval.WaitUntil.IsZero():
-		return Waiting(verdict.CodeReschedulePending, subject, name+" failed; its reschedule waits"+Delay(eval), LastEvents(a)...)
+		return Waiting(verdict.CodeReschedulePending, verdict.AboutAllocation(a),
+			j.Names.Allocation(a)+" failed; its reschedule waits"+Delay(eval), LastEvents(a)...)
 	default:
-		return undecided
+		return j.undecided(a)
 	}
+}
+
+func (j *Judgement) failedForGood(a *model.Allocation) verdict.Part {
+	message := j.Names.Allocation(a) + " failed, and Nomad will not reschedule it"
+	return Failed(verdict.CodeAllocFailed, verdict.AboutAllocation(a), message, LastEvents(a)...)
+}
+
+// undecided is quiet: until the scheduler has looked, there is nothing to say that will not be said better.
+func (j *Judgement) undecided(a *model.Allocation) verdict.Part {
+	return Waiting(verdict.CodeReschedulePending, verdict.AboutAllocation(a), j.Names.Allocation(a)+" failed").QuietIf(true)
 }
 
 // withheld judges a failed allocation whose deployment keeps it from being rescheduled.

@@ -53,6 +53,16 @@ func (j *Judgement) attempt(job *JobView, a *model.Allocation, how Following) ve
 			fmt.Sprintf("%s has status %q on node %q", name, a.ClientStatus, a.NodeName)).AsNotable()
 	case HasFailedTask(a):
 		return Waiting(verdict.CodeAllocStopping, subject, name+" has a failed task and is stopping")
+	default:
+		return j.underWay(job, a, group, how)
+	}
+}
+
+// underWay judges an allocation that is meant to run, and has not failed.
+func (j *Judgement) underWay(job *JobView, a *model.Allocation, group *model.TaskGroup, how Following) verdict.Part {
+	subject := verdict.AboutAllocation(a)
+	name := j.Names.Allocation(a)
+	switch {
 	case how.Until == UntilHealthy && a.Unhealthy() && !TasksUp(a, group):
 		return j.unhealthy(a, how, nil)
 	case !TasksUp(a, group) && (!a.JobType.Finite() || !mainStarted(a, group)):

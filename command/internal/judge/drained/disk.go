@@ -1,7 +1,7 @@
 package drained
 
 import (
-	"fmt"
+	"cmp"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/storage"
@@ -25,70 +25,105 @@ func (d *drainJudge) disk(job *judge.JobView, s *slot) (storage.DiskStatus, []ve
 	if s.undecided || (old.Live() && !d.seen.Vanished[old.ID]) {
 		return storage.DiskWaiting, nil
 	}
-	evidence := d.Evidence.Disks[old.ID]
-	if evidence == nil {
-		evidence = &judge.DiskEvidence{}
+	c := d.diskCopyOf(job, s)
+	d.wantListings(c)
+	switch {
+	case job.Lags(old):
+		return diskStep(old, d.Names.Allocation(old)+" is being looked up")
+	case c.next != nil && c.next.NodeID == d.seen.NodeID:
+		return storage.DiskNone, nil
+	case c.copied || c.awaited:
+		return d.diskOnItsWay(c)
+	default:
+		return d.diskLeftBehind(job, s, c)
 	}
+}
+
+// diskCopy is how far the copy of one disk has come.
+type diskCopy struct {
+	// next is the allocation that copies it, or nil.
+	old, next *model.Allocation
+	evidence  *judge.DiskEvidence
+	// over is set once old writes no more, copied once next has ended its copy, and
+	// awaited while next is meant to run.
+	over, copied, awaited bool
+}
+
+func (d *drainJudge) diskCopyOf(job *judge.JobView, s *slot) diskCopy {
+	old := s.old
 	next := job.Linked(old)
 	if d.seen.Vanished[old.ID] && old.NextAllocation == "" {
 		// It was collected before its link was seen. The listings tell whether
 		// the allocation that took its place has its data.
 		next = s.tip
 	}
-	// Some allocations are never seen to stop, and must not hold the wait for ever.
-	over := (old.Ended() && !judge.AnyTaskRuns(old)) || d.seen.Vanished[old.ID] || old.ClientStatus == model.ClientLost
-	copied := next != nil && next.CopyOver() && next.NodeID != d.seen.NodeID
-	awaited := next != nil && next.Live()
+	return diskCopy{
+		old: old, next: next, evidence: cmp.Or(d.Evidence.Disks[old.ID], &judge.DiskEvidence{}),
+		// Some allocations are never seen to stop, and must not hold the wait for ever.
+		over:    (old.Ended() && !judge.AnyTaskRuns(old)) || d.seen.Vanished[old.ID] || old.ClientStatus == model.ClientLost,
+		copied:  next != nil && next.CopyOver() && next.NodeID != d.seen.NodeID,
+		awaited: next != nil && next.Live(),
+	}
+}
+
+func (d *drainJudge) wantListings(c diskCopy) {
 	// A restarted client starts a replacement without waiting for the old
 	// allocation, whose disk must not be listed while it may still be written.
-	final := old.Stopped() || (over && (copied || !awaited))
-	if final && (evidence.Stopped == nil || (copied && evidence.ArrivalDue(next))) {
-		want := judge.WantListings{Old: old}
-		if copied {
-			want.New = next
+	final := c.old.Stopped() || (c.over && (c.copied || !c.awaited))
+	if final && (c.evidence.Stopped == nil || (c.copied && c.evidence.ArrivalDue(c.next))) {
+		want := judge.WantListings{Old: c.old}
+		if c.copied {
+			want.New = c.next
 		}
 		d.Want(want)
 	}
-	subject := verdict.AboutAllocation(old)
-	// These are steps on the way to a line that says more.
-	wait := func(message string) (storage.DiskStatus, []verdict.Part) {
-		return storage.DiskWaiting, []verdict.Part{judge.Waiting(verdict.CodeDiskCopying, subject, message).QuietIf(true)}
-	}
+}
 
+// diskStep is a step on the way to a line that says more.
+func diskStep(old *model.Allocation, message string) (storage.DiskStatus, []verdict.Part) {
+	return storage.DiskWaiting, []verdict.Part{
+		judge.Waiting(verdict.CodeDiskCopying, verdict.AboutAllocation(old), message).QuietIf(true),
+	}
+}
+
+// diskOnItsWay judges a disk that a replacement has copied, or is to.
+func (d *drainJudge) diskOnItsWay(c diskCopy) (storage.DiskStatus, []verdict.Part) {
 	switch {
-	case job.Lags(old):
-		return wait(d.Names.Allocation(old) + " is being looked up")
-	case next != nil && next.NodeID == d.seen.NodeID:
-		return storage.DiskNone, nil
-	case copied && evidence.Arrived != nil:
-		status, why := storage.CompareDisk(old.Group(), evidence)
-		return d.diskResult(old, status, why)
-	case copied:
-		return wait(fmt.Sprintf("%s has ended its disk copy", d.Names.Allocation(next)))
-	case awaited && d.seen.Node.Unreachable():
-		return d.diskResult(old, storage.DiskLost, "the node went away before the copy was over")
-	case awaited && !old.Ended() && !over:
-		return wait(fmt.Sprintf("%s will copy its disk from this node", d.Names.Allocation(next)))
-	case awaited:
-		part := d.copying(old, next)
-		// With -until=stopped no other part watches the replacement.
-		if d.Goal.Until == judge.UntilStopped {
-			part.Lapse = d.Pending(next).Lapse
-		}
-		return storage.DiskWaiting, []verdict.Part{part}
-	case next == nil && d.rolloutMayFetch(job, old):
+	case c.copied && c.evidence.Arrived != nil:
+		status, why := storage.CompareDisk(c.old.Group(), c.evidence)
+		return d.diskResult(c.old, status, why)
+	case c.copied:
+		return diskStep(c.old, d.Names.Allocation(c.next)+" has ended its disk copy")
+	case d.seen.Node.Unreachable():
+		return d.diskResult(c.old, storage.DiskLost, "the node went away before the copy was over")
+	case !c.old.Ended() && !c.over:
+		return diskStep(c.old, d.Names.Allocation(c.next)+" will copy its disk from this node")
+	}
+	part := d.copying(c.old, c.next)
+	// With -until=stopped no other part watches the replacement.
+	if d.Goal.Until == judge.UntilStopped {
+		part.Lapse = d.Pending(c.next).Lapse
+	}
+	return storage.DiskWaiting, []verdict.Part{part}
+}
+
+// diskLeftBehind judges a disk that nothing is copying.
+func (d *drainJudge) diskLeftBehind(job *judge.JobView, s *slot, c diskCopy) (storage.DiskStatus, []verdict.Part) {
+	old := s.old
+	switch {
+	case c.next == nil && d.rolloutMayFetch(job, old):
 		return d.awaitedDisk(job, s)
 	case !s.owed && (!old.DeploymentStatus.Canary || s.status != MoveStopped):
 		return storage.DiskNone, nil
 	case s.tip == old:
 		return d.awaitedDisk(job, s)
-	case !over:
-		return wait(d.Names.Allocation(old) + " has no replacement to take its disk")
-	case evidence.Stopped == nil:
-		return wait(d.Names.Allocation(old) + " is having its disk listed")
-	case storage.IsEmpty(old.Group(), evidence.Stopped):
+	case !c.over:
+		return diskStep(old, d.Names.Allocation(old)+" has no replacement to take its disk")
+	case c.evidence.Stopped == nil:
+		return diskStep(old, d.Names.Allocation(old)+" is having its disk listed")
+	case storage.IsEmpty(old.Group(), c.evidence.Stopped):
 		return d.diskResult(old, storage.DiskVerified, "it was empty")
-	case next != nil:
+	case c.next != nil:
 		return d.diskResult(old, storage.DiskLost, "its replacement was stopped before the copy was over")
 	case job.Replaced(old):
 		return d.diskResult(old, storage.DiskUnverified, "its replacement is no longer listed")

@@ -96,13 +96,20 @@ func (d *drainJudge) slot(job *judge.JobView, old *model.Allocation) *slot {
 		s.status = MoveComplete
 		return s
 	}
+	d.findTip(job, s, finite && !killed)
+	return s
+}
 
+// findTip fills in the slot of an allocation that has left. ownEnd is set for batch work
+// that the drain did not kill.
+func (d *drainJudge) findTip(job *judge.JobView, s *slot, ownEnd bool) {
+	old := s.old
 	tip := d.Trace(job, old)
 	switch {
 	case tip != old && tip.NodeID == d.seen.NodeID:
 		// The replacement is on this node too, and is owed in its own right.
 		s.status = MoveStopped
-	case tip == old && finite && !killed && !d.runsAgain(job, old):
+	case tip == old && ownEnd && !d.runsAgain(job, old):
 		s.status = MoveStopped
 	default:
 		s.owed = true
@@ -111,7 +118,6 @@ func (d *drainJudge) slot(job *judge.JobView, old *model.Allocation) *slot {
 			s.linked = !slices.ContainsFunc(job.Chain(old)[1:], func(a *model.Allocation) bool { return job.Lineage().Unlinked[a.ID] })
 		}
 	}
-	return s
 }
 
 func (d *drainJudge) warnKilled(a *model.Allocation) {
@@ -144,7 +150,7 @@ func (d *drainJudge) cover(job *judge.JobView, slots []*slot) []verdict.Part {
 	group := slots[0].old.Group()
 	members := job.Members(group.Name)
 	unlinked := judge.Filter(owed, func(s *slot) bool { return !s.linked })
-	inTrouble := slices.ContainsFunc(owed, func(s *slot) bool { return !s.linked || s.tip.Ended() || s.tip.Unhealthy() })
+	inTrouble := slices.ContainsFunc(owed, (*slot).inTrouble)
 	want := group.Count
 	if inTrouble || (staying && len(judge.Filter(members, (*model.Allocation).Live)) < want) {
 		detail := d.Detail(job)
@@ -173,29 +179,46 @@ func (d *drainJudge) cover(job *judge.JobView, slots []*slot) []verdict.Part {
 		doubtful = d.doubtful(job, members, owed, len(unfilled) > 0 && gap <= 0)
 	}
 	shared := d.replacements(job, owed, doubtful, inTrouble && d.wholeElsewhere(job, members, want))
+	return append(shared, d.shortfall(job, group.Name, lack{want, gap, staying, unfilled, len(unlinked) > 0})...)
+}
+
+// lack is how far a group is from whole.
+type lack struct {
+	want, gap int
+	// staying is set while some of it still runs on the node.
+	staying  bool
+	unfilled []*slot
+	// unlinked is set if Nomad's links do not lead to every replacement.
+	unlinked bool
+}
+
+// shortfall gives the part for a placement that the drain must wait for, if there is one.
+func (d *drainJudge) shortfall(job *judge.JobView, group string, l lack) []verdict.Part {
 	if job.State.Detail == nil {
-		return shared
+		return nil
 	}
 	// A sibling that failed holds its place, and holds up the rest for as long as its
 	// reschedule has no room.
-	blocked, _ := job.State.Detail.Blocked(group.Name)
-	heldUp := staying && blocked != nil && len(judge.Filter(members, (*model.Allocation).Live)) < want
-	if gap <= 0 && !heldUp {
-		return shared
+	blocked, _ := job.State.Detail.Blocked(group)
+	heldUp := l.staying && blocked != nil && len(judge.Filter(job.Members(group), (*model.Allocation).Live)) < l.want
+	if l.gap <= 0 && !heldUp {
+		return nil
 	}
-	placement := d.Placement(job, group.Name)
+	placement := d.Placement(job, group)
 	if placement.Code != verdict.CodePlacementPending {
-		for _, s := range unfilled {
+		for _, s := range l.unfilled {
 			s.status = MoveUnplaced
 		}
 	}
-	ours := len(unfilled) > 0 || (len(unlinked) > 0 && gap > d.vacantElsewhere(job, group.Name))
+	ours := len(l.unfilled) > 0 || (l.unlinked && l.gap > d.vacantElsewhere(job, group))
 	// With -until=stopped, a placement matters only if it holds the drain up.
-	if (ours && d.Goal.Until != judge.UntilStopped) || (staying && placement.Code == verdict.CodePlacementBlocked) {
-		shared = append(shared, placement)
+	if (ours && d.Goal.Until != judge.UntilStopped) || (l.staying && placement.Code == verdict.CodePlacementBlocked) {
+		return []verdict.Part{placement}
 	}
-	return shared
+	return nil
 }
+
+func (s *slot) inTrouble() bool { return !s.linked || s.tip.Ended() || s.tip.Unhealthy() }
 
 // excuse lets a slot do without a replacement.
 func (s *slot) excuse(status MoveStatus) {

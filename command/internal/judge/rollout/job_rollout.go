@@ -40,19 +40,31 @@ func (t *jobJudge) rollout() {
 	}
 	t.Add(parts...)
 	t.Add(judge.Done(t.subject, ""))
-	if canariesOnly {
-		return
+	if !canariesOnly {
+		t.scheduled()
+		t.remainder(deployment, parts)
 	}
-	t.scheduled()
+}
+
+// outdated lists the allocations of other versions that the scheduler has yet to
+// replace. runs is set if the pinned version has any.
+func (t *jobJudge) outdated(deployment *model.Deployment, runs bool) []*model.Allocation {
 	outdated := t.own("", func(a *model.Allocation) bool { return a.Live() && a.JobVersion != t.pinned.Version })
 	if t.pinned.Type == model.System && !deployment.Active() {
 		// The scheduler leaves a node that is out of service as it is. If the node
 		// cannot be read, that is assumed once the version runs anywhere else.
 		outdated = judge.Filter(outdated, func(a *model.Allocation) bool {
 			host := t.Host(a)
-			return inService(host) || (host == nil && len(parts) == 0)
+			return inService(host) || (host == nil && !runs)
 		})
 	}
+	return outdated
+}
+
+// remainder judges what is left beside the parts of the version's own allocations: its
+// deployment, and other versions.
+func (t *jobJudge) remainder(deployment *model.Deployment, parts []verdict.Part) {
+	outdated := t.outdated(deployment, len(parts) > 0)
 	settled := !slices.ContainsFunc(parts, func(p verdict.Part) bool { return p.State != verdict.Done })
 	if t.pinned.Type == model.System && settled && len(outdated) == 0 && t.scheduler.Imminent() == nil {
 		t.warnOutOfService()

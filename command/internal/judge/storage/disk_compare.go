@@ -139,11 +139,7 @@ func CompareDisk(group *model.TaskGroup, e *judge.DiskEvidence) (DiskStatus, str
 	}
 	got := arrival{e.Arrived, e.Receiver.FirstEvent(model.EventReceived), e.Receiver.FirstEvent(model.EventSetup)}
 	data := judge.Filter(contents(group, source), func(name string) bool { return travels(source.Files[name]) })
-	missing := judge.Filter(data, func(name string) bool {
-		old := source.Files[name]
-		resized := exact && old.Regular() && got.copied(name) && got.asMoved(path.Dir(name)) && got.listing.Files[name].Size != old.Size
-		return resized || got.neverCame(name)
-	})
+	missing := got.missing(data, source, exact)
 	witnessed := got.witnessed(group, source, exact)
 	cameOver := witnessed || got.swapped(group)
 	// The copy is all or nothing, and a task that keeps times, as "cp -p" and rsync do,
@@ -164,7 +160,24 @@ func CompareDisk(group *model.TaskGroup, e *judge.DiskEvidence) (DiskStatus, str
 		return DiskVerified, "Nomad's copy arrived"
 	case exact && !source.Partial && len(data) == 0:
 		return DiskUnverified, "no copy was seen to arrive, but it held only sockets, pipes or devices"
-	case got.fresh():
+	default:
+		return got.withoutProof(source)
+	}
+}
+
+// missing lists those of the source's files that never came, or came at another size.
+func (a arrival) missing(data []string, source *model.Listing, exact bool) []string {
+	return judge.Filter(data, func(name string) bool {
+		old := source.Files[name]
+		resized := exact && old.Regular() && a.copied(name) && a.asMoved(path.Dir(name)) && a.listing.Files[name].Size != old.Size
+		return resized || a.neverCame(name)
+	})
+}
+
+// withoutProof decides on a disk that lacks nothing known, and shows no sign of a copy.
+func (a arrival) withoutProof(source *model.Listing) (DiskStatus, string) {
+	switch {
+	case a.fresh():
 		return DiskLost, "the replacement started with a new, empty directory"
 	case !source.Usable():
 		return DiskUnverified, "the old directory could not be listed"

@@ -69,7 +69,7 @@ func UnmountOf(event model.NodeEvent) (volumeID string, ok bool) {
 // (1.3 to 1.11), which only a node event tells.
 func releasePart(j *judge.Judgement, s Snapshot, use VolumeUse) verdict.Part {
 	if claimant := use.Claimant(); claimant != nil {
-		return claimedPart(j, s, use, claimant)
+		return claimedPart(s, use, claimant)
 	}
 	subject := verdict.AboutAllocation(use.Users[0])
 	released := judge.Done(subject, fmt.Sprintf("Volume %q is unmounted, detached and released", use.Key.ID))
@@ -90,7 +90,7 @@ func releasePart(j *judge.Judgement, s Snapshot, use VolumeUse) verdict.Part {
 	return released
 }
 
-func claimedPart(j *judge.Judgement, s Snapshot, use VolumeUse, claimant *model.Allocation) verdict.Part {
+func claimedPart(s Snapshot, use VolumeUse, claimant *model.Allocation) verdict.Part {
 	subject := verdict.AboutAllocation(claimant)
 	state := fmt.Sprintf("Volume %q is still claimed on node %q", use.Key.ID, s.Node.Name)
 	advice := fmt.Sprintf(`Read the logs of CSI plugin %q; "nomad volume detach" tries again`, use.Volume.PluginID)
@@ -152,14 +152,12 @@ func (s Snapshot) unmountFailed(use VolumeUse, subject verdict.Subject) verdict.
 func unmountPart(j *judge.Judgement, s Snapshot, use VolumeUse, mounters []*model.Allocation) (part verdict.Part, open bool) {
 	subject := verdict.AboutAllocation(mounters[0])
 	first := lastRan(slices.MinFunc(mounters, byLastRan))
-	last := lastRan(slices.MaxFunc(mounters, byLastRan))
 	reports := judge.Filter(use.Unmounts, func(e model.NodeEvent) bool { return e.Timestamp.After(first) })
 	if len(reports) > 0 && !unmountWorked(reports[len(reports)-1]) {
 		return s.unmountFailed(use, subject), true
 	}
 	successes := judge.Filter(reports, unmountWorked)
-	plugins := s.nodePlugins(use)
-	pluginUp := slices.ContainsFunc(plugins, (*model.Allocation).Live)
+	pluginUp := slices.ContainsFunc(s.nodePlugins(use), (*model.Allocation).Live)
 
 	// A report names no allocation, and an unmount is often reported twice. So with
 	// several users, it takes a report that was sent after the last claim went. After
@@ -175,16 +173,30 @@ func unmountPart(j *judge.Judgement, s Snapshot, use VolumeUse, mounters []*mode
 		return verdict.Part{}, false
 	}
 
+	forgotten := len(s.Node.Events) >= keptNodeEvents && s.Node.Events[0].Timestamp.After(first)
+	if use.Lasted < lag && !s.Node.Unreachable() && (pluginUp || !forgotten) {
+		return judge.Waiting(verdict.CodeVolumeReleasing, subject,
+			fmt.Sprintf("Volume %q is released; its node has yet to report the unmount", use.Key.ID)).Polled(), true
+	}
+	return unmountUnseen(j, s, use, mounters, forgotten)
+}
+
+// unmountUnseen is unmountPart once a report is overdue. forgotten is set if the
+// node's events no longer reach back to it.
+func unmountUnseen(
+	j *judge.Judgement, s Snapshot, use VolumeUse, mounters []*model.Allocation, forgotten bool,
+) (part verdict.Part, open bool) {
+	subject := verdict.AboutAllocation(mounters[0])
+	first := lastRan(slices.MinFunc(mounters, byLastRan))
+	last := lastRan(slices.MaxFunc(mounters, byLastRan))
+	plugins := s.nodePlugins(use)
+	pluginUp := slices.ContainsFunc(plugins, (*model.Allocation).Live)
 	// Without a plugin Nomad does not try to unmount, and reports nothing.
 	outlived := len(plugins) > 0 &&
 		!slices.ContainsFunc(plugins, func(p *model.Allocation) bool { return !p.Stopped() || lastRan(p).After(last) })
 	tried := servingSince(plugins, first) || servingSince(plugins, s.Now.Add(-unmountRetryLag))
-	forgotten := len(s.Node.Events) >= keptNodeEvents && s.Node.Events[0].Timestamp.After(first)
 	unseen := fmt.Sprintf("Volume %q was not seen to be unmounted from node %q", use.Key.ID, s.Node.Name)
 	switch {
-	case use.Lasted < lag && !s.Node.Unreachable() && (pluginUp || !forgotten):
-		return judge.Waiting(verdict.CodeVolumeReleasing, subject,
-			fmt.Sprintf("Volume %q is released; its node has yet to report the unmount", use.Key.ID)).Polled(), true
 	case outlived:
 		message := fmt.Sprintf("Volume %q is still mounted on node %q; unmount it there", use.Key.ID, s.Node.Name)
 		return judge.Failed(verdict.CodeVolumeMounted, subject, message,

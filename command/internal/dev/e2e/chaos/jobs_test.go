@@ -157,9 +157,13 @@ func newGroup(d dice, j *job, name string) *group {
 		g.checks = d.oneIn(3)
 		g.ignoredCheck = g.checks && d.oneIn(3)
 	}
-	if j.kind != api.JobTypeService {
-		return g
+	if j.kind == api.JobTypeService {
+		g.makeService(d, j)
 	}
+	return g
+}
+
+func (g *group) makeService(d dice, j *job) {
 	g.count = pick(d, 1, 1, 1, 2, 2, 3)
 	g.noUpdates = d.oneIn(8)
 	g.canary = d.oneIn(3)
@@ -173,7 +177,6 @@ func newGroup(d dice, j *job, name string) *group {
 	case !j.spread && d.oneIn(4):
 		g.behave(pick(d, slow, slow, crashes, sick))
 	}
-	return g
 }
 
 // behave sets how the group does away from home, and gives it what that takes.

@@ -121,26 +121,32 @@ func (o *drainOracle) remainder(s sight, i *instance, others []finding) finding 
 		f.standing = held
 	case j.kind == api.JobTypeService &&
 		!slices.ContainsFunc(others, func(f finding) bool { return f.job == j && f.standing == unplaced }):
-		// Nomad moves an instance only while enough of its group is healthy.
-		for _, other := range s.of(j, o.run.group(i)) {
-			counted := other.alive() || (broke(other) && s.successor(other) == "")
-			if !counted || o.run.serves(s, other) {
-				continue
-			}
-			f.standing = held
-			if !o.isHere(other) && s.nomad.alloc(other.id) != nil && (s.nomad.health(other.id) == nil || broke(other)) {
-				f.blockers = append(f.blockers, short(other.id))
-			}
-		}
-		if !o.flags.guard && o.run.group(i).noUpdates && s.nomad.health(i.id) == nil {
-			// It was placed beside another group's deployment, and never gets a status.
-			f.standing = held
-		}
-		if o.flags.guard && count(s.of(j, o.run.group(i)), (*instance).alive) < o.run.group(i).count {
-			f.standing = held
-		}
+		o.holdByGroup(s, i, &f)
 	}
 	return f
+}
+
+// holdByGroup marks the finding of an instance that its group cannot spare.
+func (o *drainOracle) holdByGroup(s sight, i *instance, f *finding) {
+	j := f.job
+	// Nomad moves an instance only while enough of its group is healthy.
+	for _, other := range s.of(j, o.run.group(i)) {
+		counted := other.alive() || (broke(other) && s.successor(other) == "")
+		if !counted || o.run.serves(s, other) {
+			continue
+		}
+		f.standing = held
+		if !o.isHere(other) && s.nomad.alloc(other.id) != nil && (s.nomad.health(other.id) == nil || broke(other)) {
+			f.blockers = append(f.blockers, short(other.id))
+		}
+	}
+	if !o.flags.guard && o.run.group(i).noUpdates && s.nomad.health(i.id) == nil {
+		// It was placed beside another group's deployment, and never gets a status.
+		f.standing = held
+	}
+	if o.flags.guard && count(s.of(j, o.run.group(i)), (*instance).alive) < o.run.group(i).count {
+		f.standing = held
+	}
 }
 
 // broke reports whether an instance's main task ended in failure, not at Nomad's bidding.
@@ -169,27 +175,27 @@ func (o *drainOracle) failureFindings(s sight, j *job, g *group) []finding {
 		return nil
 	}
 	deployment := s.nomad.deployment(j)
-	deploying := deployment != nil && deployment.Status == api.DeploymentStatusRunning
 	var findings []finding
 	for _, i := range o.failedHere(s, j, g) {
 		f := finding{job: j, detail: i.String()}
-		// Nomad keeps the start of a drain to the second.
-		longBefore := !slices.ContainsFunc(s.lines, func(l line) bool { return l.alloc == i.id && l.at > o.before.at-2*time.Second })
+		unreplaced := s.successor(i) == ""
+		retried := unreplaced && g.retry != never
+		awaitsRollout := unreplaced && isRunning(deployment)
 		switch {
-		case s.successor(i) != "" && j.kind == api.JobTypeService:
+		case !unreplaced && j.kind == api.JobTypeService:
 			continue
-		case s.successor(i) == "" && s.nomad.blocked(j, g) && g.retry != never:
+		case retried && s.nomad.blocked(j, g):
 			f.standing = unplaced
 			f.kind = "a failed allocation's replacement has no room"
-		case s.successor(i) == "" && s.nomad.rescheduling(j) && g.retry != never:
+		case retried && s.nomad.rescheduling(j):
 			f.standing = moving
 			f.kind = "a failed allocation is still to be replaced"
-		case s.successor(i) == "" && deploying && g.disk && int(deployment.JobVersion) > i.version:
+		case awaitsRollout && g.disk && int(deployment.JobVersion) > i.version:
 			f.standing = held
 			f.kind = "a rollout is still to fetch a disk"
-		case g.retry == never && longBefore:
+		case g.retry == never && o.endedLongBefore(s, i):
 			continue
-		case s.successor(i) == "" && deploying:
+		case awaitsRollout:
 			f.standing = doubtful
 			f.kind = "a deployment may hold a reschedule back"
 		default:
@@ -199,6 +205,13 @@ func (o *drainOracle) failureFindings(s sight, j *job, g *group) []finding {
 		findings = append(findings, f)
 	}
 	return findings
+}
+
+func isRunning(d *api.Deployment) bool { return d != nil && d.Status == api.DeploymentStatusRunning }
+
+// endedLongBefore allows for Nomad keeping the start of a drain to the second.
+func (o *drainOracle) endedLongBefore(s sight, i *instance) bool {
+	return !slices.ContainsFunc(s.lines, func(l line) bool { return l.alloc == i.id && l.at > o.before.at-2*time.Second })
 }
 
 // serviceFindings requires a group to be whole, or else to have gained elsewhere all
@@ -219,13 +232,12 @@ func (o *drainOracle) serviceFindings(s sight, j *job, g *group) []finding {
 			owed++
 		}
 	}
-	isNew := func(i *instance) bool { return !o.isHere(i) && find(o.before.instances, i.id) == nil }
 	serving := count(instances, func(i *instance) bool { return !o.isHere(i) && o.run.serves(s, i) })
 	arrived := count(instances, func(i *instance) bool {
 		standsForAnother := slices.ContainsFunc(o.before.of(j, g), func(old *instance) bool {
 			return !o.isHere(old) && s.successor(old) == i.id
 		})
-		return isNew(i) && !standsForAnother && o.run.serves(s, i)
+		return o.isNew(i) && !standsForAnother && o.run.serves(s, i)
 	})
 
 	f := finding{
@@ -237,21 +249,32 @@ func (o *drainOracle) serviceFindings(s sight, j *job, g *group) []finding {
 		f.kind = "a canary was all that the group had"
 	case serving >= g.count || arrived >= owed:
 		if slices.ContainsFunc(instances, func(i *instance) bool {
-			return isNew(i) && (s.nomad.unhealthy(i.id) || broke(i) || o.run.ill(i))
+			return o.isNew(i) && (s.nomad.unhealthy(i.id) || broke(i) || o.run.ill(i))
 		}) {
 			return []finding{{standing: either, kind: "a replacement had trouble", job: j}}
 		}
 		return nil
 	}
+	return o.whyShort(s, g, f)
+}
+
+func (o *drainOracle) isNew(i *instance) bool {
+	return !o.isHere(i) && find(o.before.instances, i.id) == nil
+}
+
+// whyShort gives the finding for a service that is short its cause.
+func (o *drainOracle) whyShort(s sight, g *group, f finding) []finding {
+	j := f.job
+	instances := s.of(j, g)
 	deployment := s.nomad.deployment(j)
 	switch {
 	case s.nomad.blocked(j, g):
 		f.standing = unplaced
 		f.kind = "a replacement has no room"
-	case slices.ContainsFunc(instances, func(i *instance) bool { return isNew(i) && i.red && i.alive() }):
+	case slices.ContainsFunc(instances, func(i *instance) bool { return o.isNew(i) && i.red && i.alive() }):
 		f.standing = held
 		f.kind = "a replacement's check fails"
-	case slices.ContainsFunc(instances, func(i *instance) bool { return isNew(i) && (broke(i) || s.nomad.unhealthy(i.id)) }):
+	case slices.ContainsFunc(instances, func(i *instance) bool { return o.isNew(i) && (broke(i) || s.nomad.unhealthy(i.id)) }):
 		f.standing = failed
 		f.kind = "a replacement failed"
 	case slices.ContainsFunc(instances, func(i *instance) bool { return i.alive() && !o.run.serves(s, i) }):
@@ -277,35 +300,13 @@ func (o *drainOracle) diskFindings(a *attempt, s sight, j *job, g *group) []find
 	if a.warns(j, "disk-unverified") && (s.saw(o.before.at, j.id, collected, disconnects) || len(o.run.scenario.faults) > 0) {
 		return nil
 	}
-	fresh := first(s.of(j, g), func(i *instance) bool {
-		isCanary := g.canary && i.version > 0
-		return !o.isHere(i) && i.found == blank && !isCanary && find(o.before.instances, i.id) == nil
-	})
 	var findings []finding
 	for _, old := range o.before.of(j, g) {
 		wanted := old.runs(mainTask) || (broke(old) && o.before.successor(old) == "" && o.before.nomad.alloc(old.id) != nil)
 		if !o.isHere(old) || !wanted || find(s.instances, old.id).tasks[mainTask].last == finished {
 			continue
 		}
-		f := finding{standing: failed, job: j}
-		next := heir(s, old)
-		switch {
-		case next != nil && next.alive() && find(o.run.originals, old.id) != nil:
-			f.kind = "a file was damaged"
-			f.detail = o.damage(j, next)
-		case next == nil && o.before.nomad.canary(old.id):
-			f.standing = either
-			f.kind = "Nomad copies no canary's disk"
-			f.detail = old.String()
-		case next == nil && fresh != nil:
-			f.kind = "a disk was lost"
-			f.detail = fmt.Sprintf("%s started without the data of %s", fresh, old)
-		case next == nil && g.canary && s.version(j) > 0 && !find(s.instances, old.id).alive():
-			// What started without the data may be a canary, which never gets any.
-			f.standing = either
-			f.kind = "a new version started without a disk"
-			f.detail = old.String()
-		}
+		f := o.diskFinding(s, j, g, old)
 		// Once the old directory is collected, there is nothing left to stay up for.
 		if a.second && s.nomad.alloc(old.id) == nil {
 			f.standing = either
@@ -315,6 +316,34 @@ func (o *drainOracle) diskFindings(a *attempt, s sight, j *job, g *group) []find
 		}
 	}
 	return findings
+}
+
+// diskFinding has no detail if nothing is wrong with the disk.
+func (o *drainOracle) diskFinding(s sight, j *job, g *group, old *instance) finding {
+	fresh := first(s.of(j, g), func(i *instance) bool {
+		isCanary := g.canary && i.version > 0
+		return !o.isHere(i) && i.found == blank && !isCanary && find(o.before.instances, i.id) == nil
+	})
+	f := finding{standing: failed, job: j}
+	next := heir(s, old)
+	switch {
+	case next != nil && next.alive() && find(o.run.originals, old.id) != nil:
+		f.kind = "a file was damaged"
+		f.detail = o.damage(j, next)
+	case next == nil && o.before.nomad.canary(old.id):
+		f.standing = either
+		f.kind = "Nomad copies no canary's disk"
+		f.detail = old.String()
+	case next == nil && fresh != nil:
+		f.kind = "a disk was lost"
+		f.detail = fmt.Sprintf("%s started without the data of %s", fresh, old)
+	case next == nil && g.canary && s.version(j) > 0 && !find(s.instances, old.id).alive():
+		// What started without the data may be a canary, which never gets any.
+		f.standing = either
+		f.kind = "a new version started without a disk"
+		f.detail = old.String()
+	}
+	return f
 }
 
 // damage names a file that differs from what the harness put on the job's disks.

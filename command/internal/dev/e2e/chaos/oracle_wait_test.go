@@ -176,7 +176,6 @@ func (r *run) batchTruth(s sight, j *job, g *group) []finding {
 
 func (r *run) allocTruth(s sight, i *instance, wait allocWait) []finding {
 	j := r.job(i.job)
-	g := r.group(i)
 	var findings []finding
 	alloc := s.nomad.alloc(i.id)
 	if alloc == nil {
@@ -197,7 +196,13 @@ func (r *run) allocTruth(s sight, i *instance, wait allocWait) []finding {
 		}
 		return findings
 	}
+	return append(findings, r.upTruth(s, i, wait)...)
+}
 
+// upTruth is allocTruth for an allocation that must be running or healthy.
+func (r *run) upTruth(s sight, i *instance, wait allocWait) []finding {
+	j := r.job(i.job)
+	g := r.group(i)
 	good := r.up
 	if wait.until == "healthy" {
 		good = r.serves
@@ -206,7 +211,7 @@ func (r *run) allocTruth(s sight, i *instance, wait allocWait) []finding {
 	isReplacement := func(other *instance) bool { return find(r.originals, other.id) == nil }
 	switch {
 	case good(s, i):
-		return findings
+		return nil
 	case i.alive() && r.ill(i):
 		f.standing = held
 		f.kind = "a check fails"
@@ -215,7 +220,7 @@ func (r *run) allocTruth(s sight, i *instance, wait allocWait) []finding {
 		f.kind = "the allocation is not " + wait.until
 	case !wait.follow:
 	case len(r.serviceTruth(s, j, g)) == 0:
-		return findings
+		return nil
 	case slices.ContainsFunc(s.of(j, g), func(other *instance) bool { return isReplacement(other) && good(s, other) }),
 		wait.until == "running" && slices.ContainsFunc(s.nomad.allocs, func(a *api.AllocationListStub) bool {
 			return a.JobID == j.id && find(r.originals, a.ID) == nil &&
@@ -230,5 +235,5 @@ func (r *run) allocTruth(s sight, i *instance, wait allocWait) []finding {
 		f.standing = held
 		f.kind = "the replacement is not " + wait.until
 	}
-	return append(findings, f)
+	return []finding{f}
 }

@@ -103,14 +103,24 @@ func newScenario(seed uint64) *scenario {
 
 // sharpen brings together what only matters together, and would seldom meet by chance.
 func (s *scenario) sharpen(d dice) {
+	switch s.plot {
+	case drainPlot:
+		s.sharpenDrain(d)
+	case waitPlot:
+		s.sharpenWait(d)
+	default:
+	}
+}
+
+func (s *scenario) sharpenDrain(d dice) {
 	lead := s.jobs[0]
 	switch {
-	case s.plot == drainPlot && s.drain.attach && s.drain.hurried():
+	case s.drain.attach && s.drain.hurried():
 		// A deadline shows only on work that would not end without it.
 		j := newJob(d, fmt.Sprintf("batch-%d-%d", s.seed, len(s.jobs)), api.JobTypeBatch)
 		j.endless = true
 		s.jobs = append(s.jobs, j)
-	case s.plot == drainPlot && len(s.history) > 1 && s.history[0].kind == newVersion && !s.crowded:
+	case len(s.history) > 1 && s.history[0].kind == newVersion && !s.crowded:
 		// The canary starts beside the instance that it is to replace.
 		lead.groups[0].noUpdates = false
 		if lead.groups[0].retry == never {
@@ -118,15 +128,21 @@ func (s *scenario) sharpen(d dice) {
 			s.history[1].unsettled = false
 		}
 		s.history = slices.Concat([]event{{kind: roomGoes, unsettled: true}}, s.history, []event{{kind: roomComes, unsettled: true}})
-	case s.plot == drainPlot && len(s.history) > 0 && s.history[len(s.history)-1].unsettled && d.oneIn(4):
+	case len(s.history) > 0 && s.history[len(s.history)-1].unsettled && d.oneIn(4):
 		// A replacement that is due has nowhere to go.
 		s.crowded = true
-	case s.plot == drainPlot && s.drain.guard && s.isFreeToMove(lead):
+	case s.drain.guard && s.isFreeToMove(lead):
 		// A floor shows only in a group that moves in waves, and whose replacements are bad.
 		lead.groups[0].count = 3
 		lead.groups[0].maxParallel = 1
 		lead.groups[0].behave(pick(d, sick, sick, crashes, slow))
-	case s.plot == waitPlot && lead.kind == api.JobTypeBatch && d.oneIn(2):
+	}
+}
+
+func (s *scenario) sharpenWait(d dice) {
+	lead := s.jobs[0]
+	switch {
+	case lead.kind == api.JobTypeBatch && d.oneIn(2):
 		s.events = slices.Insert(s.events, 0, event{kind: jobStopped, job: lead, after: d.upTo(time.Second)})
 		// Nomad stops a leader first, so the other tasks seem to have ended because of it.
 		if d.oneIn(2) {
@@ -134,7 +150,7 @@ func (s *scenario) sharpen(d dice) {
 			lead.groups[0].helper = false
 			lead.groups[0].leader = proxyTask
 		}
-	case s.plot == waitPlot && lead.kind == api.JobTypeService && len(s.history) == 0 && d.oneIn(3):
+	case lead.kind == api.JobTypeService && len(s.history) == 0 && d.oneIn(3):
 		s.history = s.with(nil, d, disconnects)
 		lead.groups[0].disconnect = true
 		lead.groups[0].retry = once
@@ -260,18 +276,18 @@ func (s *scenario) with(events []event, d dice, kind eventKind) []event {
 			return events
 		}
 	}
-	switch kind {
+	s.prepareFor(&e, d)
+	if kind == pipeOnDisk && s.plot != drainPlot {
+		return events
+	}
+	return append(events, e)
+}
+
+// prepareFor changes the scenario so that an event will matter.
+func (s *scenario) prepareFor(e *event, d dice) {
+	switch kind := e.kind; kind {
 	case taskFails:
-		// A failure matters most to a group that has nothing else.
-		g := e.job.groups[0]
-		if !d.oneIn(3) && !e.job.spread {
-			g.count = 1
-			g.restarts = 0
-			g.disk = !e.job.onEveryNode()
-		}
-		if g.canary && s.has(newVersion) && !d.oneIn(3) {
-			g.retry = never
-		}
+		s.prepareForFailure(e.job, d)
 	case checkFails:
 		e.job.groups[0].checks = true
 	case socketOnDisk, pipeOnDisk:
@@ -300,10 +316,19 @@ func (s *scenario) with(events []event, d dice, kind eventKind) []event {
 		}
 	default:
 	}
-	if kind == pipeOnDisk && s.plot != drainPlot {
-		return events
+}
+
+func (s *scenario) prepareForFailure(j *job, d dice) {
+	// A failure matters most to a group that has nothing else.
+	g := j.groups[0]
+	if !d.oneIn(3) && !j.spread {
+		g.count = 1
+		g.restarts = 0
+		g.disk = !j.onEveryNode()
 	}
-	return append(events, e)
+	if g.canary && s.has(newVersion) && !d.oneIn(3) {
+		g.retry = never
+	}
 }
 
 func (s *scenario) has(kind eventKind) bool {
