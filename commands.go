@@ -14,6 +14,7 @@ func commands(meta command.Meta) map[string]cli.CommandFactory {
 		&command.AllocWaitCommand{Meta: meta},
 		&command.CompletionCommand{Meta: meta},
 		&command.EvalMonitorCommand{Meta: meta},
+		&command.FreezeCommand{Meta: meta},
 		&command.JobWaitCommand{Meta: meta},
 		&command.NodeDrainPlanCommand{Meta: meta},
 		&command.NodeDrainWaitCommand{Meta: meta},

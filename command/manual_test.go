@@ -58,6 +58,7 @@ func TestTheManualListsEveryOption(t *testing.T) {
 		&AllocWaitCommand{}, &EvalMonitorCommand{}, &JobWaitCommand{},
 		&NodeDrainPlanCommand{}, &NodeDrainWaitCommand{}, &NodeRestoreCommand{}, &NodeRollCommand{},
 		&AllocDiskSaveCommand{}, &NodeRebootCommand{}, &NodeWaitCommand{}, &StatusCommand{},
+		&FreezeCommand{},
 	} {
 		checkOptions(t, "commands/"+c.Name()+".md", c, false)
 	}

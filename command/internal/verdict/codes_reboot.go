@@ -4,4 +4,5 @@ package verdict
 const (
 	CodeWindowClosed  Code = "window-closed"
 	CodeRebootUnknown Code = "reboot-unknown"
+	CodeFrozen        Code = "frozen"
 )
