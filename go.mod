@@ -19,7 +19,11 @@ require (
 	golang.org/x/text v0.37.0
 )
 
-require github.com/hashicorp/go-version v1.9.0
+require (
+	github.com/godbus/dbus/v5 v5.2.4
+	github.com/hashicorp/go-version v1.9.0
+	mvdan.cc/sh/v3 v3.14.1
+)
 
 require (
 	github.com/armon/go-metrics v0.4.1 // indirect

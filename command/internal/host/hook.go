@@ -39,6 +39,17 @@ func RunHook(ctx context.Context, command string, node *model.Node, onLine func(
 func (Local) Shell(ctx context.Context, command string, env []string, output io.Writer) (int, error) {
 	cmd := shell(ctx, command)
 	cmd.Env = append(os.Environ(), env...)
+	return runShell(ctx, cmd, output)
+}
+
+// Feed implements Machine.
+func (Local) Feed(ctx context.Context, command string, input []byte, output io.Writer) (int, error) {
+	cmd := shell(ctx, command)
+	cmd.Stdin = bytes.NewReader(input)
+	return runShell(ctx, cmd, output)
+}
+
+func runShell(ctx context.Context, cmd *exec.Cmd, output io.Writer) (int, error) {
 	cmd.Stdout = output
 	cmd.Stderr = output
 	cmd.WaitDelay = hookLinger

@@ -23,6 +23,10 @@ type Machine interface {
 	// Shell runs a command with some more variables, each written NAME=value. It
 	// gives the exit code, or -1 if a signal ended the command.
 	Shell(ctx context.Context, command string, env []string, output io.Writer) (int, error)
+	// Feed is Shell for a command that is given standard input.
+	Feed(ctx context.Context, command string, input []byte, output io.Writer) (int, error)
+	// ShutdownLocks lists the programs that block a shutdown now.
+	ShutdownLocks(ctx context.Context) ([]Lock, error)
 }
 
 // Local is the real machine.

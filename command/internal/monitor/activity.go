@@ -30,6 +30,9 @@ func (m *Monitor) Doing(describe func() string) (done func()) {
 	}
 }
 
+// Activity says what the command is doing outside its waits, if anything.
+func (m *Monitor) Activity() string { return m.console.clean(m.board.doing(), maxLine) }
+
 // doing is empty while a wait is open, since that shows its own progress.
 func (b *board) doing() string {
 	b.lock.Lock()

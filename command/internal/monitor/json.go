@@ -21,7 +21,8 @@ type document struct {
 	Warnings []verdict.Reason
 }
 
-func (m *Monitor) cleaned(reasons []verdict.Reason) []verdict.Reason {
+// Cleaned gives reasons as they may be shown, with no token and no control character.
+func (m *Monitor) Cleaned(reasons []verdict.Reason) []verdict.Reason {
 	out := make([]verdict.Reason, len(reasons))
 	for i, reason := range reasons {
 		out[i] = verdict.Because(reason.Code, reason.Subject, m.console.clean(reason.Message, maxLine))

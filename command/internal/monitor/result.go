@@ -56,7 +56,7 @@ func (m *Monitor) Close(interrupt context.Context, command string, v verdict.Ver
 	}
 
 	if m.console.options.JSON {
-		m.writeJSON(document{command, outcome, outcome.ExitCode(), m.cleaned(v.Reasons()), m.cleaned(m.board.warnings)}, own)
+		m.writeJSON(document{command, outcome, outcome.ExitCode(), m.Cleaned(v.Reasons()), m.Cleaned(m.board.warnings)}, own)
 	} else {
 		m.Table(results.Summary(m.Names()))
 		if tables, ok := results.(Tables); ok {

@@ -5,4 +5,7 @@ const (
 	CodeWindowClosed  Code = "window-closed"
 	CodeRebootUnknown Code = "reboot-unknown"
 	CodeFrozen        Code = "frozen"
+	CodeNoProgress    Code = "no-progress"
+	CodeBadSettings   Code = "bad-settings"
+	CodeNotifyFailed  Code = "notify-failed"
 )

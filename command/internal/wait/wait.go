@@ -10,6 +10,7 @@ import (
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
+	"github.com/nomad-ext/nomad-ext/command/internal/notify"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
@@ -19,6 +20,8 @@ type Session struct {
 	Client   *cluster.Client
 	Monitor  *monitor.Monitor
 	FailFast bool
+	// Notifier is nil without -notify.
+	Notifier *notify.Notifier
 }
 
 // Loop is one wait. Its grace periods carry over from one Run to the next.
