@@ -16,6 +16,7 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/host"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
+	"github.com/nomad-ext/nomad-ext/command/internal/notify"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
 )
@@ -41,12 +42,14 @@ type Meta struct {
 	timeout   time.Duration
 	failFast  bool
 	goal      judge.Goal
+	notify    notify.Options
 
 	// name is the running command's.
 	name  string
 	flags *flagSet
 	// monitor is set while a command runs.
-	monitor *monitor.Monitor
+	monitor  *monitor.Monitor
+	notifier *notify.Notifier
 	// windDown, if set, is called for a first Ctrl-C, and reports whether it
 	// took care of it.
 	windDown func() bool
@@ -62,6 +65,9 @@ type definition interface {
 
 func flagsOf(c definition) *flagSet {
 	flags := newFlagSet()
+	if _, reads := c.(configurable); reads {
+		declareSettings(flags)
+	}
 	c.declare(flags)
 	return flags
 }
@@ -77,6 +83,7 @@ func usageError(message string) error {
 // reports results, which the body fills in as far as it gets.
 func (m *Meta) execute(c definition, args []string, results monitor.Results, run body) int {
 	m.name = c.Name()
+	args, faults := applySettings(c, args)
 	m.flags = flagsOf(c)
 	args, err := m.flags.parse(args)
 	if isHelp(err) {
@@ -94,6 +101,10 @@ func (m *Meta) execute(c definition, args []string, results monitor.Results, run
 	m.output.Secrets = []string{m.config.Token, os.Getenv("NOMAD_TOKEN")}
 	mon := monitor.New(m.Ui, m.Streams, m.output)
 	defer m.openSyslog(mon)()
+	m.notifier = notify.New(m.Context, mon, m.name, m.notify)
+	if err == nil {
+		err = faults.report(mon)
+	}
 
 	interrupt, stop := m.watchSignals()
 	defer stop()
@@ -119,6 +130,7 @@ func (m *Meta) execute(c definition, args []string, results monitor.Results, run
 	if crash.Context().Err() != nil && !v.Has(verdict.CodeInternal) {
 		v = v.Abort(wait.Cause(crash.Context(), nil))
 	}
+	m.notifier.Close(v)
 	return mon.Close(interrupt, c.Name(), v, results)
 }
 
@@ -140,7 +152,7 @@ func (m *Meta) connected(ctx context.Context, mon *monitor.Monitor, args []strin
 	m.monitor = mon
 	defer mon.Doing(client.Activity)()
 	defer host.NotifySystemd(ctx, mon.Status)()
-	return run(ctx, wait.Session{Client: client, Monitor: mon, FailFast: m.failFast}, args)
+	return run(ctx, wait.Session{Client: client, Monitor: mon, FailFast: m.failFast, Notifier: m.notifier}, args)
 }
 
 func (m *Meta) client() (*cluster.Client, error) {

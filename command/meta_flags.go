@@ -14,6 +14,7 @@ const (
 	defaultGrace          = 30 * time.Second
 	defaultRetryFor       = 5 * time.Minute
 	defaultMaxReschedules = 3
+	defaultNotifyAfter    = time.Hour
 	generalSection        = "General options"
 )
 
@@ -28,6 +29,13 @@ func (m *Meta) declareFollowing(f *flagSet) {
 	f.number(&m.goal.MaxReschedules, "max-reschedules", defaultMaxReschedules, 0, 1000,
 		"How many reschedules of a failed allocation to follow.")
 	f.duration(&m.goal.StuckAfter, "stuck-after", 0, "Fail if an allocation stays pending for this long.")
+}
+
+// declareNotify declares the flags by which unattended work is heard of.
+func (m *Meta) declareNotify(f *flagSet) {
+	f.required("notify", "command", "A shell command that gets a JSON event on standard input when a host starts, is back, fails or is stuck.",
+		nil, func(text string) { m.notify.Command = text })
+	f.duration(&m.notify.After, "notify-after", defaultNotifyAfter, "How long a host may wait without progress before -notify hears of it.")
 }
 
 // declareGeneral declares the flags of every command, with defaults from Nomad's

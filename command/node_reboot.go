@@ -71,6 +71,7 @@ func (c *NodeRebootCommand) declare(f *flagSet) {
 		return err
 	})
 	c.drain.declareTurns(f, 1)
+	c.declareNotify(f)
 	f.section = "Drain options"
 	c.drain.values.Rollback = true
 	c.drain.declareDrain(f)
