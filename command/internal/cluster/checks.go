@@ -6,15 +6,11 @@ import (
 	"fmt"
 	"net/url"
 	"slices"
-	"time"
 
 	"github.com/hashicorp/nomad/api"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 )
-
-// checksDeadline bounds the request, which a server hands to the allocation's client.
-const checksDeadline = 5 * time.Second
 
 // checkResult is Nomad's account of one of its own checks.
 type checkResult struct {
@@ -24,13 +20,13 @@ type checkResult struct {
 	Status     model.CheckStatus
 	StatusCode int
 	Output     string
+	Timestamp  int64
 }
 
 // AllocationChecks asks an allocation's client for the present state of Nomad's
-// own checks. It tries once: callers poll, and one dead client must not hold up
-// the rest.
+// own checks.
 func (c *Client) AllocationChecks(ctx context.Context, id string) ([]model.Check, error) {
-	ctx, cancel := context.WithTimeout(ctx, checksDeadline)
+	ctx, cancel := context.WithTimeout(ctx, agentDeadline)
 	defer cancel()
 	q := query[map[string]checkResult]{path: "/v1/client/allocation/" + url.PathEscape(id) + "/checks"}
 	a, err := q.once(ctx, c, api.QueryOptions{})
@@ -45,6 +41,7 @@ func (c *Client) AllocationChecks(ctx context.Context, id string) ([]model.Check
 		}
 		checks = append(checks, model.Check{
 			Name: result.Check, Service: result.Service, Status: result.Status, Output: c.scrub(output),
+			Began: result.Timestamp,
 			// That is Nomad's name for on_update = "ignore".
 			Ignored: result.Mode == "readiness",
 		})

@@ -74,6 +74,8 @@ type Client struct {
 	tables   tableIndexes
 	activity activity
 	crowding crowding
+	agents   agentReach
+	began    time.Time
 	// sightKnown is set once BlindSpot has given an answer that leaves no doubt.
 	sightKnown atomic.Bool
 	// maxAnswer is MaxResponseBytes, except in tests.
@@ -93,7 +95,7 @@ func New(config Config) (*Client, error) {
 	}
 	dialer := &net.Dialer{KeepAlive: 30 * time.Second}
 	watches := maxWatches * max(config.Waits, 1)
-	c := &Client{config: config, address: address.Redacted(), maxAnswer: MaxResponseBytes,
+	c := &Client{config: config, address: address.Redacted(), maxAnswer: MaxResponseBytes, began: time.Now(),
 		slots: semaphore.NewWeighted(int64(watches)), transport: &http.Transport{
 			Proxy:               http.ProxyFromEnvironment,
 			DialContext:         dialer.DialContext,

@@ -38,10 +38,10 @@ func TestChecksGoToTheirAllocations(t *testing.T) {
 	})
 	got, err := new(Client).Checks(t.Context(), []string{"aa", "bb", "cc"})
 	want := map[string][]Check{
-		"aa": {{Name: "page", Service: "web", Status: Warning, Output: "slow"}},
+		"aa": {{Name: "page", Service: "web", Status: Warning, Output: "slow"}, {Status: Critical, Maintenance: true}},
 		"bb": {{Name: "page", Service: "web", Status: Passing}, {Name: "Serf Health Status", Status: Critical}},
 	}
-	if err != nil || !reflect.DeepEqual(got, want) {
+	if err != nil || !reflect.DeepEqual(got.Checks, want) {
 		t.Errorf("got %v, %v; want %v", got, err, want)
 	}
 }
@@ -59,7 +59,8 @@ func TestManyAllocationsTakeFewRequests(t *testing.T) {
 	for i := range 1000 {
 		ids = append(ids, fmt.Sprintf("%08d-0000-0000-0000-000000000000", i))
 	}
-	if _, err := new(Client).Checks(t.Context(), ids); err != nil || requests != 10 {
+	// The last asks for other datacenters.
+	if _, err := new(Client).Checks(t.Context(), ids); err != nil || requests != 11 {
 		t.Errorf("%d requests, error %v", requests, err)
 	}
 }
@@ -95,7 +96,7 @@ func TestTLSGoesByConsulsVariables(t *testing.T) {
 	}
 	t.Setenv("CONSUL_CACERT", authority)
 	got, err := new(Client).Checks(t.Context(), []string{"aa"})
-	if err != nil || len(got["aa"]) != 1 || got["aa"][0].Status != Critical {
+	if err != nil || len(got.Checks["aa"]) != 1 || got.Checks["aa"][0].Status != Critical {
 		t.Errorf("got %v, %v", got, err)
 	}
 }

@@ -18,6 +18,8 @@ type Following struct {
 	FinishedOK bool
 	// OwnLimit leaves a bounded reschedule policy to run its course.
 	OwnLimit bool
+	// Discoverable also asks that no operator keeps it out of Consul's discovery.
+	Discoverable bool
 	// Final takes a failure as the end, without looking for a replacement.
 	Final bool
 }

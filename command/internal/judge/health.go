@@ -13,8 +13,8 @@ const (
 	// unhealthyGrace covers the gap between a client's "unhealthy" and the "failed"
 	// that often follows it and brings a reschedule.
 	unhealthyGrace = 3 * time.Second
-	// unreadGrace is how long a client may fail to tell of its checks before
-	// Nomad's health status stands in for them.
+	// unreadGrace is how long checks may stay unread before Nomad's health status
+	// stands in for them, and an agent quiet before its allocations count as down.
 	unreadGrace = 10 * time.Second
 	// startingGrace is how long the checks of a new allocation may fail before that
 	// is worth telling.
@@ -37,7 +37,7 @@ func HealthNow(evidence *Evidence, a *model.Allocation, goal Goal) verdict.Verdi
 
 // HealthNow is HealthNow within a judgement.
 func (j *Judgement) HealthNow(a *model.Allocation) verdict.Part {
-	return j.Follow(j.alone(a), a, Following{Until: UntilHealthy, Final: true, ManualOK: true})
+	return j.Follow(j.alone(a), a, Following{Until: UntilHealthy, Final: true, ManualOK: true, Discoverable: true})
 }
 
 // alone is the view for following an allocation without its siblings.
@@ -97,6 +97,7 @@ type healthCase struct {
 	name    string
 	// provider runs the checks that count under either of the group's rules.
 	provider model.Provider
+	vitals   Vitals
 }
 
 // health judges an allocation whose tasks are up. Nomad sets its health status
@@ -107,16 +108,58 @@ func (j *Judgement) health(job *JobView, a *model.Allocation, group *model.TaskG
 		subject: verdict.AboutAllocation(a), name: j.Names.Allocation(a),
 		provider: cmp.Or(ruleOf(a, group, true).provider, ruleOf(a, group, false).provider),
 	}
-	switch {
-	case a.JobType.Finite():
+	if a.JobType.Finite() {
 		return Done(h.subject, h.name+" is running")
-	case a.Healthy():
-		return h.stillHealthy()
-	case a.Unhealthy():
-		return h.recovered()
-	default:
-		return h.withoutStatus()
 	}
+	h.Want(WantVitals{Allocation: a, Group: group, Provider: h.provider})
+	var known bool
+	h.vitals, known = j.Evidence.Vitals[a.ID]
+	switch {
+	case !known && a.Unhealthy():
+		return h.unhealthy(a, Following{}, nil)
+	case !known:
+		return h.notYet()
+	case h.vitals.Agent.State == AgentQuiet:
+		return h.quiet()
+	case a.Healthy():
+		return h.vouched(h.stillHealthy())
+	case a.Unhealthy():
+		return h.vouched(h.recovered())
+	default:
+		return h.vouched(h.withoutStatus())
+	}
+}
+
+// quiet is the part for an allocation whose agent does not answer. A dead host reads
+// "ready", and its allocations "running", until its heartbeat lapses.
+func (h healthCase) quiet() verdict.Part {
+	message := fmt.Sprintf("%s is on %q, whose agent does not answer", h.name, h.alloc.NodeName)
+	deadline := ruleOf(h.alloc, h.group, true).deadline
+	return Waiting(verdict.CodeAgentQuiet, h.subject, message, h.vitals.Agent.Fault).AsNotable().Polled().
+		Lapses(max(deadline, DefaultHealthyDeadline), verdict.Failed, verdict.CodeAgentQuiet, message)
+}
+
+// vouched passes on a part, unless it is Done on evidence that may be out of date. It
+// warns of the evidence that cannot be had.
+func (h healthCase) vouched(part verdict.Part) verdict.Part {
+	switch {
+	case part.State != verdict.Done:
+		return part
+	case h.vitals.Agent.State == AgentAhead:
+		message := fmt.Sprintf("%s looks healthy, but %q may have more to report", h.name, h.alloc.NodeName)
+		return Waiting(verdict.CodeChecksUnread, h.subject, message).QuietIf(true).Polled()
+	case h.how.Discoverable && h.vitals.Report.InMaintenance:
+		return Waiting(verdict.CodeNotInConsul, h.subject, h.name+" is in Consul's maintenance mode").AsNotable().Polled()
+	}
+	if h.vitals.Agent.State == AgentOutOfReach {
+		h.Warn(verdict.CodeAgentsOutOfReach, verdict.Subject{},
+			"The agents cannot be reached from here, so a host that has just died would not be noticed", h.vitals.Agent.Fault)
+	}
+	if h.vitals.Report.NotAsked {
+		h.Warn(verdict.CodeChecksUnread, verdict.Subject{},
+			"Consul is not asked, so a check of its that fails now would not be noticed; set CONSUL_HTTP_ADDR")
+	}
+	return part
 }
 
 // deployed tells whether the allocation is part of a deployment, or asks.
@@ -151,21 +194,15 @@ func (h healthCase) notYet() verdict.Part {
 func (h healthCase) stillHealthy() verdict.Part {
 	healthy := Done(h.subject, h.name+" is healthy")
 	restarted := startedAnew(h.alloc)
-	if h.provider == "" && !restarted {
-		return healthy
-	}
-	vitals, known := h.vitals(h.alloc, h.group, h.provider)
-	if !known {
-		return h.notYet()
-	}
-	if !restarted && (vitals.Report.Passing() || vitals.Report.NotAsked) {
+	vitals := h.vitals
+	if !restarted && (h.provider == "" || vitals.Report.Passing() || vitals.Report.NotAsked) {
 		return healthy
 	}
 	rule, known := h.rule()
 	if !known {
 		return h.notYet()
 	}
-	if part, open := h.checks(rule, vitals); open {
+	if part, open := h.checks(rule); open {
 		return part
 	}
 	if restarted && !rule.manual && vitals.Up < rule.minHealthyTime {
@@ -176,19 +213,22 @@ func (h healthCase) stillHealthy() verdict.Part {
 
 // checks gives the part for checks that keep the allocation from being healthy, if
 // they do. It warns of checks that stay unread.
-func (h healthCase) checks(rule healthRule, vitals Vitals) (part verdict.Part, open bool) {
-	report := vitals.Report
+func (h healthCase) checks(rule healthRule) (part verdict.Part, open bool) {
+	report := h.vitals.Report
 	switch {
 	case rule.provider == "" || report.Passing() || report.NotAsked:
 		return part, false
 	case report.Red():
 		summary, _ := report.complaint()
-		part = h.red(verdict.CodeCheckFailing, vitals)
-		return part.Lapses(rule.deadline, verdict.Failed, verdict.CodeCheckFailing,
+		code := verdict.CodeCheckFailing
+		if report.Unlisted {
+			code = verdict.CodeNotInConsul
+		}
+		return h.red(code).Lapses(rule.deadline, verdict.Failed, code,
 			fmt.Sprintf("%s still %s after %s, its healthy_deadline", h.name, summary, rule.deadline)), true
-	case report.Retry && vitals.Steady < unreadGrace:
+	case report.Retry && h.vitals.Steady < unreadGrace:
 		return Waiting(verdict.CodeChecksUnread, h.subject,
-			fmt.Sprintf("%s is on %q, which does not tell of its checks", h.name, h.alloc.NodeName), report.Unread).Polled(), true
+			h.name+" has checks that cannot be read just now", report.Unread).Polled(), true
 	default:
 		h.warnUnread(report.Unread)
 		return part, false
@@ -197,14 +237,17 @@ func (h healthCase) checks(rule healthRule, vitals Vitals) (part verdict.Part, o
 
 // red is the part for checks that do not pass. In an allocation's first seconds
 // that is the usual course of things.
-func (h healthCase) red(code verdict.Code, vitals Vitals) verdict.Part {
-	summary, details := vitals.Report.complaint()
+func (h healthCase) red(code verdict.Code) verdict.Part {
+	summary, details := h.vitals.Report.complaint()
 	part := Waiting(code, h.subject, h.name+" "+summary, details...).Polled()
 	switch {
+	case len(details) == 0 && h.alloc.Healthy() && startedAnew(h.alloc):
+		part.Message = h.name + " has restarted, and its checks have yet to run again"
+		return part
 	case len(details) == 0:
 		part.Message = h.notYet().Message
 		return part
-	case !h.alloc.Healthy() && vitals.Up < startingGrace:
+	case !h.alloc.Healthy() && h.vitals.Up < startingGrace:
 		part.Message = h.name + " has just started, and " + summary
 		return part.QuietIf(true)
 	default:
@@ -255,29 +298,19 @@ func (h healthCase) withoutStatus() verdict.Part {
 // statusToCome waits for Nomad's status, and names a check that holds it up. No
 // task event does.
 func (h healthCase) statusToCome() verdict.Part {
-	if h.provider == "" {
+	if h.provider == "" || h.vitals.Report.NotAsked {
 		return h.notYet()
 	}
-	vitals, known := h.vitals(h.alloc, h.group, h.provider)
-	if !known || vitals.Report.NotAsked {
-		return h.notYet()
-	}
-	return h.red(verdict.CodeHealthPending, vitals)
+	return h.red(verdict.CodeHealthPending)
 }
 
 // byOurselves applies Nomad's test of health where Nomad does not.
 func (h healthCase) byOurselves(rule healthRule) verdict.Part {
-	vitals, known := h.vitals(h.alloc, h.group, h.provider)
-	if !known {
-		return h.notYet()
-	}
-	if part, open := h.checks(rule, vitals); open {
+	vitals := h.vitals
+	if part, open := h.checks(rule); open {
 		return part
 	}
 	checked := rule.provider != "" && vitals.Report.Passing()
-	if rule.provider != "" && vitals.Report.NotAsked {
-		h.warnUnread("Nomad gives it no health status; set CONSUL_HTTP_ADDR to have Consul asked")
-	}
 	switch {
 	case checked && min(vitals.Up, vitals.Steady) < rule.minHealthyTime:
 		return h.mustLast(rule, "must pass its checks")
@@ -293,14 +326,14 @@ func (h healthCase) byOurselves(rule healthRule) verdict.Part {
 // recovered judges an allocation that missed its healthy_deadline, and runs. Only
 // what can be seen overrules Nomad, and nothing overrules an operator.
 func (h healthCase) recovered() verdict.Part {
-	rule, ruleKnown := h.rule()
-	vitals, vitalsKnown := h.vitals(h.alloc, h.group, h.provider)
+	rule, known := h.rule()
+	vitals := h.vitals
 	lasted := vitals.Up
 	if rule.provider != "" {
 		lasted = min(lasted, vitals.Steady)
 	}
 	switch {
-	case !ruleKnown || !vitalsKnown:
+	case !known:
 		return h.unhealthy(h.alloc, Following{}, nil)
 	case rule.manual:
 		return h.unhealthy(h.alloc, h.how, nil)

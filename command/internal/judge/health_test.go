@@ -44,6 +44,8 @@ func (s *healthScene) red() {
 	s.vitals.Report.Checks[0].Output = "HTTP 503: no database"
 }
 
+func (s *healthScene) maintained() { s.vitals.Report.InMaintenance = true }
+
 func (s *healthScene) undeployed() { s.state.DeploymentOf[judge.RevisionOf(s.alloc)] = "" }
 
 func (s *healthScene) restarted(ago time.Duration) {
@@ -69,6 +71,7 @@ func (s *healthScene) judge() verdict.Verdict {
 func TestHealthyMeansNow(t *testing.T) {
 	const healthy, pending = "done>done", "waiting>waiting health-pending"
 	const failing, unhealthy = "waiting>failed check-failing", "waiting>failed alloc-unhealthy"
+	const quiet = "waiting>failed agent-quiet"
 	good := new(true)
 	bad := new(false)
 	asItIs := func(*healthScene) {}
@@ -79,6 +82,10 @@ func TestHealthyMeansNow(t *testing.T) {
 	byTasks := func(s *healthScene) { s.group.Update.HealthCheck = model.HealthByTaskStates }
 	manual := func(s *healthScene) { s.group.Update.HealthCheck = model.HealthManual }
 	silent := func(s *healthScene) { s.vitals.Report = judge.CheckReport{Unread: "no path to node", Retry: true} }
+	agent := func(state judge.AgentState) func(*healthScene) {
+		return func(s *healthScene) { s.vitals.Agent.State = state }
+	}
+	unlisted := func(s *healthScene) { s.vitals.Report = judge.CheckReport{Unlisted: true} }
 	red := (*healthScene).red
 	undeployed := (*healthScene).undeployed
 	type changes []func(*healthScene)
@@ -99,12 +106,22 @@ func TestHealthyMeansNow(t *testing.T) {
 		"red, deployment unknown": {model.Service, good,
 			changes{red, byTasks, func(s *healthScene) { s.state.DeploymentOf = nil }}, pending},
 		"red, passed by an operator":  {model.Service, good, changes{red, manual}, healthy},
-		"its client just fell silent": {model.Service, good, changes{silent, justGreen}, "waiting>waiting checks-unread"},
-		"its client stays silent":     {model.Service, good, changes{silent}, healthy + " !checks-unread"},
-		"Consul is not asked":         {model.Service, good, changes{consulUnasked}, healthy},
+		"its checks were just unread": {model.Service, good, changes{silent, justGreen}, "waiting>waiting checks-unread"},
+		"its checks stay unread":      {model.Service, good, changes{silent}, healthy + " !checks-unread"},
+		"Consul is not asked":         {model.Service, good, changes{consulUnasked}, healthy + " !checks-unread"},
 		"just restarted": {model.Service, good,
 			changes{noChecks, func(s *healthScene) { s.restarted(time.Second) }}, pending},
 		"restarted long ago":          {model.Service, good, changes{func(s *healthScene) { s.restarted(time.Hour) }}, healthy},
+		"its agent is quiet":          {model.Service, good, changes{agent(judge.AgentQuiet)}, quiet},
+		"quiet, with no checks":       {model.Service, good, changes{agent(judge.AgentQuiet), noChecks}, quiet},
+		"quiet, and late":             {model.Service, bad, changes{agent(judge.AgentQuiet)}, quiet},
+		"quiet, system":               {model.System, nil, changes{agent(judge.AgentQuiet), undeployed}, quiet},
+		"its agent may be ahead":      {model.Service, good, changes{agent(judge.AgentAhead)}, "waiting>waiting checks-unread"},
+		"agents are out of reach":     {model.Service, good, changes{agent(judge.AgentOutOfReach)}, healthy + " !agents-out-of-reach"},
+		"out of reach, and red":       {model.Service, good, changes{agent(judge.AgentOutOfReach), red}, failing},
+		"dropped by Consul":           {model.Service, good, changes{unlisted}, "waiting>failed not-in-consul"},
+		"yet to reach Consul":         {model.Service, nil, changes{unlisted}, pending},
+		"in maintenance":              {model.Service, good, changes{(*healthScene).maintained}, healthy},
 		"late, and recovered":         {model.Service, bad, changes{asItIs}, healthy + " !healthy-late"},
 		"late, and recovering":        {model.Service, bad, changes{justGreen}, unhealthy},
 		"late, and still red":         {model.Service, bad, changes{red}, unhealthy},
@@ -131,6 +148,39 @@ func TestHealthyMeansNow(t *testing.T) {
 		}
 		if got := Summary(s.judge()); got != c.want {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
+		}
+	}
+}
+
+func TestAResultFromBeforeARestartIsNone(t *testing.T) {
+	for name, c := range map[string]struct {
+		// began is 0 for Consul. A restart is at second 200.
+		began     int64
+		restarted bool
+		initial   string
+		up        time.Duration
+		counts    bool
+	}{
+		"from before":                      {began: 190, restarted: true},
+		"from the same second":             {began: 200, restarted: true},
+		"from after":                       {began: 201, restarted: true, counts: true},
+		"by a clock that was set back":     {began: 190, restarted: true, up: 32 * time.Second, counts: true},
+		"Consul's, with no restart":        {counts: true},
+		"Consul's, within an interval":     {restarted: true, up: 31 * time.Second},
+		"Consul's, after an interval":      {restarted: true, up: 32 * time.Second, counts: true},
+		"Consul's, which begins as a pass": {initial: "passing"},
+	} {
+		s := newHealthScene(model.Service, new(true))
+		s.group.Tasks[0].Services[0].Checks[0] = model.CheckBlock{
+			Interval: 30 * time.Second, Timeout: 2 * time.Second, InitialStatus: c.initial,
+		}
+		s.vitals.Report.Checks[0].Began = c.began
+		if c.restarted {
+			s.restarted(time.Minute)
+		}
+		s.vitals.Report = s.vitals.Report.SinceStart(s.alloc, s.group, c.up)
+		if got := s.serving().State; got != map[bool]judge.ServingState{true: judge.Serves, false: judge.Starting}[c.counts] {
+			t.Errorf("%s: state %d", name, got)
 		}
 	}
 }

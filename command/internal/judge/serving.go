@@ -42,7 +42,7 @@ func Serving(evidence *Evidence, a *model.Allocation, goal Goal) Instance {
 	vitals, read := evidence.Vitals[a.ID]
 	for _, check := range vitals.Report.Checks {
 		switch {
-		case check.Ignored || check.Status == model.CheckPending:
+		case vitals.Agent.State == AgentQuiet || check.Ignored || check.Status == model.CheckPending:
 		case check.Passes():
 			instance.Passing = append(instance.Passing, check.Name)
 		default:
@@ -77,8 +77,16 @@ func stateOf(part verdict.Part, a *model.Allocation, vitals Vitals, failing bool
 	switch part.Code {
 	case verdict.CodeChecksUnread, verdict.CodeAllocUnknown:
 		return Unknown
+	case verdict.CodeAgentQuiet:
+		// An agent that restarts, or whose server does, is quiet for a moment.
+		if vitals.Agent.QuietFor < unreadGrace {
+			return Unknown
+		}
+		return Down
 	case verdict.CodeAllocStopping:
 		return Down
+	case verdict.CodeNotInConsul:
+		return downIf(vitals.Up >= startingGrace)
 	case verdict.CodeAllocPending:
 		return downIf(slices.ContainsFunc(a.TaskNames(), func(task string) bool { return crashed(a, task) }))
 	case verdict.CodeAllocUnhealthy:

@@ -20,24 +20,32 @@ func TestWhatServes(t *testing.T) {
 		exit := model.TaskEvent{Type: model.EventTerminated, ExitCode: 1}
 		s.alloc.TaskStates["main"] = model.TaskState{State: model.TaskPending, Restarts: 1, Events: []model.TaskEvent{exit}}
 	}
+	quietFor := func(d time.Duration) func(*healthScene) {
+		return func(s *healthScene) { s.vitals.Agent = judge.AgentReport{State: judge.AgentQuiet, QuietFor: d} }
+	}
 	for name, c := range map[string]struct {
 		status *bool
 		change func(*healthScene)
 		want   judge.ServingState
 	}{
-		"healthy":               {good, func(*healthScene) {}, judge.Serves},
-		"red":                   {good, red, judge.Down},
-		"red as it starts":      {nil, red, judge.Starting},
-		"red as it restarts":    {good, func(s *healthScene) { red(s); s.restarted(time.Second) }, judge.Starting},
-		"crashed":               {good, crashed, judge.Down},
-		"failed":                {good, func(s *healthScene) { s.alloc.ClientStatus = model.ClientFailed }, judge.Down},
-		"not begun":             {nil, func(s *healthScene) { s.alloc.TaskStates = nil }, judge.Starting},
-		"unhealthy":             {bad, red, judge.Down},
-		"recovering":            {bad, func(s *healthScene) { s.vitals.Steady = 0 }, judge.Starting},
-		"its job is unread":     {good, func(s *healthScene) { s.state.Specs = nil }, judge.Unknown},
-		"its vitals are unread": {good, func(s *healthScene) { s.unread = true }, judge.Unknown},
-		"unhealthy, and unread": {bad, func(s *healthScene) { s.unread = true }, judge.Unknown},
-		"its node is cut off":   {good, func(s *healthScene) { s.alloc.ClientStatus = model.ClientUnknown }, judge.Unknown},
+		"healthy":                {good, func(*healthScene) {}, judge.Serves},
+		"red":                    {good, red, judge.Down},
+		"red as it starts":       {nil, red, judge.Starting},
+		"red as it restarts":     {good, func(s *healthScene) { red(s); s.restarted(time.Second) }, judge.Starting},
+		"just gone quiet":        {good, quietFor(time.Second), judge.Unknown},
+		"quiet":                  {good, quietFor(time.Minute), judge.Down},
+		"its agent may be ahead": {good, func(s *healthScene) { s.vitals.Agent.State = judge.AgentAhead }, judge.Unknown},
+		"dropped by Consul":      {good, func(s *healthScene) { s.vitals.Report = judge.CheckReport{Unlisted: true} }, judge.Down},
+		"in maintenance":         {good, (*healthScene).maintained, judge.Down},
+		"crashed":                {good, crashed, judge.Down},
+		"failed":                 {good, func(s *healthScene) { s.alloc.ClientStatus = model.ClientFailed }, judge.Down},
+		"not begun":              {nil, func(s *healthScene) { s.alloc.TaskStates = nil }, judge.Starting},
+		"unhealthy":              {bad, red, judge.Down},
+		"recovering":             {bad, func(s *healthScene) { s.vitals.Steady = 0 }, judge.Starting},
+		"its job is unread":      {good, func(s *healthScene) { s.state.Specs = nil }, judge.Unknown},
+		"its vitals are unread":  {good, func(s *healthScene) { s.unread = true }, judge.Unknown},
+		"unhealthy, and unread":  {bad, func(s *healthScene) { s.unread = true }, judge.Unknown},
+		"its node is cut off":    {good, func(s *healthScene) { s.alloc.ClientStatus = model.ClientUnknown }, judge.Unknown},
 	} {
 		s := newHealthScene(model.Service, c.status)
 		c.change(s)

@@ -256,7 +256,7 @@ func Results(v verdict.Verdict) []AllocationResult {
 	results := []AllocationResult{}
 	failing := map[string]bool{}
 	for _, part := range v.Parts {
-		if part.Code == verdict.CodeCheckFailing {
+		if part.Code == verdict.CodeCheckFailing || part.Code == verdict.CodeNotInConsul {
 			failing[part.AllocID] = true
 		}
 	}

@@ -1,6 +1,9 @@
 package model
 
-import "slices"
+import (
+	"slices"
+	"time"
+)
 
 // HealthMethod is what an update or migrate block judges health by.
 type HealthMethod string
@@ -41,8 +44,11 @@ type ServiceBlock struct {
 
 // CheckBlock is the specification of a service's check.
 type CheckBlock struct {
-	Name     string
-	OnUpdate OnUpdate
+	Name              string
+	OnUpdate          OnUpdate
+	Interval, Timeout time.Duration
+	// InitialStatus is what Consul shows until the check has first run.
+	InitialStatus string
 }
 
 // AllServices lists the services of the group and of its tasks.
@@ -70,6 +76,14 @@ func (g *TaskGroup) CheckProvider() Provider {
 	return ""
 }
 
+// InDefaultConsul reports whether the group's services lie where Consul looks unless it
+// is told otherwise.
+func (g *TaskGroup) InDefaultConsul() bool {
+	return !slices.ContainsFunc([]string{g.Consul.Cluster, g.Consul.Partition, g.Consul.Namespace}, func(name string) bool {
+		return name != "" && name != "default"
+	})
+}
+
 // CheckStatus is the latest result of a check.
 type CheckStatus string
 
@@ -88,6 +102,8 @@ type Check struct {
 	// Ignored is set if the job says that this result does not count.
 	Ignored bool
 	Output  string
+	// Began is when the run of this result did, in seconds on its node's clock. It is 0 for Consul.
+	Began int64
 }
 
 // Passes reports whether the check leaves its allocation healthy.

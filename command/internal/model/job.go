@@ -119,6 +119,7 @@ type TaskGroup struct {
 	Volumes          map[string]Volume
 	Scaling          *ScalingPolicy
 	Services         []ServiceBlock
+	Consul           struct{ Cluster, Partition, Namespace string } `json:",omitzero"`
 	Constraints      []Constraint
 	Networks         []Network
 }

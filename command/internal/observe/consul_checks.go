@@ -7,6 +7,7 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/consul"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
 // consulClient is shared by all waits, which keeps their connections few.
@@ -20,32 +21,65 @@ func (o *Observer) readConsulChecks(ctx context.Context, wants []judge.WantVital
 	for i, want := range wants {
 		ids[i] = want.Allocation.ID
 	}
-	checks, err := consulClient.Checks(ctx, ids)
+	found, err := consulClient.Checks(ctx, ids)
 	if err != nil {
-		return slices.Repeat([]judge.CheckReport{{Unread: "Asking Consul failed: " + err.Error()}}, len(wants)), ctx.Err()
+		failure := judge.CheckReport{Unread: "Asking Consul failed: " + err.Error(), Retry: len(o.vitals.listed) > 0}
+		return slices.Repeat([]judge.CheckReport{failure}, len(wants)), ctx.Err()
 	}
-	reports := make([]judge.CheckReport, len(wants))
-	for i, want := range wants {
-		reports[i] = consulReport(want, checks[want.Allocation.ID])
-	}
-	return reports, nil
-}
-
-func consulReport(want judge.WantVitals, checks []consul.Check) judge.CheckReport {
-	if len(checks) == 0 {
-		return judge.CheckReport{
-			Unread: "Consul shows no instance of it; the token needs service:read and node:read",
-			// A new instance takes a moment to reach Consul's servers.
-			Retry: !want.Allocation.Healthy(),
+	for _, want := range wants {
+		if a := want.Allocation; len(found.Checks[a.ID]) > 0 {
+			o.vitals.listed[verdict.AboutAllocation(a)] = true
+			o.vitals.listed[judge.GroupOf(a)] = true
 		}
 	}
+	reports := make([]judge.CheckReport, len(wants))
+	shown := map[verdict.Subject]bool{}
+	for i, want := range wants {
+		a := want.Allocation
+		switch {
+		case len(found.Checks[a.ID]) > 0:
+			reports[i] = consulReport(want.Group, found.Checks[a.ID])
+		case o.vitals.listed[verdict.AboutAllocation(a)], !found.Partial && o.consulShows(ctx, want, shown):
+			reports[i].Unlisted = true
+		default:
+			reports[i].Unread = "Consul shows no instance of it; the token needs service:read and node:read"
+			// A new instance takes a moment to reach Consul's servers.
+			reports[i].Retry = !a.Healthy()
+		}
+	}
+	return reports, ctx.Err()
+}
+
+// consulShows reports whether Consul would show us a group's instances. Its answer about
+// one that has left is the same as to a token that may see nothing. asked holds the
+// answers so far.
+func (o *Observer) consulShows(ctx context.Context, want judge.WantVitals, asked map[verdict.Subject]bool) bool {
+	group := judge.GroupOf(want.Allocation)
+	if o.vitals.listed[group] {
+		return true
+	}
+	if _, known := asked[group]; !known && want.Group.InDefaultConsul() {
+		var names []string
+		for _, service := range want.Group.AllServices() {
+			names = append(names, service.Name)
+		}
+		asked[group] = consulClient.Shows(ctx, names)
+	}
+	return asked[group]
+}
+
+func consulReport(group *model.TaskGroup, checks []consul.Check) judge.CheckReport {
 	var report judge.CheckReport
 	for _, check := range checks {
+		if check.Maintenance {
+			report.InMaintenance = true
+			continue
+		}
 		status := model.CheckFailing
 		if check.Status == consul.Passing {
 			status = model.CheckPassing
 		}
-		rule := want.Group.OnUpdateOf(check.Service, check.Name)
+		rule := group.OnUpdateOf(check.Service, check.Name)
 		report.Checks = append(report.Checks, model.Check{
 			Name: check.Name, Service: check.Service, Status: status, Output: check.Output,
 			Ignored: rule == model.IgnoreResults || (rule == model.IgnoreWarnings && check.Status == consul.Warning),

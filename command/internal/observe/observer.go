@@ -19,6 +19,8 @@ type Step func(context.Context, *Observer) (verdict.Verdict, error)
 type Observer struct {
 	// View gives the reads that keep themselves current.
 	View *cluster.View
+	// Waits is set if more rounds follow, so that evidence can be given time to arrive.
+	Waits bool
 
 	client   *cluster.Client
 	evidence judge.Evidence
@@ -37,7 +39,9 @@ func New(client *cluster.Client) *Observer {
 	return &Observer{
 		View: client.NewView(), client: client, jobs: judge.Jobs{}, hosts: map[string]bool{},
 		evidence: judge.Evidence{Fleet: judge.Fleet{Full: map[string]*model.Node{}}},
-		vitals:   vitalsLog{records: map[string]*vitalsRecord{}},
+		vitals: vitalsLog{
+			records: map[string]*vitalsRecord{}, agents: map[string]*agentRecord{}, listed: map[verdict.Subject]bool{},
+		},
 	}
 }
 

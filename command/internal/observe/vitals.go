@@ -8,6 +8,7 @@ import (
 
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
 // No blocking query reports a check, and each of Nomad's takes a request for each
@@ -35,6 +36,10 @@ var checkReaders = map[model.Provider]checkReader{
 // vitalsLog remembers how allocations have been doing, which Nomad does not.
 type vitalsLog struct {
 	records map[string]*vitalsRecord
+	// agents holds each node's, by its ID.
+	agents map[string]*agentRecord
+	// listed holds the allocations and groups that Consul has shown.
+	listed map[verdict.Subject]bool
 	// rereadAt is when checks were last read within the pace.
 	rereadAt time.Time
 }
@@ -98,11 +103,14 @@ func (o *Observer) forgetVitals(context.Context) error {
 }
 
 func (o *Observer) addVitals(ctx context.Context, wants []judge.WantVitals) error {
+	if err := o.readAgents(ctx, wants); err != nil {
+		return err
+	}
 	var unread, due []judge.WantVitals
 	for _, want := range wants {
 		r := o.vitals.record(want.Allocation)
 		switch {
-		case want.Provider == "":
+		case want.Provider == "" || o.vitals.agents[want.Allocation.NodeID].quiet():
 		case r.readAt.IsZero() || r.epoch != o.View.Epoch():
 			unread = append(unread, want)
 		case !r.report.NotAsked && time.Now().After(r.dueAt()):
@@ -117,7 +125,7 @@ func (o *Observer) addVitals(ctx context.Context, wants []judge.WantVitals) erro
 	}
 	for _, want := range wants {
 		r := o.vitals.record(want.Allocation)
-		vitals := judge.Vitals{Up: o.timeUp(want.Allocation, r), Report: r.report}
+		vitals := judge.Vitals{Agent: o.agentReport(want.Allocation.NodeID), Up: o.timeUp(want.Allocation, r), Report: r.report}
 		if !r.since.IsZero() {
 			vitals.Steady = time.Since(r.since)
 		}
@@ -126,13 +134,18 @@ func (o *Observer) addVitals(ctx context.Context, wants []judge.WantVitals) erro
 	return nil
 }
 
-// timeUp is how long the tasks are known to have run. The time before we first saw
-// them counts only as far as the node's clock and the servers' agree on it: a
-// restart would have changed the allocation.
+// timeUp is how long the tasks are known to have run: by our clock since we first saw
+// them, or by their node's since they started.
 func (o *Observer) timeUp(a *model.Allocation, r *vitalsRecord) time.Duration {
-	now := o.client.Now()
-	byClocks := min(now.Sub(r.started), now.Sub(time.Unix(0, a.ModifyTime)))
-	return max(time.Since(r.seen), byClocks)
+	up := time.Since(r.seen)
+	if r.started.IsZero() {
+		return up
+	}
+	up = max(up, o.vitals.agents[a.NodeID].clock().Sub(r.started))
+	for _, check := range r.report.Checks {
+		up = max(up, time.Unix(check.Began, 0).Sub(r.started))
+	}
+	return up
 }
 
 // rereadChecks reads as many of the due checks as the pace allows, those that hold
@@ -190,7 +203,8 @@ func (o *Observer) readChecks(ctx context.Context, wants []judge.WantVitals) err
 			}
 		}
 		for i, want := range share {
-			o.vitals.record(want.Allocation).store(reports[i], o.View.Epoch())
+			r := o.vitals.record(want.Allocation)
+			r.store(reports[i].SinceStart(want.Allocation, want.Group, o.timeUp(want.Allocation, r)), o.View.Epoch())
 		}
 	}
 	return nil

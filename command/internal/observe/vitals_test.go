@@ -4,10 +4,8 @@ import (
 	"context"
 	"fmt"
 	"testing"
-	"testing/synctest"
 	"time"
 
-	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 )
@@ -30,17 +28,13 @@ type checkedJob struct {
 }
 
 func withCheckedJob(t *testing.T, size int, test func(*checkedJob)) {
-	synctest.Test(t, func(t *testing.T) {
-		client, err := cluster.New(cluster.Config{Address: "http://127.0.0.1:1"})
-		if err != nil {
-			t.Fatal(err)
-		}
-		j := &checkedJob{t: t, observer: New(client), report: green}
+	withAgents(t, 1, func(s *agentScene) {
+		j := &checkedJob{t: s.t, observer: s.observer, report: green}
 		for i := range size {
 			a := &model.Allocation{
-				ID: fmt.Sprint(i), ModifyTime: time.Now().UnixNano(), TaskStates: map[string]model.TaskState{"main": {StartedAt: time.Now()}},
+				ID: fmt.Sprint(i), NodeID: "n0", TaskStates: map[string]model.TaskState{"main": {StartedAt: time.Now()}},
 			}
-			j.wants = append(j.wants, judge.WantVitals{Allocation: a, Provider: scriptedProvider})
+			j.wants = append(j.wants, judge.WantVitals{Allocation: a, Group: &model.TaskGroup{}, Provider: scriptedProvider})
 		}
 		checkReaders[scriptedProvider] = func(
 			_ *Observer, _ context.Context, wants []judge.WantVitals,
@@ -115,10 +109,7 @@ func TestWhatStartsTheClocksAgain(t *testing.T) {
 		j.round(2 * time.Second)
 		want("after a failure", time.Hour+6*time.Second, 0)
 
-		// The node's clock is a day behind, which the servers' gives away.
-		a := j.wants[0].Allocation
-		a.TaskStates["main"] = model.TaskState{StartedAt: time.Now().Add(-24 * time.Hour)}
-		a.ModifyTime = time.Now().UnixNano()
+		j.wants[0].Allocation.TaskStates["main"] = model.TaskState{StartedAt: time.Now()}
 		j.round(time.Second)
 		want("after a restart", time.Second, 0)
 	})

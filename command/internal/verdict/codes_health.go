@@ -2,9 +2,12 @@ package verdict
 
 // Health as it is now, which Nomad's health status does not tell.
 const (
-	CodeCheckFailing Code = "check-failing"
-	CodeChecksUnread Code = "checks-unread"
-	CodeHealthyLate  Code = "healthy-late"
+	CodeCheckFailing     Code = "check-failing"
+	CodeChecksUnread     Code = "checks-unread"
+	CodeAgentQuiet       Code = "agent-quiet"
+	CodeAgentsOutOfReach Code = "agents-out-of-reach"
+	CodeNotInConsul      Code = "not-in-consul"
+	CodeHealthyLate      Code = "healthy-late"
 )
 
 // Where system jobs run.

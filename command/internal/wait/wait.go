@@ -60,6 +60,7 @@ func (s Session) Once(ctx context.Context, step observe.Step) (verdict.Verdict, 
 func (l *Loop) Run(ctx context.Context) verdict.Verdict {
 	if l.observer == nil {
 		l.observer = observe.New(l.Session.Client)
+		l.observer.Waits = true
 	}
 	defer l.Session.Monitor.Rest()
 	var shown verdict.Verdict

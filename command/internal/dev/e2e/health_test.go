@@ -131,6 +131,20 @@ func TestHealthyMeansNow(t *testing.T) {
 		}
 	})
 
+	w.scene("a result from before a restart", func(w *world) {
+		door := w.door()
+		job := door.guards(testcluster.ServiceJob("stale", 1))
+		job.TaskGroups[0].Services[0].Checks[0].Interval = 6 * time.Second
+		w.submit(job)
+		w.run(0, "job-wait", "stale")
+		door.shut.Store(true)
+		// The servers show the old task for a moment yet, and the client its check's pass for seconds.
+		w.must(w.API.Allocations().Restart(w.fullAllocation(w.live(job)[0].ID), "main", nil))
+		p := w.with(reader...).start("job-wait", "stale").says(`fails its check "front-door"`)
+		door.shut.Store(false)
+		p.exits(0)
+	})
+
 	w.scene("a group takes no part in the deployment", func(w *world) {
 		job := testcluster.ServiceJob("app", 1)
 		worker := testcluster.ServiceJob("", 1).TaskGroups[0]
@@ -160,4 +174,32 @@ func TestHealthyMeansNow(t *testing.T) {
 			p.exits(0)
 		}
 	})
+}
+
+func TestAnInstanceOnADeadHostIsNotHealthy(t *testing.T) {
+	w := newWorldWith(t, testcluster.Config{ACL: true, Clients: make([]testcluster.Client, 2)})
+	reader := w.as(w.policy("job-wait"))
+	n1 := w.Clients[0]
+	w.place(testcluster.ServiceJob("web", 1), n1)
+	reader.run(0, "job-wait", "web").omits("cannot be reached")
+
+	walled, proxy := w.behindProxy(w.Servers[0])
+	proxy.SetIntercept(func(reply http.ResponseWriter, r *http.Request) bool {
+		refused := strings.HasPrefix(r.URL.Path, "/v1/client/")
+		if refused {
+			http.Error(reply, "not through this gateway", http.StatusBadGateway)
+		}
+		return refused
+	})
+	walled.run(0, "job-wait", "-json", "web").warning("agents-out-of-reach")
+
+	w.must(n1.Kill())
+	waits := []*process{w.start("job-wait", "web"), reader.start("job-wait", "web")}
+	for _, p := range waits {
+		p.says(`is on "n1", whose agent does not answer`).keepsWaiting(time.Second)
+	}
+	w.must(n1.Restart(w.ctx()))
+	for _, p := range waits {
+		p.exits(0)
+	}
 }

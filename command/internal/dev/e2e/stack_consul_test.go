@@ -58,7 +58,7 @@ func TestStackConsul(t *testing.T) {
 		w.must(err)
 		w.with("CONSUL_HTTP_TOKEN="+token).run(0, "job-wait", "-json", "web").says("no instance").omits(token).warning("checks-unread")
 		w.with("CONSUL_HTTP_ADDR=127.0.0.1:1").run(0, "job-wait", "-json", "web").says("connection refused").warning("checks-unread")
-		unaware.run(0, "job-wait", "web").omits("cannot be read")
+		unaware.run(0, "job-wait", "-json", "web").says("Consul is not asked").warning("checks-unread")
 
 		site.pass(n2)
 		for _, p := range waits {

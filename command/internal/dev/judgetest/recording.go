@@ -75,7 +75,16 @@ func LoadRecording(t *testing.T, version, name string) *Recording {
 }
 
 func (r *Recording) Evidence() *judge.Evidence {
-	return &judge.Evidence{Jobs: r.Jobs, Hosts: r.Nodes, Fleet: judge.Fleet{Listed: true}}
+	return &judge.Evidence{Vitals: Answering(r.allocations...), Jobs: r.Jobs, Hosts: r.Nodes, Fleet: judge.Fleet{Listed: true}}
+}
+
+// Answering gives the vitals of allocations that have just started, on nodes whose agents answer.
+func Answering(allocations ...*model.Allocation) map[string]judge.Vitals {
+	vitals := map[string]judge.Vitals{}
+	for _, a := range allocations {
+		vitals[a.ID] = judge.Vitals{}
+	}
+	return vitals
 }
 
 func (r *Recording) Job(id string) *judge.JobState {

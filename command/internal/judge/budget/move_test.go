@@ -2,6 +2,7 @@ package budget
 
 import (
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -98,6 +99,7 @@ func (s *moveScene) canary(node string) {
 }
 
 func (s *moveScene) judge() (verdict.Verdict, string) {
+	s.evidence.Vitals = Answering(slices.Collect(maps.Values(s.byID))...)
 	v, wave := NextMoves(&s.evidence, s.snapshot, s.goal)
 	var ids []string
 	for _, a := range wave.Allocations() {

@@ -47,7 +47,7 @@ func Soaked(health verdict.Verdict, soak Soak) verdict.Verdict {
 			health.Parts[i] = part.AsFatal()
 		case part.Code == verdict.CodeNodeNotReady && part.Lapse == nil:
 			health.Parts[i] = part.Lapses(soakBlip, verdict.Failed, verdict.CodeSoakFailed, lapsed)
-		case soak.Healthy[part.AllocID] && part.Code != verdict.CodeChecksUnread:
+		case soak.Healthy[part.AllocID] && part.Code != verdict.CodeChecksUnread && part.Code != verdict.CodeAgentQuiet:
 			health.Parts[i] = judge.Failed(verdict.CodeSoakFailed, part.Subject, lapsed, part.Details...).AsFatal()
 		}
 	}

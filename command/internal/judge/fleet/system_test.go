@@ -41,7 +41,8 @@ func newSystemScene() *systemScene {
 	s := &systemScene{state: state, job: job, group: job.TaskGroups[0], node: readyNode("n")}
 	other := readyNode("other")
 	s.evidence = &judge.Evidence{
-		Jobs: judge.Jobs{state.Key: state}, Hosts: map[string]*model.Node{"n": s.node, "other": other},
+		Vitals: Answering(state.Allocations...),
+		Jobs:   judge.Jobs{state.Key: state}, Hosts: map[string]*model.Node{"n": s.node, "other": other},
 		Fleet: judge.Fleet{
 			Listed: true, Nodes: []*model.Node{s.node, other}, Plans: map[string]judge.GroupPlan{}, Serving: map[string]bool{},
 		},
@@ -64,6 +65,7 @@ func (s *systemScene) place(desired model.DesiredStatus, status model.ClientStat
 	a.ClientStatus = status
 	a.TaskStates = map[string]model.TaskState{"main": tasks[status]}
 	s.state.Allocations = append(s.state.Allocations, &a)
+	s.evidence.Vitals[a.ID] = judge.Vitals{}
 	return &a
 }
 
@@ -240,7 +242,7 @@ func TestOnlyNodesInDoubtAreReadInFull(t *testing.T) {
 	otherClass.ID = "plain"
 	otherClass.NodeClass = ""
 	s.evidence.Fleet.Nodes = []*model.Node{&stub, &otherClass}
-	if v := s.jobWait(); len(v.Wants) != 1 || v.Wants[0] != (judge.WantFullNode{Stub: &stub}) ||
+	if v := s.jobWait(); len(v.Wants) != 2 || v.Wants[1] != (judge.WantFullNode{Stub: &stub}) ||
 		AfterGrace(v).State(false) != verdict.Waiting {
 		t.Fatalf("wants %+v, parts %+v", v.Wants, v.Parts)
 	}

@@ -33,7 +33,7 @@ func TestAJobIsDoneOnlyOnEvidence(t *testing.T) {
 			target := rollout.JobTarget{Job: state.Detail.Job, Until: rollout.DefaultUntil(jobType)}
 			change(state, a)
 			return AfterGrace(rollout.Jobs(&judge.Evidence{
-				Jobs: judge.Jobs{state.Key: state}, Fleet: judge.Fleet{Listed: true, Denied: true},
+				Jobs: judge.Jobs{state.Key: state}, Fleet: judge.Fleet{Listed: true, Denied: true}, Vitals: Answering(a),
 			}, rollout.JobSnapshot{Targets: []rollout.JobTarget{target}}, judge.Goal{})).State(false)
 		}
 		if got := ask(func(*judge.JobState, *model.Allocation) {}); got != verdict.Done {

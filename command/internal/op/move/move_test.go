@@ -250,7 +250,7 @@ func TestGroupsMoveSideBySideWithNoPauseBetweenWaves(t *testing.T) {
 		r.service("web", 1, "a", "a", "a")
 		start := time.Now()
 		r.want(r.empty("a"), verdict.Done, "api0", "api1", "api2", "web0", "web1", "web2")
-		if took := time.Since(start); took > 3*startTakes+time.Second || r.fewest != 2 || r.claims["a"] {
+		if took := time.Since(start); took > 3*startTakes+3*time.Second || r.fewest != 2 || r.claims["a"] {
 			t.Errorf("took %s, left %d healthy, and still claims %v", took, r.fewest, r.claims["a"])
 		}
 	})
