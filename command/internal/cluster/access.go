@@ -31,18 +31,6 @@ func (c *Client) hasSecretID() bool {
 	return len(digits) == uuidDigits && strings.EqualFold(digits.String(), c.config.Token)
 }
 
-// awaitTokens returns once the servers know their tokens, or with the passing
-// error that says they do not yet. A server looks a token up before it waits for
-// a leader, so one that has just started refuses valid ones (seen on 1.11.3).
-func (c *Client) awaitTokens(ctx context.Context) *Error {
-	ctx, cancel := context.WithTimeout(ctx, firstDeadline)
-	defer cancel()
-	if _, err := selfTokenQuery.once(ctx, c, api.QueryOptions{}); err != nil && c.classify(err).Kind == Passing {
-		return c.classify(err)
-	}
-	return nil
-}
-
 // tokenFault says what is wrong with the token itself, if anything.
 func (c *Client) tokenFault(ctx context.Context) string {
 	// This endpoint does not know workload identities.

@@ -70,6 +70,8 @@ type Client struct {
 	leaderSkew atomic.Pointer[time.Duration]
 	// features holds those that have answered.
 	features sync.Map
+	// granted holds the capabilities that the token has been seen to have.
+	granted  sync.Map
 	outage   outage
 	tables   tableIndexes
 	activity activity
@@ -188,6 +190,7 @@ func (r roundTripper) RoundTrip(request *http.Request) (*http.Response, error) {
 		return nil, err
 	}
 	r.client.answered.Store(true)
+	acceptReport(request, response)
 	if date, err := http.ParseTime(response.Header.Get("Date")); err == nil {
 		r.client.skew.Store(int64(time.Until(date)))
 	}

@@ -103,12 +103,14 @@ func (c *Client) do(ctx context.Context, request call, attempt func(context.Cont
 	r.limit = cmp.Or(request.brief, c.config.RetryFor)
 	defer func() { r.end(ctx, err) }()
 
+	var firstRefused time.Time
 	for refusedOnce := false; ; {
 		if err := request.passFences(ctx); err != nil {
 			return err
 		}
 		err := c.attempt(ctx, r.start, r.allowed(), attempt)
 		if err == nil {
+			c.noteGranted(request)
 			return nil
 		}
 		if ctx.Err() != nil {
@@ -116,9 +118,11 @@ func (c *Client) do(ctx context.Context, request call, attempt func(context.Cont
 		}
 		failure := c.classify(err)
 		if Is(failure, Denied, TokenRejected) && c.hasSecretID() && !refusedOnce {
-			failure = c.awaitTokens(ctx)
+			firstRefused = cmp.Or(firstRefused, time.Now())
+			failure = c.doubtRefusal(ctx, request, failure, time.Since(firstRefused))
+			// The server may have learnt of the token meanwhile.
 			refusedOnce = true
-			if failure == nil {
+			if failure.Kind != Passing {
 				continue
 			}
 		}

@@ -100,22 +100,14 @@ func (c *Client) GCLimits(ctx context.Context, nodeID string) model.GCLimits {
 // ServersAtLeast reports whether every server of the region runs the given release
 // or a later one. During an upgrade, any of them may be the one that answers.
 func (c *Client) ServersAtLeast(ctx context.Context, major, minor int) (bool, error) {
-	type member struct {
-		Status string
-		Tags   struct{ Build, Region string }
-	}
-	type members struct {
-		ServerRegion string
-		Members      []member
-	}
-	reply, err := query[members]{call: call{what: "list the servers", needs: "node:read"}, path: "/v1/agent/members"}.get(ctx, c)
+	reply, err := membersQuery.get(ctx, c)
 	if err != nil {
 		return false, err
 	}
 	found := false
 	for _, m := range reply.Members {
 		// A server that was replaced stays listed for three days, as failed or left.
-		if m.Tags.Region != reply.ServerRegion || m.Status != "alive" {
+		if m.Tags.Region != reply.ServerRegion || m.Status != model.MemberAlive {
 			continue
 		}
 		var version [2]int

@@ -30,8 +30,8 @@ const (
 	DrainCanceled DrainStatus = "canceled"
 )
 
-// Node is either a list stub or a full node. A stub has Drain; a full node has
-// DrainStrategy, Meta, Attributes and Events.
+// Node is either a list stub or a full node. A stub has Drain and Address; a full node has
+// HTTPAddr, DrainStrategy, Meta, Attributes and Events.
 type Node struct {
 	ID                    string
 	Name                  string
@@ -39,6 +39,7 @@ type Node struct {
 	NodeClass             string
 	NodePool              string
 	HTTPAddr              string
+	Address               string
 	Status                NodeStatus
 	SchedulingEligibility Eligibility
 	Drain                 bool

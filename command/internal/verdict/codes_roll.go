@@ -13,5 +13,8 @@ const (
 	CodeFailedEarlier   Code = "failed-earlier"
 	CodeSteeringCost    Code = "steering-cost"
 	CodeRollStopped     Code = "roll-stopped"
+	CodeHookRunning     Code = "hook-running"
+	CodeRunFinished     Code = "run-finished"
+	CodeRunUnfinished   Code = "run-unfinished"
 	CodeRollDead        Code = "roll-dead"
 )

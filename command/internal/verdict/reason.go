@@ -16,6 +16,7 @@ type Subject struct {
 	EvalID       string `json:",omitempty"`
 	DeploymentID string `json:",omitempty"`
 	NodeID       string `json:",omitempty"`
+	Server       string `json:",omitempty"`
 }
 
 // JobKey names the subject's job, if it has one.

@@ -1,0 +1,101 @@
+package voter
+
+import (
+	"context"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/quorum"
+	"github.com/nomad-ext/nomad-ext/command/internal/ledger"
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/observe"
+	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
+)
+
+// Outlook is the servers as autopilot has them. Reading it writes nothing, so it proves nothing.
+type Outlook struct {
+	quorum.Count
+	// places are the hosts that may go or are waiting to.
+	places []seen
+	// blind is set if the token cannot see which servers vote.
+	blind bool
+}
+
+// Look reads the outlook. For plain clients that takes one request, and no more than node:read.
+func Look(ctx context.Context, client *cluster.Client, nodes []*model.Node) (Outlook, error) {
+	members, err := client.Members(ctx)
+	outlook := Outlook{Count: quorum.Count{Servers: members, Forecast: true}}
+	if err != nil || len(outlook.On(nodes)) == 0 {
+		return outlook, err
+	}
+	return LookAtAll(ctx, client)
+}
+
+// LookAtAll reads the outlook of every server.
+func LookAtAll(ctx context.Context, client *cluster.Client) (Outlook, error) {
+	outlook := Outlook{Count: quorum.Count{Forecast: true}}
+	var err error
+	outlook.Servers, err = client.Servers(ctx)
+	if cluster.Is(err, cluster.Denied) {
+		outlook.blind = true
+		outlook.Servers, err = client.Members(ctx)
+	}
+	if err != nil || outlook.TooFew() {
+		return outlook, err
+	}
+	outlook.places, err = places.Watch(client).Look(ctx, observe.New(client))
+	if ledger.Unavailable(err) {
+		// A token that only plans need not read the ledger.
+		err = nil
+	}
+	return outlook, err
+}
+
+// Blind reports whether the token lacks operator:read, so that only the servers' names are known.
+func (o Outlook) Blind() bool { return o.blind }
+
+// Leaving names the servers that may stop at any time, each with the reason.
+func (o Outlook) Leaving() map[string]string {
+	leaving := map[string]string{}
+	for _, p := range o.places {
+		for _, name := range p.Note.Servers {
+			if p.Note.Granted {
+				leaving[name] = p.Why
+			}
+		}
+	}
+	return leaving
+}
+
+// On names the servers on the hosts of some nodes.
+func (o Outlook) On(nodes []*model.Node) []string {
+	var servers []model.Server
+	for _, node := range nodes {
+		servers = append(servers, quorum.OnHost(o.Servers, node)...)
+	}
+	return quorum.Names(servers)
+}
+
+// ForNodes foresees whether the hosts of some nodes could go together.
+func (o Outlook) ForNodes(nodes []*model.Node) verdict.Verdict {
+	departure := quorum.Departure{Servers: o.On(nodes)}
+	if len(nodes) == 1 {
+		departure.NodeID = nodes[0].ID
+	}
+	return o.foresee(departure, departure.NodeID)
+}
+
+// ForServer foresees whether one server could go.
+func (o Outlook) ForServer(name string) verdict.Verdict {
+	return o.foresee(quorum.Departure{Servers: []string{name}}, name)
+}
+
+func (o Outlook) foresee(departure quorum.Departure, owner string) verdict.Verdict {
+	switch {
+	case len(departure.Servers) == 0:
+		return verdict.Passed()
+	case o.blind && !o.TooFew():
+		return verdict.Of(verdict.Failed, unseen(departure))
+	}
+	departure.Others = others(o.places, owner, "")
+	return quorum.Foresee(o.Count, departure)
+}
