@@ -22,6 +22,7 @@ func commands(meta command.Meta) map[string]cli.CommandFactory {
 		&command.NodeRestoreCommand{Meta: meta},
 		&command.NodeRollCommand{Meta: meta},
 		&command.NodeWaitCommand{Meta: meta},
+		&command.ServerRollCommand{Meta: meta},
 		&command.StatusCommand{Meta: meta},
 		&command.VersionCommand{Meta: meta},
 	} {

@@ -24,6 +24,8 @@ type flagSet struct {
 	section string
 	// advice says what to do instead of a flag that only the nomad CLI has.
 	advice map[string]string
+	// typed holds the values that each flag was given, as they were typed.
+	typed map[string][]string
 }
 
 type flagInfo struct {
@@ -32,12 +34,14 @@ type flagInfo struct {
 	value     string
 	fallback  string
 	predictor complete.Predictor
+	// repeated is set if each use adds a value.
+	repeated bool
 }
 
 func newFlagSet() *flagSet {
 	set := flag.NewFlagSet("", flag.ContinueOnError)
 	set.SetOutput(io.Discard)
-	return &flagSet{set: set, section: "Options"}
+	return &flagSet{set: set, section: "Options", typed: map[string][]string{}}
 }
 
 func (f *flagSet) add(info flagInfo) {
@@ -81,6 +85,7 @@ func (f *flagSet) required(name, value, usage string, predictor complete.Predict
 
 func (f *flagSet) list(target *[]string, name, value, usage string, predictor complete.Predictor) {
 	f.required(name, value, usage+" May be repeated.", predictor, func(text string) { *target = append(*target, text) })
+	f.flags[len(f.flags)-1].repeated = true
 }
 
 func (f *flagSet) duration(target *time.Duration, name string, fallback time.Duration, usage string) {
@@ -180,7 +185,14 @@ func (f *flagSet) parse(args []string) (rest []string, first error) {
 			n = 2
 		}
 		err := f.set.Parse(args[:n])
-		name, _, _ := strings.Cut(strings.TrimLeft(args[0], "-"), "=")
+		name, value, hasValue := strings.Cut(strings.TrimLeft(args[0], "-"), "=")
+		switch {
+		case n == 2:
+			value = args[1]
+		case !hasValue:
+			value = "true"
+		}
+		f.typed[name] = append(f.typed[name], value)
 		if advice := f.advice[name]; advice != "" {
 			err = fmt.Errorf("this command refuses -%s; %s", name, advice)
 		}

@@ -50,6 +50,8 @@ type Meta struct {
 	// monitor is set while a command runs.
 	monitor  *monitor.Monitor
 	notifier *notify.Notifier
+	// settle, if set, is called once the flags are parsed, for defaults that depend on others.
+	settle func()
 	// windDown, if set, is called for a first Ctrl-C, and reports whether it
 	// took care of it.
 	windDown func() bool
@@ -95,6 +97,9 @@ func (m *Meta) execute(c definition, args []string, results monitor.Results, run
 		err = usageError(strings.ToUpper(err.Error()[:1]) + err.Error()[1:])
 	} else {
 		err = m.flags.exclusive("verbose", "quiet")
+	}
+	if m.settle != nil {
+		m.settle()
 	}
 	m.config.Token = strings.TrimSpace(m.config.Token)
 	m.goal.Names.FullIDs = m.output.Verbose

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
-	"time"
 
 	"github.com/posener/complete"
 	"golang.org/x/term"
@@ -25,9 +24,6 @@ import (
 const (
 	// rollWaits is how many nodes of a batch are watched at full speed; more share.
 	rollWaits = 5
-	// defaultRestartGrace is how long systemd gives a unit to stop, so by then a host
-	// that is going down has stopped its agent.
-	defaultRestartGrace = 90 * time.Second
 )
 
 // NodeRollCommand takes a fleet through drain, hook and restore.

@@ -21,15 +21,31 @@ const (
 	maxHookLine = 4096
 )
 
-// RunHook runs an operator's shell command for a node, and gives its exit code,
-// or -1 if a signal ended it. The node reaches the command only through the
-// environment, because a node's name is chosen by whoever runs its agent.
+// RunHook is RunCommand for a node.
 func RunHook(ctx context.Context, command string, node *model.Node, onLine func(string)) (int, error) {
+	return RunCommand(ctx, command, NodeEnv(node), onLine)
+}
+
+// NodeEnv gives the variables that tell a command of a node. It reaches the command only
+// through the environment, because a node's name is chosen by whoever runs its agent.
+func NodeEnv(node *model.Node) []string {
 	address, _, err := net.SplitHostPort(node.HTTPAddr)
 	if err != nil {
 		address = node.HTTPAddr
 	}
-	env := []string{"NOMAD_EXT_NODE_ID=" + node.ID, "NOMAD_EXT_NODE_NAME=" + node.Name, "NOMAD_EXT_NODE_ADDR=" + address}
+	return []string{"NOMAD_EXT_NODE_ID=" + node.ID, "NOMAD_EXT_NODE_NAME=" + node.Name, "NOMAD_EXT_NODE_ADDR=" + address}
+}
+
+// ServerEnv is NodeEnv for a server.
+func ServerEnv(server model.Server) []string {
+	return []string{
+		"NOMAD_EXT_SERVER_NAME=" + server.Name, "NOMAD_EXT_SERVER_ID=" + server.ID,
+		"NOMAD_EXT_SERVER_ADDRESS=" + server.Address, "NOMAD_EXT_SERVER_VERSION=" + server.Version,
+	}
+}
+
+// RunCommand runs an operator's shell command, and gives its exit code, or -1 if a signal ended it.
+func RunCommand(ctx context.Context, command string, env []string, onLine func(string)) (int, error) {
 	output := &LineWriter{OnLine: onLine, Limit: maxHookLine}
 	defer output.Flush()
 	return Of(ctx).Shell(ctx, command, env, output)

@@ -58,6 +58,9 @@ type section struct {
 	clients int
 }
 
+// serversSection is the only one with three servers.
+const serversSection = "servers"
+
 var sections = []section{
 	{"small", (*bench).small, 2},
 	{"drain", (*bench).drain, 2},
@@ -71,6 +74,7 @@ var sections = []section{
 	{"waves", (*bench).waves, 2},
 	{"guard", (*bench).guard, 0},
 	{"save", (*bench).save, 1},
+	{serversSection, (*bench).servers, 0},
 }
 
 var errMissed = errors.New("a target was missed, or a run failed")
@@ -119,7 +123,11 @@ func (s section) measure(interrupted context.Context, o options) (err error) {
 	defer cancel()
 	clients := slices.Repeat([]testcluster.Client{{MemoryMB: 1 << 20, CPU: 1 << 20}}, s.clients)
 	// Killed and stand-in clients must stay ready, to hold allocations that cost nothing.
-	cluster, err := testcluster.Start(ctx, testcluster.Config{Clients: clients, HeartbeatGrace: 3*time.Hour + o.soak})
+	config := testcluster.Config{Clients: clients, HeartbeatGrace: 3*time.Hour + o.soak}
+	if s.name == serversSection {
+		config.Servers = 3
+	}
+	cluster, err := testcluster.Start(ctx, config)
 	if err != nil {
 		return err
 	}

@@ -44,6 +44,7 @@ type process struct {
 type reason struct {
 	Code, Message                                string
 	Namespace, JobID, TaskGroup, AllocID, NodeID string
+	Server                                       string
 	Details                                      []string
 }
 

@@ -30,6 +30,7 @@ type Agent struct {
 	DataDir    string
 	ConfigPath string
 	LogPath    string
+	Binary     string // the nomad program of its next start
 
 	cluster *Cluster
 	ports   *ports
@@ -129,7 +130,7 @@ func (a *Agent) spawn() error {
 	}
 	defer log.Close()
 
-	cmd := exec.Command(a.cluster.Binary, "agent", "-config", a.ConfigPath)
+	cmd := exec.Command(a.Binary, "agent", "-config", a.ConfigPath)
 	cmd.Dir = a.cluster.Dir
 	cmd.Stdout = log
 	cmd.Stderr = log

@@ -164,6 +164,7 @@ func (c *Cluster) newAgent(name string, hcl func(*Agent) (string, error)) (_ *Ag
 		DataDir:    filepath.Join(dir, "data"),
 		ConfigPath: filepath.Join(dir, "agent.hcl"),
 		LogPath:    filepath.Join(dir, "agent.log"),
+		Binary:     c.Binary,
 		cluster:    c,
 	}
 	if err := os.MkdirAll(a.DataDir, 0o755); err != nil {

@@ -1,0 +1,146 @@
+package e2e
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/dev/testcluster"
+)
+
+var upgradeFrom = flag.String("upgrade-from", "", "the nomad program on which the servers of TestServerRollUpgrades start")
+
+// restarts does what a hook asks for, and notes how the cluster stood at each stop.
+type restarts struct {
+	w       *world
+	request string
+
+	mu sync.Mutex
+	// stops has the name of each server that was stopped, then "led" if it did, then how many others voted.
+	stops []string
+	// stayDown keeps the next servers from starting again.
+	stayDown bool
+}
+
+func (w *world) obeyRestarts(binary string) *restarts {
+	r := &restarts{w: w}
+	var stop func()
+	r.request, stop = w.OnRequest(func(name string) {
+		server := w.Server(name)
+		others := slices.DeleteFunc(w.Voters(), func(voter string) bool { return voter == name })
+		if leader, _ := w.Leader(); leader == server {
+			name += " led"
+		}
+		r.mu.Lock()
+		r.stops = append(r.stops, fmt.Sprint(name, " ", len(others)))
+		stayDown := r.stayDown
+		r.mu.Unlock()
+		server.Binary = binary
+		if err := server.Stop(); err != nil {
+			w.t.Error(err)
+		}
+		if !stayDown {
+			if err := server.Restart(w.ctx()); err != nil && w.t.Context().Err() == nil {
+				w.t.Error(err)
+			}
+		}
+	})
+	w.t.Cleanup(stop)
+	return r
+}
+
+// flag is a hook that returns before its server stops.
+func (r *restarts) flag() string { return "-exec=" + r.request + " $NOMAD_EXT_SERVER_NAME" }
+
+func (r *restarts) setStayDown(down bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.stayDown = down
+}
+
+func (r *restarts) seen() []string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Clone(r.stops)
+}
+
+// roles names the leader, and the followers in order.
+func (w *world) roles() (leader string, followers []string) {
+	w.must(w.AwaitVoters(w.ctx()))
+	leading, err := w.Leader()
+	w.must(err)
+	return leading.Name, slices.DeleteFunc(w.Voters(), func(name string) bool { return name == leading.Name })
+}
+
+func TestServerRollUpgrades(t *testing.T) {
+	w := newWorldWith(t, testcluster.Config{Servers: 3, ACL: true, TLS: true, Binary: *upgradeFrom})
+	if !w.AtLeast("1.4") {
+		w.run(1, "server-roll", "-json", "-yes", "-exec=true").reason("unsupported")
+		return
+	}
+	binary := w.Binary
+	if *upgradeFrom != "" {
+		binary = os.Getenv("NOMAD_BIN")
+	}
+	r := w.obeyRestarts(binary)
+	leader, followers := w.roles()
+	w = w.with("NOMAD_ADDR=" + w.Server(leader).Addr)
+
+	operator := w.as(w.policy("server-roll"))
+	operator.run(0, "server-roll", "-dry-run").says("Forecast", "leader")
+	w.as(`node { policy = "read" }`).run(1, "server-roll", "-json", "-yes", r.flag()).reason("permission-denied")
+	operator.run(1, "server-roll", "-json", "-yes", r.flag(), "s9").reason("not-found")
+	operator.run(1, "server-roll", "-json", "-yes", "-restart-grace=1s", "-exec=true", "-run-id=idle", followers[0]+".global").
+		says("did not stop").reason("hook-failed")
+	operator.run(1, "server-roll", "-json", "-yes", r.flag()).reason("run-unfinished")
+	operator.run(0, "server-roll", "-abort", "-run-id=idle")
+
+	seen := filepath.Join(t.TempDir(), "seen")
+	verify := `-verify=echo "$NOMAD_EXT_SERVER_NAME $NOMAD_EXT_SERVER_ADDRESS ` +
+		`${#NOMAD_EXT_SERVER_ID} $NOMAD_EXT_SERVER_VERSION" >>` + seen
+	operator.run(0, "server-roll", "-yes", r.flag(), verify, "-limit=1", "-soak=1s").says("2 servers left")
+	p := w.run(0, "server-roll", "-json", "-yes", r.flag(), verify).says("Resuming", "-soak=1s")
+
+	last := leader + " 2"
+	if !w.AtLeast("1.7") {
+		last = leader + " led 2"
+		p.warning("election")
+	}
+	w.wantSame("the stops", r.seen(), []string{followers[0] + " 2", followers[1] + " 2", last})
+	w.wantSame("the voters at the exit", len(w.Voters()), 3)
+	text, err := os.ReadFile(seen)
+	w.must(err)
+	if !strings.HasPrefix(string(text), followers[0]+" 127.0.0.1 36 1.") {
+		t.Fatalf("the variables were %q", text)
+	}
+}
+
+func TestServerRollOfFiveTouchesNoOtherUntilOneIsBack(t *testing.T) {
+	w := newWorldWith(t, testcluster.Config{Servers: 5, ACL: true, TLS: true})
+	if !w.AtLeast("1.4") {
+		t.Skip("a run needs variables")
+	}
+	r := w.obeyRestarts(w.Binary)
+	leader, followers := w.roles()
+	w = w.with("NOMAD_ADDR=" + w.Server(leader).Addr)
+	args := []string{"server-roll", "-json", "-yes", r.flag(), followers[0], followers[1]}
+
+	r.setStayDown(true)
+	p := w.start(args...).says("was seen to stop", "has not stored a new write")
+	p.signal(syscall.SIGKILL)
+	<-p.ended
+	p = w.run(1, append(args, "-server-timeout=6s")...)
+	w.wantSame("the server that is named", p.reason("vote-pending").Server, followers[0])
+	w.wantSame("the stops", r.seen(), []string{followers[0] + " 4"})
+
+	r.setStayDown(false)
+	w.restart(w.Server(followers[0]))
+	w.run(0, args...)
+	w.wantSame("the stops", r.seen(), []string{followers[0] + " 4", followers[1] + " 4"})
+}

@@ -1,0 +1,68 @@
+package wait
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
+	"github.com/nomad-ext/nomad-ext/command/internal/host"
+	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
+	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
+)
+
+const (
+	firstGatePause = 500 * time.Millisecond
+	lastGatePause  = 5 * time.Second
+	// gateLines is how much of a gate's output is kept.
+	gateLines = 20
+)
+
+// Gate is an operator's command that must exit 0.
+type Gate struct {
+	Name, Command string
+	Env           []string
+	// Code and Subject make the reason while it has not passed.
+	Code    verdict.Code
+	Subject verdict.Subject
+}
+
+// Pass runs the gate until it passes. Nomad's conditions, whose last verdict is
+// v, are confirmed again after every run. They are therefore the last thing
+// observed, and one that fails meanwhile ends the wait.
+func (g Gate) Pass(
+	ctx context.Context, mon *monitor.Monitor, v verdict.Verdict, confirm func(context.Context) verdict.Verdict,
+) verdict.Verdict {
+	mon = mon.Aside()
+	defer mon.Rest()
+	open := verdict.Because(g.Code, g.Subject, fmt.Sprintf("%s (%s) has not passed yet", g.Name, g.Command))
+	pauses := backoff.ExponentialBackOff{InitialInterval: firstGatePause, Multiplier: 1.5, MaxInterval: lastGatePause}
+	for {
+		mon.Show(verdict.Of(verdict.Waiting, open), open.Message)
+		output := host.Tail{Limit: gateLines}
+		code, err := host.RunCommand(ctx, g.Command, g.Env, output.Add)
+		ended := monitor.GateEnded(g.Name, code, output.Lines)
+		said := append([]string{ended.String()}, output.Lines...)
+		if err == nil && !slices.Equal(said, open.Details) {
+			mon.Tell(ended)
+			mon.Progressed()
+		}
+		if err == nil && code != 0 {
+			open.Details = said
+			err = cluster.Sleep(ctx, pauses.NextBackOff())
+		}
+		if err != nil {
+			return v.Join(verdict.Of(verdict.Waiting, open)).Abort(Cause(ctx, err))
+		}
+		v = confirm(ctx)
+		if code == 0 {
+			return v
+		}
+		if v.Outcome() != verdict.Done {
+			return v.Join(verdict.Of(verdict.Waiting, open))
+		}
+	}
+}
