@@ -78,6 +78,11 @@ type Client struct {
 	crowding crowding
 	agents   agentReach
 	began    time.Time
+	// settings holds the answers of AgentSettings, and planRefusals those of the
+	// namespaces in which the token may not plan.
+	settings, planRefusals sync.Map
+	// encrypted is set if the address is one of TLS.
+	encrypted bool
 	// sightKnown is set once BlindSpot has given an answer that leaves no doubt.
 	sightKnown atomic.Bool
 	// maxAnswer is MaxResponseBytes, except in tests.
@@ -106,6 +111,7 @@ func New(config Config) (*Client, error) {
 			MaxIdleConnsPerHost: watches + maxReads,
 			IdleConnTimeout:     25 * time.Second,
 		}}
+	c.encrypted = address.Scheme == "https"
 	if address.Scheme == "unix" {
 		socket := address.Path
 		c.transport.Proxy = nil

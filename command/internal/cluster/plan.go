@@ -67,11 +67,20 @@ func (c *Client) Namespaces(ctx context.Context) ([]string, error) {
 	return names, err
 }
 
+// BlockedEvaluations lists the evaluations that wait for room.
+func (c *Client) BlockedEvaluations(ctx context.Context) ([]*model.Evaluation, error) {
+	path := withParams("/v1/evaluations", "namespace", AllNamespaces, "filter", fmt.Sprintf("Status == %q", model.EvalBlocked))
+	return evaluationsQuery(call{what: "list blocked evaluations", needs: "read-job"}, path).get(ctx, c)
+}
+
+// GroupUpdates is what a plan would do for one group.
+type GroupUpdates struct{ Preemptions int }
+
 // PlanResult is what the scheduler would do with a job.
 type PlanResult struct {
 	FailedTGAllocs map[string]*model.Metric
 	Annotations    struct {
-		DesiredTGUpdates map[string]struct{}
+		DesiredTGUpdates map[string]GroupUpdates
 		PreemptedAllocs  []*model.Allocation
 	}
 }
@@ -100,9 +109,12 @@ func (c *Client) Plan(ctx context.Context, job *api.Job, nodeSize int) (*PlanRes
 			"The plan is too large: its groups, allocations and nodes come to %d, and the limit is %d; plan fewer nodes at once", size,
 			maxPlanSize))
 	}
+	if refusal, known := c.planRefusals.Load(key.Namespace); known {
+		return nil, refusal.(error)
+	}
 	work := time.Duration(size) * planTime
 	request := call{
-		what: "plan the drain", needs: fmt.Sprintf("submit-job in namespace %q", key.Namespace),
+		what: "plan the drain", needs: planRight(key.Namespace),
 		brief: planPatience + work, work: work, costly: true,
 	}
 	var result *PlanResult
@@ -116,5 +128,37 @@ func (c *Client) Plan(ctx context.Context, job *api.Job, nodeSize int) (*PlanRes
 		}
 		return err
 	})
+	if Is(err, Denied) {
+		c.planRefusals.Store(key.Namespace, err)
+	}
+	if failure, ok := errors.AsType[*Error](err); ok && failure.Kind == Refused && failure.Status != 0 {
+		failure.Message = fmt.Sprintf("Cannot plan the drain: Nomad refused %q in namespace %q, a trial job of nomad-ext's own, "+
+			"which was only planned; nothing was submitted. Nomad says: %s", key.ID, key.Namespace, failure.Body)
+	}
 	return result, err
+}
+
+// PlanAsItIs gives the scheduler's reasons for each group of a job that lacks room
+// now. It gives none for a system job, each of whose evaluations looks at every node.
+func (c *Client) PlanAsItIs(ctx context.Context, key model.JobKey) (map[string]*model.Metric, error) {
+	if _, refused := c.planRefusals.Load(key.Namespace); refused {
+		return nil, nil
+	}
+	spec, err := c.Specification(ctx, key)
+	if err != nil || spec == nil || spec.Outline.Type.PerNode() {
+		return nil, err
+	}
+	// It only explains a wait, and must not hold one up.
+	ctx, cancel := context.WithTimeout(ctx, forwarded/5)
+	defer cancel()
+	result, err := c.Plan(ctx, spec.Whole, 0)
+	if err != nil {
+		return nil, err
+	}
+	return result.FailedTGAllocs, nil
+}
+
+// planRight words the capability that a plan takes.
+func planRight(namespace string) string {
+	return fmt.Sprintf("plan-job (before Nomad 1.11.2, submit-job) in namespace %q", namespace)
 }

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -13,7 +14,12 @@ import (
 
 type agentSelf struct {
 	Config struct {
-		Client struct {
+		Region  string
+		DataDir string
+		Client  struct {
+			StateDir              string
+			AllocDir              string
+			MaxKillTimeout        string
 			GCDiskUsageThreshold  float64
 			GCInodeUsageThreshold float64
 			GCMaxAllocs           int
@@ -26,9 +32,9 @@ type agentSelf struct {
 	}
 }
 
-func (c *Client) agentSelf(ctx context.Context) (agentSelf, error) {
-	return query[agentSelf]{call: call{what: "ask the agent about itself", needs: "agent:read"}, path: "/v1/agent/self"}.get(ctx, c)
-}
+var agentSelfQuery = query[agentSelf]{call: call{what: "ask the agent about itself", needs: "agent:read"}, path: "/v1/agent/self"}
+
+func (c *Client) agentSelf(ctx context.Context) (agentSelf, error) { return agentSelfQuery.get(ctx, c) }
 
 // SelfID is the ID of the node whose agent the client talks to.
 func (c *Client) SelfID(ctx context.Context) (string, error) {
@@ -84,19 +90,6 @@ func (c *Client) selfFromMetrics(ctx context.Context) (string, error) {
 	}
 }
 
-// GCLimits gives a node's garbage collection thresholds if the client talks to
-// that node's agent and may ask, and Nomad's defaults otherwise.
-func (c *Client) GCLimits(ctx context.Context, nodeID string) model.GCLimits {
-	self, err := c.agentSelf(ctx)
-	if err != nil || self.Stats.Client.NodeID != nodeID {
-		return model.DefaultGCLimits
-	}
-	client := self.Config.Client
-	return model.GCLimits{
-		DiskPercent: client.GCDiskUsageThreshold, InodePercent: client.GCInodeUsageThreshold, Allocations: client.GCMaxAllocs,
-	}
-}
-
 // ServersAtLeast reports whether every server of the region runs the given release
 // or a later one. During an upgrade, any of them may be the one that answers.
 func (c *Client) ServersAtLeast(ctx context.Context, major, minor int) (bool, error) {
@@ -107,7 +100,7 @@ func (c *Client) ServersAtLeast(ctx context.Context, major, minor int) (bool, er
 	found := false
 	for _, m := range reply.Members {
 		// A server that was replaced stays listed for three days, as failed or left.
-		if m.Tags.Region != reply.ServerRegion || m.Status != model.MemberAlive {
+		if m.Tags.Region != cmp.Or(c.config.Region, reply.ServerRegion) || m.Status != model.MemberAlive {
 			continue
 		}
 		var version [2]int

@@ -107,7 +107,7 @@ func (c *Client) PlanSystemGroup(ctx context.Context, key model.JobKey, group st
 		Annotations    *struct{}
 	}
 	request := call{
-		what: fmt.Sprintf("plan job %q", key), needs: fmt.Sprintf("submit-job in namespace %q", key.Namespace),
+		what: fmt.Sprintf("plan job %q", key), needs: planRight(key.Namespace),
 		brief: forwarded, costly: true,
 	}
 	err = c.do(ctx, request, func(ctx context.Context) error {

@@ -23,6 +23,10 @@ type Evidence struct {
 	Vitals map[string]Vitals
 	// Fleet tells where system jobs belong.
 	Fleet Fleet
+	// Volumes holds the CSI volumes that this round has asked for.
+	Volumes map[model.VolumeKey]*model.CSIVolume
+	// Shortages holds recent plans of jobs that have no room.
+	Shortages map[model.JobKey]Shortage
 }
 
 // WantDetail asks for a job's Detail.

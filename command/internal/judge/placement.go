@@ -1,6 +1,7 @@
 package judge
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -34,10 +35,31 @@ func (j *Judgement) Placement(job *JobView, group string) verdict.Part {
 	return j.Dropped(job.State.Key, group, details)
 }
 
+// Shortage is why a job's groups have no room at present, by name. It is empty if
+// the scheduler could not be asked.
+type Shortage map[string]*model.Metric
+
+// WantShortage asks for a job in Shortages.
+type WantShortage struct{ Job model.JobKey }
+
+// Key identifies the job.
+func (w WantShortage) Key() string { return w.Job.Namespace + "/" + w.Job.ID }
+
+// todays gives the present reasons for a lack of room, if they can be had. A blocked
+// evaluation keeps those of its first try, however often it has been tried since.
+func (j *Judgement) todays(job model.JobKey, group string, recorded *model.Metric) *model.Metric {
+	shortage, asked := j.Evidence.Shortages[job]
+	if !asked {
+		j.Want(WantShortage{job})
+	}
+	return cmp.Or(shortage[group], recorded)
+}
+
 // Blocked is the part for a placement that the scheduler found no room for.
 // Brief blocking is normal: a stopping allocation holds its resources.
 func (j *Judgement) Blocked(job model.JobKey, group string, metric *model.Metric) verdict.Part {
 	name := GroupName(job, group)
+	metric = j.todays(job, group, metric)
 	lack := " has no room yet"
 	advice := "; " + j.holds().Advice("add capacity or change the job")
 	if TieOf(metric) == TiedByVolume {

@@ -10,7 +10,7 @@ import (
 // Starting is the part for an allocation whose main tasks are not up. It names what
 // keeps them down, where that is more than time: Nomad puts no limit on either cause.
 func (j *Judgement) Starting(job *JobView, a *model.Allocation, how Following) verdict.Part {
-	part := j.Pending(a)
+	part := j.mounting(j.Pending(a), job, a)
 	name := j.Names.Allocation(a)
 	for _, task := range a.TaskNames() {
 		if crashed(a, task) {

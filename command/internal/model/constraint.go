@@ -23,9 +23,13 @@ type Network struct {
 }
 
 // Port is a port of a network.
-type Port struct{ HostNetwork string }
+type Port struct {
+	Value       int `json:",omitempty"`
+	HostNetwork string
+}
 
-// Resources is what a task asks for that only some nodes have.
+// Resources is what a task asks for.
 type Resources struct {
-	Devices []struct{ Name string }
+	CPU, Cores, MemoryMB int
+	Devices              []struct{ Name string }
 }

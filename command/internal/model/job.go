@@ -227,3 +227,6 @@ func (t *Task) Main() bool { return t.Lifecycle == nil || t.Lifecycle.Hook == ""
 
 // LongLived reports whether the task runs for as long as its allocation does.
 func (t *Task) LongLived() bool { return t.Main() || t.Lifecycle.Sidecar }
+
+// VariableKey identifies a Nomad variable that a job reads.
+type VariableKey struct{ Namespace, Path string }

@@ -1,6 +1,10 @@
 package model
 
-import "time"
+import (
+	"fmt"
+	"slices"
+	"time"
+)
 
 // NodeStatus is whether the servers hear from a node.
 type NodeStatus string
@@ -40,6 +44,7 @@ type Node struct {
 	NodePool              string
 	HTTPAddr              string
 	Address               string
+	TLSEnabled            bool
 	Status                NodeStatus
 	SchedulingEligibility Eligibility
 	Drain                 bool
@@ -51,6 +56,8 @@ type Node struct {
 	HostVolumes           map[string]struct{ ID string }
 	CSINodePlugins        map[string]CSIPlugin
 	CSIControllerPlugins  map[string]CSIPlugin
+	NodeResources         NodeResources `json:",omitzero"`
+	ReservedResources     NodeResources `json:",omitzero"`
 	Events                []NodeEvent
 	ModifyIndex           uint64
 }
@@ -103,6 +110,13 @@ func (n *Node) Eligible() bool { return n.SchedulingEligibility == Eligible }
 
 // Unreachable reports whether the servers have stopped hearing from the node.
 func (n *Node) Unreachable() bool { return n.Status == NodeDown || n.Status == NodeDisconnected }
+
+// RunsAtLeast reports whether a full node's agent is of a release of Nomad, or a later one.
+func (n *Node) RunsAtLeast(major, minor int) bool {
+	var version [2]int
+	_, err := fmt.Sscanf(n.Attributes["nomad.version"], "%d.%d", &version[0], &version[1])
+	return err == nil && slices.Compare(version[:], []int{major, minor}) >= 0
+}
 
 // HostStats is what a client reports of its machine.
 type HostStats struct {

@@ -9,6 +9,8 @@ type Topology struct{ Segments map[string]string }
 type VolumeReach struct {
 	PluginID   string
 	Topologies []Topology
+	// Schedulable is false while its plugin lacks a healthy controller or node.
+	Schedulable bool
 }
 
 // NodeStorage is the part of a node that says what volumes it can mount.
@@ -37,5 +39,6 @@ func (n NodeStorage) Reaches(volume VolumeReach) bool {
 		}
 		return len(place.Segments) > 0
 	}
-	return plugin.Healthy && (len(volume.Topologies) == 0 || slices.ContainsFunc(volume.Topologies, within))
+	placed := len(volume.Topologies) == 0 || slices.ContainsFunc(volume.Topologies, within)
+	return volume.Schedulable && plugin.Healthy && placed
 }

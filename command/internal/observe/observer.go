@@ -4,6 +4,7 @@ package observe
 
 import (
 	"context"
+	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
@@ -31,7 +32,10 @@ type Observer struct {
 	vitals vitalsLog
 	// pluginsDenied is set once the token has been refused plugin:read.
 	pluginsDenied bool
-	fleet         fleetLog
+	volumesDenied bool
+	// shortagesAt holds when each job without room was last planned.
+	shortagesAt map[model.JobKey]time.Time
+	fleet       fleetLog
 }
 
 // New starts an observer that knows nothing yet.

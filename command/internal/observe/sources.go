@@ -25,6 +25,8 @@ var sources = []source{
 	sourceOf((*Observer).addPlugins, (*Observer).forgetPlugins),
 	sourceOf((*Observer).addListings, nil),
 	sourceOf((*Observer).addHolds, (*Observer).forgetHolds),
+	sourceOf((*Observer).addVolumes, (*Observer).forgetVolumes),
+	sourceOf((*Observer).addShortages, (*Observer).forgetShortages),
 }
 
 // source supplies one type of want.

@@ -5,8 +5,12 @@ const (
 	CodeFailedVersion    Code = "failed-version"
 	CodeDiskCannotTravel Code = "disk-cannot-travel"
 	CodeVolumeLeftBehind Code = "volume-left-behind"
+	CodeVariableMissing  Code = "variable-missing"
 	CodePinnedDisk       Code = "pinned-disk"
 )
+
+// CodeMisplaced is for an instance on a node that its job rules out.
+const CodeMisplaced Code = "alloc-misplaced"
 
 // Disks that are stuck or lost, and saving them.
 const (

@@ -220,10 +220,10 @@ func TestPlanAgreesOnTopologyAndPreemption(t *testing.T) {
 			1)}, drain: []int{1, 4}, plan: willNotFit, says: "datacenters = dc2"},
 		{name: "fits by preempting", jobs: []staged{
 			on(ranked("a", 600, 80), 1), on(ranked("victim", 600, 20), 2),
-		}, closed: []int{3}, plan: willFit, says: "may be preempted"},
+		}, closed: []int{3}, plan: willNotFit, real: willFit, says: "by preempting"},
 		{name: "priorities 80 and 20", jobs: []staged{
 			on(ranked("a", 500, 80), 1), on(ranked("b", 500, 20), 1), on(ranked("c", 900, 50), 2),
-		}, closed: []int{3}, plan: mayFit, real: mayFit},
+		}, closed: []int{3}, plan: willNotFit, real: mayFit},
 		// There is room for 400 and 300, unless a 200 goes to the 300 first.
 		{name: "tight packing", jobs: []staged{
 			on(sized("a", 1, 300), 1), on(sized("b", 1, 200), 1),

@@ -26,7 +26,7 @@ func (j *planJudge) doubt(group Displaced, fit Group) Group {
 	if !group.Replaced {
 		return fit
 	}
-	doubts := j.versionDoubts(group)
+	doubts := slices.Concat(j.versionDoubts(group), j.variableDoubts(group))
 	for _, a := range group.Allocations {
 		movable := fit.roomy && a.JobType == model.Service
 		doubts = slices.Concat(doubts, j.diskDoubts(a), j.controllerDoubts(a, movable), j.mounterDoubts(a))
@@ -72,7 +72,9 @@ func (j *planJudge) diskDoubts(a *model.Allocation) (doubts []doubt) {
 	if !judge.Migrates(a) {
 		return nil
 	}
-	if found := storage.Obstacles(a.Group(), j.seen.Disks[a.ID]); len(found) > 0 {
+	listing := j.seen.Disks[a.ID]
+	found := judge.Filter(storage.Obstacles(a.Group(), listing), func(o storage.Obstacle) bool { return !o.Passing(listing) })
+	if len(found) > 0 {
 		worst := found[0]
 		d := doubt{
 			brief: fmt.Sprintf("Its disk holds %s, %q", worst.Kind.Noun(), worst.Path),
@@ -88,7 +90,7 @@ func (j *planJudge) diskDoubts(a *model.Allocation) (doubts []doubt) {
 	collector := j.seen.Collectors[a.NodeID]
 	for _, risk := range collector.Risks {
 		d := doubt{brief: "Its node's garbage collector may delete its disk", warning: risk}
-		if collector.Known {
+		if collector.Known || !j.planGoal.AllowUnsure {
 			d.doom = "the garbage collector would delete a disk before it is copied; bring the node under its limit"
 		}
 		doubts = append(doubts, d)

@@ -66,6 +66,14 @@ func TestWhatAPlanForeseesAndWhatAPreflightMakesOfIt(t *testing.T) {
 			[3]int{2, 0, 2}, "version 3 to version 4", "add capacity"},
 		"a socket": {func(s *planScene) { s.holds(DiskTree{"main/local/s=": 0}) }, Unsure,
 			[3]int{2, 0, 2}, "main/local/s", "-surge"},
+		"PostgreSQL's socket": {func(s *planScene) { s.holds(DiskTree{"alloc/data/.s.PGSQL.5432=": 0}) }, Fits,
+			[3]int{0, 0, 0}, "kill_timeout", "may not be able"},
+		"Redis's socket": {func(s *planScene) { s.holds(DiskTree{"main/local/s=": 0, "alloc/data/dump.rdb": 0}) }, Fits,
+			[3]int{0, 0, 0}, "kill_timeout", "may not be able"},
+		"a deleted variable": {func(s *planScene) {
+			s.group.Variables = []model.VariableKey{{Path: "kept"}, {Path: "nomad/jobs/a"}}
+			s.snapshot.MissingVariables = s.group.Variables[1:]
+		}, Unsure, [3]int{2, 0, 2}, "nomad/jobs/a", "kept"},
 		"a named pipe": {func(s *planScene) {
 			s.holds(DiskTree{"alloc/data/a=": 0, "alloc/data/p|": 0})
 		}, Unsure, [3]int{2, 1, 2}, "remove the named pipe", "-surge"},
@@ -91,7 +99,11 @@ func TestWhatAPlanForeseesAndWhatAPreflightMakesOfIt(t *testing.T) {
 			}).Links = map[string]model.LinkEnd{"alloc/data/bin/l": model.LinkInside}
 		}, Unsure, [3]int{2, 0, 2}, "alloc/data/bin/l", "-surge"},
 		"a collector that may be over": {func(s *planScene) { s.collector(false) }, Unsure,
-			[3]int{2, 0, 2}, "garbage collector", "under its limit"},
+			[3]int{2, 1, 2}, "garbage collector", "-surge"},
+		"which -allow-unsure accepts": {func(s *planScene) {
+			s.collector(false)
+			s.goal.AllowUnsure = true
+		}, Unsure, [3]int{0, 0, 0}, "garbage collector", "under its limit"},
 		"a collector that is over": {func(s *planScene) { s.collector(true) }, Unsure,
 			[3]int{2, 1, 2}, "under its limit", "-surge"},
 		"the only controller": {(*planScene).controller, Unsure, [3]int{2, 0, 2}, "-guard", "add capacity"},

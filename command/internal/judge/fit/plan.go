@@ -55,6 +55,8 @@ type Displaced struct {
 	// Unmodelled is set if the group has a volume that belongs to its namespace
 	// or its claims, which only a plan of the job itself can judge in full.
 	Unmodelled bool
+	// Located is set if the trials had the nodes that can mount those volumes in their place.
+	Located bool
 	// StickyVolume names a host volume that Nomad will not swap for another.
 	StickyVolume string
 	// Caveat says why the trials are no proof that the group fits, if they are not.
@@ -63,6 +65,8 @@ type Displaced struct {
 	Sampled bool
 	// Swap is set if its replacements would run a version that failed.
 	Swap *VersionSwap
+	// Variables are those that its templates cannot do without.
+	Variables []model.VariableKey
 }
 
 // Refusal is the scheduler's reason for not placing a group.
@@ -74,8 +78,10 @@ type Refusal struct {
 // Trial is one answer of the scheduler.
 type Trial struct {
 	// Failed has the groups that did not fit.
-	Failed    map[verdict.Subject]*Refusal
+	Failed map[verdict.Subject]*Refusal
+	// Preempted has the stubs of the work that would be stopped to make room for Evicting.
 	Preempted []*model.Allocation
+	Evicting  []verdict.Subject
 }
 
 // Snapshot is the evidence about a drain that has not happened.
@@ -98,6 +104,10 @@ type Snapshot struct {
 	Holds judge.Holds
 	// Collectors holds those of the nodes that have migrating disks, by node ID.
 	Collectors map[string]storage.Collector
+	// MissingVariables are the groups' variables that are known not to exist.
+	MissingVariables []model.VariableKey
+	// Queue is read only for the nodes that Awaited names.
+	Queue Queue
 }
 
 // Group is one group's line in a plan.
@@ -127,17 +137,17 @@ func (f Group) Subject() verdict.Subject {
 // Plan judges whether a drain's allocations would all be placed, and what else
 // it puts at risk.
 func Plan(s Snapshot, goal Goal) (verdict.Verdict, []Group) {
-	j := &planJudge{Judgement: judge.NewJudgement(&judge.Evidence{}, goal.Drain.Goal), seen: s, planGoal: goal}
+	j := newPlanJudge(s, goal)
 	j.Add(judge.Done(verdict.Subject{}, ""))
-	fits := []Group{}
-	for _, group := range s.Groups {
-		fit := j.fit(group)
+	fits := j.room()
+	for i, group := range s.Groups {
+		fit := fits[i]
 		if !goal.RoomOnly {
 			j.groupRisks(group, fit)
 			fit = j.doubt(group, fit)
 		}
 		j.conclude(group, fit)
-		fits = append(fits, fit)
+		fits[i] = fit
 	}
 	if !goal.RoomOnly {
 		j.otherRisks()
@@ -149,9 +159,50 @@ type planJudge struct {
 	*judge.Judgement
 	seen     Snapshot
 	planGoal Goal
+	// evicting holds the groups for which Nomad would preempt what must not be.
+	evicting map[verdict.Subject]bool
 }
 
-// fit judges a group by room alone.
+func newPlanJudge(s Snapshot, goal Goal) *planJudge {
+	j := &planJudge{Judgement: judge.NewJudgement(&judge.Evidence{}, goal.Drain.Goal), seen: s, planGoal: goal}
+	j.withoutEvictions()
+	return j
+}
+
+// Awaited lists the IDs of the nodes that a pinned group would wait for.
+func Awaited(s Snapshot, goal Goal) (nodeIDs []string) {
+	for i, fit := range newPlanJudge(s, goal).room() {
+		for _, a := range s.Groups[i].Allocations {
+			if fit.Status == Pinned && !slices.Contains(nodeIDs, a.NodeID) {
+				nodeIDs = append(nodeIDs, a.NodeID)
+			}
+		}
+	}
+	return nodeIDs
+}
+
+// room judges each group by room alone: elsewhere, or on its node when that is back.
+func (j *planJudge) room() []Group {
+	fits := make([]Group, len(j.seen.Groups))
+	leaving := map[verdict.Subject]bool{}
+	for i, group := range j.seen.Groups {
+		fits[i] = j.fit(group)
+		leaving[group.Subject] = fits[i].Status == Fits
+	}
+	for i, group := range j.seen.Groups {
+		if fits[i].Status != Pinned {
+			continue
+		}
+		if why := j.overtaken(group, leaving); why != nil {
+			fits[i].Status = DoesNotFit
+			fits[i].Reasons = why
+			fits[i].tie = judge.NotTied
+		}
+	}
+	return fits
+}
+
+// fit judges a group by the room on other nodes.
 func (j *planJudge) fit(group Displaced) Group {
 	status, refusal := j.weigh(group)
 	fit := Group{
@@ -173,7 +224,7 @@ func (j *planJudge) fit(group Displaced) Group {
 // mayWait reports whether a group can do without a replacement until its node is
 // back. One that is placed late never copies a disk.
 func (j *planJudge) mayWait(group Displaced) bool {
-	return j.planGoal.pins(group.Subject.JobKey()) && !group.Spec.EphemeralDisk.Migrate
+	return j.planGoal.pins(group.Subject.JobKey()) && !group.Spec.EphemeralDisk.Migrate && !j.evicting[group.Subject]
 }
 
 // conclude adds what a group's line means for the verdict.
@@ -254,7 +305,7 @@ func (s Snapshot) confirm(group Displaced) (Status, Refusal) {
 		return DoesNotFit, *refusal
 	case refusal != nil:
 		return Unsure, because("It fits beside the others, but not when its own job is planned", refusal)
-	case group.Unmodelled && !checked:
+	case group.Unmodelled && !checked && !group.Located:
 		return Unsure, because("Its volumes can be judged only by planning its own job, which Nomad refused", nil)
 	case group.Caveat != "":
 		return Unsure, because(group.Caveat, nil)

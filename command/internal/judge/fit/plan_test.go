@@ -33,7 +33,7 @@ func TestAPlanSaysFitsOnlyWhenEveryTrialDoes(t *testing.T) {
 	}
 	volume := a
 	volume.Unmodelled = true
-	preempting := &Trial{Failed: without(b).Failed, Preempted: b.Allocations}
+	preempting := &Trial{Failed: without(b).Failed, Preempted: b.Allocations, Evicting: []verdict.Subject{a.Subject}}
 	checked := func(trial Trial) map[model.JobKey]Trial { return map[model.JobKey]Trial{a.Subject.JobKey(): trial} }
 
 	for name, c := range map[string]struct {
@@ -46,7 +46,9 @@ func TestAPlanSaysFitsOnlyWhenEveryTrialDoes(t *testing.T) {
 		"one always fails":    {Snapshot{Trials: []Trial{without(a), without(a)}}, [2]Status{DoesNotFit, Fits}},
 		"they compete":        {Snapshot{Trials: []Trial{without(a), without(b)}}, [2]Status{DoesNotFit, DoesNotFit}},
 		"only by priority": {Snapshot{Trials: []Trial{without(a), without(b)}, Privileged: preempting},
-			[2]Status{Unsure, DoesNotFit}},
+			[2]Status{DoesNotFit, DoesNotFit}},
+		"only by preempting": {Snapshot{Trials: []Trial{{Preempted: b.Allocations, Evicting: preempting.Evicting}}},
+			[2]Status{DoesNotFit, Fits}},
 		"its own plan differs": {Snapshot{Trials: []Trial{{}}, Checks: checked(without(a))}, [2]Status{Unsure, Fits}},
 		"a volume, unchecked":  {Snapshot{Groups: []Displaced{volume, b}, Trials: []Trial{{}}}, [2]Status{Unsure, Fits}},
 		"a volume that passes": {Snapshot{Groups: []Displaced{volume, b}, Trials: []Trial{{}}, Checks: checked(Trial{})},

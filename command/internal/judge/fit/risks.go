@@ -128,22 +128,27 @@ func (j *planJudge) allocationRisks(a *model.Allocation) {
 func (j *planJudge) migratingDisk(a *model.Allocation) {
 	listing := j.seen.Disks[a.ID]
 	size := fmt.Sprintf("%d MB reserved", a.Group().EphemeralDisk.SizeMB)
-	var unseen []string
+	var notes []string
 	switch {
 	case listing.Usable():
+		for _, o := range storage.Obstacles(a.Group(), listing) {
+			if o.Passing(listing) {
+				notes = append(notes, fmt.Sprintf("Its database must stop within its kill_timeout, so as to remove the socket %q", o.Path))
+			}
+		}
 		var bytes int64
 		for _, file := range storage.DataFiles(a.Group(), listing) {
 			bytes += listing.Files[file].Size
 		}
 		size += ", at least " + verdict.ByteSize(bytes) + " used"
 		if listing.Partial {
-			unseen = []string{"Only part of it was searched for what would break the copy"}
+			notes = append(notes, "Only part of it was searched for what would break the copy")
 		}
 	case listing != nil:
-		unseen = []string{fmt.Sprintf("It was not searched for what would break the copy, because %s", listing.Fault)}
+		notes = []string{fmt.Sprintf("It was not searched for what would break the copy, because %s", listing.Fault)}
 	}
 	j.Warn(verdict.CodeDiskMigrates, verdict.AboutAllocation(a),
-		fmt.Sprintf("%s has a disk that migrates (%s)", j.Names.Allocation(a), size), unseen...)
+		fmt.Sprintf("%s has a disk that migrates (%s)", j.Names.Allocation(a), size), notes...)
 }
 
 func (s Snapshot) hasSurvivor(a *model.Allocation) bool {

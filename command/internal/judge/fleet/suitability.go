@@ -74,6 +74,20 @@ func suitabilityOf(job *model.Job, group *model.TaskGroup, node *model.Node) fin
 	return f
 }
 
+// Suits reports whether a full node meets a group's demands, room aside. Where only
+// the scheduler can tell, it says yes, and is not sure.
+func Suits(job *model.Job, group *model.TaskGroup, node *model.Node) (suits, sure bool) {
+	found := suitabilityOf(job, group, node).suitability
+	return found < lacksDriver, found == suitable || found >= lacksDriver
+}
+
+// KeepsApart reports whether some constraints allow only one instance on a node.
+func KeepsApart(constraints ...[]model.Constraint) bool {
+	return slices.ContainsFunc(slices.Concat(constraints...), func(c model.Constraint) bool {
+		return c.Operand == "distinct_hosts" && c.RTarget != "false"
+	})
+}
+
 // constraintsOf includes those that Nomad adds when a job is registered.
 func constraintsOf(job *model.Job, group *model.TaskGroup) []model.Constraint {
 	constraints := slices.Concat(job.Constraints, group.Constraints)

@@ -69,6 +69,9 @@ func (t *jobJudge) remainder(deployment *model.Deployment, parts []verdict.Part)
 	if t.pinned.Type == model.System && settled && len(outdated) == 0 && t.scheduler.Imminent() == nil {
 		t.warnOutOfService()
 	}
+	if settled {
+		t.warnMisplaced()
+	}
 	switch {
 	case deployment.Active() && settled && len(outdated) == 0 && t.onlyTimesOut(deployment):
 	case deployment.Active() && (t.until != judge.UntilRunning || len(outdated) > 0 || deployment.AwaitsPromotion()):

@@ -29,6 +29,14 @@ func (t *jobJudge) warnOutOfService() {
 	fleet.WarnOutOfService(t.Judgement, t.job, t.scheduler, t.pinned, outdated)
 }
 
+// warnMisplaced leaves out system jobs, which Nomad judges again when a node changes.
+func (t *jobJudge) warnMisplaced() {
+	if t.pinned.Type == model.Service {
+		current := func(a *model.Allocation) bool { return a.Live() && a.JobVersion == t.pinned.Version }
+		fleet.WarnMisplaced(t.Judgement, t.pinned, t.own("", current))
+	}
+}
+
 // systemEvaluated judges whether a system job runs where a complete evaluation
 // should have put it: on the node that it was made for, or else on all.
 func (e *evalJudge) systemEvaluated(eval *model.Evaluation) {

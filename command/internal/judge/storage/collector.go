@@ -31,7 +31,8 @@ func CollectorRisk(node *model.Node, allocations int, stats *model.HostStats, li
 			fmt.Sprintf("The garbage collector of node %q is over its limit, and deletes a disk as soon as its allocation stops",
 				node.Name), causes...)}
 	}
-	causes = append(causes, "These are Nomad's defaults; to use the client's own, point -address at it, with agent:read")
+	causes = append(causes, fmt.Sprintf(
+		"These are Nomad's defaults. To use the client's own, the token needs agent:read, and %s must be in reach", node.HTTPAddr))
 	return []verdict.Reason{verdict.Because(verdict.CodeDiskAtRisk, subject,
 		fmt.Sprintf("The garbage collector of node %q may delete migrating disks before they are copied", node.Name), causes...)}
 }

@@ -65,6 +65,26 @@ func Obstacles(group *model.TaskGroup, listing *model.Listing) (found []Obstacle
 	return found
 }
 
+// Databases that remove their socket as they stop, which is before the copy: by a
+// part of the socket's name, and for Redis, whose socket has any name, by its files.
+var (
+	tidySockets = []string{".s.PGSQL.", "redis", "valkey", "mysql", "mariadb", "mongodb-"}
+	redisFiles  = []string{"dump.rdb", "appendonlydir", "appendonly.aof"}
+)
+
+// Passing reports whether the entry can be expected to go when its task stops.
+func (o Obstacle) Passing(listing *model.Listing) bool {
+	if o.Kind != socket {
+		return false
+	}
+	for name := range listing.Files {
+		if slices.Contains(redisFiles, path.Base(name)) {
+			return true
+		}
+	}
+	return slices.ContainsFunc(tidySockets, func(part string) bool { return strings.Contains(path.Base(o.Path), part) })
+}
+
 // climbs reports whether a link that ends inside the allocation must get there by
 // way of ".." or "/". Nomad rejects a target that starts with ".." wherever it ends
 // (1.11.3). A listing has only the target's length, so this looks for anything

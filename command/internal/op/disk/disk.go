@@ -29,7 +29,10 @@ func readCollector(
 	}
 	// The collector removes allocations that stopped earlier first.
 	present := slices.DeleteFunc(slices.Clone(allocations), (*model.Allocation).Stopped)
-	limits := client.GCLimits(ctx, node.ID)
+	limits := model.DefaultGCLimits
+	if settings := client.AgentSettings(ctx, node); settings != nil {
+		limits = settings.GC
+	}
 	return storage.Collector{Risks: storage.CollectorRisk(node, len(present), stats, limits), Known: !limits.Assumed}, nil
 }
 

@@ -114,6 +114,7 @@ func merge(results []outcome) outcome {
 			trial := pick(result)
 			maps.Copy(joined.Failed, trial.Failed)
 			joined.Preempted = append(joined.Preempted, trial.Preempted...)
+			joined.Evicting = append(joined.Evicting, trial.Evicting...)
 		}
 		return joined
 	}

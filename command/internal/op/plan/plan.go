@@ -41,8 +41,6 @@ type group struct {
 	job       *cluster.Specification
 	// scoped holds the keys of its volumes that belong to its namespace.
 	scoped map[string]bool
-	// located is set if the stand-in has the nodes of those volumes in their place.
-	located bool
 	// count is how many allocations to place.
 	count int
 	// neighbours are the job's allocations that stay where they are.
@@ -73,17 +71,24 @@ func Run(ctx context.Context, client *cluster.Client, request Request) (verdict.
 	if err != nil {
 		p.snapshot.Trials = nil
 	}
-	for _, g := range p.displaced {
-		p.snapshot.Groups = append(p.snapshot.Groups, g.displaced)
-	}
-	v, fits := fit.Plan(p.snapshot, p.request.Goal)
+	v, fits := fit.Plan(p.judged(), p.request.Goal)
 	return v, fits, err
 }
 
+// judged is the snapshot as far as it has been gathered.
+func (p *planner) judged() fit.Snapshot {
+	snapshot := p.snapshot
+	for _, g := range p.displaced {
+		snapshot.Groups = append(snapshot.Groups, g.displaced)
+	}
+	return snapshot
+}
+
 func (p *planner) gather(ctx context.Context) error {
-	for _, step := range []func(context.Context) error{
-		p.readJobs, p.inspectDisks, p.tryTogether, p.tryAlone, p.countAttachments, p.readHolds,
-	} {
+	steps := []func(context.Context) error{
+		p.readJobs, p.inspectDisks, p.findVariables, p.tryTogether, p.tryAlone, p.countAttachments, p.readQueue, p.readHolds,
+	}
+	for _, step := range steps {
 		if err := step(ctx); err != nil {
 			return err
 		}
@@ -114,14 +119,9 @@ func (p *planner) readJobs(ctx context.Context) (err error) {
 	if err := p.readElsewhere(ctx, keys); err != nil {
 		return err
 	}
-	replacesBatch := false
-	if p.request.Goal.Deadline != 0 &&
-		slices.ContainsFunc(p.request.Allocations, func(a *model.Allocation) bool { return a.Live() && a.JobType == model.Batch }) {
-		recent, err := p.client.ServersAtLeast(ctx, 1, 11)
-		replacesBatch = !recent
-		if err != nil {
-			return err
-		}
+	replacesBatch, err := p.replacesBatch(ctx)
+	if err != nil {
+		return err
 	}
 
 	found := make([][]*group, len(keys))
@@ -136,6 +136,22 @@ func (p *planner) readJobs(ctx context.Context) (err error) {
 		}
 	}
 	return err
+}
+
+// replacesBatch reports whether Nomad would place batch work again that the deadline
+// stops, as it does before 1.11. A token that is local to another region than the
+// agent's cannot list the servers. Then the work is given room, which is the safe side.
+func (p *planner) replacesBatch(ctx context.Context) (bool, error) {
+	batch := func(a *model.Allocation) bool { return a.Live() && a.JobType == model.Batch }
+	if p.request.Goal.Deadline == 0 || !slices.ContainsFunc(p.request.Allocations, batch) {
+		return false, nil
+	}
+	recent, err := p.client.ServersAtLeast(ctx, 1, 11)
+	if cluster.Is(err, cluster.Denied) {
+		// Servers are never older than their clients.
+		return !slices.ContainsFunc(p.request.Nodes, func(node *model.Node) bool { return node.RunsAtLeast(1, 11) }), nil
+	}
+	return !recent, err
 }
 
 func (p *planner) readElsewhere(ctx context.Context, keys []model.JobKey) error {

@@ -220,7 +220,7 @@ func (s *scheduler) serve(w http.ResponseWriter, r *http.Request, _ http.Handler
 	s.mu.Unlock()
 	allowed := s.allowed[*request.Job.Namespace]
 	result := cluster.PlanResult{FailedTGAllocs: map[string]*model.Metric{}}
-	result.Annotations.DesiredTGUpdates = map[string]struct{}{"g0": {}}
+	result.Annotations.DesiredTGUpdates = map[string]cluster.GroupUpdates{"g0": {}}
 	for _, group := range request.Job.TaskGroups {
 		switch driver := group.Tasks[0].Driver; {
 		case allowed == nil:
@@ -330,7 +330,7 @@ func TestVolumesThatOnePlanCannotCount(t *testing.T) {
 			"/v1/nodes": `[{"ID": "n1"}, {"ID": "n2"}, {"ID": "n3"}, {"ID": "n4"}]`, "/v1/node/n2/allocations": `[]`,
 			"/v1/node/n1": node("east", c.limit), "/v1/node/n2": node("east", c.limit),
 			"/v1/node/n3": node("west", c.limit), "/v1/node/n4": `{}`,
-			"/v1/volume/csi/v": `{"PluginID": "ebs", "Topologies": [null, {"Segments": {"zone": "east"}}]}`,
+			"/v1/volume/csi/v": `{"PluginID": "ebs", "Schedulable": true, "Topologies": [null, {"Segments": {"zone": "east"}}]}`,
 		}}
 		if c.hidden {
 			delete(s.objects, "/v1/volume/csi/v")

@@ -119,7 +119,7 @@ func (p *planner) addGroup(s *standIn, g *group, count int, index string) {
 
 	o := &origin{group: g, meanings: map[string]string{}}
 	copied.Volumes = g.volumesIn(*s.job.Namespace, index)
-	if g.located {
+	if g.displaced.Located {
 		o.constrain(copied, onAnyOf(p.storage.carriers(g, index)), g.lacksVolumes())
 	}
 	if !slices.Equal(slices.Compact(slices.Sorted(slices.Values(job.Datacenters))), s.job.Datacenters) {

@@ -94,15 +94,17 @@ func (p *planner) readCarriers(ctx context.Context) error {
 }
 
 // locateVolumes finds the nodes that have the volumes which a plan in a namespace
-// cannot see. The plan of such a group's own job sees them, but not its rivals.
+// cannot see. The plan of such a group's own job sees them, but not its rivals, and
+// takes a right in its own namespace.
 func (p *planner) locateVolumes(ctx context.Context, groups []*group, namespace string) error {
 	var foreign []*group
 	for _, g := range groups {
-		g.located = false
+		g.displaced.Located = false
 		g.displaced.Sampled = false
 		g.displaced.Caveat = ""
 		rival := func(other *group) bool { return other.displaced.Subject.JobKey() != g.displaced.Subject.JobKey() }
-		if len(g.scoped) > 0 && g.displaced.Subject.Namespace != namespace && slices.ContainsFunc(groups, rival) {
+		own := g.displaced.Subject.Namespace
+		if len(g.scoped) > 0 && own != namespace && (p.denied[own] || slices.ContainsFunc(groups, rival)) {
 			foreign = append(foreign, g)
 		}
 	}
@@ -117,9 +119,9 @@ func (p *planner) locateVolumes(ctx context.Context, groups []*group, namespace 
 		return err
 	}
 	for _, g := range foreign {
-		g.located = err == nil
-		g.displaced.Sampled = g.located && p.storage.sampled
-		if !g.located {
+		g.displaced.Located = err == nil
+		g.displaced.Sampled = g.displaced.Located && p.storage.sampled
+		if !g.displaced.Located {
 			g.displaced.Caveat = "Other jobs may take the room on the nodes that have its volumes"
 		}
 	}
@@ -150,7 +152,8 @@ func (s csiState) carriers(g *group, index string) []string {
 // out of the count (1.11.3).
 func (p *planner) countAttachments(ctx context.Context) error {
 	keys := csiVolumesOf(p.groups)
-	if len(keys) < 2 {
+	located := slices.ContainsFunc(p.groups, func(g *group) bool { return g.displaced.Located })
+	if len(keys) == 0 || (len(keys) == 1 && !located) {
 		return nil
 	}
 	i := slices.IndexFunc(p.groups, func(g *group) bool { return len(csiVolumesOf([]*group{g})) > 0 })

@@ -91,9 +91,12 @@ func (p *planner) try(ctx context.Context, stand *standIn, priority int) (trial 
 	for _, group := range stand.job.TaskGroups {
 		metric, failed := result.FailedTGAllocs[*group.Name]
 		hopeless = hopeless && failed && !metric.Exhausted()
+		origin := stand.origins[*group.Name]
 		if failed {
-			origin := stand.origins[*group.Name]
 			trial.Failed[origin.group.displaced.Subject] = explain(metric, group, origin.meanings, stand.exclusions)
+		}
+		if result.Annotations.DesiredTGUpdates[*group.Name].Preemptions > 0 {
+			trial.Evicting = append(trial.Evicting, origin.group.displaced.Subject)
 		}
 	}
 	return trial, hopeless, nil

@@ -1,5 +1,16 @@
 package model
 
+import "time"
+
+// AgentSettings is the part of a client's configuration that only its agent can tell.
+type AgentSettings struct {
+	GC GCLimits
+	// MaxKillTimeout caps every task's kill_timeout.
+	MaxKillTimeout time.Duration
+	// StateDir and AllocDir are paths on the client's machine.
+	StateDir, AllocDir string
+}
+
 // GCLimits are a client's garbage collection thresholds. Above one, it deletes the
 // directory of an allocation as soon as that stops.
 type GCLimits struct {
