@@ -1,14 +1,15 @@
 #!/bin/sh
 # Prints a directory with what the tests of the stack run, and fetches it if it
-# has to: Docker and busybox from Debian's packages, Consul from conda-forge.
+# has to: Docker and busybox from Debian's packages, and Consul, Redis, etcd and
+# PostgreSQL from conda-forge.
 # The packages are unpacked, not installed, so that no service starts.
 set -eu
 
-consul=1.7.3
+programs='consul==1.7.3 redis-server==8.8.0 etcd==3.4.16 postgresql==18.6'
 packages='docker.io containerd runc tini busybox-static libdevmapper1.02.1'
 
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/nomad-ext
-cached=$cache/stack-$(echo "$consul $packages" | cksum | awk '{ print $1 }')
+cached=$cache/stack-$(echo "$programs $packages" | cksum | awk '{ print $1 }')
 
 say() { echo "get-stack: $*" >&2; }
 die() { say "$@"; exit 1; }
@@ -30,14 +31,15 @@ unpack_packages() {
 	rm -rf apt
 }
 
-install_consul() {
-	say "installing Consul $consul from conda-forge"
+install_programs() {
+	say "installing $programs from conda-forge"
 	for tool in micromamba mamba conda; do
 		command -v "$tool" >/dev/null || continue
-		"$tool" create --yes --quiet --prefix "$work/conda" --override-channels --channel conda-forge "consul==$consul" >&2
+		# shellcheck disable=SC2086 # one argument for each program
+		"$tool" create --yes --quiet --prefix "$work/conda" --override-channels --channel conda-forge $programs >&2
 		return
 	done
-	die "micromamba, mamba or conda is needed to install Consul"
+	die "micromamba, mamba or conda is needed to install $programs"
 }
 
 if [ ! -d "$cached" ]; then
@@ -47,7 +49,7 @@ if [ ! -d "$cached" ]; then
 	trap 'exit 1' HUP INT TERM
 	chmod 755 "$work"
 	unpack_packages
-	install_consul
+	install_programs
 	# A conda environment cannot move, so a link publishes the directory. Of
 	# concurrent calls the first link wins.
 	[ -e "$cached" ] || rm -f "$cached"
