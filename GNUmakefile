@@ -67,6 +67,10 @@ test-shipping: ## Test the packages (needs GoReleaser and dpkg) and the systemd 
 test-stack: ## Test against real Docker, Consul and a CSI plugin (needs root and Debian 12; RUN=regexp)
 	@$(WITH_NOMAD) scripts/test-stack.sh $(if $(value RUN),-run '$(value RUN)')
 
+.PHONY: test-host
+test-host: ## Reboot Debian machines that have the deb, under qemu (needs root; not part of test; RUN=regexp)
+	@$(WITH_NOMAD) scripts/test-host.sh $(if $(value RUN),-run '$(value RUN)')
+
 .PHONY: chaos
 chaos: ## Run random jobs, histories and faults against an oracle (RUNS=100, SEED=1, CLUSTERS=1)
 	$(GO_TEST) -count=1 -timeout 0 -v ./$(E2E)/chaos -runs $(or $(RUNS),100) -seed $(or $(SEED),1) -clusters $(or $(CLUSTERS),1)

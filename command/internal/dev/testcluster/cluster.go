@@ -285,7 +285,7 @@ func (c *Cluster) Leader() (*Agent, error) {
 		var leader string
 		_, err := a.api.Raw().Query("/v1/status/leader", &leader, (&api.QueryOptions{AllowStale: true}).WithContext(ctx))
 		cancel()
-		if err == nil && leader == fmt.Sprintf("127.0.0.1:%d", a.ports.rpc()) {
+		if err == nil && leader == a.RPCAddr() {
 			return a, nil
 		}
 	}

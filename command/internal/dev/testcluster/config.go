@@ -26,6 +26,10 @@ type Config struct {
 	// killed client is down at most two seconds after the grace.
 	HeartbeatGrace time.Duration
 
+	// Advertise is another address at which the agents listen, and by which they know each
+	// other. It is only for a network namespace that has nothing but loopback.
+	Advertise string
+
 	// Binary defaults to NOMAD_BIN, else to what scripts/get-nomad.sh finds.
 	Binary string
 }
@@ -55,6 +59,10 @@ func (c *Cluster) commonHCL(a *Agent, datacenter, consulAddr string) string {
 		// Even with its Consul features off, an agent asks the machine's own Consul.
 		consulAddr = "unix://" + filepath.Join(c.Dir, "no-consul.sock")
 	}
+	bind := "127.0.0.1"
+	if c.config.Advertise != "" {
+		bind = "0.0.0.0"
+	}
 	var shortTokens string
 	if c.AtLeast("1.4") {
 		shortTokens = `token_min_expiration_ttl = "1s"`
@@ -63,7 +71,7 @@ func (c *Cluster) commonHCL(a *Agent, datacenter, consulAddr string) string {
 region               = %q
 datacenter           = %q
 data_dir             = %q
-bind_addr            = "127.0.0.1"
+bind_addr            = %[11]q
 disable_update_check = true
 ports {
   http = %[5]d
@@ -71,9 +79,9 @@ ports {
   serf = %[7]d
 }
 advertise {
-  http = "127.0.0.1:%[5]d"
-  rpc  = "127.0.0.1:%[6]d"
-  serf = "127.0.0.1:%[7]d"
+  http = "%[12]s:%[5]d"
+  rpc  = "%[12]s:%[6]d"
+  serf = "%[12]s:%[7]d"
 }
 consul {
   address          = %[10]q
@@ -89,7 +97,7 @@ acl {
   %[9]s
 }
 `, a.Name, c.config.Region, datacenter, a.DataDir, a.ports.http(),
-		a.ports.rpc(), a.ports.serf(), c.config.ACL, shortTokens, consulAddr)
+		a.ports.rpc(), a.ports.serf(), c.config.ACL, shortTokens, consulAddr, bind, c.advertised())
 	if c.config.TLS {
 		cert, key := c.certPaths("agent")
 		hcl += fmt.Sprintf(`tls {
@@ -198,6 +206,11 @@ func (c *Cluster) serverAddrs(port func(*ports) int) string {
 	}
 	return strings.Join(addrs, ", ")
 }
+
+func (c *Cluster) advertised() string { return cmp.Or(c.config.Advertise, "127.0.0.1") }
+
+// RPCAddr is where clients reach a server.
+func (a *Agent) RPCAddr() string { return fmt.Sprintf("%s:%d", a.cluster.advertised(), a.ports.rpc()) }
 
 func (c *Cluster) certPaths(name string) (cert, key string) {
 	return filepath.Join(c.Dir, name+".pem"), filepath.Join(c.Dir, name+"-key.pem")
