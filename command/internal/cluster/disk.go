@@ -83,7 +83,28 @@ func (c *Client) listDisk(ctx context.Context, a *model.Allocation, group *model
 			return nil, err
 		}
 	}
+	if frame {
+		return listing, c.statRoot(ctx, a, listing)
+	}
 	return listing, nil
+}
+
+// statRoot adds the allocation's own directory to a listing, as ".".
+func (c *Client) statRoot(ctx context.Context, a *model.Allocation, listing *model.Listing) error {
+	root, err := query[model.File]{
+		call: listFiles(a.ID, forwarded/2), path: withParams("/v1/client/fs/stat/"+url.PathEscape(a.ID), "path", "/"),
+	}.get(ctx, c)
+	if err == nil {
+		listing.Files["."] = root
+	}
+	// The listing is of use without it.
+	return ctx.Err()
+}
+
+func listFiles(allocID string, brief time.Duration) call {
+	return call{
+		what: fmt.Sprintf("list the files of allocation %q", model.Short(allocID)), needs: "read-fs in its namespace", brief: brief,
+	}
 }
 
 // followLinks finds where links lead by asking for each as a directory, which
@@ -199,9 +220,7 @@ func (c *Client) ReadDirectory(ctx context.Context, allocID, dir string) ([]mode
 
 func (c *Client) readDirectory(ctx context.Context, allocID, dir string, brief time.Duration) (files []model.File, err error) {
 	q := query[[]model.File]{
-		call: call{
-			what: fmt.Sprintf("list the files of allocation %q", model.Short(allocID)), needs: "read-fs in its namespace", brief: brief,
-		},
+		call: listFiles(allocID, brief),
 		path: withParams("/v1/client/fs/ls/"+url.PathEscape(allocID), "path", dir),
 	}
 	err = c.do(ctx, q.call, func(ctx context.Context) error {

@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"cmp"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -25,7 +26,59 @@ const clockTick = 20 * time.Millisecond
 // task's own doing.
 type arrival struct {
 	listing         *model.Listing
+	receiver        *model.Allocation
 	received, setup time.Time
+	// built stands in for received once that event is gone.
+	built time.Time
+}
+
+// arrivalOf takes the window from the replacement's events. Restarts push those out,
+// but a lone task's directory was the last thing made in the allocation's, and
+// alloc/tmp among the first.
+func arrivalOf(group *model.TaskGroup, e *judge.DiskEvidence) arrival {
+	a := arrival{
+		listing: e.Arrived, receiver: e.Receiver,
+		received: e.Receiver.FirstEvent(model.EventReceived), setup: e.Receiver.FirstEvent(model.EventSetup),
+	}
+	root, dated := a.rootTime()
+	if a.setup.IsZero() && dated && len(group.Tasks) == 1 {
+		a.setup = root
+	}
+	if a.received.IsZero() && a.untouched("alloc/tmp") {
+		a.built = a.listing.Files["alloc/tmp"].ModTime
+	}
+	return a
+}
+
+// rootTime is when the last task's directory was made. No task writes beside those.
+// It is not known on a file system that keeps only seconds.
+func (a arrival) rootTime() (at time.Time, known bool) {
+	at = a.listing.Files["."].ModTime
+	return at, at.Nanosecond() != 0
+}
+
+// madeEarly reports whether a task's directory was there before the task was set
+// up, which only the copy does. That shows whatever the tasks have done since.
+func (a arrival) madeEarly() bool {
+	root, known := a.rootTime()
+	for name, task := range a.receiver.TaskStates {
+		first := slices.IndexFunc(task.Events, func(e model.TaskEvent) bool { return e.Type == model.EventSetup })
+		if !known || first < 0 || task.Events[0].Type != model.EventReceived || !a.listing.Has(name) {
+			continue
+		}
+		if root.Add(clockTick).Before(time.Unix(0, task.Events[first].Time)) {
+			return true
+		}
+	}
+	return false
+}
+
+// madeLate reports whether a task's directory had to be made when the task was set
+// up, though a copy would have brought them all.
+func (a arrival) madeLate(source *model.Listing) bool {
+	root, known := a.rootTime()
+	brought := source.Usable() && !slices.ContainsFunc(a.receiver.TaskNames(), func(name string) bool { return !source.Has(name + "/local") })
+	return known && brought && !a.setup.IsZero() && root.After(a.setup)
 }
 
 // untouched reports whether no task has changed a file, or a directory's entries.
@@ -36,7 +89,8 @@ func (a arrival) untouched(name string) bool {
 
 // copied reports whether a file was written during the copy.
 func (a arrival) copied(name string) bool {
-	return a.untouched(name) && !a.received.IsZero() && a.listing.Files[name].ModTime.After(a.received.Add(-clockTick))
+	began := cmp.Or(a.received, a.built)
+	return a.untouched(name) && !began.IsZero() && a.listing.Files[name].ModTime.After(began.Add(-clockTick))
 }
 
 // asMoved reports whether a directory and all above it, up to its root, have the
@@ -100,6 +154,9 @@ func (a arrival) gap() (gap time.Duration, known bool) {
 // swapped reports whether a copy was moved in, which can show even if the task
 // has since replaced every file.
 func (a arrival) swapped(group *model.TaskGroup) bool {
+	if a.madeEarly() {
+		return true
+	}
 	// A new local directory is made after alloc, and a copied one before.
 	for _, task := range group.Tasks {
 		local := task.Name + "/local"
@@ -137,7 +194,7 @@ func CompareDisk(group *model.TaskGroup, e *judge.DiskEvidence) (DiskStatus, str
 		source = e.Before
 		exact = false
 	}
-	got := arrival{e.Arrived, e.Receiver.FirstEvent(model.EventReceived), e.Receiver.FirstEvent(model.EventSetup)}
+	got := arrivalOf(group, e)
 	data := judge.Filter(contents(group, source), func(name string) bool { return travels(source.Files[name]) })
 	missing := got.missing(data, source, exact)
 	witnessed := got.witnessed(group, source, exact)
@@ -177,7 +234,7 @@ func (a arrival) missing(data []string, source *model.Listing, exact bool) []str
 // withoutProof decides on a disk that lacks nothing known, and shows no sign of a copy.
 func (a arrival) withoutProof(source *model.Listing) (DiskStatus, string) {
 	switch {
-	case a.fresh():
+	case a.fresh(), a.madeLate(source):
 		return DiskLost, "the replacement started with a new, empty directory"
 	case !source.Usable():
 		return DiskUnverified, "the old directory could not be listed"

@@ -27,6 +27,8 @@ func TestCompareDisk(t *testing.T) {
 	after := func(entries DiskTree) DiskTree {
 		return rebuilt.With(DiskTree{"alloc/tmp/": 895, "alloc/data/": 2000}).With(entries)
 	}
+	// busy is a task that leaves no time as it was, but that of the allocation's own directory.
+	busy := rewrite.With(DiskTree{"alloc/": 2000, "alloc/tmp/": 2000})
 	links := DiskTree{"alloc/data/current@": 880, "alloc/data/queue/": 880}
 
 	for name, c := range map[string]struct {
@@ -54,8 +56,18 @@ func TestCompareDisk(t *testing.T) {
 			stopped: full, arrived: copied.With(rewrite).With(DiskTree{"alloc/": 2000}), want: storage.DiskUnverified,
 		},
 		"copied, first events pushed out": {stopped: full, arrived: copied, eventsGone: true, want: storage.DiskUnverified},
-		"copied, then collected":          {before: full, stopped: gone, arrived: copied, want: storage.DiskVerified},
-		"copied, never listed":            {stopped: gone, arrived: copied, want: storage.DiskVerified},
+		"copied, all touched":             {stopped: full, arrived: copied.With(busy).With(DiskTree{"./": 901}), want: storage.DiskVerified},
+		"failed, all touched":             {stopped: full, arrived: rebuilt.With(busy).With(DiskTree{"./": 1001}), want: storage.DiskLost},
+		"all touched, too close to tell": {stopped: full, arrived: rebuilt.With(busy).With(DiskTree{"./": 995}),
+			want: storage.DiskUnverified},
+		"all touched, and times in seconds": {stopped: full, arrived: rebuilt.With(busy).With(DiskTree{"./": 0}),
+			want: storage.DiskUnverified},
+		"copied, and often restarted": {stopped: full, arrived: copied.With(DiskTree{"./": 901}), eventsGone: true,
+			want: storage.DiskVerified},
+		"failed, and often restarted": {stopped: full, arrived: rebuilt.With(rewrite).With(DiskTree{"./": 1001}), eventsGone: true,
+			want: storage.DiskLost},
+		"copied, then collected": {before: full, stopped: gone, arrived: copied, want: storage.DiskVerified},
+		"copied, never listed":   {stopped: gone, arrived: copied, want: storage.DiskVerified},
 		"copied while being collected": {
 			before: full, stopped: gone, arrived: copied.With(DiskTree{b: DiskAbsent}), want: storage.DiskUnverified,
 		},
