@@ -3,6 +3,7 @@ VERSION ?= $(shell scripts/version.sh)
 LDFLAGS  = -s -w -X main.version=$(VERSION)
 
 E2E  = command/internal/dev/e2e
+SIM  = command/internal/dev/sim
 UNIT = $(shell go list -e ./... | grep -vE '/$(E2E)(/|$$)')
 
 # The race detector needs a C compiler.
@@ -58,6 +59,7 @@ test-unit: ## Run all but the end-to-end tests, with -race if there is a C compi
 test-e2e: ## Run the binary against real Nomad agents (NOMAD_VERSION=1.6.3, RUN=regexp, RACE_BINARY=1)
 	$(GO_TEST) -count=1 -timeout 25m -parallel 6 ./$(E2E) $(if $(RACE_BINARY),-race-binary)
 	$(GO_TEST) -count=1 ./$(E2E)/chaos
+	$(GO_TEST) -count=1 -parallel 4 ./$(SIM)/conformance -real
 
 .PHONY: test-shipping
 test-shipping: ## Test the packages (needs GoReleaser and dpkg) and the systemd files (needs root)
@@ -74,6 +76,12 @@ test-host: ## Reboot Debian machines that have the deb, under qemu (needs root; 
 .PHONY: chaos
 chaos: ## Run random jobs, histories and faults against an oracle (RUNS=100, SEED=1, CLUSTERS=1)
 	$(GO_TEST) -count=1 -timeout 0 -v ./$(E2E)/chaos -runs $(or $(RUNS),100) -seed $(or $(SEED),1) -clusters $(or $(CLUSTERS),1)
+
+# A simulation uses one core, so two run side by side.
+.PHONY: sim
+sim: ## Run the seeded simulations at length (SEEDS=1000, RUN=regexp)
+	go test -c -o bin/sim.test ./$(SIM)
+	printf '%s\n' 1/2 2/2 | xargs -P 2 -I SHARD bin/sim.test $(if $(value RUN),-test.run '$(value RUN)') -seeds $(or $(SEEDS),1000) -shard SHARD
 
 .PHONY: fuzz
 fuzz: ## Run each fuzz target for a while (FUZZTIME=10s)
