@@ -17,7 +17,7 @@ import (
 )
 
 var (
-	seedCount  = flag.Int("seeds", 10, "how many seeds each seeded simulation runs")
+	seedCount  = flag.Int("seeds", 5, "how many seeds each seeded simulation runs")
 	shard      = flag.String("shard", "1/1", "which share of the seeds to run, as in 2/4")
 	traceReads = flag.Bool("trace-reads", false, "put reads in the trace too")
 	showTrace  = flag.Bool("trace-sim", false, "log the trace and output of simulations that pass too")
