@@ -22,3 +22,10 @@ type GCLimits struct {
 
 // DefaultGCLimits are Nomad's defaults.
 var DefaultGCLimits = GCLimits{DiskPercent: 80, InodePercent: 70, Allocations: 50, Assumed: true}
+
+// Leftover is an allocation's directory on a client, for which the servers list nothing.
+type Leftover struct {
+	AllocID string
+	// Processes holds the IDs of those that run its tasks.
+	Processes []string
+}

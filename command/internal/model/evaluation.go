@@ -19,8 +19,9 @@ type Trigger string
 
 // The triggers that decisions depend on.
 const (
-	TriggerRegister Trigger = "job-register"
-	TriggerPeriodic Trigger = "periodic-job"
+	TriggerRegister   Trigger = "job-register"
+	TriggerDeregister Trigger = "job-deregister"
+	TriggerPeriodic   Trigger = "periodic-job"
 	// TriggerDisconnectTimeout marks an evaluation that waits until a disconnected
 	// node is given up. It stays pending after the node's return.
 	TriggerDisconnectTimeout Trigger = "max-disconnect-timeout"
@@ -49,6 +50,8 @@ type Evaluation struct {
 	SnapshotIndex     uint64
 	CreateIndex       uint64
 	ModifyIndex       uint64
+	CreateTime        int64
+	ModifyTime        int64
 }
 
 // JobKey names the evaluation's job.

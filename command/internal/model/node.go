@@ -59,7 +59,11 @@ type Node struct {
 	NodeResources         NodeResources `json:",omitzero"`
 	ReservedResources     NodeResources `json:",omitzero"`
 	Events                []NodeEvent
-	ModifyIndex           uint64
+	// StatusUpdatedAt is in seconds, on the leader's clock.
+	StatusUpdatedAt int64
+	// LastAllocUpdateIndex is that of the client's last report on any allocation.
+	LastAllocUpdateIndex uint64
+	ModifyIndex          uint64
 }
 
 // DrainStrategy is a drain under way.

@@ -238,10 +238,7 @@ func TestDrainOfEachJobType(t *testing.T) {
 		w.place(work, n1)
 		drain := w.drainJSON("n1").says("may finish its work")
 		w.deregister(work, true)
-		drain.exits(0)
-		if w.AtLeast("1.8") {
-			drain.warning("stop-unseen")
-		}
+		drain.exits(0).omits("stop-unseen")
 		w.wantEmpty(n1)
 	})
 

@@ -157,12 +157,7 @@ func TestDrainTellsWhatNomadDoesNot(t *testing.T) {
 		w.place(app, n1)
 		drain := w.drainJSON("n1").says(`waits for task "flush"`)
 		w.deregister(app, true)
-		if w.AtLeast("1.8") {
-			drain.exits(1).reason("stop-unbounded")
-			flushed.open()
-			return
-		}
-		drain.keepsWaiting(time.Second)
+		drain.keepsWaiting(3 * time.Second)
 		flushed.open()
 		drain.exits(0)
 	})

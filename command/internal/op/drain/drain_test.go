@@ -104,7 +104,8 @@ func (r *rig) publish() {
 	set("/v1/node/old/allocations", slices.DeleteFunc(slices.Clone(r.allocations), func(a *model.Allocation) bool { return a.NodeID != "old" }))
 	set("/v1/job/web/allocations", r.allocations)
 	set("/v1/job/web", r.job)
-	for _, empty := range []string{"/v1/job/web/evaluations", "/v1/job/web/deployments", "/v1/job/nomad-ext-probe/allocations", "/v1/deployments"} {
+	for _, empty := range []string{"/v1/job/web/evaluations", "/v1/job/web/deployments", "/v1/job/nomad-ext-probe/allocations", "/v1/deployments",
+		"/v1/evaluations"} {
 		set(empty, []struct{}{})
 	}
 	set("/v1/job/web/scale", struct{ JobID string }{"web"})

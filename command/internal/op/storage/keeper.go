@@ -25,6 +25,7 @@ type Keeper struct {
 	session  wait.Session
 	goal     drained.Goal
 	observer *observe.Storage
+	purges   *observe.Purges
 	// deadline is on the servers' clock, and zero for none.
 	deadline time.Time
 	// latest is the last snapshot, and free says that it needs no plugin any more.
@@ -40,6 +41,7 @@ type Keeper struct {
 func Keep(s wait.Session, node *model.Node, allocations []*model.Allocation, goal drained.Goal, deadline time.Duration) *Keeper {
 	k := &Keeper{
 		session: s, goal: goal, observer: observe.NewStorage(node.ID), tried: map[string]bool{}, unstoppable: map[string]bool{},
+		purges: observe.NewPurges(node, allocations),
 		latest: storage.Snapshot{Node: node, Allocations: allocations},
 	}
 	if deadline != 0 {
@@ -61,7 +63,7 @@ func (k *Keeper) Shape(request cluster.DrainRequest) cluster.DrainRequest {
 	return request
 }
 
-// Around adds the node's volumes, and its stray containers, to a drain's step.
+// Around adds the node's volumes, its stray containers and its purged tasks to a drain's step.
 func (k *Keeper) Around(drain observe.Step) observe.Step {
 	return func(ctx context.Context, o *observe.Observer) (verdict.Verdict, error) {
 		v, err := drain(ctx, o)
@@ -75,8 +77,17 @@ func (k *Keeper) Around(drain observe.Step) observe.Step {
 		v = drained.WithStorage(v, s, k.goal)
 		v.Warnings = append(v.Warnings, drained.StrayContainers(s.Node, s.Allocations, k.goal.Goal.Names)...)
 		k.free = drained.PluginsSpared(s, k.goal) && !v.Has(verdict.CodePluginsKept)
-		return v, nil
+		return k.withPurges(ctx, o, v, s)
 	}
+}
+
+func (k *Keeper) withPurges(ctx context.Context, o *observe.Observer, v verdict.Verdict, s storage.Snapshot) (verdict.Verdict, error) {
+	listed := make(map[string]bool, len(s.Allocations))
+	for _, a := range s.Allocations {
+		listed[a.ID] = true
+	}
+	purges, err := k.purges.Read(ctx, o, s.Node, s.Allocations, listed)
+	return drained.WithPurges(v, purges, s.Node, listed, k.goal.Goal.Names), err
 }
 
 // AwaitRelease waits until the allocations that have ended have let go of their volumes.

@@ -1,0 +1,43 @@
+package e2e
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/dev/testcluster"
+)
+
+func TestAPurgedJobsTaskKeepsItsNodeUnsafe(t *testing.T) {
+	w := newWorldWith(t, testcluster.Config{ACL: true, Clients: make([]testcluster.Client, 2)})
+	n1 := w.Clients[0]
+
+	w.scene("on the node's own machine", func(w *world) {
+		exit := w.latch("here")
+		db := lingering(testcluster.ServiceJob("db", 1), exit)
+		w.place(db, n1)
+		w.deregister(db, true)
+		drain := w.with("NOMAD_ADDR=" + n1.Addr).drainJSON("-self").keepsWaiting(3 * time.Second)
+		exit.open()
+		drain.exits(0).omits("stop-unseen")
+	})
+
+	w.scene("without sight of it", func(w *world) {
+		exit := w.latch("afar")
+		defer exit.open()
+		db := lingering(testcluster.ServiceJob("far", 1), exit)
+		const killTimeout = 8 * time.Second
+		db.TaskGroups[0].Tasks[0].KillTimeout = new(killTimeout)
+		w.place(db, n1)
+		afar := w.as(strings.Replace(w.policy("every protection"), `agent { policy = "read" }`, "", 1))
+		purgedAt := time.Now()
+		w.deregister(db, true)
+		drain := afar.drainJSON("n1").exits(0)
+		if time.Since(purgedAt) < killTimeout {
+			drain.fail("it ended while the task could still run")
+		}
+		if w.AtLeast("1.8") {
+			drain.says("longest shutdown (11s)")
+		}
+	})
+}
