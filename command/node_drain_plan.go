@@ -8,13 +8,12 @@ import (
 
 	"github.com/posener/complete"
 
-	"github.com/nomad-ext/nomad-ext/command/internal/judge/drained"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/access"
-	"github.com/nomad-ext/nomad-ext/command/internal/op/plan"
-	"github.com/nomad-ext/nomad-ext/command/internal/op/surge"
+	"github.com/nomad-ext/nomad-ext/command/internal/op/disk"
+	"github.com/nomad-ext/nomad-ext/command/internal/op/drain"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
 )
@@ -66,11 +65,12 @@ func (c *NodeDrainPlanCommand) declare(f *flagSet) {
 	f.toggle(&c.self, "self", "Plan for the node of the agent at -address.")
 	c.selection.declare(f, &c.Meta, c)
 	c.drain.declareDrain(f)
-	c.drain.declareGuard(f, false)
-	c.drain.declareSurge(f, &c.Meta, c)
+	c.drain.declareGuard(f)
+	c.drain.declareRegardless(f)
+	c.drain.declareConsent(f, &c.Meta, c)
 	f.section = "Options that are accepted, and change no plan"
 	f.toggle(new(bool), "yes", "This command never prompts.")
-	c.drain.declareWait(f, &c.Meta, fit.PreflightAuto)
+	c.drain.declareWait(f, &c.Meta)
 	c.declareGeneral(f)
 }
 
@@ -81,7 +81,7 @@ func (c *NodeDrainPlanCommand) Run(args []string) int {
 }
 
 func (c *NodeDrainPlanCommand) run(ctx context.Context, s wait.Session, args []string) (v verdict.Verdict, err error) {
-	options, err := c.drain.options(&c.Meta)
+	options, err := c.drain.optionsOfOne(&c.Meta, false)
 	if err != nil {
 		return v, err
 	}
@@ -99,22 +99,25 @@ func (c *NodeDrainPlanCommand) run(ctx context.Context, s wait.Session, args []s
 	if err != nil {
 		return v, err
 	}
-	if err := options.Surge.Check(ctx, s.Client, allocations); err != nil {
+	if err := access.CheckNames(ctx, s.Client, options.Consent); err != nil {
 		return v, err
 	}
-	if err := options.Pinned.Check(ctx, s.Client, allocations); err != nil {
-		return v, err
-	}
-	s.Monitor.Tell(monitor.Planning(nodes))
-	v, fits, err := plan.Run(ctx, s.Client, options.Preview(nodes, allocations))
+	options.AcceptedDisks, err = disk.ResolveAccepted(ctx, s.Client, nodes, options.AcceptedDisks)
 	if err != nil {
-		return verdict.Verdict{}, err
+		return v, err
 	}
-	c.results.Groups = fits
-	v.Warnings = append(v.Warnings, drained.LossWarnings(nodes, c.goal.Names)...)
-	v = v.Join(fit.GuardRefusals(allocations, options.PlanGoal()))
-	refusals, err := surge.Preview(ctx, s, nodes, allocations, options.Surge, options.PlanGoal())
-	return v.Join(refusals), err
+
+	s.Monitor.Tell(monitor.Planning(nodes))
+	options.Preflight = fit.PreflightStrict
+	forecast, err := drain.Foresee(ctx, s, nodes, allocations, options)
+	if err != nil {
+		return v, err
+	}
+	if forecast.Plan.Fault != nil {
+		return v, *forecast.Plan.Fault
+	}
+	c.results.Groups = forecast.Plan.Fits
+	return forecast.Plan.Verdict.Join(forecast.Obstacles), nil
 }
 
 func (c *NodeDrainPlanCommand) resolve(ctx context.Context, s wait.Session, args []string) ([]*model.Node, error) {

@@ -10,7 +10,6 @@ import (
 
 	"github.com/nomad-ext/nomad-ext/command/internal/host"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/drained"
-	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/disk"
@@ -51,17 +50,16 @@ func (c *NodeDrainWaitCommand) manual() manual {
 	return manual{
 		arguments: "<node> | -self",
 		description: `Drains a node, and exits 0 only once every allocation on it has stopped,
-its services are healthy elsewhere, and its migrating disks have been copied.
-Exits 2 if something cannot be placed, and 1 otherwise. The drain then stays in
-force, unless -rollback is given.
-
-Running it again is safe: it attaches to a drain that is under way or over.
--force, or a -deadline that ends sooner, then tightens that drain.`,
-		acl: `node:write, and read-job on namespace "*". With read-fs it verifies disks; with
-submit-job it can also plan first and use -surge. -guard needs alloc-lifecycle.`,
+its services are healthy elsewhere, and its migrating disks have arrived.
+It refuses, before any change, a drain that would cost data or take a service
+down, and returns the node to service if a move goes wrong. Exits 2 if something
+cannot be placed, and 1 otherwise. Running it again is safe.`,
+		acl: `the manual's policy for operators or for hosts. With -guard=false, node:write
+and read-job on namespace "*" will do.`,
 		examples: `
 nomad-ext node-drain-wait -self && poweroff
-nomad-ext node-drain-wait -guard -deadline=20m -surge=web -rollback worker-3
+nomad-ext node-drain-wait -deadline=20m -surge=web worker-3
+nomad-ext node-drain-wait -self -regardless
 nomad-ext node-drain-wait -monitor -json b16992c7`,
 	}
 }
@@ -69,11 +67,12 @@ nomad-ext node-drain-wait -monitor -json b16992c7`,
 func (c *NodeDrainWaitCommand) declare(f *flagSet) {
 	f.toggle(&c.self, "self", "Drain the node of the agent at -address.")
 	c.drain.declareDrain(f)
-	c.drain.declareGuard(f, false)
+	c.drain.declareGuard(f)
+	c.drain.declareRegardless(f)
 	f.toggle(new(bool), "yes", "Accepted for compatibility; this command never prompts.")
 	f.toggle(&c.drain.values.AttachOnly, "monitor", "Only attach to an existing drain, and write nothing.")
-	c.drain.declareSurge(f, &c.Meta, c)
-	c.drain.declareWait(f, &c.Meta, fit.PreflightAuto)
+	c.drain.declareConsent(f, &c.Meta, c)
+	c.drain.declareWait(f, &c.Meta)
 	c.drain.declareTurns(f, 0)
 	f.custom(flagInfo{name: "pid", value: "pid", usage: "On success, signal this process and wait until it is gone. May be empty."},
 		func(text string) (err error) {
@@ -141,7 +140,7 @@ func (c *NodeDrainWaitCommand) run(ctx context.Context, s wait.Session, args []s
 
 func (c *NodeDrainWaitCommand) options(s wait.Session) (drain.Options, error) {
 	for _, writes := range []string{
-		"deadline", "no-deadline", "force", "m", "meta", "rollback", "surge", "max-concurrent", "guard",
+		"deadline", "no-deadline", "force", "m", "meta", "rollback", "surge", "max-concurrent", "guard", "regardless",
 	} {
 		if err := c.flags.exclusive("monitor", writes); err != nil {
 			return drain.Options{}, err
@@ -150,7 +149,16 @@ func (c *NodeDrainWaitCommand) options(s wait.Session) (drain.Options, error) {
 	if len(c.flags.given("signal")) > 0 && len(c.flags.given("pid")) == 0 {
 		s.Monitor.Tell(monitor.SignalWithoutPID)
 	}
-	return c.drain.options(&c.Meta)
+	machine := host.Of(c.Context)
+	stopping := machine.Getenv("SERVICE_RESULT") != ""
+	options, err := c.drain.optionsOfOne(&c.Meta, stopping)
+	if c.self {
+		options.Hold.BootID = machine.BootID()
+	}
+	if stopping || (c.self && options.Mode == drain.Regardless) {
+		options.Hold.Purpose = model.ForShutdown
+	}
+	return options, err
 }
 
 // openAgent opens -pid's process before the drain, so that its ID cannot

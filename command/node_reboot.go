@@ -7,8 +7,7 @@ import (
 	"github.com/posener/complete"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/host"
-	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
-	"github.com/nomad-ext/nomad-ext/command/internal/op/drain"
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/reboot"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
@@ -73,11 +72,10 @@ func (c *NodeRebootCommand) declare(f *flagSet) {
 	c.drain.declareTurns(f, 1)
 	c.declareNotify(f)
 	f.section = "Drain options"
-	c.drain.values.Rollback = true
 	c.drain.declareDrain(f)
-	c.drain.declareGuard(f, true)
-	c.drain.declareSurge(f, &c.Meta, c)
-	c.drain.declareWait(f, &c.Meta, fit.PreflightStrict)
+	c.drain.declareGuard(f)
+	c.drain.declareConsent(f, &c.Meta, c)
+	c.drain.declareWait(f, &c.Meta)
 	c.declareGeneral(f)
 }
 
@@ -96,13 +94,12 @@ func (c *NodeRebootCommand) run(ctx context.Context, s wait.Session, args []stri
 		return v, usageError("This command takes no arguments: it acts on the host that it runs on")
 	case c.options.Exec == "":
 		return v, usageError("Say how this host reboots, as in -exec='systemctl reboot'")
-	case !c.options.Drain.Rollback:
+	case !c.drain.values.Rollback:
 		return v, usageError("-rollback cannot be turned off: a node that stayed drained would keep its turn")
 	}
-	// Nobody watches this run, so a token that cannot guard is an error and not a warning.
-	if c.options.Drain.Guard == drain.GuardByDefault {
-		c.options.Drain.Guard = drain.GuardAsked
-	}
+	c.options.Drain.Rollback = true
+	c.options.Drain.Hold.Purpose = model.ForReboot
+	c.options.Drain.Hold.BootID = host.Of(ctx).BootID()
 	v, result := reboot.Run(ctx, s, c.options)
 	c.results = rebootResults{Decision: result.Decision, Node: resultOf(result.Node)}
 	if c.options.Window != nil {

@@ -1,7 +1,6 @@
 package command
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -12,7 +11,6 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/hold"
 	"github.com/nomad-ext/nomad-ext/command/internal/host"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
-	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/restore"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
@@ -91,13 +89,14 @@ func (c *NodeRestoreCommand) run(ctx context.Context, s wait.Session, args []str
 	if err != nil {
 		return v, err
 	}
+	if c.releaseTurn {
+		return c.freeTurn(ctx, s, name)
+	}
 	id, err := awaitTarget(ctx, s, name)
 	if err != nil {
 		return v, err
 	}
-	if c.releaseTurn {
-		return c.freeTurn(ctx, s, id)
-	}
+	c.options.Self = c.self
 	c.options.Goal = c.goal
 	c.options.Holder = host.Of(ctx).Self(c.Name())
 	v, restored := restore.Run(ctx, s, id, c.options)
@@ -107,15 +106,18 @@ func (c *NodeRestoreCommand) run(ctx context.Context, s wait.Session, args []str
 	return v, nil
 }
 
-func (c *NodeRestoreCommand) freeTurn(ctx context.Context, s wait.Session, id string) (verdict.Verdict, error) {
-	node, err := s.Client.Node(ctx, id)
-	if err != nil {
-		return verdict.Verdict{}, err
+// freeTurn goes by the turns themselves, since Nomad may have forgotten their nodes.
+func (c *NodeRestoreCommand) freeTurn(ctx context.Context, s wait.Session, name string) (v verdict.Verdict, err error) {
+	if name == "" {
+		name, err = awaitTarget(ctx, s, name)
 	}
-	c.results.Node = resultOf(cmp.Or(node, &model.Node{ID: id, Name: model.Short(id)}))
+	if err != nil {
+		return v, err
+	}
+	node, freed, err := hold.FreeTurns(ctx, s.Client, name)
+	c.results.Node = resultOf(node)
 	c.results.onlyTurn = true
-	groups, err := hold.FreeTurns(ctx, s.Client, id)
-	c.results.TurnReleased = len(groups) > 0
+	c.results.TurnReleased = freed
 	return verdict.Passed(), err
 }
 

@@ -13,7 +13,6 @@ import (
 	"golang.org/x/term"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/crash"
-	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/fleet"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/roll"
@@ -112,9 +111,9 @@ func (c *NodeRollCommand) declare(f *flagSet) {
 	f.toggle(&c.abort, "abort", "Undo what an abandoned run left, and forget it.")
 	f.section = "Drain options"
 	c.drain.declareDrain(f)
-	c.drain.declareGuard(f, true)
-	c.drain.declareSurge(f, &c.Meta, c)
-	c.drain.declareWait(f, &c.Meta, fit.PreflightStrict)
+	c.drain.declareGuard(f)
+	c.drain.declareConsent(f, &c.Meta, c)
+	c.drain.declareWait(f, &c.Meta)
 	c.declareGeneral(f)
 	c.config.Waits = rollWaits
 }

@@ -1,6 +1,7 @@
 package command
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -43,6 +44,12 @@ func (r *statusResults) Summary(verdict.Names) [][]string {
 			row[3] = "not ours"
 		}
 		rows = append(rows, row)
+		for _, held := range node.Holds {
+			if node.Hold == nil || held != *node.Hold {
+				holder := model.Holder{Command: held.Command, RunID: held.RunID, User: held.User, Host: held.Host}
+				rows = append(rows, []string{node.Name, "", "", holder.String(), held.Message})
+			}
+		}
 	}
 	return rows
 }
@@ -137,7 +144,7 @@ func (r *statusResults) counts() [][]string {
 	for _, count := range r.RaisedCounts {
 		note := "under way"
 		if !count.Live {
-			note = "abandoned; node-restore puts it back"
+			note = cmp.Or(count.Why, "abandoned; node-restore puts it back")
 		}
 		job := model.JobKey{Namespace: count.Namespace, ID: count.JobID}
 		rows = append(rows,

@@ -230,3 +230,12 @@ func (c *Client) readDirectory(ctx context.Context, allocID, dir string, brief t
 	})
 	return files, err
 }
+
+// MayReadFiles reports whether the token may list the files of a's namespace.
+func (c *Client) MayReadFiles(ctx context.Context, a *model.Allocation) (bool, error) {
+	_, err := c.readDirectory(ctx, a.ID, "alloc", forwarded/5)
+	if Is(err, Denied) && !DirectoryGone(err) {
+		return false, nil
+	}
+	return true, ctx.Err()
+}

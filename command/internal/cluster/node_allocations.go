@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 )
@@ -76,10 +75,10 @@ func openEvaluationsQuery() query[[]*model.Evaluation] {
 }
 
 // isHistory reports whether an allocation is a batch run from which nothing
-// follows: it ended before the drain, and its job has no replacement under way
+// follows: it ended by itself, and its job has no replacement under way
 // or to come. FollowupEvalID cannot tell, being left empty on an ineligible node.
-func isHistory(a *model.Allocation, drained time.Time, replacing map[model.JobKey]bool) bool {
-	concernsDrain := !drained.IsZero() && (a.ModifyTime >= drained.UnixNano() || leftLooseEnds(a))
+func isHistory(a *model.Allocation, outOfService bool, replacing map[model.JobKey]bool) bool {
+	concernsDrain := outOfService && (a.DesiredTransition.Migrate || leftLooseEnds(a))
 	return isRun(a.JobType) && a.Stopped() && !concernsDrain && !replacing[a.JobKey()]
 }
 
@@ -95,35 +94,6 @@ func leftLooseEnds(a *model.Allocation) bool {
 	moved := a.DesiredTransition.Migrate && !a.DesiredTransition.MigrateDisablePlacement
 	displaced := moved || a.DesiredStatus == model.DesiredEvict || a.StoppedToReschedule()
 	return a.JobType == model.Batch && (a.WasLost() || (displaced && a.NextAllocation == ""))
-}
-
-// earliestDrain is the earliest time from which a judgement may count a node as
-// drained. A guarded drain begins when the node is made ineligible. What came before
-// the node's last spell in service does not count. It is zero for a node in service.
-func earliestDrain(node *model.Node) time.Time {
-	if node.Eligible() {
-		return time.Time{}
-	}
-	var started time.Time
-	if node.LastDrain != nil {
-		started = node.LastDrain.StartedAt
-	}
-	if mark := node.Mark(); mark != nil {
-		started = earlier(mark.Since, started)
-	}
-	// drained stays zero until an event shows that the last drain is of this absence.
-	var drained time.Time
-	for _, event := range slices.Backward(node.Events) {
-		switch event.Message {
-		case "Node drain strategy set":
-			drained = started
-		case "Node marked as ineligible for scheduling":
-			return earlier(event.Timestamp, drained)
-		case "Node marked as eligible for scheduling":
-			return started
-		}
-	}
-	return started
 }
 
 // fullAllocations holds, by ID, what has been read of a crowded node's allocations.
@@ -144,7 +114,6 @@ func (known fullAllocations) fill(
 		replacing[eval.JobKey()] = true
 	}
 
-	drained := earliestDrain(node)
 	listed := map[string]bool{}
 	// lent holds the job versions that come with a newer allocation.
 	lent := map[jobVersion]bool{}
@@ -159,7 +128,7 @@ func (known fullAllocations) fill(
 		case s.NodeID != node.ID:
 		case old != nil && old.ModifyIndex >= s.ModifyIndex:
 			lent[version] = true
-		case old == nil && isHistory(&s.Allocation, drained, replacing):
+		case old == nil && isHistory(&s.Allocation, !node.Eligible(), replacing):
 		case old == nil && s.lacksOnlyItsJob() && lent[version]:
 			borrowers = append(borrowers, new(s.Allocation))
 		default:

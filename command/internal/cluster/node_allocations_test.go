@@ -28,7 +28,6 @@ func TestWhatIsKeptOfACrowdedNode(t *testing.T) {
 		add("running", func(a *model.Allocation) { a.ClientStatus = model.ClientRunning })
 		add("lost", func(a *model.Allocation) { a.ClientStatus = model.ClientLost })
 		add("poststop", func(a *model.Allocation) { a.TaskStates = map[string]model.TaskState{"t": {}} })
-		add("recent", func(a *model.Allocation) { a.ModifyTime = drained.UnixNano() })
 		add("preempted", func(a *model.Allocation) { a.DesiredStatus = model.DesiredEvict })
 		add("drained-without-room", func(a *model.Allocation) { a.DesiredTransition.Migrate = true })
 		add("killed-for-good", func(a *model.Allocation) {
@@ -56,8 +55,8 @@ func TestWhatIsKeptOfACrowdedNode(t *testing.T) {
 
 		known := fullAllocations{}
 		want := []string{
-			"being-copied", "drained-without-room", "lost", "out-of-sight", "poststop", "preempted", "recent", "retry-due", "running",
-			"service-1", "service-2", "service-3",
+			"being-copied", "drained-without-room", "killed-for-good", "lost", "out-of-sight", "poststop", "preempted", "retry-due",
+			"running", "service-1", "service-2", "service-3",
 		}
 		check := func(stubs []*stub, requests int) {
 			t.Helper()
@@ -128,47 +127,4 @@ func TestAStubIsNotPassedOffAsAnotherAllocation(t *testing.T) {
 			}
 		}
 	})
-}
-
-func TestAnEarlierAbsenceDoesNotMakeRunsRecent(t *testing.T) {
-	const (
-		cordon  = "Node marked as ineligible for scheduling"
-		restore = "Node marked as eligible for scheduling"
-		drain   = "Node drain strategy set"
-	)
-	for name, c := range map[string]struct {
-		events []string
-		// want is the index of the event from which runs count.
-		want int
-	}{
-		"a drain after an earlier cordon": {[]string{cordon, restore, drain}, 2},
-		"a cordon after an earlier drain": {[]string{drain, restore, cordon}, 2},
-		"a guarded drain":                 {[]string{drain, restore, cordon, drain}, 2},
-		"a drain and nothing else":        {[]string{drain}, 0},
-	} {
-		bubble(t, name, Config{}, func(t *testing.T, r *rig) {
-			node := &model.Node{ID: "n", SchedulingEligibility: model.Ineligible}
-			for i, message := range c.events {
-				at := time.Now().Add(time.Duration(i) * time.Hour)
-				node.Events = append(node.Events, model.NodeEvent{Message: message, Timestamp: at})
-				if message == drain {
-					node.LastDrain = &model.LastDrain{StartedAt: at}
-				}
-			}
-			var stubs []*stub
-			for id, offset := range map[string]time.Duration{"before": -time.Minute, "after": time.Minute} {
-				a := model.Allocation{
-					ID: id, NodeID: "n", JobID: id, JobType: model.Batch, TaskGroup: "g", ClientStatus: model.ClientFailed,
-					ModifyTime: node.Events[c.want].Timestamp.Add(offset).UnixNano(),
-				}
-				stubs = append(stubs, &stub{Allocation: a})
-				a.Job = &model.Job{ID: id, Type: model.Batch, TaskGroups: []*model.TaskGroup{{Name: "g"}}}
-				r.Set("/v1/allocation/"+id, a)
-			}
-			list, err := fullAllocations{}.fill(t.Context(), r.client, node, stubs, nil)
-			if err != nil || len(list) != 1 || list[0].ID != "after" {
-				t.Errorf("got %d allocations, %v", len(list), err)
-			}
-		})
-	}
 }

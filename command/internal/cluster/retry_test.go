@@ -242,7 +242,7 @@ func TestAWriteIsRepeatedOnlyIfItWasNotApplied(t *testing.T) {
 				r.failFor(20*time.Second, scripted.Status(502, ""))
 				panic(http.ErrAbortHandler)
 			})
-			_, err := r.client.Write().Drain(t.Context(),
+			err := r.client.Write().Drain(t.Context(),
 				&model.Node{ID: "n", SchedulingEligibility: "eligible"}, DrainRequest{Deadline: time.Hour})
 			writes := slices.DeleteFunc(r.Requests(), func(request string) bool { return strings.HasPrefix(request, "GET") })
 			if err != nil || len(writes) != c.writes {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"slices"
-	"time"
 
 	"github.com/hashicorp/nomad/api"
 
@@ -19,21 +18,12 @@ type scaleStatus struct {
 type scalingEvent struct {
 	Count       *int
 	Meta        map[string]json.RawMessage
-	Time        int64
 	CreateIndex uint64
 }
 
 func scalingQuery(key model.JobKey) query[scaleStatus] {
 	return query[scaleStatus]{
 		call: readJob("the scaling events of ", key), path: jobPath(key, "/scale"), optional: true,
-		version: func(status scaleStatus) (newest uint64) {
-			for _, group := range status.TaskGroups {
-				for _, event := range group.Events {
-					newest = max(newest, event.CreateIndex)
-				}
-			}
-			return newest
-		},
 	}
 }
 
@@ -50,7 +40,7 @@ func (s scaleStatus) events() []model.ScalingEvent {
 				}
 			}
 			events = append(events, model.ScalingEvent{
-				Group: name, Count: event.Count, Meta: meta, Time: time.Unix(0, event.Time), CreateIndex: event.CreateIndex,
+				Group: name, Count: event.Count, Meta: meta, CreateIndex: event.CreateIndex,
 			})
 		}
 	}
@@ -64,13 +54,6 @@ func (c *Client) ScalingEvents(ctx context.Context, key model.JobKey) ([]model.S
 	return status.events(), err
 }
 
-// WatchScalingEvents gives a job's scaling history, oldest first.
-func (v *View) WatchScalingEvents(ctx context.Context, key model.JobKey) ([]model.ScalingEvent, error) {
-	e := entryFor(v, scalingQuery(key), topic{job: key}, rankNode, 0)
-	err := refresh(ctx, v, e)
-	return e.value.events(), err
-}
-
 func scalingRequest(key model.JobKey, group, message string, meta map[string]string) *api.ScalingRequest {
 	request := &api.ScalingRequest{
 		Target: map[string]string{"Job": key.ID, "Group": group}, Message: message, Meta: map[string]any{},
@@ -79,16 +62,6 @@ func scalingRequest(key model.JobKey, group, message string, meta map[string]str
 		request.Meta[name] = value
 	}
 	return request
-}
-
-// NoteScaling adds an event to a group's scaling history, and changes nothing
-// else. It works during a deployment. A lost answer may add it twice.
-func (w Writer) NoteScaling(ctx context.Context, key model.JobKey, group, message string, meta map[string]string) error {
-	return w.do(ctx, submitJob("scale job %q", key), func(ctx context.Context) error {
-		options := &api.WriteOptions{Namespace: key.Namespace}
-		_, _, err := w.client.api.Jobs().ScaleWithRequest(key.ID, scalingRequest(key, group, message, meta), options.WithContext(ctx))
-		return err
-	})
 }
 
 // Scale sets a group's count, and records meta with the change. Servers before

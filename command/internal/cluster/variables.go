@@ -115,6 +115,15 @@ func (w Writer) DeleteVariable(ctx context.Context, path string, index uint64) e
 	})
 }
 
+// RemoveVariable removes a variable, whatever it holds.
+func (w Writer) RemoveVariable(ctx context.Context, path string) error {
+	return w.do(ctx, variableCall("destroy", path), func(ctx context.Context) error {
+		options := &api.WriteOptions{Namespace: model.DefaultNamespace}
+		_, err := w.client.api.Variables().Delete(path, options.WithContext(ctx))
+		return err
+	})
+}
+
 // Variables lists the variables under a prefix, without their items. It leaves out,
 // without any sign, those that the token may not list.
 func (c *Client) Variables(ctx context.Context, prefix string) ([]*Variable, error) {
@@ -126,22 +135,10 @@ func (c *Client) Variables(ctx context.Context, prefix string) ([]*Variable, err
 }
 
 // HasVariables reports whether the servers have variables.
-func (c *Client) HasVariables(ctx context.Context) (bool, error) { return c.ServersAtLeast(ctx, 1, 4) }
-
-// SetVariable writes a variable that only this process writes.
-func (w Writer) SetVariable(ctx context.Context, path string, items map[string]string) error {
-	return w.do(ctx, variableCall("write", path), func(ctx context.Context) error {
-		_, err := w.client.api.Raw().Write(variablePath(path),
-			Variable{Path: path, Items: items}, &Variable{}, new(api.WriteOptions).WithContext(ctx))
-		return err
-	})
-}
-
-// RemoveVariable removes a variable, whatever it holds.
-func (w Writer) RemoveVariable(ctx context.Context, path string) error {
-	return w.do(ctx, variableCall("destroy", path), func(ctx context.Context) error {
-		options := &api.WriteOptions{Namespace: model.DefaultNamespace}
-		_, err := w.client.api.Variables().Delete(path, options.WithContext(ctx))
-		return err
-	})
+func (c *Client) HasVariables(ctx context.Context) (bool, error) {
+	_, err := c.Variable(ctx, "nomad-ext/roll/claim")
+	if Is(err, Unsupported, Denied) {
+		return Is(err, Denied), nil
+	}
+	return err == nil, err
 }

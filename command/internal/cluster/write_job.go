@@ -2,11 +2,9 @@ package cluster
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"net/url"
 	"slices"
-	"strconv"
 
 	"github.com/hashicorp/nomad/api"
 
@@ -27,62 +25,6 @@ func (w Writer) writeJob(ctx context.Context, what string, job *model.Job, send 
 	})
 }
 
-// Revert makes an earlier version of a job current again, if the job is still as
-// it was read. Unlike scaling, it works during a deployment.
-func (w Writer) Revert(ctx context.Context, job *model.Job, version uint64) error {
-	return w.writeJob(ctx, "revert job %q", job, func(options *api.WriteOptions) error {
-		_, _, err := w.client.api.Jobs().Revert(job.ID, version, &job.Version, options, "", "")
-		if err == nil {
-			return nil
-		}
-		// These are all 500s. Old servers want a Vault or Consul token to revert.
-		failure := w.client.classify(err)
-		switch {
-		case Says(failure, "current job has version"):
-			failure.Kind = Conflict
-			return failure
-		case Says(failure, "vault"), Says(failure, "consul"), Says(failure, "not found"):
-			failure.Kind = Refused
-			return failure
-		}
-		return err
-	})
-}
-
-// Amend registers a version of a job anew, if the job is still as it was read,
-// with one field of some groups replaced. The rest is passed through as text, so
-// that no field which this release does not know is lost.
-func (w Writer) Amend(
-	ctx context.Context, job *model.Job, version uint64, field string, byGroup map[string]json.RawMessage,
-) error {
-	history, err := w.client.RawJobVersions(ctx, job.Key())
-	if err != nil {
-		return err
-	}
-	var groups []RawObject
-	i := slices.IndexFunc(history, func(v RawObject) bool { return string(v["Version"]) == strconv.FormatUint(version, 10) })
-	if i < 0 || json.Unmarshal(history[i]["TaskGroups"], &groups) != nil {
-		return &Error{Kind: Conflict, Message: fmt.Sprintf("Job %q was changed by somebody else", job.Key())}
-	}
-	for _, group := range groups {
-		var name string
-		if json.Unmarshal(group["Name"], &name) == nil && byGroup[name] != nil {
-			group[field] = byGroup[name]
-		}
-	}
-	history[i]["TaskGroups"], _ = json.Marshal(groups)
-	delete(history[i], "VersionTag")
-	request := struct {
-		Job            RawObject
-		EnforceIndex   bool
-		JobModifyIndex uint64
-	}{history[i], true, job.JobModifyIndex}
-	return w.writeJob(ctx, "update job %q", job, func(options *api.WriteOptions) error {
-		_, err := w.client.api.Raw().Write("/v1/jobs", request, &struct{}{}, options)
-		return err
-	})
-}
-
 // Reschedule has a job's failed allocations replaced at once. Repeating it does
 // no harm.
 func (w Writer) Reschedule(ctx context.Context, key model.JobKey) error {
@@ -96,17 +38,6 @@ func (w Writer) Reschedule(ctx context.Context, key model.JobKey) error {
 
 func submitJob(what string, key model.JobKey) call {
 	return call{what: fmt.Sprintf(what, key), needs: fmt.Sprintf("submit-job in namespace %q", key.Namespace)}
-}
-
-// RawObject is a JSON object with its values undecoded.
-type RawObject = map[string]json.RawMessage
-
-// RawJobVersions reads a job's kept versions with every field, newest first.
-func (c *Client) RawJobVersions(ctx context.Context, key model.JobKey) ([]RawObject, error) {
-	history, err := query[struct{ Versions []RawObject }]{
-		call: readJob("the versions of ", key), path: jobPath(key, "/versions"),
-	}.get(ctx, c)
-	return history.Versions, err
 }
 
 // Untag removes a tag from the given version, which is the newest that has it.

@@ -34,17 +34,13 @@ type DrainRequest struct {
 }
 
 // Drain sends a drain for a node, as last read. Nomad has no check-and-set for
-// drains, and a repeat would restart the deadline. index is that of the write, or 0
-// if its answer was lost.
-func (w Writer) Drain(ctx context.Context, node *model.Node, drain DrainRequest) (index uint64, err error) {
-	err = w.writeNode(ctx, "drain node %q", node, func(options *api.WriteOptions) error {
-		answer, err := w.client.api.Nodes().UpdateDrainOpts(node.ID, &api.DrainOptions{
+// drains, and a repeat would restart the deadline.
+func (w Writer) Drain(ctx context.Context, node *model.Node, drain DrainRequest) error {
+	return w.writeNode(ctx, "drain node %q", node, func(options *api.WriteOptions) error {
+		_, err := w.client.api.Nodes().UpdateDrainOpts(node.ID, &api.DrainOptions{
 			DrainSpec: &api.DrainSpec{Deadline: drain.Deadline, IgnoreSystemJobs: drain.IgnoreSystem || drain.SparePlugins},
 			Meta:      drain.Meta,
 		}, options)
-		if err == nil {
-			index = answer.NodeModifyIndex
-		}
 		return err
 	}, func(now *model.Node) bool {
 		if node.Draining() {
@@ -59,15 +55,15 @@ func (w Writer) Drain(ctx context.Context, node *model.Node, drain DrainRequest)
 		}
 		return node.Eligible() && !now.Eligible() && maps.Equal(now.LastDrain.Meta, drain.Meta)
 	})
-	return index, err
 }
 
-// CancelDrain ends a node's drain if one is under way, and may make it eligible.
-func (w Writer) CancelDrain(ctx context.Context, node *model.Node, eligible bool) error {
+// CancelDrain ends a node's drain if one is under way, and leaves it ineligible. Any
+// metadata replaces the drain's.
+func (w Writer) CancelDrain(ctx context.Context, node *model.Node, meta map[string]string) error {
 	return w.writeNode(ctx, "cancel the drain of node %q", node, func(options *api.WriteOptions) error {
-		_, err := w.client.api.Nodes().UpdateDrainOpts(node.ID, &api.DrainOptions{MarkEligible: eligible}, options)
+		_, err := w.client.api.Nodes().UpdateDrainOpts(node.ID, &api.DrainOptions{Meta: meta}, options)
 		return err
-	}, func(now *model.Node) bool { return !now.Draining() && (now.Eligible() || !eligible) })
+	}, func(now *model.Node) bool { return !now.Draining() })
 }
 
 // SetEligible makes a node eligible or not.

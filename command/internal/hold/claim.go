@@ -2,210 +2,159 @@ package hold
 
 import (
 	"context"
-	"crypto/rand"
 	"fmt"
-	"strconv"
-	"sync"
 	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
-	"github.com/nomad-ext/nomad-ext/command/internal/host"
+	"github.com/nomad-ext/nomad-ext/command/internal/lease"
+	"github.com/nomad-ext/nomad-ext/command/internal/ledger"
+	"github.com/nomad-ext/nomad-ext/command/internal/ledger/legacy"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
 )
 
-const (
-	claimPath = "nomad-ext/roll/claim"
-	// variableFormat is the format of the claim, the turns and their queues.
-	variableFormat = "1"
-	// A roll rewrites its claim this often, and one that stays unchanged for
-	// claimLapse is dead.
-	claimRenewal = 3 * time.Second
-	claimLapse   = 15 * time.Second
-)
-
-// Claim is the right to roll the cluster: one variable, written by check-and-set.
-// Nomad's variable locks are not used, because before 1.7 it grants every request.
-type Claim struct {
-	// Inherited is set if the claim was taken over from a dead process.
-	Inherited bool
-
-	client *cluster.Client
-	holder model.Holder
-	// session tells this process from another with the same run ID.
-	session   string
-	heartbeat *heartbeat
-	// lose ends the run.
-	lose context.CancelCauseFunc
-
-	mu    sync.Mutex
-	index uint64
-	beat  int
-	lost  error
+// claims is the lease on the right to run through the cluster. Its one place belongs to a
+// run, and so keeps hosts waiting until a run whose process has died is resumed or aborted.
+var claims = lease.Lease[model.Claim]{
+	Kind: ledger.Kind[lease.Places[model.Claim]]{Prefix: ledger.Root + "roll/", Format: 2, Upgrade: legacy.Claim},
+	Name: "claim", Renewal: 3 * time.Second,
+	Waiting: verdict.Because(verdict.CodeRollHeld, verdict.Subject{}, "Waiting for the cluster"),
+	Lost: verdict.Because(verdict.CodeClaimLost, verdict.Subject{},
+		"This run no longer holds the cluster, so it stops and changes nothing more; its claim was taken over or deleted"),
 }
 
-// Claimant is the roll that has the claim.
+// Claim is the claim, while this process has it.
+type Claim struct {
+	*lease.Held[model.Claim]
+	client *cluster.Client
+}
+
+// Claimant is the run that has the claim.
 type Claimant struct {
 	RunID string
 	// Description names its process and machine.
 	Description string
-	// Live is whether its process was heard from lately, by the servers' clock.
+	// Live is whether its process seems to have been heard from lately. It is for display.
 	Live bool
-
-	holder model.Holder
-	index  uint64
 }
 
-// ReadClaim gives the roll that has the claim, or nil.
+func claimantOf(place model.Place[model.Claim]) *Claimant {
+	return &Claimant{RunID: place.Owner, Description: fmt.Sprintf("process %d on %s", place.Holder.PID, place.Holder.Host)}
+}
+
+// ReadClaim gives the run that has the claim, or nil.
 func ReadClaim(ctx context.Context, client *cluster.Client) (*Claimant, error) {
-	variable, err := client.Variable(ctx, claimPath)
-	if err != nil {
+	record, err := claims.Read(ctx, client)
+	if err != nil || len(record.Value) == 0 {
 		return nil, err
 	}
-	return claimantOf(client, variable)
-}
-
-func claimantOf(client *cluster.Client, variable *cluster.Variable) (*Claimant, error) {
-	if variable == nil {
-		return nil, nil
-	}
-	if err := checkFormat(variable); err != nil {
-		return nil, err
-	}
-	c := &Claimant{RunID: variable.Items["run"], Description: variable.Items["holder"], index: variable.ModifyIndex}
-	// The first release did not write these.
-	c.holder.PID, _ = strconv.Atoi(variable.Items["pid"])
-	c.holder.Process = variable.Items["process"]
-	c.Live = !host.Exited(c.holder) && client.Now().Sub(time.Unix(0, variable.ModifyTime)) < claimLapse
-	return c, nil
-}
-
-func checkFormat(variable *cluster.Variable) error {
-	if version := variable.Items["version"]; version != variableFormat {
-		return unreadable(variable, fmt.Sprintf("it has format %q, and this release reads format %s", version, variableFormat))
-	}
-	return nil
-}
-
-func unreadable(variable *cluster.Variable, why string) error {
-	return verdict.Because(verdict.CodeUnsupported, verdict.Subject{}, fmt.Sprintf("Variable %q cannot be used: %s", variable.Path, why))
+	claimant := claimantOf(record.Value[0])
+	claimant.Live = claims.SeemsLive(ctx, client, record.Value[0], record.Written)
+	return claimant, nil
 }
 
 func (c *Claimant) reason() verdict.Reason {
-	return verdict.Because(verdict.CodeRollHeld, verdict.Subject{}, fmt.Sprintf("Run %q holds the cluster, from %s", c.RunID, c.Description),
-		fmt.Sprintf("If that process is dead, repeat its command with -run-id=%[1]s, or undo it with node-roll -abort -run-id=%[1]s", c.RunID))
+	return verdict.Because(verdict.CodeRollHeld, verdict.Subject{},
+		fmt.Sprintf("Run %q holds the cluster, from %s", c.RunID, c.Description),
+		fmt.Sprintf("If that process is dead, repeat its command with -run-id=%[1]s, or undo it with -abort -run-id=%[1]s", c.RunID))
 }
 
-// AcquireClaim takes the claim for a roll, and keeps it until the result is
-// released. The context that it gives ends if the claim is lost.
-func AcquireClaim(ctx context.Context, s wait.Session, holder model.Holder) (context.Context, *Claim, error) {
-	index, err := awaitLapse(ctx, s, holder.RunID)
-	if err != nil {
-		return nil, nil, err
-	}
-	c := &Claim{Inherited: index > 0, client: s.Client, holder: holder, session: rand.Text(), index: index}
-	err = c.put(ctx)
-	if cluster.Is(err, cluster.Conflict) {
-		if winner, _ := ReadClaim(ctx, s.Client); winner != nil {
-			return nil, nil, winner.reason()
+// AcquireClaim takes the claim for a run, and keeps it until the result is released. It
+// takes over from the same run's last process once that is dead, and is refused otherwise.
+func AcquireClaim(ctx context.Context, s wait.Session, holder model.Holder) (*Claim, error) {
+	refusing := claims
+	refusing.Judge = func(_ context.Context, _ *observe.Observer, place model.Place[model.Claim], life lease.Life) (lease.Standing, error) {
+		claimant := claimantOf(place)
+		if place.Owner != holder.RunID || life == lease.Alive {
+			return lease.Standing{}, claimant.reason()
 		}
-		return nil, nil, verdict.Because(verdict.CodeRollHeld, verdict.Subject{}, "Another run took the cluster at the same moment")
+		return lease.Standing{Why: "it takes some seconds to see whether " + claimant.Description + " lives"}, nil
 	}
-	if err != nil {
-		return nil, nil, err
+	place := model.Place[model.Claim]{Owner: holder.RunID, Name: holder.RunID, Kept: true, Holder: holder}
+	held, v := refusing.Acquire(ctx, s, lease.Request[model.Claim]{Place: place, Limit: 1})
+	if held == nil {
+		return nil, v.Err()
 	}
-	ctx, c.lose = context.WithCancelCause(ctx)
-	c.heartbeat = startHeartbeat(ctx, claimRenewal, c.Renew, c.lose)
-	return ctx, c, nil
+	claim := &Claim{Held: held, client: s.Client}
+	legacy.ForgetStop(ctx, s.Client)
+	if held.Place().Note.StopBy == "" {
+		return claim, nil
+	}
+	// That request was for the process that has died.
+	return claim, held.Change(ctx, func(place *model.Place[model.Claim]) { place.Note.StopBy = "" })
 }
 
-// awaitLapse gives the index at which the claim may be taken: at once if it is
-// free, or once the same run's last process is dead.
-func awaitLapse(ctx context.Context, s wait.Session, runID string) (uint64, error) {
-	first, err := ReadClaim(ctx, s.Client)
-	if err != nil || first == nil {
-		return 0, err
-	}
-	if first.RunID != runID {
-		return 0, first.reason()
-	}
-	index := first.index
-	quiet := silence{client: s.Client}
-	v := s.Until(ctx, func(ctx context.Context, o *observe.Observer) (verdict.Verdict, error) {
-		now, err := watchClaim(ctx, s.Client, o)
-		switch {
-		case err != nil:
-			return verdict.Verdict{}, err
-		case now == nil:
-			index = 0
-			return verdict.Passed(), nil
-		case now.index != first.index:
-			return verdict.Verdict{}, now.reason()
-		case quiet.dead(first.holder, fmt.Sprint(first.index), claimLapse):
-			return verdict.Of(verdict.Done, verdict.Reason{Message: fmt.Sprintf("The claim of %s has lapsed, so this run takes over", first.Description)}), nil
+// noRun is done while no run has the claim.
+func noRun(client *cluster.Client) observe.Step {
+	watcher := claims.Watch(client)
+	return func(ctx context.Context, o *observe.Observer) (verdict.Verdict, error) {
+		places, err := watcher.Look(ctx, o)
+		if err != nil || len(places) == 0 {
+			return verdict.Passed(), err
 		}
-		return pending(verdict.Because(verdict.CodeRollHeld, verdict.Subject{}, fmt.Sprintf("Waiting up to %s to see whether %s lives", claimLapse, first.Description))), nil
+		run := claimantOf(places[0].Place)
+		reason := run.reason()
+		reason.Message = fmt.Sprintf("Waiting for a turn: %s run %q is under way, from %s", places[0].Holder.Command, run.RunID, run.Description)
+		return verdict.Of(verdict.Waiting, reason), nil
+	}
+}
+
+// AwaitStop blocks until somebody asks this process to stop, and says who.
+func (c *Claim) AwaitStop(ctx context.Context) (by string, err error) {
+	view := c.client.NewView()
+	for {
+		record, err := claims.Kind.Watch(ctx, c.client, view, claims.Name)
+		if err != nil {
+			return "", err
+		}
+		for _, place := range record.Value {
+			if place.Session == c.Place().Session && place.Note.StopBy != "" {
+				return place.Note.StopBy, nil
+			}
+		}
+		if err := view.Wait(ctx, cluster.Interest{}); err != nil {
+			return "", err
+		}
+	}
+}
+
+// StopRoll asks the process that has the claim for a run to end, and waits until it has.
+func StopRoll(ctx context.Context, s wait.Session, runID string, by model.Holder) verdict.Verdict {
+	var asked *model.Place[model.Claim]
+	err := claims.Amend(ctx, s.Client, func(places lease.Places[model.Claim]) lease.Places[model.Claim] {
+		asked = nil
+		if len(places) > 0 && places[0].Owner == runID {
+			asked = &places[0]
+		}
+		if asked != nil && !asked.Inherited {
+			asked.Note.StopBy = by.User + "@" + by.Host
+		}
+		return places
 	})
-	return index, v.Err()
-}
+	switch {
+	case err != nil:
+		return wait.Failed(ctx, err)
+	case asked == nil:
+		return verdict.Passed()
+	case asked.Inherited:
+		return verdict.Of(verdict.Failed, verdict.Because(verdict.CodeUnsupported, verdict.Subject{}, fmt.Sprintf(
+			"Run %q is an older nomad-ext, which cannot be asked to stop; send SIGINT to %s", runID, claimantOf(*asked).Description)))
+	}
 
-func watchClaim(ctx context.Context, client *cluster.Client, o *observe.Observer) (*Claimant, error) {
-	variable, err := o.View.WatchVariable(ctx, claimPath)
-	if err != nil {
-		return nil, err
-	}
-	return claimantOf(client, variable)
-}
-
-func (c *Claim) put(ctx context.Context) error {
-	c.beat++
-	index, err := c.client.Write().PutVariable(ctx, cluster.Variable{Path: claimPath, ModifyIndex: c.index, Items: map[string]string{
-		"version": variableFormat, "run": c.holder.RunID, "session": c.session, "beat": strconv.Itoa(c.beat),
-		"holder": fmt.Sprintf("process %d on %s", c.holder.PID, c.holder.Host), "pid": strconv.Itoa(c.holder.PID), "process": c.holder.Process,
-	}})
-	if err == nil {
-		c.index = index
-	}
-	return err
-}
-
-// Renew proves that the claim is still ours, and ends the run if it is not.
-func (c *Claim) Renew(ctx context.Context) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.lost != nil {
-		return c.lost
-	}
-	err := c.put(ctx)
-	if !cluster.Is(err, cluster.Conflict) {
-		return err
-	}
-	// A renewal that was cut short may have been applied all the same.
-	now, err := c.client.Variable(ctx, claimPath)
-	if err != nil {
-		return err
-	}
-	if now != nil && now.Items["session"] == c.session {
-		c.index = now.ModifyIndex
-		return c.put(ctx)
-	}
-	c.lost = verdict.Because(verdict.CodeClaimLost, verdict.Subject{},
-		"This run no longer holds the cluster, so it stops and changes nothing more; its claim was taken over or deleted")
-	c.lose(c.lost)
-	return c.lost
-}
-
-// Release gives the claim up, unless it was lost.
-func (c *Claim) Release(ctx context.Context) error {
-	c.heartbeat.stop()
-	defer c.lose(nil)
-	if err := c.Renew(ctx); err != nil {
-		return err
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.lost = context.Canceled
-	return c.client.Write().DeleteVariable(ctx, claimPath, c.index)
+	watcher := claims.Watch(s.Client)
+	return s.Until(ctx, func(ctx context.Context, o *observe.Observer) (verdict.Verdict, error) {
+		places, err := watcher.Look(ctx, o)
+		if err != nil || len(places) == 0 || places[0].Session != asked.Session {
+			return verdict.Passed(), err
+		}
+		if places[0].Life == lease.Gone {
+			return verdict.Of(verdict.Failed, verdict.Because(verdict.CodeRollDead, verdict.Subject{},
+				fmt.Sprintf("Run %q cannot finish its nodes, because %s is dead", runID, claimantOf(*asked).Description),
+				fmt.Sprintf("Repeat its command with -run-id=%[1]s, or undo it with -abort -run-id=%[1]s", runID))), nil
+		}
+		return lease.Pending(verdict.Because(verdict.CodeRollHeld, verdict.Subject{},
+			fmt.Sprintf("Run %q was asked to stop, and is finishing the nodes in hand", runID))), nil
+	})
 }

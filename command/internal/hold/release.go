@@ -4,136 +4,202 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/owner"
+	"github.com/nomad-ext/nomad-ext/command/internal/ledger/legacy"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
 )
 
-// Terms say whose hold may be released.
+// Terms say which holds to release.
 type Terms struct {
-	// By is who asks. Only a roll itself releases its hold, unless Mend is set.
-	By model.Holder
-	// Mend is for an operator who returns a roll's node by hand.
-	Mend bool
-	// Cordoned is as in Request.
-	Cordoned bool
-	// Force returns the node to service whoever took it out.
+	Picks func(model.Hold) bool
+	// Force releases them all, and returns the node to service whoever took it out.
 	Force bool
+	// Proves says that the caller goes on to watch the node, and then calls End.
+	Proves bool
 }
 
-// Obstacle says why the terms do not allow a node's release, or is nil.
+// OfRun gives the terms on which a run lets go of a node.
+func OfRun(runID string) Terms {
+	return Terms{Picks: model.Hold{Purpose: model.ForRun, Holder: model.Holder{RunID: runID}}.Same}
+}
+
+// releases reports whether the terms end a hold. A node whose hook did not finish may be
+// half patched, and gets no work without consent.
+func (t Terms) releases(hold model.Hold) bool { return t.Force || (t.Picks(hold) && !hold.HookOpen) }
+
+// Obstacle says why a node would stay out of service after a release, or is nil.
 func (t Terms) Obstacle(state State, names verdict.Names) *verdict.Reason {
 	node := state.Node
 	if node == nil || node.Eligible() || t.Force {
 		return nil
 	}
-	subject := verdict.Subject{NodeID: node.ID}
-	hold := state.Standing.Hold
-	switch {
-	case hold == nil && t.Cordoned && owner.DrainedSince(node).IsZero() && !state.inMeta:
-		return nil
-	case hold == nil:
-		return new(verdict.Because(verdict.CodeNotOurs, subject, fmt.Sprintf("Node %s stays out of service: %s", names.Node(node), state.Standing.Why)))
-	case hold.Holder.IsRoll() && !sameRoll(hold.Holder, t.By) && !t.Mend:
-		return new(verdict.Because(verdict.CodeNotOurs, subject, fmt.Sprintf("Node %s stays out of service: %s holds it", names.Node(node), hold.Holder),
-			`"nomad-ext status" shows how that roll stands`))
-	default:
+	stays := func(why string, details ...string) *verdict.Reason {
+		message := fmt.Sprintf("Node %s stays out of service: %s", names.Node(node), why)
+		return new(verdict.Because(verdict.CodeNotOurs, verdict.Subject{NodeID: node.ID}, message, details...))
+	}
+	const seeStatus = `"nomad-ext status" shows how that stands`
+	for _, hold := range state.Standing.Holds() {
+		switch {
+		case t.releases(hold):
+		case hold.HookOpen && t.Picks(hold) && state.Fault == nil:
+			return stays(fmt.Sprintf("the hook of %s did not finish there", hold.Holder), seeStatus)
+		default:
+			return stays(fmt.Sprintf("%s holds it", hold.Holder), seeStatus)
+		}
+	}
+	if state.Standing.Returns() {
 		return nil
 	}
+	if refusal := state.Refusal(); refusal != nil && state.Standing.Absence == nil && !cluster.Is(refusal, cluster.Unsupported) {
+		cause, _ := errors.AsType[verdict.Reason](refusal)
+		return stays(state.Standing.Stranger+", as far as can be told", append([]string{cause.Message}, cause.Details...)...)
+	}
+	return stays(state.Standing.Stranger)
 }
 
 // Released is what Release found and did.
 type Released struct {
 	// Node is as it was before, and nil if there is none.
 	Node *model.Node
-	// Obstacle is set if the node was left alone.
+	// Obstacle is set if the node stays out of service, and Held if that is for another
+	// holder's sake.
 	Obstacle *verdict.Reason
-	// Eligible is whether the node takes work now, and Changed whether that is new.
-	Eligible, Changed bool
+	Held     bool
+	// Changed is set if this call has made the node eligible.
+	Changed bool
 }
 
-// Release ends a node's hold and its drain, and makes it as eligible as it was.
+// Release ends holds. With the last, it ends our drain, and makes the node eligible if it
+// was before and nobody else has taken it out since.
 func Release(ctx context.Context, s wait.Session, id string, terms Terms) (Released, error) {
-	names := s.Monitor.Names()
-	state, err := Read(ctx, s.Client, id)
-	if err == nil && state.Node != nil && terms.Obstacle(state, names) == nil && !owner.DrainedSince(state.Node).IsZero() {
-		state, err = awaitBatch(ctx, s, state)
-	}
-	node := state.Node
-	result := Released{Node: node, Obstacle: terms.Obstacle(state, names)}
-	if err != nil || node == nil || result.Obstacle != nil {
-		return result, err
-	}
-	if node.Eligible() {
-		result.Eligible = true
-		return result, forget(ctx, s.Client, state)
-	}
-
-	hold := state.Standing.Hold
-	if hold != nil && hold.Before != nil && sameRoll(hold.Holder, terms.By) && !terms.Force {
-		record := state.next(hold)
-		record.Hold.Holder = *hold.Before
-		record.Hold.Before = nil
-		return result, storeIfPossible(ctx, s.Client, node, record)
-	}
-	eligible := terms.Force || terms.Cordoned || hold.WasEligible
-	switch {
-	case node.Draining():
-		err = s.Client.Write().CancelDrain(ctx, node, eligible)
-	case eligible:
-		err = s.Client.Write().SetEligible(ctx, node, true)
-	case hold.Holder.IsRoll() || state.inMeta:
-		// No event will show that this hold has ended.
-		record := state.next(hold)
-		record.Hold.Released = true
-		return result, storeIfPossible(ctx, s.Client, node, record)
-	}
-	if err != nil {
-		return result, err
-	}
-	result.Eligible = eligible
-	result.Changed = eligible
-	return result, forget(ctx, s.Client, state)
-}
-
-// awaitBatch waits for the batch work that the drain has stopped, and gives the
-// state after that. The drain stays in force meanwhile, so that a kill loses nothing.
-func awaitBatch(ctx context.Context, s wait.Session, state State) (State, error) {
-	waited := false
-	step := observe.NodeAllocations(state.Node.ID, func(node *model.Node, allocations []*model.Allocation) verdict.Verdict {
-		v := owner.BatchStopped(node, allocations, s.Monitor.Names())
-		waited = waited || v.Outcome() != verdict.Done
-		return v
+	var result Released
+	state, err := Amend(ctx, s.Client, id, func(state State, record *model.NodeRecord) error {
+		result = Released{Node: state.Node, Obstacle: terms.Obstacle(state, s.Monitor.Names())}
+		if state.Standing.Absence != nil {
+			record.Absence.Holds = slices.DeleteFunc(slices.Clone(record.Absence.Holds), terms.releases)
+			record.Absence.WasEligible = terms.Force || state.Standing.Returns()
+			result.Held = !record.Absence.Returning()
+		}
+		return nil
 	})
-	if err := s.Until(ctx, step).Err(); err != nil || !waited {
-		return state, err
+	switch {
+	case state.Node == nil && err != nil && wait.Cause(ctx, err).Code == verdict.CodeNodeGone:
+		return Released{}, nil
+	case err != nil || result.Held:
+		return result, err
 	}
-	return Read(ctx, s.Client, state.Node.ID)
+
+	if err := cancelDrain(ctx, s.Client, state, terms.Force); err != nil {
+		return result, err
+	}
+	if result.Obstacle == nil && !state.Node.Eligible() {
+		if err := reopen(ctx, s, terms, &result); err != nil || result.Held {
+			return result, err
+		}
+	}
+	if terms.Proves && result.Obstacle == nil {
+		return result, nil
+	}
+	return result, End(ctx, s.Client, id, false)
 }
 
-// forget removes an ended hold from the node's metadata, unless the record is still
-// needed: for a lost disk, or to overrule the drain's copy of one.
-func forget(ctx context.Context, client *cluster.Client, state State) error {
-	mark := state.Node.Mark()
-	needed := len(state.Standing.Record.LostDisks) > 0 || (mark != nil && len(mark.Record.LostDisks) > 0)
-	if !state.inMeta || needed || state.Standing.Unreadable != nil {
-		return nil //nolint:nilerr // A record that cannot be read is left for the release that wrote it.
-	}
-	err := client.Write().SetNodeMeta(ctx, state.Node, model.RecordKey, nil)
-	if errors.Is(err, cluster.ErrNoNodeMeta) || cluster.Is(err, cluster.Denied) {
-		// The node's events show that the hold has ended.
+// cancelDrain ends our drain, or with force anybody's, and leaves the node ineligible.
+func cancelDrain(ctx context.Context, client *cluster.Client, state State, force bool) error {
+	node := state.Node
+	absence := state.Standing.Absence
+	if !node.Draining() {
 		return nil
 	}
-	return err
+	ours := absence != nil && !state.Standing.Intruded && (absence.WasEligible || node.LastDrain.Meta[model.KeyVersion] != "")
+	switch {
+	case ours:
+		return client.Write().CancelDrain(ctx, node, owner.MarkOf(absence).Over(node.LastDrain.Meta))
+	case force:
+		return client.Write().CancelDrain(ctx, node, nil)
+	default:
+		return nil
+	}
 }
 
-func storeIfPossible(ctx context.Context, client *cluster.Client, node *model.Node, record model.NodeRecord) error {
-	if err := store(ctx, client, node, record); !errors.Is(err, cluster.ErrNoNodeMeta) {
+// reopen makes a node eligible, once what is leaving it has stopped.
+func reopen(ctx context.Context, s wait.Session, terms Terms, result *Released) error {
+	id := result.Node.ID
+	names := s.Monitor.Names()
+	stopped := observe.NodeAllocations(id, func(node *model.Node, allocations []*model.Allocation) verdict.Verdict {
+		if terms.Force {
+			allocations = slices.DeleteFunc(slices.Clone(allocations), func(a *model.Allocation) bool { return !a.JobType.Finite() })
+		}
+		return owner.Stopped(node, allocations, names)
+	})
+	s.Monitor = s.Monitor.Aside()
+	if err := s.Until(ctx, stopped).Err(); err != nil {
 		return err
 	}
+
+	// Another holder may have come meanwhile.
+	state, err := Read(ctx, s.Client, id)
+	if err != nil || state.Node == nil || state.Node.Eligible() {
+		return err
+	}
+	unpicked := Terms{Picks: func(model.Hold) bool { return false }, Force: terms.Force}
+	if state.Fault != nil {
+		unpicked = terms
+	}
+	result.Obstacle = unpicked.Obstacle(state, names)
+	if result.Obstacle != nil {
+		result.Held = true
+		return nil
+	}
+	if err := s.Client.Write().SetEligible(ctx, state.Node, true); err != nil {
+		return err
+	}
+	result.Changed = true
 	return nil
+}
+
+// End closes the absence of a node that nobody holds any more. With remember set, the
+// moves that did not end well stay owed, so that the next drain answers for them too.
+func End(ctx context.Context, client *cluster.Client, id string, remember bool) error {
+	state, err := Amend(ctx, client, id, func(state State, record *model.NodeRecord) error {
+		var owed []model.Owed
+		if remember {
+			owed = unsettled(record.Owed)
+		}
+		switch {
+		case len(state.Standing.Holds()) > 0:
+		case state.hinted && state.Standing.Absence != nil:
+			// Without the record, its drain's metadata would hold the node again.
+			record.Owed = owed
+		default:
+			*record = ended(*record, owed)
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	forgetEarlier(ctx, client, state)
+	return nil
+}
+
+// forgetEarlier removes an earlier release's keys from the metadata of a node that is
+// back in service. That makes Nomad evaluate its jobs, which would run batch work again
+// if a drain had just stopped it. Keys that stay do no harm.
+func forgetEarlier(ctx context.Context, client *cluster.Client, state State) {
+	node := state.Node
+	stale := node.Meta[legacy.RecordKey] != "" || node.Meta[legacy.MovingKey] != ""
+	onlyCopy := state.Fault != nil && len(state.Earlier.LostDisks) > 0
+	if !stale || !node.Eligible() || onlyCopy || state.Damage != nil {
+		return
+	}
+	allocations, err := client.NodeAllocations(ctx, node.ID)
+	if err == nil && owner.Stopped(node, allocations, verdict.Names{}).Outcome() == verdict.Done {
+		_ = client.Write().RemoveNodeMeta(ctx, node, legacy.RecordKey, legacy.MovingKey)
+	}
 }

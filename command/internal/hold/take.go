@@ -3,110 +3,144 @@ package hold
 import (
 	"cmp"
 	"context"
-	"errors"
+	"crypto/rand"
 	"slices"
 	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
-	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/host"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/owner"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
-	"github.com/nomad-ext/nomad-ext/command/internal/wait"
 )
 
-// cordonWithin is how soon after writing a hold its holder makes the node ineligible.
-const cordonWithin = 30 * time.Second
+// mostUnheard bounds the holds of one purpose whose processes are not known to have ended.
+const mostUnheard = 8
 
-// Request asks for a hold. It adds to one that is in force.
+// Request asks for a hold. It adds to the absence in force, if there is one.
 type Request struct {
-	Holder  model.Holder
-	Message string
-	Turn    string
-	Surged  []model.JobKey
-	Pinned  []model.JobKey
+	Hold model.Hold
 	// Allocations are the node's, and tell which system jobs ran.
 	Allocations []*model.Allocation
-	// Cordoned says that the caller's own record shows that it took the node out of
-	// service. That covers a hold which could not be stored.
-	Cordoned bool
-	// Since, if set, is when the caller began to move allocations under such a hold.
-	Since time.Time
-	// Drain, if set, is sent, and carries the record. One under way is left as it is.
-	Drain *cluster.DrainRequest
+	Pinned      []model.JobKey
+	// Owed, if set, gives what must be seen, from what the record says of that.
+	Owed func(recorded []model.Owed) []model.Owed
+	// Vouched says that a record of an earlier release shows that we took the node out of
+	// service, if nothing else does.
+	Vouched bool
+	// Forgetful goes on without the ledger if that cannot be used. The node is then left
+	// as it is until a drain is sent.
+	Forgetful bool
 }
 
-// Take records a hold, and then takes the node out of service. It gives the hold.
-func Take(ctx context.Context, s wait.Session, id string, request Request) (*model.Hold, error) {
-	state, err := readToWrite(ctx, s.Client, id)
-	if err != nil {
-		return nil, err
-	}
-	node := state.Node
-	record := state.next(merge(state, request, s.Client.Now()))
-	if request.Drain != nil && node.Draining() {
-		return state.Standing.Hold, nil
-	}
-	if request.Drain != nil {
-		return record.Hold, sendDrain(ctx, s.Client, node, record, *request.Drain)
-	}
-
-	if node.Eligible() {
-		record.Hold.CordonBy = s.Client.Now().Add(cordonWithin)
-	}
-	err = store(ctx, s.Client, node, record)
-	stored := err == nil
+// Take records a hold, and then makes the node ineligible. With an error it gives the
+// hold too, if that may have been recorded.
+func Take(ctx context.Context, client *cluster.Client, id string, request Request) (*Own, error) {
+	request.Hold.Stage = model.HoldWorking
+	absenceID := rand.Text()[:12]
+	var joined model.NodeRecord
+	state, err := Amend(ctx, client, id, func(state State, record *model.NodeRecord) error {
+		if refusal := state.Refusal(); refusal != nil && !request.Forgetful {
+			return refusal
+		}
+		join(ctx, state, record, request, client.Now())
+		if state.Fault == nil {
+			record.Absence.ID = cmp.Or(record.Absence.ID, absenceID)
+		}
+		joined = *record
+		return nil
+	})
+	own := &Own{client: client, hold: request.Hold, state: state}
 	switch {
-	case !stored && !errors.Is(err, cluster.ErrNoNodeMeta):
+	case cluster.Is(err, cluster.Denied) && joined.Absence != nil && request.Forgetful:
+		// The token may read our records, and not write them.
+		own.state.Fault = err
+		own.state.Record = joined
+		own.state.Record.Absence.ID = ""
+		return own, nil
+	case cluster.Is(err, cluster.Denied) && joined.Absence != nil:
+		return nil, Denial()
+	case err != nil && joined.Absence == nil:
 		return nil, err
-	case !stored && !request.Cordoned:
-		warnUnrecorded(s, node)
+	case err != nil || state.Fault != nil || state.Record.Absence.Closed > 0:
+		return own, err
 	}
-	if !node.Eligible() {
-		return record.Hold, nil
-	}
-	if err := s.Client.Write().SetEligible(ctx, node, false); err != nil {
-		return record.Hold, err
-	}
-	if stored && s.Client.Now().After(record.Hold.CordonBy.Add(-cordonWithin/2)) {
-		// An outage made it late, and it would pass for somebody else's doing.
-		record.Revision++
-		record.Hold.CordonBy = s.Client.Now().Add(cordonWithin)
-		return record.Hold, store(ctx, s.Client, node, record)
-	}
-	return record.Hold, nil
+	return own, own.close(ctx)
 }
 
-// merge gives the hold that a request makes of the one in force. A roll keeps its
-// node whoever else drains it, as the host's own shutdown does.
-func merge(state State, request Request, now time.Time) *model.Hold {
+// join adds a request to a record.
+func join(ctx context.Context, state State, record *model.NodeRecord, request Request, now time.Time) {
 	node := state.Node
-	earlier := state.Standing.Hold
-	hold := model.Hold{Holder: request.Holder, Since: cmp.Or(request.Since, now).UTC().Truncate(time.Second), WasEligible: node.Eligible(), Index: node.ModifyIndex}
-	if earlier != nil {
-		hold = *earlier
-	} else if last := state.Standing.Last; last != nil && last.Holder.RunID != "" && sameRoll(last.Holder, request.Holder) {
-		// A roll takes a node again that failed after its return. What worked before
-		// the patch must still work again.
-		hold.Drivers = slices.Clone(last.Drivers)
-		hold.SystemJobs = last.SystemJobs
-		hold.Pinned = last.Pinned
+	record.Owed = state.Owed()
+	if request.Owed != nil {
+		record.Owed = request.Owed(record.Owed)
 	}
-	switch {
-	case earlier == nil:
-	case !request.Holder.IsRoll() && earlier.Holder.IsRoll():
-	case request.Holder.IsRoll() && !sameRoll(earlier.Holder, request.Holder) && !request.Cordoned:
-		hold.Before = new(earlier.Holder)
-		hold.Holder = request.Holder
-	default:
-		hold.Holder = request.Holder
+	if state.Standing.Absence == nil {
+		record.Absence = open(state, request, now)
+	} else {
+		// Our drain will overwrite what shows a stranger.
+		record.Absence.WasEligible = state.Standing.Returns()
 	}
-	hold.WasEligible = hold.WasEligible || request.Cordoned
-	hold.Message = cmp.Or(request.Message, hold.Message)
-	hold.Turn = cmp.Or(request.Turn, hold.Turn)
-	hold.Surged = judge.DistinctJobs(hold.Surged, request.Surged)
-	hold.Pinned = judge.DistinctJobs(hold.Pinned, request.Pinned)
-	owner.Working(&hold, node, request.Allocations)
-	return &hold
+	absence := record.Absence
+	if !node.Eligible() && absence.Closed == 0 {
+		absence.Closed = node.ModifyIndex
+		absence.Left = owner.Left(node, nil)
+	}
+	absence.Holds = withHold(ctx, absence.Holds, request.Hold)
+	absence.Pinned = model.DistinctJobs(absence.Pinned, request.Pinned)
+	absence.Drivers = slices.Clone(absence.Drivers)
+	absence.SystemJobs = slices.Clone(absence.SystemJobs)
+	owner.NoteWorking(absence, node, request.Allocations)
 }
 
-func sameRoll(a, b model.Holder) bool { return a.IsRoll() && b.IsRoll() && a.RunID == b.RunID }
+// open begins an absence.
+func open(state State, request Request, now time.Time) *model.Absence {
+	node := state.Node
+	vouched := request.Vouched && state.Record.Absence == nil && !state.Drained()
+	absence := &model.Absence{
+		WasEligible: node.Eligible() || vouched, Since: now.UTC().Truncate(time.Second), Opened: node.ModifyIndex,
+		LastDrain: node.DrainID(), Drained: state.Drained(),
+	}
+	if last := state.Record.Absence; last != nil && last.Returning() && request.Hold.Purpose == model.ForRun {
+		// A run takes a node again that failed after its return. What worked before its
+		// hook must still work again.
+		absence.Drivers = last.Drivers
+		absence.SystemJobs = last.SystemJobs
+		absence.Pinned = last.Pinned
+	}
+	return absence
+}
+
+// withHold adds a hold to others. It takes the place of those that were left for the same
+// purpose by a process that failed or died, so that undoing it undoes those too.
+func withHold(ctx context.Context, holds []model.Hold, own model.Hold) []model.Hold {
+	var kept []model.Hold
+	unheard := 0
+	for _, hold := range slices.Backward(holds) {
+		alike := own.Purpose != model.ForRun && (hold.Purpose == own.Purpose || hold.Purpose == model.ForUnknown)
+		if alike && hold.Stage == model.HoldWorking {
+			unheard++
+		}
+		switch {
+		case hold.Same(own):
+			own.HookOpen = own.HookOpen || hold.HookOpen
+			own.Message = cmp.Or(own.Message, hold.Message)
+		case alike && (Abandoned(ctx, hold) || (hold.Stage == model.HoldWorking && unheard > mostUnheard)):
+			own.Message = cmp.Or(own.Message, hold.Message)
+		default:
+			kept = append(kept, hold)
+		}
+	}
+	slices.Reverse(kept)
+	return append(kept, own)
+}
+
+// Abandoned reports whether a hold's process is known to have ended without calling the
+// node safe. Only its own machine can tell that one was killed.
+func Abandoned(ctx context.Context, hold model.Hold) bool {
+	if hold.Stage != model.HoldWorking {
+		return hold.Stage == model.HoldLeft
+	}
+	machine := host.Of(ctx)
+	rebooted := hold.BootID != "" && hold.BootID != machine.BootID() && hold.Holder.Host == machine.Self("").Host
+	return rebooted || machine.Exited(hold.Holder)
+}

@@ -1,19 +1,58 @@
 package hold
 
 import (
-	"cmp"
 	"context"
-	"crypto/rand"
-	"fmt"
+	"maps"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/owner"
+	"github.com/nomad-ext/nomad-ext/command/internal/lease"
+	"github.com/nomad-ext/nomad-ext/command/internal/ledger"
+	"github.com/nomad-ext/nomad-ext/command/internal/ledger/legacy"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
-	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
 )
+
+const (
+	// Turns lie where earlier releases have theirs, so that each waits for the other.
+	turnsPath  = ledger.Root + "roll/turns/"
+	queuesPath = ledger.Root + "roll/queues/"
+	// DefaultTurnGroup is the group of a drain that names none.
+	DefaultTurnGroup = "default"
+)
+
+var turnRecords = ledger.Kind[lease.Places[model.Turn]]{
+	Prefix: turnsPath, Format: 2, Upgrade: legacy.Turns, Preserve: legacy.PreserveTurns,
+}
+
+// Turn is a node's leave to be out of service, while this process works on the node.
+type Turn = lease.Held[model.Turn]
+
+// turnsOf is the lease of one group's turns. A turn belongs to its node, and so lasts
+// through a reboot.
+func turnsOf(group string) lease.Lease[model.Turn] {
+	return lease.Lease[model.Turn]{
+		Kind: turnRecords, Name: group, Queue: queuesPath + group + "/", Renewal: 10 * time.Second, Shared: true,
+		Judge:   judgeTurn,
+		Waiting: verdict.Because(verdict.CodeTurnPending, verdict.Subject{}, "Waiting for a turn"),
+		Lost: verdict.Because(verdict.CodeTurnLost, verdict.Subject{},
+			"The node's turn was released by somebody else, so this run stops and changes nothing more"),
+	}
+}
+
+func judgeTurn(ctx context.Context, o *observe.Observer, turn model.Place[model.Turn], life lease.Life) (lease.Standing, error) {
+	node, err := o.View.WatchNode(ctx, turn.Owner)
+	working := life != lease.Gone
+	if err != nil || owner.TurnIsOver(turn, node, working) {
+		return lease.Standing{State: lease.Over}, err
+	}
+	return lease.Standing{Why: owner.DescribeTurn(turn, node, working)}, nil
+}
 
 // TurnRequest asks for one of Limit turns in a group.
 type TurnRequest struct {
@@ -22,193 +61,181 @@ type TurnRequest struct {
 	Holder model.Holder
 }
 
-// Turn is a node's turn, while this process works on the node.
-type Turn struct {
-	client   *cluster.Client
-	group    string
-	nodeID   string
-	session  string
-	renewals *heartbeat
-	lose     context.CancelCauseFunc
-}
-
-// AwaitTurn waits in the queue until a node has a turn. The context that it gives
-// ends if the turn is lost. The turn is nil unless the verdict is done.
-func AwaitTurn(ctx context.Context, s wait.Session, node *model.Node, request TurnRequest) (context.Context, *Turn, verdict.Verdict) {
-	t := &Turn{client: s.Client, group: request.Group, nodeID: node.ID, session: rand.Text()[:12]}
-	if err := t.checkAccess(ctx); err != nil {
-		return ctx, nil, wait.Failed(ctx, err)
-	}
-	// A node that has its turn from an earlier run does not queue again.
-	found, err := t.attach(ctx, request.Holder, false)
-	if err != nil {
-		return ctx, nil, wait.Failed(ctx, err)
-	}
-	if !found {
-		if v := t.queue(ctx, s, node, request); v.Outcome() != verdict.Done {
-			return ctx, nil, v
-		}
-	}
-	s.Monitor.Tell(monitor.TurnTaken(node))
-	ctx, t.lose = context.WithCancelCause(ctx)
-	t.renewals = startHeartbeat(ctx, turnRenewal, t.Renew, t.lose)
-	return ctx, t, verdict.Passed()
-}
-
-// checkAccess refuses a cluster or a token that would fail half-way.
-func (t *Turn) checkAccess(ctx context.Context) error {
-	if err := checkTurns(ctx, t.client, "-max-concurrent"); err != nil {
-		return err
-	}
-	if _, err := ReadClaim(ctx, t.client); err != nil {
-		return err
-	}
-	_, err := t.client.Variable(ctx, queuesPath+t.group+"/"+t.session)
-	return err
-}
-
-// attach makes this process the one at work on a turn that the node has already.
-func (t *Turn) attach(ctx context.Context, holder model.Holder, returning bool) (found bool, err error) {
-	if !returning {
-		// One that is over, though still listed, must not be revived: a roll or another
-		// node may have gone ahead.
-		node, err := t.client.Node(ctx, t.nodeID)
-		if err != nil {
-			return false, err
-		}
-		list, err := readTurns(ctx, t.client, t.group)
-		if err != nil || !list.keptBy(node) {
-			return false, err
-		}
-	}
-	return changeTurn(ctx, t.client, t.group, t.nodeID, func(turn *model.Turn) bool {
-		turn.Holder = holder
-		turn.Session = t.session
-		turn.Returning = returning
-		return true
+// AwaitTurn waits in the queue until a node has a turn. One that has its turn from an
+// earlier run does not queue again. The turn is nil unless the verdict is done.
+func AwaitTurn(ctx context.Context, s wait.Session, node *model.Node, request TurnRequest) (*Turn, verdict.Verdict) {
+	return turnsOf(request.Group).Acquire(ctx, s, lease.Request[model.Turn]{
+		Place: model.Place[model.Turn]{
+			Owner: node.ID, Name: node.Name, Kept: true, Holder: request.Holder, Note: model.Turn{Index: node.ModifyIndex},
+		},
+		Limit: request.Limit,
+		Gate:  noRun(s.Client),
+		MayBeServed: func(ctx context.Context, o *observe.Observer) (bool, error) {
+			now, err := o.View.WatchNode(ctx, node.ID)
+			return now != nil && !now.Eligible(), err
+		},
 	})
 }
 
-func (t *Turn) queue(ctx context.Context, s wait.Session, node *model.Node, request TurnRequest) verdict.Verdict {
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	place, err := join(ctx, t.client, t.group, Waiter{NodeID: node.ID, NodeName: node.Name, Holder: request.Holder}, cancel)
+// turnGroups lists the groups that have records under a path.
+func turnGroups(ctx context.Context, client *cluster.Client, path string) ([]string, error) {
+	entries, err := ledger.Kind[struct{}]{Prefix: path}.List(ctx, client, "")
+	var groups []string
+	for _, entry := range entries {
+		group, _, _ := strings.Cut(entry.Name, "/")
+		groups = append(groups, group)
+	}
+	return slices.Compact(slices.Sorted(slices.Values(groups))), err
+}
+
+// ResumeTurns takes up the turns of a node that is ready, for its return to service. From
+// then on only a release ends them. Those of its host's last installation are its too.
+// Turns that cannot be read are passed to skip.
+func ResumeTurns(
+	ctx context.Context, client *cluster.Client, node *model.Node, holder model.Holder, skip func(error),
+) ([]*Turn, error) {
+	groups, err := turnGroups(ctx, client, turnsPath)
+	if ledger.Unavailable(err) {
+		return nil, nil
+	}
+	var turns []*Turn
+	for _, group := range groups {
+		var turn *Turn
+		turn, err = resumeTurn(ctx, client, turnsOf(group), node, holder)
+		if ledger.Unreadable(err) || ledger.Unavailable(err) {
+			skip(err)
+			err = nil
+		}
+		if err != nil {
+			break
+		}
+		if turn != nil {
+			turns = append(turns, turn)
+		}
+	}
+	return turns, err
+}
+
+func resumeTurn(
+	ctx context.Context, client *cluster.Client, turns lease.Lease[model.Turn], node *model.Node, holder model.Holder,
+) (*Turn, error) {
+	record, err := turns.Read(ctx, client)
+	if err != nil {
+		return nil, err
+	}
+	ownerID := node.ID
+	for _, turn := range record.Value {
+		if !owner.Succeeds(node, turn) {
+			continue
+		}
+		stats, err := client.HostStats(ctx, turn.Owner)
+		if err != nil {
+			return nil, err
+		}
+		if stats == nil {
+			ownerID = turn.Owner
+		}
+	}
+	return turns.Resume(ctx, client, holder, func(turn *model.Place[model.Turn]) bool {
+		// A live process's turn for a node in service is for a drain that is yet to come.
+		ours := turn.Owner == ownerID && (ownerID != node.ID || !node.Eligible() || !owner.TurnIsOver(*turn, node, false))
+		turn.Note.Returning = turn.Note.Returning || ours
+		return ours
+	})
+}
+
+// FreeTurns ends, in every group, the turns of the node that a name or the start of an
+// ID stands for, whether or not Nomad still has it. It gives that node.
+func FreeTurns(ctx context.Context, client *cluster.Client, name string) (node *model.Node, freed bool, err error) {
+	// A list would merely come back empty for a token that may not read turns.
+	if _, err := turnsOf(DefaultTurnGroup).Read(ctx, client); ledger.Unavailable(err) {
+		return nil, false, err
+	}
+	groups, err := turnGroups(ctx, client, turnsPath)
+	if err != nil {
+		return nil, false, err
+	}
+	byGroup := map[string][]model.Place[model.Turn]{}
+	holders := map[string]*model.Node{}
+	for _, group := range groups {
+		record, err := turnsOf(group).Read(ctx, client)
+		if err != nil {
+			return nil, false, err
+		}
+		byGroup[group] = record.Value
+		for _, turn := range record.Value {
+			holders[turn.Owner] = &model.Node{ID: turn.Owner, Name: turn.Name}
+		}
+	}
+	node, err = pickHolder(ctx, client, slices.Collect(maps.Values(holders)), name)
+	if err != nil {
+		return nil, false, err
+	}
+	owned := func(turn model.Place[model.Turn]) bool { return turn.Owner == node.ID }
+	for _, group := range groups {
+		if !slices.ContainsFunc(byGroup[group], owned) {
+			continue
+		}
+		free := func(turns lease.Places[model.Turn]) lease.Places[model.Turn] { return slices.DeleteFunc(turns, owned) }
+		if err := turnsOf(group).Amend(ctx, client, free); err != nil {
+			return node, freed, err
+		}
+		freed = true
+	}
+	return node, freed, nil
+}
+
+// pickHolder finds a node by name among those with a turn, or else in the cluster. A
+// name must not pass for the start of a holder's ID while it is another node's.
+func pickHolder(ctx context.Context, client *cluster.Client, holders []*model.Node, name string) (*model.Node, error) {
+	holder, unknown := cluster.PickNode(holders, name)
+	if unknown == nil && strings.EqualFold(holder.Name, name) {
+		return holder, nil
+	}
+	node, err := client.ResolveNode(ctx, name)
+	if unknown == nil && err != nil && wait.Cause(ctx, err).Code == verdict.CodeNotFound {
+		return holder, nil
+	}
+	return node, err
+}
+
+// AwaitNoTurns waits until no node has a turn. A run calls it once it has the claim. A
+// host looks for a claim once it has its turn, so one always sees the other.
+func AwaitNoTurns(ctx context.Context, s wait.Session) verdict.Verdict {
+	groups, err := turnGroups(ctx, s.Client, turnsPath)
 	if err != nil {
 		return wait.Failed(ctx, err)
 	}
-	defer place.leave(ctx)
-	if v := place.awaitFront(ctx, s); v.Outcome() != verdict.Done {
-		return v
-	}
-	watcher := &turnWatcher{client: t.client}
-	for {
-		list, v := t.awaitRoom(ctx, s, watcher, request.Limit)
-		if v.Outcome() != verdict.Done {
-			return v
-		}
-		found, err := t.attach(ctx, request.Holder, false)
-		if err != nil {
-			return wait.Failed(ctx, err)
-		}
-		if found {
-			return v
-		}
-		list.remove(node.ID)
-		list.turns = append(list.turns, model.Turn{
-			NodeID: node.ID, NodeName: node.Name, Since: t.client.Now().UTC().Truncate(time.Second), Holder: request.Holder, Session: t.session,
-		})
-		taken, err := t.take(ctx, list)
-		if err != nil {
-			return wait.Failed(ctx, err)
-		}
-		if taken {
-			return v
+	for _, group := range groups {
+		watcher := turnsOf(group).Watch(s.Client)
+		for {
+			if v := s.Until(ctx, noTurn(watcher)); v.Outcome() != verdict.Done {
+				return v
+			}
+			// A turn that stayed listed would count again once the run took its node out.
+			err := watcher.Clear(ctx)
+			if err == nil {
+				break
+			}
+			if !cluster.Is(err, cluster.Conflict) {
+				return wait.Failed(ctx, err)
+			}
 		}
 	}
+	return verdict.Passed()
 }
 
-// awaitRoom waits, at the front of the queue, until no roll runs and a turn is free.
-func (t *Turn) awaitRoom(ctx context.Context, s wait.Session, watcher *turnWatcher, limit int) (list turnList, v verdict.Verdict) {
-	v = s.Until(ctx, func(ctx context.Context, o *observe.Observer) (v verdict.Verdict, err error) {
-		var lines []string
-		list, lines, err = watcher.current(ctx, o, t.group)
-		if err != nil {
-			return v, err
-		}
-		served, err := watchServed(ctx, o, t.group, t.nodeID)
-		if err != nil || served {
+func noTurn(watcher *lease.Watcher[model.Turn]) observe.Step {
+	return func(ctx context.Context, o *observe.Observer) (verdict.Verdict, error) {
+		turns, err := watcher.Look(ctx, o)
+		if len(turns) == 0 {
 			return verdict.Passed(), err
 		}
-		roll, err := watchClaim(ctx, t.client, o)
-		switch {
-		case err != nil:
-			return v, err
-		case roll != nil:
-			reason := roll.reason()
-			reason.Message = fmt.Sprintf("Waiting for a turn: node-roll run %q is under way, from %s", roll.RunID, roll.Description)
-			return verdict.Of(verdict.Waiting, reason), nil
-		case len(list.turns) >= limit && list.find(t.nodeID) == nil:
-			return waitingFor("Waiting for a turn", lines), nil
+		var lines []string
+		for _, turn := range turns {
+			lines = append(lines, turn.Why)
 		}
-		return verdict.Passed(), nil
-	})
-	return list, v
-}
-
-// take writes a list with our turn in it, and backs out if a roll has begun.
-func (t *Turn) take(ctx context.Context, list turnList) (taken bool, err error) {
-	err = list.write(ctx, t.client)
-	if cluster.Is(err, cluster.Conflict) {
-		return false, nil
+		message := "The roll waits for hosts that drain themselves: " + strings.Join(lines, "; ")
+		return lease.Pending(verdict.Because(verdict.CodeTurnPending, verdict.Subject{}, message)), err
 	}
-	if err != nil {
-		return false, err
-	}
-	roll, err := ReadClaim(ctx, t.client)
-	if err != nil || roll == nil {
-		return err == nil, err
-	}
-	_, err = changeTurn(ctx, t.client, t.group, t.nodeID, func(*model.Turn) bool { return false })
-	return false, err
-}
-
-// Renew proves that the node still has its turn.
-func (t *Turn) Renew(ctx context.Context) error {
-	found, err := changeTurn(ctx, t.client, t.group, t.nodeID, func(turn *model.Turn) bool {
-		// A second process for the same node may have come and gone.
-		turn.Session = cmp.Or(turn.Session, t.session)
-		turn.Beat++
-		return true
-	})
-	if err == nil && !found {
-		return verdict.Because(verdict.CodeTurnLost, verdict.Subject{NodeID: t.nodeID}, "The node's turn was released by somebody else, so this run stops")
-	}
-	return err
-}
-
-// ResumeTurn takes up a node's turn for its return to service. From then on only
-// Leave ends it. It gives nil if the node has none.
-func ResumeTurn(ctx context.Context, client *cluster.Client, nodeID, group string, holder model.Holder) (*Turn, error) {
-	t := &Turn{client: client, group: group, nodeID: nodeID, session: rand.Text()[:12], lose: func(error) {}}
-	found, err := t.attach(ctx, holder, true)
-	if err != nil || !found {
-		return nil, err
-	}
-	t.renewals = startHeartbeat(ctx, turnRenewal, t.Renew, t.lose)
-	return t, nil
-}
-
-// Leave ends this process's work on the node, and with free set the turn too.
-func (t *Turn) Leave(ctx context.Context, free bool) error {
-	t.renewals.stop()
-	defer t.lose(nil)
-	_, err := changeTurn(ctx, t.client, t.group, t.nodeID, func(turn *model.Turn) bool {
-		if turn.Session != t.session && !turn.Returning {
-			// Another process has the node in hand.
-			return true
-		}
-		turn.Session = ""
-		return !free
-	})
-	return err
 }

@@ -2,14 +2,13 @@ package hold
 
 import (
 	"context"
-	"maps"
-	"path"
 	"slices"
 	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
-	"github.com/nomad-ext/nomad-ext/command/internal/host"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/owner"
+	"github.com/nomad-ext/nomad-ext/command/internal/lease"
+	"github.com/nomad-ext/nomad-ext/command/internal/ledger"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 )
 
@@ -29,89 +28,60 @@ type TurnStatus struct {
 	Note string
 }
 
-// ReadTurnGroups reads every group's turns and queue, for display. It leaves out
-// what has ended or gone silent, which the next waiter would remove, and a variable
-// whose error skip accepts.
-func ReadTurnGroups(ctx context.Context, client *cluster.Client, skip func(error) bool) ([]TurnGroup, error) {
-	groups := map[string]*TurnGroup{}
-	group := func(name string) *TurnGroup {
-		if groups[name] == nil {
-			groups[name] = &TurnGroup{Name: name, Turns: []TurnStatus{}, Queue: []Waiter{}}
-		}
-		return groups[name]
-	}
-	names, err := TurnGroups(ctx, client)
+// Waiter is a process in a queue.
+type Waiter struct {
+	NodeID, NodeName string
+	Holder           model.Holder
+}
+
+// ReadTurnGroups reads every group's turns and queue, for display. It leaves out what has
+// ended or gone silent, which the next waiter would remove, and passes to skip what
+// cannot be read.
+func ReadTurnGroups(ctx context.Context, client *cluster.Client, skip func(error)) ([]TurnGroup, error) {
+	withTurns, err := turnGroups(ctx, client, turnsPath)
 	if err != nil {
 		return nil, err
 	}
-	for _, name := range names {
-		turns, err := readTurnStatuses(ctx, client, name)
-		if err != nil && !skip(err) {
+	withQueues, err := turnGroups(ctx, client, queuesPath)
+	if err != nil {
+		return nil, err
+	}
+	groups := []TurnGroup{}
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(slices.Concat(withTurns, withQueues)))) {
+		group := TurnGroup{Name: name, Queue: []Waiter{}}
+		group.Turns, err = readTurns(ctx, client, turnsOf(name))
+		if ledger.Unreadable(err) {
+			skip(err)
+		} else if err != nil {
 			return nil, err
 		}
-		if len(turns) > 0 {
-			group(name).Turns = turns
-		}
-	}
-
-	tickets, err := listQueue(ctx, client, queuesPath)
-	if err != nil {
-		return nil, err
-	}
-	waiters := make([]*Waiter, len(tickets))
-	err = cluster.Each(ctx, tickets, func(ctx context.Context, i int, listed *cluster.Variable) error {
-		variable, err := client.Variable(ctx, listed.Path)
-		if err != nil || variable == nil {
-			return err
-		}
-		waiter, err := waiterOf(variable)
-		if err == nil && heardLately(client, variable, waiter.Holder) {
-			waiters[i] = &waiter
-		}
-		if err != nil && skip(err) {
-			return nil
-		}
-		return err
-	})
-	for i, waiter := range waiters {
-		if waiter != nil {
-			own := group(path.Base(path.Dir(tickets[i].Path)))
-			own.Queue = append(own.Queue, *waiter)
-		}
-	}
-	sorted := []TurnGroup{}
-	for _, name := range slices.Sorted(maps.Keys(groups)) {
-		sorted = append(sorted, *groups[name])
-	}
-	return sorted, err
-}
-
-func heardLately(client *cluster.Client, variable *cluster.Variable, holder model.Holder) bool {
-	return !host.Exited(holder) && client.Now().Sub(time.Unix(0, variable.ModifyTime)) < turnLapse
-}
-
-func readTurnStatuses(ctx context.Context, client *cluster.Client, group string) ([]TurnStatus, error) {
-	variable, err := client.Variable(ctx, turnsPath+group)
-	if err != nil {
-		return nil, err
-	}
-	list, err := turnListOf(group, variable)
-	var statuses []TurnStatus
-	for _, turn := range list.turns {
-		node, err := client.Node(ctx, turn.NodeID)
+		tickets, err := turnsOf(name).Waiters(ctx, client)
 		if err != nil {
 			return nil, err
 		}
-		working := turn.Session != "" && heardLately(client, variable, turn.Holder)
+		for _, ticket := range tickets {
+			group.Queue = append(group.Queue, Waiter{NodeID: ticket.Owner, NodeName: ticket.Name, Holder: ticket.Holder})
+		}
+		if len(group.Turns)+len(group.Queue) > 0 {
+			groups = append(groups, group)
+		}
+	}
+	return groups, nil
+}
+
+func readTurns(ctx context.Context, client *cluster.Client, turns lease.Lease[model.Turn]) ([]TurnStatus, error) {
+	record, err := turns.Read(ctx, client)
+	statuses := []TurnStatus{}
+	for _, turn := range record.Value {
+		node, err := client.Node(ctx, turn.Owner)
+		if err != nil {
+			return statuses, err
+		}
+		working := turns.SeemsLive(ctx, client, turn, record.Written)
 		if !owner.TurnIsOver(turn, node, working) {
-			statuses = append(statuses, TurnStatus{NodeID: node.ID, NodeName: node.Name, Since: turn.Since, Note: owner.DescribeTurn(turn, node, working)})
+			note := owner.DescribeTurn(turn, node, working)
+			statuses = append(statuses, TurnStatus{NodeID: turn.Owner, NodeName: turn.Name, Since: turn.Since, Note: note})
 		}
 	}
 	return statuses, err
-}
-
-// CheckTurnsReadable fails if the token may not read turns.
-func CheckTurnsReadable(ctx context.Context, client *cluster.Client) error {
-	_, err := readTurns(ctx, client, DefaultTurnGroup)
-	return err
 }

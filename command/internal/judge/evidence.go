@@ -74,6 +74,8 @@ type DiskEvidence struct {
 	// Receiver is the replacement as it was when Arrived was taken, before
 	// restarts could push its first events out.
 	Receiver *model.Allocation
+	// Seen is what an earlier process made of the disk.
+	Seen model.Seen
 }
 
 // ArrivalDue reports whether a replacement's directory should be listed: it has

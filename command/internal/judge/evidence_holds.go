@@ -38,7 +38,7 @@ func (h Holds) Advice(otherwise string, except ...string) string {
 		return otherwise
 	}
 	first := others[0]
-	if i := slices.IndexFunc(others, func(n HeldNode) bool { return n.Holder.IsRoll() }); i >= 0 {
+	if i := slices.IndexFunc(others, func(n HeldNode) bool { return n.Holder.RunID != "" }); i >= 0 {
 		first = others[i]
 	}
 	nodes := fmt.Sprintf("node %q", first.Name)

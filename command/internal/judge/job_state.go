@@ -227,8 +227,3 @@ func WorkedAt(version *model.Job, a *model.Allocation) bool {
 	return a.JobType.Finite() && a.Ended() && version != nil &&
 		a.JobVersion == version.Version && a.CreateIndex >= version.CreateIndex
 }
-
-// DistinctJobs sorts jobs, and drops repeats.
-func DistinctJobs(lists ...[]model.JobKey) []model.JobKey {
-	return slices.Compact(slices.SortedFunc(slices.Values(slices.Concat(lists...)), model.JobKey.Compare))
-}

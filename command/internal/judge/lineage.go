@@ -90,11 +90,10 @@ func Displaced(a *model.Allocation) bool {
 	return a.DesiredTransition.Migrate || a.DesiredStatus == model.DesiredEvict || a.WasLost() || a.StoppedToReschedule()
 }
 
-// madeAfterLeaving reports whether a was made once old had begun to stop. Old's
-// last change is proof enough, but comes late if it stops slowly.
+// madeAfterLeaving reports whether a was made once old had been told to stop. Old's last
+// change is proof enough, but comes late if it stops slowly.
 func madeAfterLeaving(a, old *model.Allocation) bool {
-	killed := old.FirstEvent(model.EventKilling)
-	return a.CreateIndex > old.ModifyIndex || (!killed.IsZero() && a.CreateTime >= killed.UnixNano())
+	return a.CreateIndex > old.ModifyIndex || (old.AllocModifyIndex > 0 && a.CreateIndex >= old.AllocModifyIndex)
 }
 
 // Replaced reports whether an allocation's link is true, whether or not what it
@@ -232,4 +231,9 @@ func Marked(a *model.Allocation) bool { return a.Live() && a.DesiredTransition.M
 // Migrates reports whether a full allocation's disk follows it to another node.
 func Migrates(a *model.Allocation) bool {
 	return !a.JobType.PerNode() && a.Group().EphemeralDisk.Migrate
+}
+
+// HasLocalData reports whether a full allocation has a disk that is meant to outlast it.
+func HasLocalData(a *model.Allocation) bool {
+	return Migrates(a) || (!a.JobType.PerNode() && a.Group().EphemeralDisk.Sticky)
 }

@@ -11,6 +11,7 @@ import (
 
 	. "github.com/nomad-ext/nomad-ext/command/internal/dev/judgetest"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/consent"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/drained"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
@@ -52,7 +53,8 @@ var drainCases = []recordedCase{
 	{"unlinked-starting", "healthy", DrainUntil(judge.UntilHealthy), nil, "waiting>waiting alloc-pending"},
 	{"unlinked-healthy", "healthy", DrainUntil(judge.UntilHealthy), nil, "done>done"},
 	{"beyond-help", "healthy", DrainUntil(judge.UntilHealthy), nil, "waiting>failed alloc-failed alloc-unhealthy reschedule-limit"},
-	{"deadline", "healthy", DrainUntil(judge.UntilHealthy), nil, "done>done !batch-killed"},
+	{"deadline", "healthy", DrainOfN1(drained.Goal{Goal: StandardGoal(judge.UntilHealthy), MayKill: true}), nil,
+		"done>done !batch-killed"},
 	{"manual-health", "healthy", DrainUntil(judge.UntilHealthy), nil, "done>done !manual-health"},
 	{"job-stopped", "healthy", DrainUntil(judge.UntilHealthy), nil, "done>done"},
 	{"node-down", "stopped", DrainUntil(judge.UntilStopped), nil, "failed>failed alloc-lost node-down"},
@@ -69,7 +71,7 @@ var drainCases = []recordedCase{
 	{"only-canary", "healthy", DrainUntil(judge.UntilHealthy), nil, "waiting>waiting alloc-pending"},
 	{"poststop-failed", "healthy", DrainUntil(judge.UntilHealthy), nil, "done>done !task-failed"},
 	{"blocked", "pinned", DrainOfN1(drained.Goal{
-		Goal: StandardGoal(judge.UntilHealthy), Pinned: func(model.JobKey) bool { return true },
+		Goal: StandardGoal(judge.UntilHealthy), Consent: consent.Given{Pinned: consent.Patterns{"*"}},
 	}), nil, "done>done !downtime"},
 
 	// One change at a time to a drain that is done.

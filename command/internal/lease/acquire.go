@@ -125,16 +125,12 @@ func (a *applicant[N]) look(ctx context.Context, o *observe.Observer) (verdict.V
 	if len(places) >= a.request.Limit || inherited || a.owned {
 		reason := a.lease.Waiting
 		reason.Message += ": " + strings.Join(a.others, "; ")
-		return polled(reason), nil
+		return Pending(reason), nil
 	}
 	if a.request.Gate != nil {
 		return a.request.Gate(ctx, o)
 	}
 	return verdict.Passed(), nil
-}
-
-func polled(reason verdict.Reason) verdict.Verdict {
-	return verdict.Verdict{Parts: []verdict.Part{verdict.Part{Reason: reason}.Polled()}}
 }
 
 // served reports whether the owner has its place by now. Those ahead in the queue may

@@ -191,3 +191,15 @@ func outcomeFor[N any](places Places[N]) ledger.Outcome {
 func (l Lease[N]) SeemsLive(ctx context.Context, client *cluster.Client, place model.Place[N], written time.Time) bool {
 	return place.Session != "" && !host.Of(ctx).Exited(place.Holder) && client.Now().Sub(written) < lapse(l.Renewal)
 }
+
+// Pending is the verdict of a wait for a holder.
+func Pending(reason verdict.Reason) verdict.Verdict {
+	return verdict.Verdict{Parts: []verdict.Part{verdict.Part{Reason: reason}.Polled()}}
+}
+
+// Release gives back a place that Enter took, and spares the next Enter a read.
+func (w *Watcher[N]) Release(ctx context.Context, held *Held[N]) error {
+	err := held.giveUp(ctx, func(places Places[N], i int) Places[N] { return without(slices.Delete(places, i, i+1), w.ended) })
+	w.record = held.record
+	return err
+}

@@ -152,7 +152,7 @@ func (t *ticket) awaitDeparture(
 		if ahead.Value.Name != "" {
 			reason.Message += fmt.Sprintf(", behind node %q", ahead.Value.Name)
 		}
-		return polled(reason), nil
+		return Pending(reason), nil
 	})
 	if early || v.Outcome() != verdict.Done {
 		return early, v

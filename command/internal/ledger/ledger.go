@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
 )
 
 // Root starts the path of every record. They lie in the default namespace.
@@ -241,3 +242,6 @@ func deepcopy[T any](value T) T {
 	_ = json.Unmarshal(text, &copied)
 	return copied
 }
+
+// Nodes are the records of nodes, by ID. Only package hold writes them.
+var Nodes = Kind[model.NodeRecord]{Prefix: Root + "nodes/", Format: 3}

@@ -73,9 +73,11 @@ type Allocation struct {
 	RescheduleTracker  RescheduleTracker `json:",omitzero"`
 	CreateIndex        uint64
 	ModifyIndex        uint64
-	CreateTime         int64
-	ModifyTime         int64
-	Job                *Job `json:",omitempty"`
+	// AllocModifyIndex is that of the scheduler's last change. Stubs lack it.
+	AllocModifyIndex uint64 `json:",omitempty"`
+	CreateTime       int64
+	ModifyTime       int64
+	Job              *Job `json:",omitempty"`
 }
 
 // Transition is the drainer's mark on an allocation.
@@ -157,16 +159,6 @@ func (a *Allocation) Dismissed() bool { return a.DesiredDescription == described
 // Reconnected reports whether the allocation's events show a return from a
 // disconnect.
 func (a *Allocation) Reconnected() bool { return !a.FirstEvent(EventReconnected).IsZero() }
-
-// EndedBefore reports whether every task had ended by a time on the client's clock.
-func (a *Allocation) EndedBefore(limit time.Time) bool {
-	for _, task := range a.TaskStates {
-		if task.FinishedAt.IsZero() || !task.FinishedAt.Before(limit) {
-			return false
-		}
-	}
-	return len(a.TaskStates) > 0
-}
 
 // TaskNames lists the tasks that have a state, in a stable order.
 func (a *Allocation) TaskNames() []string { return slices.Sorted(maps.Keys(a.TaskStates)) }

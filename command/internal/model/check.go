@@ -2,6 +2,7 @@ package model
 
 import (
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -108,3 +109,20 @@ type Check struct {
 
 // Passes reports whether the check leaves its allocation healthy.
 func (c Check) Passes() bool { return c.Ignored || c.Status == CheckPassing }
+
+// ServiceNames lists the names under which the group registers services. The servers have
+// filled in some variables, and a client fills in the rest.
+func (g *TaskGroup) ServiceNames() []string {
+	var names []string
+	add := func(task string, services []ServiceBlock) {
+		own := strings.NewReplacer("${NOMAD_GROUP_NAME}", g.Name, "${NOMAD_TASK_NAME}", task)
+		for _, service := range services {
+			names = append(names, own.Replace(service.Name))
+		}
+	}
+	add("", g.Services)
+	for _, task := range g.Tasks {
+		add(task.Name, task.Services)
+	}
+	return names
+}

@@ -1,136 +1,76 @@
 package model
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"fmt"
-	"net/url"
-	"slices"
+	"maps"
 	"strconv"
 	"strings"
-	"time"
 )
 
 // MetaPrefix starts every key that nomad-ext stores in drain metadata.
 const MetaPrefix = "nomad-ext."
 
-// The formats of drain metadata. They have the same keys. A drain gets format 2,
-// which the first release refuses, only if its record must not be ignored.
+// MarkFormat is the format of a drain's metadata. Earlier releases leave a node alone
+// whose drain has it.
+const MarkFormat = "3"
+
+// The keys of a mark.
 const (
-	markFormat1 = "1"
-	markFormat2 = "2"
+	KeyVersion     = MetaPrefix + "version"
+	KeyWasEligible = MetaPrefix + "was-eligible"
+	keyPurpose     = MetaPrefix + "reason"
+	keyBootID      = MetaPrefix + "boot-id"
+	keyAbsence     = MetaPrefix + "absence"
 )
 
-const (
-	keyVersion      = MetaPrefix + "version"
-	keyWasEligible  = MetaPrefix + "was-eligible"
-	keyIgnoreSystem = MetaPrefix + "ignore-system"
-	keySince        = MetaPrefix + "since"
-	keyResent       = MetaPrefix + "resent"
-	keySurged       = MetaPrefix + "surged"
-	keyRecord       = MetaPrefix + "record"
-)
-
-// DrainMark is the metadata by which a drain is known as ours.
+// DrainMark is the metadata by which a drain is known as ours. It is all that a drain
+// without the ledger remembers.
 type DrainMark struct {
-	// WasEligible is whether the node took work before we drained it.
+	Purpose     Purpose
 	WasEligible bool
-	// IgnoreSystem is recorded because Nomad forgets it when the drain ends.
-	IgnoreSystem bool
-	// Since is the start of an earlier drain whose allocations are still moving,
-	// because a new drain resets LastDrain.StartedAt.
-	Since time.Time
-	// Resent counts our own updates to the drain, to tell them from others'.
-	Resent int
-	// Surged lists the jobs whose counts were raised for the drain.
-	Surged []JobKey
-	// Record is the node's record as of the drain. The first release wrote none.
-	Record NodeRecord
+	BootID      string
+	// Absence is the ID of the absence in the node's record, if there is one.
+	Absence string
 }
 
-// Meta encodes the mark.
-func (m DrainMark) Meta() map[string]string {
+// Over gives some metadata with the mark in the place of any keys of ours.
+func (m DrainMark) Over(others map[string]string) map[string]string {
 	meta := map[string]string{
-		keyVersion:      markFormat1,
-		keyWasEligible:  strconv.FormatBool(m.WasEligible),
-		keyIgnoreSystem: strconv.FormatBool(m.IgnoreSystem),
+		KeyVersion: MarkFormat, keyPurpose: string(m.Purpose), KeyWasEligible: strconv.FormatBool(m.WasEligible),
+		keyBootID: m.BootID, keyAbsence: m.Absence,
 	}
-	if m.Record.Revision > 0 {
-		meta[keyRecord] = m.Record.Encode()
-	}
-	if m.Record.beyondFormat1() {
-		meta[keyVersion] = markFormat2
-	}
-	if !m.Since.IsZero() {
-		meta[keySince] = m.Since.UTC().Format(time.RFC3339)
-	}
-	if m.Resent > 0 {
-		meta[keyResent] = strconv.Itoa(m.Resent)
-	}
-	if len(m.Surged) > 0 {
-		jobs := url.Values{}
-		for _, key := range m.Surged {
-			jobs.Add(key.Namespace, key.ID)
+	maps.DeleteFunc(meta, func(_, value string) bool { return value == "" })
+	for key, value := range others {
+		if !strings.HasPrefix(key, MetaPrefix) {
+			meta[key] = value
 		}
-		meta[keySurged] = jobs.Encode()
 	}
 	return meta
 }
 
-// ParseDrainMark decodes drain metadata. It gives nil for somebody else's
-// drain, and an error for a mark that is damaged or from a newer release.
-func ParseDrainMark(meta map[string]string) (*DrainMark, error) {
-	version, ours := meta[keyVersion]
-	if !ours {
-		return nil, nil
-	}
-	if version != markFormat1 && version != markFormat2 {
-		return nil, fmt.Errorf("drain metadata has format %q, and this release reads up to format %s", version, markFormat2)
-	}
-	var mark DrainMark
-	var err error
-	damaged := func(key string) error { return fmt.Errorf("drain metadata has a bad %s: %q", key, meta[key]) }
-	mark.WasEligible, err = strconv.ParseBool(meta[keyWasEligible])
-	if err != nil {
-		return nil, damaged(keyWasEligible)
-	}
-	mark.IgnoreSystem, err = strconv.ParseBool(meta[keyIgnoreSystem])
-	if err != nil {
-		return nil, damaged(keyIgnoreSystem)
-	}
-	if text, ok := meta[keySince]; ok {
-		mark.Since, err = time.Parse(time.RFC3339, text)
-		if err != nil || !strings.HasSuffix(text, "Z") {
-			return nil, damaged(keySince)
-		}
-		mark.Since = mark.Since.Truncate(time.Second)
-	}
-	if text, ok := meta[keyResent]; ok {
-		mark.Resent, err = strconv.Atoi(text)
-		if err != nil || mark.Resent < 0 {
-			return nil, damaged(keyResent)
-		}
-	}
-	mark.Record, err = ParseNodeRecord(meta[keyRecord])
-	if err != nil {
-		return nil, fmt.Errorf("drain metadata's %w", err)
-	}
-	jobs, err := url.ParseQuery(meta[keySurged])
-	if err != nil {
-		return nil, damaged(keySurged)
-	}
-	for namespace, ids := range jobs {
-		for _, id := range ids {
-			mark.Surged = append(mark.Surged, JobKey{namespace, id})
-		}
-	}
-	slices.SortFunc(mark.Surged, JobKey.Compare)
-	return &mark, nil
-}
-
-// Mark is our mark on the node's last drain, or nil if there is no readable one.
+// Mark is our mark on the node's last drain, or nil if it has none in today's format.
 func (n *Node) Mark() *DrainMark {
-	if n.LastDrain == nil {
+	if n.LastDrain == nil || n.LastDrain.Meta[KeyVersion] != MarkFormat {
 		return nil
 	}
-	mark, _ := ParseDrainMark(n.LastDrain.Meta)
-	return mark
+	meta := n.LastDrain.Meta
+	wasEligible, err := strconv.ParseBool(meta[KeyWasEligible])
+	if err != nil || meta[keyPurpose] == "" {
+		return nil
+	}
+	return &DrainMark{
+		Purpose: Purpose(meta[keyPurpose]), WasEligible: wasEligible, BootID: meta[keyBootID], Absence: meta[keyAbsence],
+	}
+}
+
+// DrainID tells the node's last drain from any other, whether or not it has ended. It
+// is empty if there has been none.
+func (n *Node) DrainID() string {
+	if n.LastDrain == nil {
+		return ""
+	}
+	digest := sha256.Sum256(fmt.Appendf(nil, "%d %q", n.LastDrain.StartedAt.Unix(), n.LastDrain.Meta))
+	return hex.EncodeToString(digest[:8])
 }

@@ -67,6 +67,8 @@ type Job struct {
 	SubmitTime       int64
 	CreateIndex      uint64
 	JobModifyIndex   uint64
+	// Outline marks a job that was made up from what a record says of one allocation.
+	Outline bool `json:"-"`
 }
 
 // Key identifies the job.
@@ -230,3 +232,8 @@ func (t *Task) LongLived() bool { return t.Main() || t.Lifecycle.Sidecar }
 
 // VariableKey identifies a Nomad variable that a job reads.
 type VariableKey struct{ Namespace, Path string }
+
+// DistinctJobs sorts jobs, and drops repeats.
+func DistinctJobs(lists ...[]JobKey) []JobKey {
+	return slices.Compact(slices.SortedFunc(slices.Values(slices.Concat(lists...)), JobKey.Compare))
+}

@@ -63,6 +63,7 @@ type Node struct {
 	StatusUpdatedAt int64
 	// LastAllocUpdateIndex is that of the client's last report on any allocation.
 	LastAllocUpdateIndex uint64
+	CreateIndex          uint64
 	ModifyIndex          uint64
 }
 

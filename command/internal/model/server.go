@@ -29,8 +29,8 @@ type Server struct {
 	LastIndex uint64
 }
 
-// Absence is what a host notes in its place among those that may take a server away.
-type Absence struct {
+// ServerAbsence is what a host notes in its place among those that may take a server away.
+type ServerAbsence struct {
 	// Servers names those on the host.
 	Servers []string
 	// NodeID is empty if the host is known only as a server.

@@ -1,6 +1,10 @@
 package monitor
 
-import "github.com/nomad-ext/nomad-ext/command/internal/model"
+import (
+	"fmt"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+)
 
 var (
 	NoTurnNeeded         = detail("The node needs no turn, since a roll has it in hand")
@@ -13,10 +17,6 @@ func HeldBy(node *model.Node, holder model.Holder) Event {
 	return detail("Node %q is held by %s", node.Name, holder)
 }
 
-func EligibleAgain(node *model.Node) Event {
-	return detail("Node %q (%s) is eligible again", node.Name, id(node.ID))
-}
-
 func Returning(node *model.Node) Event {
 	return heading("Returning node %q (%s) to service", node.Name, id(node.ID))
 }
@@ -26,3 +26,8 @@ func EvaluatedAgain(job model.JobKey) Event {
 }
 
 func TurnTaken(node *model.Node) Event { return detail("Node %q has its turn", node.Name) }
+
+func StillOwed(node *model.Node, owed model.Owed) Event {
+	return notice("The move of %q (%s) had not ended well when an earlier drain was rolled back, so this one answers for it too",
+		id(owed.ID), owed.Name).with(fmt.Sprintf(`"nomad-ext node-restore %s" forgets it.`, node.Name))
+}

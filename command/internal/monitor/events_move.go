@@ -2,7 +2,6 @@ package monitor
 
 import (
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
-	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
 var NoMoreMoves = notice("No more moves start; seeing out those under way")
@@ -12,12 +11,6 @@ func Moving(a *model.Allocation) Event { return detail("Moving allocation %q (%s
 func MovingAgain(a *model.Allocation) Event {
 	return heading("Moving bad replacement %q (%s) again", id(a.ID), a.Name)
 }
-
-func StoppingPinned(a *model.Allocation) Event {
-	return detail("Stopping pinned allocation %q (%s)", id(a.ID), a.Name)
-}
-
-func CannotMend(why verdict.Reason) Event { return notice("%s", why.Message).with(why.Details...) }
 
 func RaisingCount(job model.JobKey, group string, from, to int) Event {
 	return heading("Raising group %q of job %q from %d to %d", group, job, from, to)

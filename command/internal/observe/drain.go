@@ -1,10 +1,10 @@
 package observe
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/drained"
@@ -13,17 +13,23 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
-// Drain builds a drain's snapshots. It remembers only what Nomad forgets:
-// allocations that were purged or collected, and what their disks held.
+// Drain builds a drain's snapshots. It remembers what Nomad forgets: allocations that were
+// purged or collected, and what their disks held.
 type Drain struct {
 	Goal drained.Goal
 	// Raised holds the groups that have extra instances for this drain.
-	Raised map[verdict.Subject]bool
+	Raised map[verdict.Subject]model.SurgeCount
+	// WasDown holds the groups whose services served nowhere before it.
+	WasDown map[verdict.Subject]bool
+	// Undrained is set while allocations are moved before any drain is sent.
+	Undrained bool
 	// Moves says what has become of each owed allocation so far.
 	Moves []drained.Move
 
-	nodeID   string
-	since    time.Time
+	nodeID string
+	spell  owner.Spell
+	// moving holds the IDs of the allocations that we have set out to move.
+	moving   map[string]bool
 	owed     map[string]*model.Allocation
 	vanished map[string]bool
 	// earlier holds allocations that stopped before the drain, and that their jobs
@@ -39,28 +45,73 @@ func NewDrain(nodeID string, goal drained.Goal) *Drain {
 		nodeID: nodeID, Goal: goal, owed: map[string]*model.Allocation{}, vanished: map[string]bool{},
 		earlier: map[string]*model.Allocation{}, checked: map[string]bool{},
 		disks: map[string]*judge.DiskEvidence{}, Moves: []drained.Move{},
+		WasDown: map[verdict.Subject]bool{}, moving: map[string]bool{},
 	}
 }
 
-// Begin says when the node's allocations began to be moved, on the servers' clock,
-// if that is before any drain is sent. It comes before the first Absorb or Step.
-func (d *Drain) Begin(since time.Time) { d.since = since }
+// Begin says since when the node is out of service. It comes before Absorb or Step.
+func (d *Drain) Begin(spell owner.Spell) { d.spell = spell }
+
+// Recall takes in what a node's record says must be seen. It comes before Absorb or Step.
+func (d *Drain) Recall(node *model.Node, recorded []model.Owed) {
+	for _, owed := range recorded {
+		a := owed.Recall(node)
+		// Nothing can undo the end of work that nothing replaces.
+		over := owed.Seen.Settled && owed.Seen.Stopped && owed.Type != model.Service && !owed.Disk
+		if over || d.Goal.Ignores(a) {
+			continue
+		}
+		d.owed[a.ID] = a
+		if owed.Seen.WasDown {
+			d.WasDown[judge.GroupOf(a)] = true
+		}
+		if owed.Disk {
+			d.disks[a.ID] = &judge.DiskEvidence{Seen: owed.Seen}
+		}
+	}
+}
+
+// Moving notes that some allocations are about to be told to leave.
+func (d *Drain) Moving(allocations []*model.Allocation) {
+	for _, a := range allocations {
+		d.moving[a.ID] = true
+	}
+}
+
+// Seen gives the owed allocations as the node's record has them.
+func (d *Drain) Seen() []model.Owed {
+	moves := make(map[string]drained.Move, len(d.Moves))
+	for _, move := range d.Moves {
+		moves[move.OldID] = move
+	}
+	var seen []model.Owed
+	for _, id := range slices.Sorted(maps.Keys(d.owed)) {
+		owed := model.OwedOf(d.owed[id])
+		if move, judged := moves[id]; judged {
+			owed.Seen = move.Seen(d.owed[id])
+		}
+		if d.moving[id] && !owed.Seen.Moved {
+			owed.Seen.Moved = true
+			owed.Seen.Settled = false
+		}
+		seen = append(seen, owed)
+	}
+	return seen
+}
 
 // Absorb takes in a list of the node's allocations.
 func (d *Drain) Absorb(node *model.Node, allocations []*model.Allocation) {
-	if d.since.IsZero() {
-		d.since = owner.DrainedSince(node)
-	}
+	d.spell = cmp.Or(d.spell, owner.SpellOf(node, nil, nil))
 	for _, a := range allocations {
 		switch {
 		case d.owed[a.ID] != nil:
 			update(d.owed, a)
-		case d.Goal.Owes(a, d.since):
+		case d.Goal.Owes(a, d.spell):
 			d.owed[a.ID] = a
 			delete(d.earlier, a.ID)
 		case d.earlier[a.ID] != nil:
 			update(d.earlier, a)
-		case !d.checked[a.ID] && drained.MayOwe(a, node, d.since):
+		case !d.checked[a.ID] && drained.MayOwe(a, d.spell.Left):
 			d.earlier[a.ID] = a
 			d.checked[a.ID] = drained.OneLookSuffices(a)
 		}
@@ -70,13 +121,14 @@ func (d *Drain) Absorb(node *model.Node, allocations []*model.Allocation) {
 // update takes in a newer state, which may be a stub, of an allocation in a set.
 func update(set map[string]*model.Allocation, a *model.Allocation) {
 	known := set[a.ID]
-	if known == nil || a.ModifyIndex <= known.ModifyIndex {
+	if known == nil || a.ModifyIndex < known.ModifyIndex || (a.ModifyIndex == known.ModifyIndex && a.Job == nil) {
 		return
 	}
 	newer := *a
 	if newer.Job == nil {
 		newer.Job = known.Job
 		newer.DeploymentID = known.DeploymentID
+		newer.AllocModifyIndex = known.AllocModifyIndex
 	}
 	set[a.ID] = &newer
 }
@@ -117,7 +169,7 @@ func (d *Drain) settleEarlier() {
 }
 
 func (d *Drain) read(ctx context.Context, o *Observer) (drained.Snapshot, error) {
-	snapshot := drained.Snapshot{NodeID: d.nodeID, Vanished: d.vanished, Raised: d.Raised}
+	snapshot := drained.Snapshot{NodeID: d.nodeID, Vanished: d.vanished, Raised: d.Raised, WasDown: d.WasDown, Undrained: d.Undrained}
 	var err error
 	snapshot.Node, err = o.View.WatchNode(ctx, d.nodeID)
 	if err != nil || snapshot.Node == nil {
@@ -135,7 +187,7 @@ func (d *Drain) read(ctx context.Context, o *Observer) (drained.Snapshot, error)
 	if err := d.readUnlisted(ctx, o, jobs); err != nil {
 		return snapshot, err
 	}
-	snapshot.Since = d.since
+	snapshot.Left = d.spell.Left
 	snapshot.Owed = slices.Collect(maps.Values(d.owed))
 	snapshot.Earlier = slices.Collect(maps.Values(d.earlier))
 	return snapshot, nil

@@ -3,13 +3,13 @@ package observe
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/owner"
+	"github.com/nomad-ext/nomad-ext/command/internal/ledger"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 )
 
@@ -20,22 +20,8 @@ const (
 	holdsLast = 30 * time.Second
 )
 
-// Record reads a node, which is nil if there is none, and its metadata as its agent
-// has it, or else as the servers do.
-func Record(ctx context.Context, client *cluster.Client, id string) (*model.Node, map[string]string, error) {
-	node, err := client.Node(ctx, id)
-	if err != nil || node == nil {
-		return nil, nil, err
-	}
-	meta, err := client.NodeMeta(ctx, node)
-	if errors.Is(err, cluster.ErrNoNodeMeta) {
-		return node, node.Meta, nil
-	}
-	return node, meta, err
-}
-
-// Holds reads which nodes we keep out of service. A token that may not read nodes
-// finds none.
+// Holds reads which nodes we keep out of service. A token that may read neither nodes nor
+// our records finds none.
 func Holds(ctx context.Context, client *cluster.Client) (judge.Holds, error) {
 	holds := judge.Holds{AsOf: time.Now()}
 	stubs, err := client.IneligibleNodes(ctx)
@@ -45,16 +31,20 @@ func Holds(ctx context.Context, client *cluster.Client) (judge.Holds, error) {
 	if err != nil {
 		return holds, err
 	}
-	stubs = slices.DeleteFunc(stubs, func(n *model.Node) bool { return n.Unreachable() && n.Mark() == nil })
 	slices.SortFunc(stubs, func(a, b *model.Node) int { return cmp.Compare(b.ModifyIndex, a.ModifyIndex) })
 	found := make([]judge.HeldNode, min(len(stubs), holdsRead))
 	err = cluster.Each(ctx, stubs[:len(found)], func(ctx context.Context, i int, stub *model.Node) error {
-		node, meta, err := Record(ctx, client, stub.ID)
+		record, err := ledger.Nodes.Read(ctx, client, stub.ID)
+		if err != nil && !ledger.Unavailable(err) && !ledger.Unreadable(err) {
+			return err
+		}
+		node, err := client.Node(ctx, stub.ID)
 		if err != nil || node == nil {
 			return err
 		}
-		if hold := owner.StandingOf(node, meta).Hold; hold != nil && hold.WasEligible {
-			found[i] = judge.HeldNode{ID: node.ID, Name: node.Name, Holder: hold.Holder}
+		standing := owner.StandingOf(node, cmp.Or(record.Value.Absence, owner.OfMark(node)))
+		if standing.Returns() && len(standing.Holds()) > 0 {
+			found[i] = judge.HeldNode{ID: node.ID, Name: node.Name, Holder: owner.Lasting(standing.Holds()).Holder}
 		}
 		return nil
 	})

@@ -108,7 +108,11 @@ func (o *Observer) job(key model.JobKey) *judge.JobState {
 }
 
 // learn keeps a job version that came with something else.
-func (o *Observer) learn(job *model.Job) { o.job(job.Key()).Specs[job.Version] = job }
+func (o *Observer) learn(job *model.Job) {
+	if !job.Outline {
+		o.job(job.Key()).Specs[job.Version] = job
+	}
+}
 
 // Machine gives a node, or nil if there is none, and its agent's statistics if it
 // is ready and answers.

@@ -17,7 +17,7 @@ import (
 // what Nomad forgets: purged allocations, and all but the last ten node events.
 type Storage struct {
 	nodeID string
-	since  time.Time
+	left   uint64
 	// users holds the allocations that have been seen to ask for a volume.
 	users map[string]*model.Allocation
 	// drained holds the IDs of those that had not ended when the drain began, or only just.
@@ -40,28 +40,22 @@ type releaseStage struct {
 }
 
 // NewStorage starts to observe the volumes of a node.
-func NewStorage(nodeID string) *Storage {
+func NewStorage(nodeID string, left uint64) *Storage {
 	return &Storage{
-		nodeID: nodeID, users: map[string]*model.Allocation{}, drained: map[string]bool{},
+		nodeID: nodeID, left: left, users: map[string]*model.Allocation{}, drained: map[string]bool{},
 		unmounts: map[string][]model.NodeEvent{}, stages: map[model.VolumeKey]releaseStage{}, recalled: map[string]bool{},
 	}
 }
 
 // Absorb takes in a state of the node and of its allocations.
 func (s *Storage) Absorb(node *model.Node, allocations []*model.Allocation, now time.Time) {
-	if s.since.IsZero() {
-		s.since = owner.DrainedSince(node)
-	}
-	if held := owner.StandingOf(node, node.Meta).Hold; held != nil && s.since.IsZero() {
-		// The guard moves allocations before there is any drain.
-		s.since = held.Since
-	}
+	s.left = cmp.Or(s.left, owner.Left(node, nil))
 	for _, a := range allocations {
 		if len(a.CSIVolumes()) == 0 {
 			continue
 		}
 		s.users[a.ID] = a
-		if !storage.Finished(a) || storage.EndedLately(a, now) || (!s.since.IsZero() && a.ModifyTime >= s.since.UnixNano()) {
+		if !storage.Finished(a) || storage.EndedLately(a, now) || (s.left > 0 && a.ModifyIndex >= s.left) {
 			s.drained[a.ID] = true
 		}
 	}

@@ -72,7 +72,7 @@ func TestAFinishedRunOnACrowdedNodeKeepsItsClaim(t *testing.T) {
 				t.Fatal(err)
 			}
 			defer client.Close()
-			storage := NewStorage("n")
+			storage := NewStorage("n", 0)
 			// A guarded drain looks through several observers in turn.
 			for range 2 {
 				snapshot, err := storage.Read(t.Context(), New(client))

@@ -29,19 +29,13 @@ func (e *Engine) held(claimant *hold.Claimant) error {
 
 // claimed does some work while holding the cluster.
 func (e *Engine) claimed(ctx context.Context, work func(context.Context) verdict.Verdict) verdict.Verdict {
-	claimed, claim, err := hold.AcquireClaim(ctx, e.session, e.holder())
+	claim, err := hold.AcquireClaim(ctx, e.session, e.holder())
 	if err != nil {
 		return wait.Failed(ctx, err)
 	}
 	e.claim = claim
-	v := work(claimed)
-	return v.Join(e.tidy(ctx, "give up the claim", func(ctx context.Context) error {
-		if err := claim.Renew(ctx); err == nil {
-			// A request that stays behind is harmless, and must not keep the claim.
-			_ = claim.ForgetStop(ctx)
-		}
-		return claim.Release(ctx)
-	}))
+	v := work(claim.Bind(ctx))
+	return v.Join(e.tidy(ctx, "give up the claim", claim.Release))
 }
 
 // tidy does something even after a signal, but not after losing the claim.

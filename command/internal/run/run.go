@@ -106,11 +106,11 @@ func (r *Run) Update(ctx context.Context, change func(*model.Target), ids ...str
 		return nil
 	}
 	claim := r.engine.claim
-	if err := claim.Renew(ctx); err != nil {
+	if err := claim.Prove(ctx); err != nil {
 		return err
 	}
 	// Only a holder of writing changes the state.
-	return r.stored.put(ctx, r.engine.session.Client, r.state, claim.Renew)
+	return r.stored.put(ctx, r.engine.session.Client, r.state, claim.Prove)
 }
 
 // Tidy does something at the end of a run even after a signal. what completes "could not".

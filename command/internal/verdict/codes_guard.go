@@ -2,6 +2,8 @@ package verdict
 
 // The guard.
 const (
+	CodeServiceDown     Code = "service-was-down"
+	CodeDiskKept        Code = "disk-kept"
 	CodeBadMetadata     Code = "metadata-unknown"
 	CodeMoveWaiting     Code = "move-waiting"
 	CodeMoveClaimed     Code = "move-claimed"

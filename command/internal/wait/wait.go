@@ -205,3 +205,11 @@ func Tidy(ctx context.Context, limit time.Duration) (context.Context, context.Ca
 
 // TidyLimit bounds the undoing of our own changes after a failure.
 const TidyLimit = 30 * time.Second
+
+// FailedIf is the verdict of a step that has nothing to say but its error, which may be nil.
+func FailedIf(ctx context.Context, err error) verdict.Verdict {
+	if err != nil {
+		return Failed(ctx, err)
+	}
+	return verdict.Passed()
+}

@@ -14,7 +14,6 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/dev/testcluster"
-	"github.com/nomad-ext/nomad-ext/command/internal/hold"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/drained"
 )
 
@@ -225,17 +224,9 @@ func TestGuard(t *testing.T) {
 		}
 		w.wantSame("fewest serving", fewest(), 1)
 		w.wantEmpty(n1)
-		if !w.AtLeast("1.5") {
-			// There is no node metadata to write.
-			w.wantSame("the runs that were killed", kills, 3)
-			return
-		}
 		if kills < 7 {
 			w.t.Errorf("only %d runs were killed", kills)
 		}
-		meta, err := w.API.Nodes().Meta().Read(n1.NodeID, nil)
-		w.must(err)
-		w.wantSame("the claim", meta.Meta[hold.MovingKey], "")
 		w.run(0, "node-restore", "n1")
 		w.wantInService(n1, true)
 	})

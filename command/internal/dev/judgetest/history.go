@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
-	"github.com/nomad-ext/nomad-ext/command/internal/judge/owner"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
@@ -184,7 +183,7 @@ func (h *History) Wait(d time.Duration) { h.now = h.now.Add(d) }
 func (h *History) Cordon(node string) {
 	h.Wait(time.Second)
 	h.Nodes[node].SchedulingEligibility = model.Ineligible
-	h.Nodes[node].Events = append(h.Nodes[node].Events, model.NodeEvent{Message: owner.EventIneligible, Timestamp: h.now})
+	h.nodeEvent(node, "Node marked as ineligible for scheduling")
 }
 
 // Drain starts a drain, which Nomad ends once the node has nothing that runs.
@@ -192,7 +191,12 @@ func (h *History) Drain(node string) {
 	h.Wait(time.Second)
 	h.Nodes[node].SchedulingEligibility = model.Ineligible
 	h.Nodes[node].LastDrain = &model.LastDrain{StartedAt: h.now}
-	h.Nodes[node].Events = append(h.Nodes[node].Events, model.NodeEvent{Message: owner.EventDrainSet, Timestamp: h.now})
+	h.nodeEvent(node, "Node drain strategy set")
+}
+
+func (h *History) nodeEvent(node, message string) {
+	h.index++
+	h.Nodes[node].Events = append(h.Nodes[node].Events, model.NodeEvent{Message: message, Timestamp: h.now, CreateIndex: h.index})
 }
 
 func (h *History) Recording() *Recording {

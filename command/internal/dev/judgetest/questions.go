@@ -24,13 +24,13 @@ func StandardGoal(until judge.Until) judge.Goal {
 func DrainOfN1(goal drained.Goal) Question {
 	return func(r *Recording) func() verdict.Verdict {
 		node := r.Node("n1")
-		s := drained.Snapshot{NodeID: node.ID, Node: node, Since: owner.DrainedSince(node)}
+		s := drained.Snapshot{NodeID: node.ID, Node: node, Left: owner.Left(node, nil)}
 		for _, a := range r.allocations {
 			switch {
 			case a.NodeID != node.ID:
-			case goal.Owes(r.Full(a), s.Since):
+			case goal.Owes(r.Full(a), owner.SpellOf(node, nil, nil)):
 				s.Owed = append(s.Owed, r.Full(a))
-			case drained.MayOwe(r.Full(a), node, s.Since):
+			case drained.MayOwe(r.Full(a), s.Left):
 				s.Earlier = append(s.Earlier, r.Full(a))
 			}
 		}

@@ -6,7 +6,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
 // SurgeObstacle says why a group cannot have extra instances, or is empty.
@@ -33,4 +35,35 @@ func SurgeObstacle(jobType model.JobType, group *model.TaskGroup, extra int, dep
 		}
 	}
 	return ""
+}
+
+// UnfitToScale says why scaling a job would do more than change a count, or is
+// empty. Scaling makes a new version of the latest one, and deploys it.
+func UnfitToScale(job *model.Job, allocations []*model.Allocation, deployments []*model.Deployment) string {
+	if job.Multiregion != nil {
+		return "it is a multi-region job"
+	}
+	deployment := (&judge.JobDetail{Job: job, Deployments: deployments}).Deployment(job.Version)
+	if deployment.Active() {
+		return ""
+	}
+	for _, a := range slices.SortedFunc(slices.Values(allocations), judge.ByAge) {
+		if a.Live() && a.JobVersion != job.Version && job.Wants(a.TaskGroup) > 0 {
+			return fmt.Sprintf("version %d runs, and scaling would deploy version %d again", a.JobVersion, job.Version)
+		}
+	}
+	broken := slices.ContainsFunc(allocations, func(a *model.Allocation) bool { return a.Live() && !a.Healthy() })
+	if deployment != nil && deployment.Status == model.DeploymentFailed && broken {
+		return fmt.Sprintf("version %d failed to deploy, and scaling would deploy it again", job.Version)
+	}
+	return ""
+}
+
+// Scalable judges whether the deployment of a job's last change is over.
+func Scalable(key model.JobKey, detail judge.JobDetail) verdict.Verdict {
+	if detail.ActiveDeployment() == nil && detail.Imminent() == nil {
+		return verdict.Passed()
+	}
+	return verdict.Of(verdict.Waiting, verdict.Because(verdict.CodeDeploymentActive, verdict.AboutGroup(key, ""),
+		fmt.Sprintf("Job %q cannot be scaled until its deployment ends", key)))
 }

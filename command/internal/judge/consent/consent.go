@@ -16,6 +16,8 @@ type Given struct {
 	Surge, Pinned, Anytime, Disposable Patterns
 	// Namespace, if set, is the only one in which a pattern without "@" matches.
 	Namespace string
+	// Hurried is set for a drain that has no time for the surge that metadata asks for.
+	Hurried bool
 }
 
 // Terms say how one group may be moved.
@@ -39,16 +41,24 @@ func (g Given) Of(a *model.Allocation) Terms { return g.For(a.Job, a.TaskGroup) 
 func (g Given) For(job *model.Job, group string) Terms {
 	key := job.Key()
 	wishes := job.WishesOf(group)
-	excused := g.Pinned.names(key, g.Namespace) || g.Anytime.covers(key, g.Namespace)
+	excused := g.Hurried || g.Pinned.names(key, g.Namespace) || g.Anytime.covers(key, g.Namespace)
 	wished := wishes.Move == model.MoveSurge && job.Type == model.Service && !excused
 	return Terms{
 		Surge:      wished || g.Surge.covers(key, g.Namespace),
 		MustSurge:  wished || g.Surge.names(key, g.Namespace),
 		Pinned:     wishes.Move == model.MovePinned || g.Pinned.covers(key, g.Namespace),
-		Anytime:    wishes.Move == model.MoveAnytime || g.Anytime.covers(key, g.Namespace),
-		Disposable: wishes.Data == model.DataDisposable || g.Disposable.covers(key, g.Namespace),
+		Anytime:    wishes.Move == model.MoveAnytime || g.Anytime.covers(key, g.Namespace) || g.coversParent(g.Anytime, job),
+		Disposable: wishes.Data == model.DataDisposable || g.Disposable.covers(key, g.Namespace) || g.coversParent(g.Disposable, job),
 	}
 }
+
+// coversParent lets the name of a periodic or parameterized job stand for its runs.
+func (g Given) coversParent(patterns Patterns, job *model.Job) bool {
+	return job.ParentID != "" && patterns.covers(model.JobKey{Namespace: job.Namespace, ID: job.ParentID}, g.Namespace)
+}
+
+// Pins reports whether -pinned covers a job.
+func (g Given) Pins(job model.JobKey) bool { return g.Pinned.covers(job, g.Namespace) }
 
 // Flag is one of the flags, with its values.
 type Flag struct {

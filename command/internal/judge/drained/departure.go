@@ -33,7 +33,7 @@ func (d *drainJudge) departure(a *model.Allocation, progress groupProgress) verd
 		return d.Stopping(a)
 	case d.seen.Vanished[a.ID]:
 		return d.Unseen(a, a.Group(), "was purged or collected")
-	case a.ClientStatus == model.ClientLost && a.ModifyTime < d.seen.Since.UnixNano() && !d.seen.Node.Unreachable():
+	case a.ClientStatus == model.ClientLost && a.ModifyIndex < d.seen.Left && !d.seen.Node.Unreachable():
 		// Its client is back, and would report on any task of it that it still ran.
 		return d.WaitedOut(a, a.Group(), "was lost before the drain")
 	case !a.Live():
@@ -99,8 +99,7 @@ func (d *drainJudge) turn(a *model.Allocation, progress groupProgress) verdict.P
 		part.Code = verdict.CodePinnedHeld
 		part.Message = fmt.Sprintf("%s stays %s: Nomad moves no more of a group that has nowhere to go", name, d.untilDeadline())
 		part.Details = []string{"To stop it now, run: nomad alloc stop " + a.ID}
-		// The command stops it by itself if it may.
-		part.Quiet = true
+		part.Notable = true
 	case stranger >= 0:
 		part = d.heldBy(part, progress.job, a, blockers[stranger])
 	case len(blockers) > 0:
@@ -129,7 +128,7 @@ func (d *drainJudge) heldBy(part verdict.Part, job *judge.JobView, a, blocker *m
 			other = "it"
 		}
 		part.Message = fmt.Sprintf("%s stays %s: %s has no health status", name, d.untilDeadline(), other)
-		part.Details = []string{lack, "Nomad's drain waits for one; -guard and -force do not."}
+		part.Details = []string{lack, "Nomad's drain waits for one; our own moves and -force do not."}
 		part.Notable = true
 	case blocker.ID == a.ID:
 		part.Message = name + " moves once it is healthy itself"
@@ -175,5 +174,5 @@ func (d *drainJudge) warnGoingOn(slots []*slot) {
 		fmt.Sprintf("%s is unhealthy, yet Nomad will go on to stop the %s of its group still on this node",
 			d.Names.Allocation(bad), verdict.Plural(left, "instance")),
 		"To stop it, run: nomad node drain -disable "+d.seen.NodeID,
-		"The next one may be chosen already. A drain with -guard stops at the first bad replacement.")
+		"The next one may be chosen already. Our default drain stops at the first bad replacement.")
 }

@@ -6,6 +6,7 @@ import (
 
 	. "github.com/nomad-ext/nomad-ext/command/internal/dev/judgetest"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/consent"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/drained"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
@@ -79,10 +80,10 @@ func TestADrainThatGoesOnIsWarnedOf(t *testing.T) {
 
 func TestAPinnedJobOnlyHasToStop(t *testing.T) {
 	pinned := DrainOfN1(drained.Goal{
-		Goal: StandardGoal(judge.UntilHealthy), Pinned: func(job model.JobKey) bool { return job.ID == "j" },
+		Goal: StandardGoal(judge.UntilHealthy), Consent: consent.Given{Pinned: consent.Patterns{"j"}},
 	})
 	another := DrainOfN1(drained.Goal{
-		Goal: StandardGoal(judge.UntilHealthy), Pinned: func(job model.JobKey) bool { return job.ID == "other" },
+		Goal: StandardGoal(judge.UntilHealthy), Consent: consent.Given{Pinned: consent.Patterns{"other"}},
 	})
 	stranded := func(h *History, old *model.Allocation) {
 		h.Evict(old)

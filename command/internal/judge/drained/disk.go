@@ -25,6 +25,11 @@ func (d *drainJudge) disk(job *judge.JobView, s *slot) (storage.DiskStatus, []ve
 	if s.undecided || (old.Live() && !d.seen.Vanished[old.ID]) {
 		return storage.DiskWaiting, nil
 	}
+	if recalled := d.Evidence.Disks[old.ID]; recalled != nil && recalled.Seen.Arrived {
+		return d.diskResult(old, storage.DiskVerified, "an earlier run saw that")
+	} else if recalled != nil && recalled.Seen.DiskLost != "" {
+		return d.diskResult(old, storage.DiskLost, recalled.Seen.DiskLost)
+	}
 	c := d.diskCopyOf(job, s)
 	d.wantListings(c)
 	switch {

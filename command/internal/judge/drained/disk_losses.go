@@ -5,30 +5,24 @@ import (
 	"slices"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
-	"github.com/nomad-ext/nomad-ext/command/internal/judge/owner"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/storage"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
-
-// LossOf judges a disk whose copy is over, and gives its record if it was lost.
-func LossOf(old *model.Allocation, evidence *judge.DiskEvidence) (loss model.LostDisk, lost bool) {
-	status, why := storage.CompareDisk(old.Group(), evidence)
-	return model.LostDisk{AllocID: old.ID, Job: old.JobKey(), Name: old.Name, Why: why}, status == storage.DiskLost
-}
 
 // LossesIn gives the records of the lost disks that a verdict on some moves shows,
 // excused or not.
 func LossesIn(v verdict.Verdict, moves []Move) (losses []model.LostDisk) {
 	for _, reason := range slices.Concat(v.Reasons(), v.Warnings) {
 		accepted := reason.Code == verdict.CodeDiskLossAccepted
-		if reason.Code != verdict.CodeDiskLost && !accepted {
+		if !isLoss(reason.Code) && !accepted {
 			continue
 		}
 		loss := model.LostDisk{AllocID: reason.AllocID, Job: reason.JobKey(), Name: reason.JobID, Accepted: accepted}
 		if i := slices.IndexFunc(moves, func(m Move) bool { return m.OldID == reason.AllocID }); i >= 0 {
 			loss.Name = moves[i].Name
 			loss.Why = moves[i].DiskLoss
+			loss.Unverified = moves[i].Disk == storage.DiskUnverified
 		}
 		losses = append(losses, loss)
 	}
@@ -39,7 +33,7 @@ func LossesIn(v verdict.Verdict, moves []Move) (losses []model.LostDisk) {
 func ExcuseLosses(v verdict.Verdict, accepted func(allocID string) bool) verdict.Verdict {
 	v.Parts = slices.Clone(v.Parts)
 	for i, part := range v.Parts {
-		if part.Code == verdict.CodeDiskLost && accepted(part.AllocID) {
+		if isLoss(part.Code) && accepted(part.AllocID) {
 			v.Parts[i] = judge.Done(part.Subject, "")
 			v.Warnings = append(slices.Clip(v.Warnings), acceptance(part.Reason))
 		}
@@ -57,11 +51,15 @@ func RememberedLosses(node *model.Node, losses []model.LostDisk, names verdict.N
 	v := verdict.Passed()
 	for _, loss := range losses {
 		subject := verdict.Subject{Namespace: loss.Job.Namespace, JobID: loss.Job.ID, AllocID: loss.AllocID, NodeID: node.ID}
-		message := fmt.Sprintf("The disk of allocation %q (%s) was lost in an earlier drain", names.ID(loss.AllocID), loss.Name)
+		code, fate := verdict.CodeDiskLost, "was lost"
+		if loss.Unverified {
+			code, fate = verdict.CodeDiskUnverified, "was not seen to arrive"
+		}
+		message := fmt.Sprintf("The disk of allocation %q (%s) %s in an earlier drain", names.ID(loss.AllocID), loss.Name, fate)
 		if loss.Why != "" {
 			message += ": " + loss.Why
 		}
-		part := judge.Failed(verdict.CodeDiskLost, subject, message, rescue(loss.AllocID, node)...)
+		part := judge.Failed(code, subject, message, rescue(loss.AllocID, node)...)
 		if loss.Accepted {
 			v.Warnings = append(v.Warnings, acceptance(part.Reason))
 		} else {
@@ -69,14 +67,4 @@ func RememberedLosses(node *model.Node, losses []model.LostDisk, names verdict.N
 		}
 	}
 	return v
-}
-
-// LossWarnings gives the lost disks with which a drain of some full nodes would end,
-// unless their directories have gone by then.
-func LossWarnings(nodes []*model.Node, names verdict.Names) (warnings []verdict.Reason) {
-	for _, node := range nodes {
-		losses := owner.StandingOf(node, node.Meta).Record.LostDisks
-		warnings = append(warnings, RememberedLosses(node, losses, names).Reasons()...)
-	}
-	return warnings
 }

@@ -16,21 +16,25 @@ func (d *drainJudge) diskResult(
 ) (storage.DiskStatus, []verdict.Part) {
 	subject := verdict.AboutAllocation(old)
 	name := fmt.Sprintf("The disk of allocation %q (%s)", d.Names.ID(old.ID), old.Name)
-	switch {
-	case status == storage.DiskVerified:
+	if status == storage.DiskVerified {
 		return status, []verdict.Part{judge.Done(subject, name+" is verified: "+why)}
-	case status == storage.DiskLost:
-		d.losses[old.ID] = why
-		return status, []verdict.Part{judge.Failed(verdict.CodeDiskLost, subject, name+" did not arrive: "+why, d.afterLoss(old)...)}
-	case d.drainGoal.RequireVerifiedDisks:
-		return status, []verdict.Part{
-			judge.Failed(verdict.CodeDiskUnverified, subject,
-				name+" is unverified, which -require-verified-disks forbids: "+why, d.likelyCause(old)...),
-		}
-	default:
-		d.Warn(verdict.CodeDiskUnverified, subject, name+" is unverified: "+why, d.likelyCause(old)...)
-		return status, []verdict.Part{judge.Done(subject, "")}
 	}
+	d.losses[old.ID] = why
+	part := judge.Failed(verdict.CodeDiskLost, subject, name+" did not arrive: "+why, d.afterLoss(old)...)
+	if status == storage.DiskUnverified {
+		part = judge.Failed(verdict.CodeDiskUnverified, subject, name+" may not have arrived: "+why,
+			append(d.likelyCause(old), rescue(old.ID, d.seen.Node)...)...)
+	}
+	if d.drainGoal.Consent.Of(old).Disposable {
+		d.Warn(verdict.CodeDiskLossAccepted, subject, part.Message, "Its data is disposable")
+		part = judge.Done(subject, "")
+	}
+	return status, []verdict.Part{part}
+}
+
+// isLoss reports whether a code is that of a disk that is not known to have arrived.
+func isLoss(code verdict.Code) bool {
+	return code == verdict.CodeDiskLost || code == verdict.CodeDiskUnverified
 }
 
 // afterLoss says why a disk was lost, what that means now, and what to do.
@@ -74,12 +78,11 @@ func acceptCommand(allocID, nodeID string, flags ...string) string {
 	return fmt.Sprintf("%s -accept-lost-disk=%s %s", command, judge.ShellWord(model.Short(allocID)), judge.ShellWord(nodeID))
 }
 
-// WithFlags adds flags to the command that goes on after each lost disk. Pasted
-// without -guard, it would hand the node's other disks to Nomad's drain.
+// WithFlags adds flags to the command that goes on after each lost disk.
 func WithFlags(v verdict.Verdict, nodeID string, flags []string) verdict.Verdict {
 	v.Parts = slices.Clone(v.Parts)
 	for i, part := range v.Parts {
-		if part.Code == verdict.CodeDiskLost && len(part.Details) > 0 {
+		if isLoss(part.Code) && len(part.Details) > 0 {
 			advice := slices.Clip(part.Details[:len(part.Details)-1])
 			v.Parts[i].Details = append(advice, "  "+acceptCommand(part.AllocID, nodeID, flags...))
 		}

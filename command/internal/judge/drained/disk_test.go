@@ -47,7 +47,7 @@ func TestWhenADiskIsListed(t *testing.T) {
 			TaskStates: map[string]model.TaskState{"main": {State: model.TaskRunning, StartedAt: time.Unix(1e9, 0)}},
 		}
 		d := &drainJudge{Judgement: judge.NewJudgement(&judge.Evidence{Disks: map[string]*judge.DiskEvidence{"old": c.evidence}},
-			judge.Goal{}), seen: Snapshot{
+			judge.Goal{}), losses: map[string]string{}, seen: Snapshot{
 			NodeID: "n1", Node: &model.Node{ID: "n1", Status: model.NodeReady},
 			Vanished: map[string]bool{"old": c.vanished},
 		}}

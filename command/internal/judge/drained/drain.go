@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/consent"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
@@ -20,12 +21,11 @@ const stuckDrainGrace = 3 * time.Second
 
 // Goal is what node-drain-wait waits for.
 type Goal struct {
-	Goal                 judge.Goal
-	IgnoreSystem         bool
-	RequireVerifiedDisks bool
-	// Pinned, if set, tells which jobs may wait for their node: where such a job
-	// has nowhere to go, the drain only waits for it to stop.
-	Pinned func(model.JobKey) bool
+	Goal         judge.Goal
+	IgnoreSystem bool
+	Consent      consent.Given
+	// MayKill accepts that the deadline cuts batch work off.
+	MayKill bool
 }
 
 // Snapshot is the evidence about one drain.
@@ -33,8 +33,10 @@ type Snapshot struct {
 	NodeID string
 	// Node is nil if it was purged.
 	Node *model.Node
-	// Since is when the drain began, on the servers' clock.
-	Since time.Time
+	// Left is the Raft index at which the node left service, or 0.
+	Left uint64
+	// Undrained is set while allocations are moved before any drain is sent.
+	Undrained bool
 	// Owed are the full allocations that the drain must account for.
 	Owed []*model.Allocation
 	// Earlier are the full allocations for which MayOwe holds.
@@ -42,7 +44,9 @@ type Snapshot struct {
 	// Vanished holds the IDs of the owed allocations that have left the API.
 	Vanished map[string]bool
 	// Raised holds the groups that have extra instances for this drain.
-	Raised map[verdict.Subject]bool
+	Raised map[verdict.Subject]model.SurgeCount
+	// WasDown holds the groups whose services served nowhere before it.
+	WasDown map[verdict.Subject]bool
 }
 
 type drainJudge struct {
@@ -92,6 +96,12 @@ func (d *drainJudge) views() map[model.JobKey]*judge.JobView {
 		}
 		if jobs[key].ByID[a.ID] == nil {
 			jobs[key].Gone = append(jobs[key].Gone, a)
+		} else if listed := jobs[key].ByID[a.ID]; !a.Live() {
+			// The view has its own list, but shares the allocations with other readers.
+			enriched := *listed
+			enriched.AllocModifyIndex = a.AllocModifyIndex
+			jobs[key].ByID[a.ID] = &enriched
+			jobs[key].Allocations[slices.Index(jobs[key].Allocations, listed)] = &enriched
 		}
 	}
 	return jobs
@@ -99,7 +109,7 @@ func (d *drainJudge) views() map[model.JobKey]*judge.JobView {
 
 // owed lists all that the drain must account for, oldest first.
 func (d *drainJudge) owed(jobs map[model.JobKey]*judge.JobView) []*model.Allocation {
-	owed := judge.Filter(d.seen.Owed, func(a *model.Allocation) bool { return !d.replacedEarlier(jobs[a.JobKey()], a) })
+	owed := slices.Clone(d.seen.Owed)
 	for _, a := range slices.SortedFunc(slices.Values(d.seen.Earlier), judge.ByAge) {
 		isOwed, known := d.stillOwed(jobs[a.JobKey()], a)
 		if isOwed {
@@ -116,7 +126,7 @@ func (d *drainJudge) owed(jobs map[model.JobKey]*judge.JobView) []*model.Allocat
 func (d *drainJudge) canceled() bool {
 	last := d.seen.Node.LastDrain
 	return d.seen.Node.SchedulingEligibility != model.Ineligible ||
-		(!d.seen.Node.Draining() && last != nil && last.Status == model.DrainCanceled)
+		(!d.seen.Undrained && !d.seen.Node.Draining() && last != nil && last.Status == model.DrainCanceled)
 }
 
 // node judges the node's own state. Nomad ends a drain, as "complete", at its

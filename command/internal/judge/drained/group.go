@@ -3,7 +3,6 @@ package drained
 import (
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
@@ -43,7 +42,7 @@ func (d *drainJudge) group(job *judge.JobView, owed []*model.Allocation) {
 		}
 	}
 	progress := groupProgress{job: job, slots: slots}
-	if d.drainGoal.Pinned != nil && d.drainGoal.Pinned(job.State.Key) {
+	if d.drainGoal.Consent.Of(owed[0]).Pinned {
 		shared, progress.pinned = d.excusePinned(slots, shared)
 	}
 	progress.stalled = slices.ContainsFunc(shared, stalls) ||
@@ -81,7 +80,7 @@ func (d *drainJudge) slot(job *judge.JobView, old *model.Allocation) *slot {
 	finished := finite && judge.Succeeded(old, old.Group())
 	killed := finite && old.DesiredTransition.Migrate && !old.Live() && !finished
 	if killed && old.Stopped() {
-		d.warnKilled(old)
+		s.parts = d.killed(old)
 	}
 	switch {
 	case old.JobType == model.System:
@@ -118,15 +117,6 @@ func (d *drainJudge) findTip(job *judge.JobView, s *slot, ownEnd bool) {
 			s.linked = !slices.ContainsFunc(job.Chain(old)[1:], func(a *model.Allocation) bool { return job.Lineage().Unlinked[a.ID] })
 		}
 	}
-}
-
-func (d *drainJudge) warnKilled(a *model.Allocation) {
-	fate := "; Nomad does not run it again"
-	if a.JobType == model.Batch && !a.DesiredTransition.MigrateDisablePlacement {
-		fate = "; it starts again from the beginning"
-	}
-	d.Warn(verdict.CodeBatchKilled, verdict.AboutAllocation(a),
-		d.Names.Allocation(a)+" was killed by the drain before it finished"+fate)
 }
 
 // runsAgain reports whether Nomad may yet replace batch work that the drain did
@@ -268,7 +258,7 @@ func (d *drainJudge) inChain(job *judge.JobView, a *model.Allocation) bool {
 // excuses a slot, even those that replace another count.
 func (d *drainJudge) doubtful(job *judge.JobView, members []*model.Allocation, owed []*slot, excusing bool) []*model.Allocation {
 	return judge.Filter(members, func(a *model.Allocation) bool {
-		recent := a.CreateIndex > owed[0].old.CreateIndex && !time.Unix(0, a.CreateTime).Before(d.seen.Since)
+		recent := a.CreateIndex > owed[0].old.CreateIndex && a.CreateIndex >= d.seen.Left
 		spare := excusing || job.Lineage().Previous[a.ID] == nil
 		return recent && spare && !isTip(owed, a) && a.NodeID != d.seen.NodeID && a.ClientStatus != model.ClientLost
 	})
@@ -323,6 +313,11 @@ func (d *drainJudge) replacement(job *judge.JobView, a *model.Allocation, origin
 		until = judge.UntilRunning
 	}
 	part := d.Follow(job, a, judge.Following{Until: until, Origin: origin, ManualOK: true, FinishedOK: true})
+	if d.seen.WasDown[judge.GroupOf(a)] && staysDown(a, part) {
+		d.Warn(verdict.CodeServiceDown, judge.GroupOf(a),
+			judge.GroupName(a.JobKey(), a.TaskGroup)+" served nowhere before this drain, and its move has not cured that", part.Message)
+		return judge.Done(part.Subject, "")
+	}
 	host := d.Host(a)
 	if part.State != verdict.Done || a.Ended() {
 		return part
@@ -342,4 +337,11 @@ func (d *drainJudge) replacement(job *judge.JobView, a *model.Allocation, origin
 	}
 	return judge.Waiting(verdict.CodeAllocPending, part.Subject,
 		fmt.Sprintf("%s may move again: it is on %q, which %s", d.Names.Allocation(a), a.NodeName, doubt))
+}
+
+// staysDown reports whether the replacement of an instance that was sick is sick too.
+func staysDown(a *model.Allocation, part verdict.Part) bool {
+	restarted := slices.ContainsFunc(a.TaskNames(), func(task string) bool { return a.TaskStates[task].Restarts > 0 })
+	failed := a.ClientStatus == model.ClientFailed || a.RescheduledFrom() != ""
+	return part.State != verdict.Done && (part.IsFailure() || a.Unhealthy() || restarted || failed)
 }

@@ -11,7 +11,7 @@ import (
 // UnderWay narrows a drain's verdict to the moves of the targets that have begun,
 // for the time before Nomad's own drain is sent. Failures stay, whatever they are
 // about: a drain that cannot end well should move nothing more.
-func UnderWay(drain verdict.Verdict, node *model.Node, targets []*model.Allocation) verdict.Verdict {
+func UnderWay(drain verdict.Verdict, targets []*model.Allocation) verdict.Verdict {
 	groups := map[verdict.Subject]bool{}
 	staying := map[string]bool{}
 	for _, a := range targets {
@@ -20,10 +20,6 @@ func UnderWay(drain verdict.Verdict, node *model.Node, targets []*model.Allocati
 	}
 	narrowed := drain
 	narrowed.Parts = judge.Filter(drain.Parts, func(p verdict.Part) bool {
-		if p.Code == verdict.CodeDrainCanceled {
-			// A node keeps the record of a drain that was cancelled long ago.
-			return node.Eligible()
-		}
 		return p.IsFailure() || (groups[verdict.AboutGroup(p.JobKey(), p.TaskGroup)] && !staying[p.AllocID])
 	})
 	narrowed.Add(judge.Done(verdict.Subject{}, ""))

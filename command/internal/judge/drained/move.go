@@ -2,7 +2,9 @@ package drained
 
 import (
 	"fmt"
+	"slices"
 
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/storage"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
@@ -87,4 +89,16 @@ func moveStatus(part verdict.Part, tip *model.Allocation) MoveStatus {
 	default:
 		return MoveRunning
 	}
+}
+
+// Seen gives what a move shows of its old allocation, which is as last read.
+func (m Move) Seen(old *model.Allocation) model.Seen {
+	seen := model.OwedOf(old).Seen
+	seen.Arrived = m.Disk == storage.DiskVerified
+	if m.Disk == storage.DiskLost {
+		seen.DiskLost = m.DiskLoss
+	}
+	open := slices.Contains([]MoveStatus{MoveWaiting, MoveUnplaced, MoveFailed, MoveKilled}, m.Status)
+	seen.Settled = judge.Staying(old) || (!open && m.Disk != storage.DiskWaiting)
+	return seen
 }

@@ -1,17 +1,13 @@
 package drained
 
 import (
-	"slices"
-	"time"
+	"cmp"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/owner"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
-
-// clockSlack is how far a client's clock may be behind the servers'.
-const clockSlack = time.Minute
 
 // Ignores reports whether the goal leaves an allocation running.
 func (g Goal) Ignores(a *model.Allocation) bool {
@@ -24,66 +20,40 @@ func (g Goal) NeedsDrain(a *model.Allocation) bool {
 	return a.Live() && !a.DesiredTransition.Migrate && !g.Ignores(a)
 }
 
-// Owes reports whether a drain that began at since must account for a full
-// allocation on its node, whatever its job's state. since is zero before the
-// drain. Those that ended in the course of the drain are owed however they did,
-// so that a second run asks what the first one asked.
-func (g Goal) Owes(a *model.Allocation, since time.Time) bool {
+// Owes reports whether a drain must account for a full allocation on its node, whatever
+// its job's state or the node's record say.
+func (g Goal) Owes(a *model.Allocation, spell owner.Spell) bool {
+	stoppedAt := a.ModifyIndex
+	if a.DesiredStatus != model.DesiredRun {
+		// Its client changes it again when it restarts, or collects the directory.
+		stoppedAt = cmp.Or(a.AllocModifyIndex, stoppedAt)
+	}
 	switch {
 	case g.Ignores(a):
 		return false
 	case !a.Stopped():
 		return true
-	// An allocation also changes when its client collects its directory.
-	case !changedSince(a, since) || a.EndedBefore(since.Add(-clockSlack)):
+	case judge.PlainlyReplaced(a):
+		// Its replacement shows when it left.
 		return false
+	case a.DesiredTransition.Migrate:
+		return after(stoppedAt, spell.Left)
 	default:
-		return a.DesiredTransition.Migrate || !a.JobType.Finite() || !judge.Succeeded(a, a.Group())
+		return after(stoppedAt, spell.Unwatched) && (!a.JobType.Finite() || !judge.Succeeded(a, a.Group()))
 	}
 }
 
-func changedSince(a *model.Allocation, since time.Time) bool {
-	return !since.IsZero() && a.ModifyTime >= since.UnixNano()
-}
-
-// watchedSince is from when replacements of a node's allocations count as its
-// drain's. A node that was already ineligible, with nothing left running, gets no
-// drain, and a second run must still ask what the first one asked.
-func watchedSince(node *model.Node, since time.Time) time.Time {
-	if !since.IsZero() {
-		return since
-	}
-	return outOfServiceSince(node)
-}
-
-// outOfServiceSince is when a node last stopped taking work, as far as its events
-// show. It is zero for a node in service.
-func outOfServiceSince(node *model.Node) time.Time {
-	var since time.Time
-	if node.Eligible() {
-		return since
-	}
-	for _, event := range slices.Backward(node.Events) {
-		switch event.Message {
-		case owner.EventIneligible:
-			return event.Timestamp
-		case owner.EventDrainSet:
-			since = event.Timestamp
-		case owner.EventEligible, owner.EventDrainDisabled:
-			return since
-		}
-	}
-	return since
-}
+// after reports whether an index is from after a node left service.
+func after(index, left uint64) bool { return left > 0 && index >= left }
 
 // MayOwe reports whether a full allocation that stopped before the drain is worth
 // a look at its job: Nomad may have yet to replace it, or to copy its disk.
-func MayOwe(a *model.Allocation, node *model.Node, since time.Time) bool {
+func MayOwe(a *model.Allocation, left uint64) bool {
 	switch {
 	case a.JobType.PerNode() || !judge.Vacates(a):
 		return false
 	case judge.PlainlyReplaced(a):
-		return judge.Migrates(a) || changedSince(a, watchedSince(node, since))
+		return judge.Migrates(a) || after(a.ModifyIndex, left)
 	case a.FailedInPlace():
 		return judge.MayRunAgain(a, a.Group()) || judge.Migrates(a)
 	case a.JobType.Finite():
@@ -97,16 +67,6 @@ func MayOwe(a *model.Allocation, node *model.Node, since time.Time) bool {
 // forgotten once a drain has been judged without owing it.
 func OneLookSuffices(a *model.Allocation) bool { return judge.PlainlyReplaced(a) && !a.WasLost() }
 
-// replacedEarlier reports whether an allocation had ended and been replaced before the
-// drain. Owes takes it for recent once a restarted client has reported it again.
-func (d *drainJudge) replacedEarlier(job *judge.JobView, a *model.Allocation) bool {
-	if !a.Stopped() || judge.Migrates(a) || d.seen.Since.IsZero() || !a.EndedBefore(d.seen.Since) {
-		return false
-	}
-	next := job.Linked(a)
-	return next != nil && next.CreateTime < d.seen.Since.UnixNano()
-}
-
 // stillOwed decides on an allocation for which MayOwe holds. known is false while
 // the evidence that would tell is unread.
 func (d *drainJudge) stillOwed(job *judge.JobView, a *model.Allocation) (owed, known bool) {
@@ -116,12 +76,16 @@ func (d *drainJudge) stillOwed(job *judge.JobView, a *model.Allocation) (owed, k
 	}
 	if next := job.Next(a); next != nil {
 		copying := judge.Migrates(a) && job.Linked(a) != nil && next.Live() && !next.CopyOver()
-		since := watchedSince(d.seen.Node, d.seen.Since)
-		recent := !since.IsZero() && next.CreateTime >= since.UnixNano()
-		return next.NodeID != a.NodeID && (copying || recent || d.lostItsDisk(a, next)), true
+		recent := after(next.CreateIndex, d.seen.Left)
+		if a.WasLost() && judge.Migrates(a) && !recent && next.NodeID != a.NodeID {
+			// A loss from the node's time in service is not this drain's.
+			d.warnStranded(a, "was replaced while this node was down")
+		}
+		return next.NodeID != a.NodeID && (copying || recent), true
 	}
 	if job.Replaced(a) {
-		return false, true
+		// Its replacement is unlisted: collected since, or too new for the list.
+		return after(a.ModifyIndex, d.seen.Left), true
 	}
 	detail := d.Detail(job)
 	if detail == nil {
@@ -146,21 +110,6 @@ func (d *drainJudge) stillOwed(job *judge.JobView, a *model.Allocation) (owed, k
 	}
 	// A service stays short until its next evaluation, even if none is open.
 	return len(job.Members(a.TaskGroup)) < current.Wants(a.TaskGroup) && (open || !a.JobType.Finite()), true
-}
-
-// lostItsDisk reports whether an allocation with a migrating disk was replaced while
-// its node was down and already out of service, so that nothing could be copied. A
-// loss from the node's time in service is not this drain's, and gets a warning.
-func (d *drainJudge) lostItsDisk(a, next *model.Allocation) bool {
-	if !a.WasLost() || !judge.Migrates(a) {
-		return false
-	}
-	since := outOfServiceSince(d.seen.Node)
-	if !since.IsZero() && next.CreateTime >= since.UnixNano() {
-		return true
-	}
-	d.warnStranded(a, "was replaced while this node was down")
-	return false
 }
 
 func (d *drainJudge) warnStranded(a *model.Allocation, cause string) {

@@ -14,7 +14,7 @@ func (d *drainJudge) excuseRaised() {
 	for i, part := range parts {
 		group := verdict.AboutGroup(part.JobKey(), part.TaskGroup)
 		unplaced := part.Code == verdict.CodePlacementBlocked || part.Code == verdict.CodePlacementDropped
-		if !unplaced || !d.seen.Raised[group] {
+		if _, raised := d.seen.Raised[group]; !unplaced || !raised {
 			continue
 		}
 		staying := slices.ContainsFunc(parts, func(p verdict.Part) bool {

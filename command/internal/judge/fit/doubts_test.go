@@ -8,6 +8,7 @@ import (
 
 	. "github.com/nomad-ext/nomad-ext/command/internal/dev/judgetest"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/consent"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/drained"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/storage"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
@@ -36,7 +37,7 @@ func (s *planScene) refused(tie judge.Tie) {
 	s.snapshot.Trials = []Trial{{Failed: map[verdict.Subject]*Refusal{s.group.Subject: {Tie: tie}}}}
 }
 
-func (s *planScene) pinned() { s.goal.Drain.Pinned = func(model.JobKey) bool { return true } }
+func (s *planScene) pinned() { s.goal.Drain.Consent.Pinned = consent.Patterns{"*"} }
 
 func (s *planScene) controller() {
 	s.group.Spec.Tasks[0].CSIPluginConfig = &struct{ ID, Type string }{"ebs", "controller"}
@@ -209,7 +210,7 @@ func TestAPinnedGroupThatNeverFitsDoesNotCondemnTheOthers(t *testing.T) {
 		{Failed: map[verdict.Subject]*Refusal{pinned.Subject: {}}},
 		{Failed: map[verdict.Subject]*Refusal{pinned.Subject: {}, other.Subject: {}}},
 	}}
-	_, fits := Plan(snapshot, Goal{Drain: drained.Goal{Pinned: func(job model.JobKey) bool { return job.ID == "pinned" }}})
+	_, fits := Plan(snapshot, Goal{Drain: drained.Goal{Consent: consent.Given{Pinned: consent.Patterns{"pinned"}}}})
 	if fits[0].Status != Pinned || fits[1].Status != Unsure {
 		t.Errorf("got %s and %s", fits[0].Status, fits[1].Status)
 	}

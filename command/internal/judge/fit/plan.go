@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/consent"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/drained"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/storage"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
@@ -34,15 +35,13 @@ type Goal struct {
 	// Deadline is 0 for none and negative to force.
 	Deadline    time.Duration
 	AllowUnsure bool
-	// Surged reports whether a job gets extra instances first. It may be nil.
-	Surged func(model.JobKey) bool
 	// Guarded says that the guard moves the services, in an order of its own.
 	Guarded bool
 	// RoomOnly asks only whether there is room, and not what else could go wrong.
 	RoomOnly bool
 }
 
-func (g Goal) pins(job model.JobKey) bool { return g.Drain.Pinned != nil && g.Drain.Pinned(job) }
+func (g Goal) terms(group Displaced) consent.Terms { return g.Drain.Consent.Of(group.Allocations[0]) }
 
 // Displaced is a task group's allocations on the nodes to be drained.
 type Displaced struct {
@@ -119,6 +118,8 @@ type Group struct {
 	MigratingDisk bool
 	Status        Status
 	Reasons       []string
+	// KeepsData is set if it has data that would not survive the move.
+	KeepsData bool `json:"-"`
 	// tie is what keeps a group that does not fit on its node, if not lack of room.
 	tie judge.Tie
 	// held says who keeps other nodes out of service, if it does not fit.
@@ -146,6 +147,8 @@ func Plan(s Snapshot, goal Goal) (verdict.Verdict, []Group) {
 			j.groupRisks(group, fit)
 			fit = j.doubt(group, fit)
 		}
+		survives := fit.Status == Fits && judge.Migrates(group.Allocations[0])
+		fit.KeepsData = judge.HasLocalData(group.Allocations[0]) && !survives && !goal.terms(group).Disposable
 		j.conclude(group, fit)
 		fits[i] = fit
 	}
@@ -224,15 +227,15 @@ func (j *planJudge) fit(group Displaced) Group {
 // mayWait reports whether a group can do without a replacement until its node is
 // back. One that is placed late never copies a disk.
 func (j *planJudge) mayWait(group Displaced) bool {
-	return j.planGoal.pins(group.Subject.JobKey()) && !group.Spec.EphemeralDisk.Migrate && !j.evicting[group.Subject]
+	terms := j.planGoal.terms(group)
+	return terms.Pinned && (terms.Disposable || !group.Spec.EphemeralDisk.Migrate) && !j.evicting[group.Subject]
 }
 
 // conclude adds what a group's line means for the verdict.
 func (j *planJudge) conclude(group Displaced, fit Group) {
 	name := judge.GroupName(group.Subject.JobKey(), group.Subject.TaskGroup)
-	if fit.MigratingDisk && j.planGoal.pins(group.Subject.JobKey()) {
-		j.Add(judge.Failed(verdict.CodePinnedDisk, group.Subject,
-			name+" has a migrating disk, which would be lost while it waits; leave it out of -pinned"))
+	if terms := j.planGoal.terms(group); fit.MigratingDisk && terms.Pinned && !terms.Disposable {
+		j.Add(PinnedDisk(group.Subject))
 	}
 	switch {
 	case fit.Status == DoesNotFit:
@@ -288,12 +291,17 @@ func (j *planJudge) weigh(group Displaced) (Status, Refusal) {
 
 // passed reports whether a trial placed every group that needs a place.
 func (j *planJudge) passed(trial Trial) bool {
-	for group := range trial.Failed {
-		if !j.planGoal.pins(group.JobKey()) {
-			return false
-		}
-	}
-	return true
+	return !slices.ContainsFunc(j.seen.Groups, func(group Displaced) bool {
+		return trial.Failed[group.Subject] != nil && !j.planGoal.terms(group).Pinned
+	})
+}
+
+// PinnedDisk refuses a pinned group that has a migrating disk.
+func PinnedDisk(group verdict.Subject) verdict.Part {
+	name := judge.GroupName(group.JobKey(), group.TaskGroup)
+	return judge.Failed(verdict.CodePinnedDisk, group,
+		name+" has a migrating disk, which would be lost while it waits; leave it out of -pinned",
+		consent.Disposable.Advice("let it wait without its data", group.JobKey())...)
 }
 
 // confirm judges a group that every trial placed.

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/consent"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
@@ -19,7 +20,7 @@ func displacedGroup(id string, count int) Displaced {
 	for range count {
 		group.Allocations = append(group.Allocations, &model.Allocation{
 			Namespace: "default", JobID: id, TaskGroup: "g", JobType: model.Service, DesiredStatus: model.DesiredRun,
-			Job: &model.Job{TaskGroups: []*model.TaskGroup{spec}},
+			Job: &model.Job{Namespace: "default", ID: id, TaskGroups: []*model.TaskGroup{spec}},
 		})
 	}
 	return group
@@ -101,7 +102,11 @@ func TestRisksOfDowntimeAndOfLosingAController(t *testing.T) {
 		if c.survivor {
 			s.Elsewhere = map[model.JobKey][]*model.Allocation{group.Subject.JobKey(): group.Allocations}
 		}
-		v, _ := Plan(s, Goal{Deadline: c.deadline, Surged: func(model.JobKey) bool { return c.surged }})
+		goal := Goal{Deadline: c.deadline}
+		if c.surged {
+			goal.Drain.Consent.Surge = consent.Patterns{"*"}
+		}
+		v, _ := Plan(s, goal)
 		var got []verdict.Code
 		for _, warning := range v.Warnings {
 			got = append(got, warning.Code)

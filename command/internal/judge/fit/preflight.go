@@ -4,8 +4,6 @@ import (
 	"slices"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
-	"github.com/nomad-ext/nomad-ext/command/internal/judge/budget"
-	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
@@ -33,8 +31,12 @@ func Risks(v verdict.Verdict) []verdict.Reason {
 	return slices.DeleteFunc(slices.Clone(v.Warnings), func(w verdict.Reason) bool { return w.Code == verdict.CodeDiskMigrates })
 }
 
-// orLoseIt ends a refusal that saves a disk.
-const orLoseIt = ", or pass -preflight=off to drain at the cost of its data"
+// The ends of refusals.
+const (
+	orLoseIt      = ", or pass -preflight=off to drain at the cost of its data"
+	orAnyway      = ", or pass -regardless if the host goes down anyway"
+	orWithoutPlan = "pass -preflight=auto to drain without one" + orAnyway
+)
 
 // Admit decides from a forecast whether a drain may start. What does not stop it
 // becomes a warning.
@@ -50,13 +52,13 @@ func Admit(forecast Forecast, preflight Preflight) verdict.Verdict {
 		plan.Parts = judge.Filter(plan.Parts, func(p verdict.Part) bool { return p.Code == verdict.CodePinnedDisk })
 		plan.Warnings = judge.Filter(plan.Warnings, func(w verdict.Reason) bool { return w.Code != verdict.CodeFitUnsure })
 	}
-	stranded := slices.IndexFunc(forecast.Fits, func(f Group) bool { return f.MigratingDisk && f.Status == DoesNotFit })
-	doomed := slices.IndexFunc(forecast.Fits, func(f Group) bool { return f.doomed != "" })
+	stranded := slices.IndexFunc(forecast.Fits, func(f Group) bool { return f.MigratingDisk && f.KeepsData && f.Status == DoesNotFit })
+	doomed := slices.IndexFunc(forecast.Fits, func(f Group) bool { return f.doomed != "" && f.KeepsData })
 	v.Warnings = plan.Warnings
 	switch {
 	case forecast.Fault != nil && preflight == PreflightStrict:
 		return v.Abort(*forecast.Fault).
-			Abort(refusal("-preflight=strict needs a plan; pass -preflight=auto or -preflight=off to drain without one"))
+			Abort(refusal("a safe drain needs a plan; " + orWithoutPlan))
 	case plan.Has(verdict.CodePinnedDisk):
 		v.Parts = judge.Filter(plan.Parts, func(p verdict.Part) bool { return p.Code == verdict.CodePinnedDisk })
 		return v.Abort(refusal("a job with a migrating disk cannot be pinned"))
@@ -64,8 +66,7 @@ func Admit(forecast Forecast, preflight Preflight) verdict.Verdict {
 		return plan.Abort(
 			refusal("a migrating disk has nowhere to go, and would never be copied; " + forecast.Fits[stranded].remedy() + orLoseIt))
 	case preflight == PreflightStrict && plan.Outcome() != verdict.Done:
-		return plan.Abort(refusal("-preflight=strict needs everything to fit; " +
-			remedies(forecast.Fits) + ", or pass -preflight=auto or -preflight=off"))
+		return plan.Abort(refusal("not everything is sure to fit; " + remedies(forecast.Fits) + orAnyway))
 	case doomed >= 0:
 		return v.Abort(refusal(forecast.Fits[doomed].doomed + orLoseIt))
 	case forecast.Fault != nil:
@@ -107,20 +108,4 @@ func remedies(fits []Group) string {
 
 func refusal(why string) verdict.Reason {
 	return verdict.Because(verdict.CodePreflightRefused, verdict.Subject{}, "Nothing was drained: "+why)
-}
-
-// GuardRefusals previews the services for which the guard would refuse a drain.
-func GuardRefusals(allocations []*model.Allocation, goal Goal) verdict.Verdict {
-	v := verdict.Passed()
-	refused := map[verdict.Subject]bool{}
-	for _, a := range allocations {
-		if !goal.Guarded || !a.Live() || a.JobType != model.Service || refused[judge.GroupOf(a)] {
-			continue
-		}
-		if obstacle := budget.MoveObstacle(a, a.Group(), goal.Surged != nil && goal.Surged(a.JobKey())); obstacle != "" {
-			refused[judge.GroupOf(a)] = true
-			v = v.Join(verdict.Of(verdict.Failed, budget.RefuseMove(a, obstacle)))
-		}
-	}
-	return v
 }

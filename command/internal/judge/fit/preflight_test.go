@@ -17,7 +17,7 @@ func TestAdmitPassesOnlyWhatItsPreflightAllows(t *testing.T) {
 		"no plan":          {Forecast{Fault: &fault}, verdict.Done, verdict.Failed},
 		"nothing was seen": {Forecast{}, verdict.Done, verdict.Failed},
 		"no room":          {Forecast{Verdict: unplaced, Fits: []Group{{Status: DoesNotFit}}}, verdict.Done, verdict.Unplaced},
-		"a stranded disk": {Forecast{Verdict: unplaced, Fits: []Group{{Status: DoesNotFit, MigratingDisk: true}}},
+		"a stranded disk": {Forecast{Verdict: unplaced, Fits: []Group{{Status: DoesNotFit, MigratingDisk: true, KeepsData: true}}},
 			verdict.Unplaced, verdict.Unplaced},
 	} {
 		for preflight, want := range map[Preflight]verdict.State{

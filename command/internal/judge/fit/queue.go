@@ -42,7 +42,7 @@ func (j *planJudge) overtaken(group Displaced, leaving map[verdict.Subject]bool)
 			continue
 		}
 		returning := judge.Filter(home.Allocations, func(b *model.Allocation) bool {
-			return b.Live() && (b.JobType == model.System || (j.planGoal.pins(b.JobKey()) && !leaving[judge.GroupOf(b)]))
+			return b.Live() && (b.JobType == model.System || (j.planGoal.Drain.Consent.Of(b).Pinned && !leaving[judge.GroupOf(b)]))
 		})
 		if rival := j.seen.Queue.rival(group, home.Node, returning); rival != nil {
 			return []string{

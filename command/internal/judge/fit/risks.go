@@ -18,7 +18,7 @@ func (j *planJudge) groupRisks(group Displaced, fit Group) {
 	first := group.Allocations[0]
 	deployment := j.seen.Deployments[job]
 	canSurge := budget.SurgeObstacle(first.JobType, group.Spec, len(group.Allocations), deployment != nil) == ""
-	surged := canSurge && j.planGoal.Surged != nil && j.planGoal.Surged(job)
+	surged := canSurge && j.planGoal.terms(group).Surge
 	switch {
 	case fit.Status == Pinned:
 		j.Warn(verdict.CodeDowntime, group.Subject,

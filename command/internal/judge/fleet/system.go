@@ -11,9 +11,9 @@ import (
 
 // NodePast is what is known of a node from before it returned to service.
 type NodePast struct {
-	// Ran lists the system jobs that it ran when it left service, at Left.
+	// Ran lists the system jobs that it ran when it left service, at the Raft index Left.
 	Ran  []model.JobKey
-	Left time.Time
+	Left uint64
 	// Drivers lists those that were healthy then.
 	Drivers []string
 	// Booted is when its host last did, if that is known.
@@ -72,7 +72,7 @@ func (g *systemGroup) ranOn(node *model.Node) bool {
 		return a.JobVersion == g.spec.Version
 	}
 	// The record names jobs, so it says nothing of one group among several.
-	unchanged := g.spec.SubmitTime < g.past.Left.UnixNano()
+	unchanged := g.spec.JobModifyIndex < g.past.Left
 	return unchanged && len(g.spec.TaskGroups) == 1 && slices.Contains(g.past.Ran, g.spec.Key())
 }
 

@@ -168,7 +168,7 @@ func TestEveryCommandKnowsWhereASystemJobBelongs(t *testing.T) {
 func TestInService(t *testing.T) {
 	ranBefore := func(s *systemScene) {
 		s.node.Drivers = nil
-		s.past = fleet.NodePast{Ran: []model.JobKey{s.state.Key}, Left: time.Unix(100, 0)}
+		s.past = fleet.NodePast{Ran: []model.JobKey{s.state.Key}, Left: 100}
 	}
 	for name, c := range map[string]struct {
 		change func(*systemScene)

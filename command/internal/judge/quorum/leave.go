@@ -35,7 +35,7 @@ type Departure struct {
 
 // Other is another host that may take servers away.
 type Other struct {
-	model.Absence
+	model.ServerAbsence
 	// Why says what it is waiting for, as a sentence.
 	Why string
 }

@@ -46,7 +46,7 @@ func region(expect int, states string) Count {
 }
 
 func other(server string, granted bool) Other {
-	return Other{Absence: model.Absence{Servers: []string{server}, Granted: granted}}
+	return Other{ServerAbsence: model.ServerAbsence{Servers: []string{server}, Granted: granted}}
 }
 
 // after gives the code that a verdict has once it has lasted for a while, or "done".

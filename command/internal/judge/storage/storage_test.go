@@ -218,7 +218,7 @@ func TestPluginsStopOnlyAfterTheVolumes(t *testing.T) {
 
 	unmountedAt(101, true)(scene)
 	expect(leftovers, drained.Goal{}, "waiting drain-active")
-	scene.snapshot.Node.LastDrain = &model.LastDrain{Meta: model.DrainMark{}.Meta()}
+	scene.snapshot.Node.LastDrain = &model.LastDrain{Meta: model.DrainMark{Purpose: model.ByHand}.Over(nil)}
 	expect(leftovers, drained.Goal{}, "waiting plugins-free")
 
 	scene.snapshot.Allocations = append(scene.snapshot.Allocations, storageAllocation("shipper", model.System, ""))

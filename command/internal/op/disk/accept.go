@@ -63,7 +63,7 @@ func findRemembered(ctx context.Context, client *cluster.Client, nodes []*model.
 		if err != nil {
 			return "", err
 		}
-		for _, loss := range state.Standing.Record.LostDisks {
+		for _, loss := range state.Record.LostDisks {
 			if prefix.Matches(loss.AllocID) {
 				return loss.AllocID, nil
 			}

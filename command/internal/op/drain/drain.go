@@ -10,7 +10,6 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/drained"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
-	"github.com/nomad-ext/nomad-ext/command/internal/judge/owner"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
@@ -27,152 +26,144 @@ type drainer struct {
 	options  Options
 	observer *observe.Drain
 	surge    *surge.Surge
-	losses   *disk.Ledger
+	losses   *disk.Losses
 	storage  *storage.Keeper
-	// turn is nil without MaxConcurrent.
-	turn *hold.Turn
 
-	// node is the latest state of the node that is known.
-	node *model.Node
-	// standing is who held the node when it was last read.
-	standing owner.Standing
-	// allocations are the node's as they were before the drain.
+	// state is the node and its record as last read, and allocations are the node's.
+	state       hold.State
 	allocations []*model.Allocation
-	// lost is the verdict on the disks that were lost before the guard began.
-	lost verdict.Verdict
-	// since is when moves began, if that was before any drain.
-	since time.Time
+	// turn is nil without MaxConcurrent, and own until the node is held.
+	turn *hold.Turn
+	own  *hold.Own
+	// remembered is when the record was last brought up to date.
+	remembered time.Time
+
 	// deadline is when the guard's time is up. It is zero without one.
 	deadline time.Time
-
-	// cordoned is set once this process, or a record other than the hold, shows
-	// that we took the node out of service.
-	cordoned bool
-	// guarded is set once the guard has begun, and unplanned once it knows that the
-	// token may not plan.
-	guarded, unplanned bool
+	// unguarded is set once a drain regardless has found that it cannot move services itself.
+	unguarded bool
+	// kept holds the groups that a drain regardless leaves running for their data's sake.
+	kept map[verdict.Subject]fit.Group
+	// reached is how far the node has been changed.
+	reached phase
 	// followedUp is set once a drain has been sent for what another left behind.
 	followedUp bool
-	// rolledBack is set once the hold has been released again.
-	rolledBack bool
-	// triedToStop holds the IDs of the pinned allocations that we set out to stop.
-	triedToStop map[string]bool
 }
 
-// Run drains a node, or attaches to its drain, and waits until it can be
-// switched off.
+// phase is how far a run has changed its node.
+type phase uint8
+
+const (
+	untouched phase = iota
+	// held has taken the node out of service, and moved nothing.
+	held
+	// guarding has begun to move allocations, and draining has left the rest to Nomad.
+	guarding
+	draining
+	rolledBack
+)
+
+// Run drains a node, or attaches to its drain, and waits until it can be switched off.
 func Run(ctx context.Context, s wait.Session, node *model.Node, options Options) (verdict.Verdict, []drained.Move) {
-	d := &drainer{
-		session: s, options: options, node: node, cordoned: options.Cordoned,
-		observer: observe.NewDrain(node.ID, options.DrainGoal()), triedToStop: map[string]bool{},
-	}
-	// What would be refused anyway, and a flag that is in a hurry, wait for nothing.
-	if err := d.read(ctx); err != nil {
+	d := &drainer{session: s, options: options, state: hold.State{Node: node}}
+	d.surge = surge.New(s, options.Hold.Holder, node, options.PlanGoal())
+	d.observer = observe.NewDrain(node.ID, options.DrainGoal())
+	if err := d.inspect(ctx); err != nil {
 		return wait.Failed(ctx, err), d.observer.Moves
 	}
-	if err := d.applyLateFlags(ctx); err != nil {
-		return wait.Failed(ctx, err), d.observer.Moves
+	var v verdict.Verdict
+	if options.AttachOnly {
+		v = d.attach(ctx)
+	} else {
+		v = d.inTurn(ctx, d.run)
 	}
-	v := d.inTurn(ctx, d.run)
 	return v, d.observer.Moves
 }
 
+// attach follows a drain, and writes nothing.
+func (d *drainer) attach(ctx context.Context) verdict.Verdict {
+	if err := d.follow(ctx, false); err != nil {
+		return wait.Failed(ctx, err)
+	}
+	return d.losses.Close(d.passGates(ctx, d.newLoop()), d.observer.Moves)
+}
+
 func (d *drainer) run(ctx context.Context) verdict.Verdict {
-	if d.options.OnTurn != nil {
-		if err := d.options.OnTurn(ctx); err != nil {
-			return wait.Failed(ctx, err)
-		}
-	}
-	if err := d.prepare(ctx); err != nil {
-		return wait.Failed(ctx, err).Join(d.abandonSurge(ctx))
-	}
-	start := d.needsDrain()
-	if start {
-		if v := d.admit(ctx); v.Outcome() != verdict.Done {
-			return v.Join(d.abandonSurge(ctx))
-		}
-	}
-	v := d.raise(ctx, start)
+	start, v := d.prepare(ctx)
 	if v.Outcome() == verdict.Done {
-		v = d.drain(ctx, start)
+		v = d.losses.Close(d.drain(ctx, start), d.observer.Moves)
 	}
-	v = d.losses.Close(ctx, v, d.observer.Moves)
+	if v.Outcome() == verdict.Done {
+		v = d.settle(ctx, v)
+	}
 	if v.Outcome() == verdict.Done {
 		return v
 	}
 	return d.tidyUp(ctx, v)
 }
 
-// tidyUp undoes after a failure what must not stay, and the drain if asked to.
-func (d *drainer) tidyUp(ctx context.Context, failure verdict.Verdict) verdict.Verdict {
-	d.session.Monitor.Fail(failure)
-	rollback := d.options.Rollback && !failure.Has(verdict.CodeInterrupted) && !failure.Has(verdict.CodeSurgeBusy)
-	v := failure
-	leaning := d.leansOnSurge()
-	if !leaning {
-		v = v.Join(d.abandonSurge(ctx))
+// prepare decides whether a new drain is needed and may start, and takes the leases of
+// its surges. It changes nothing in the cluster.
+func (d *drainer) prepare(ctx context.Context) (start bool, v verdict.Verdict) {
+	if v := d.admit(ctx); v.Outcome() != verdict.Done {
+		return false, v
 	}
-	if rollback {
-		v = v.Join(d.rollBack(ctx))
+	disturbed, err := d.leaseSurges(ctx)
+	if err == nil && disturbed {
+		// Another node's drain may have moved work here, and taken room away.
+		err = d.read(ctx)
 	}
-	mended := false
-	if d.rolledBack && d.guarded {
-		var outcome verdict.Verdict
-		outcome, mended = d.moveBack(ctx, failure)
-		v = v.Join(outcome)
+	if err != nil {
+		return false, wait.Failed(ctx, err)
 	}
-	if leaning && !mended {
-		d.keepSurge()
-		return v
+	if disturbed {
+		return d.needsDrain(), d.admit(ctx)
 	}
-	return v.Join(d.abandonSurge(ctx))
+	return d.needsDrain(), verdict.Passed()
 }
 
-// drain starts the drain if asked to, and waits.
+// drain takes the node's hold, starts the drain if asked to, and waits.
 func (d *drainer) drain(ctx context.Context, start bool) verdict.Verdict {
-	if err := d.recallUnrecorded(ctx); err != nil {
+	if err := d.take(ctx); err != nil {
 		return wait.Failed(ctx, err)
 	}
-	d.absorb(d.allocations)
-	if err := d.announce(ctx, start); err != nil {
+	if err := d.follow(ctx, start); err != nil {
 		return wait.Failed(ctx, err)
 	}
-	if start && d.options.Guard != GuardOff {
-		if err := d.take(ctx, nil); err != nil {
-			return wait.Failed(ctx, err)
+	if start {
+		if v := d.raise(ctx); v.Outcome() != verdict.Done {
+			return v
 		}
 		if v := d.guard(ctx); v.Outcome() != verdict.Done {
-			d.advise(v, monitor.StaysIneligible(d.node))
 			return v
 		}
 	}
-	begin := d.noteTurn
-	if start {
-		begin = d.start
-	}
-	if err := begin(ctx); err != nil {
+	if err := d.send(ctx, start); err != nil {
 		return wait.Failed(ctx, err)
 	}
-	v := d.moveSurged(ctx)
-	if v.Outcome() == verdict.Done {
-		v = d.passGates(ctx, d.newLoop())
+	if len(d.surge.Raised()) > 0 {
+		// The extra instances are the ones that Nomad stops, so replacements must be
+		// healthy by then, whatever -until says.
+		if v := d.following(judge.UntilHealthy, func() verdict.Verdict { return d.newLoop().Run(ctx) }); v.Outcome() != verdict.Done {
+			return v
+		}
 	}
-	if v.Outcome() != verdict.Done {
-		d.advise(v, monitor.DrainStays(d.node))
+	if v := d.surge.Lower(ctx); v.Outcome() != verdict.Done {
+		return v
 	}
-	return v
+	return d.passGates(ctx, d.newLoop())
 }
 
-// absorb shows the observer the node's allocations. Moves can begin with the hold,
-// before Nomad knows of any drain.
-func (d *drainer) absorb(allocations []*model.Allocation) {
-	if held := d.standing.Hold; held != nil && d.since.IsZero() && owner.DrainedSince(d.node).IsZero() {
-		d.since = held.Since
-	}
-	if !d.since.IsZero() {
-		d.observer.Begin(d.since)
-	}
-	d.observer.Absorb(d.node, allocations)
+// following runs a wait in which replacements are followed to some state, and the groups
+// that have extra instances may do without.
+func (d *drainer) following(until judge.Until, work func() verdict.Verdict) verdict.Verdict {
+	d.observer.Goal.Goal.Until = until
+	d.observer.Raised = d.surge.Raised()
+	defer func() {
+		d.observer.Goal.Goal.Until = d.options.Goal.Until
+		d.observer.Raised = nil
+	}()
+	return work()
 }
 
 // newLoop makes a wait for Nomad's drain.
@@ -180,62 +171,28 @@ func (d *drainer) newLoop() *wait.Loop {
 	return &wait.Loop{Session: d.session, Step: d.storage.Around(d.losses.Excuse(d.observer.Step)), Act: d.act}
 }
 
-// advise says after a failure how the node is left, if it is left to us.
-func (d *drainer) advise(failure verdict.Verdict, advice monitor.Event) {
-	if d.options.Rollback || failure.Has(verdict.CodeDrainCanceled) || failure.Has(verdict.CodeNodeGone) {
-		return
-	}
-	d.session.Monitor.Fail(failure)
-	if failure.Has(verdict.CodeDiskLost) {
-		// That error has the commands to go on with, and waiting would not help.
-		return
-	}
-	d.session.Monitor.Tell(advice)
-}
+// follow starts to follow the node's allocations and volumes, says what is about to happen,
+// and looks at the disks while they are still in use.
+func (d *drainer) follow(ctx context.Context, start bool) error {
+	node := d.state.Node
+	d.observer.Begin(d.state.Spell())
+	d.observer.Recall(node, d.state.Owed())
+	d.observer.Absorb(node, d.allocations)
+	d.storage = storage.Keep(d.session, node, d.allocations, d.observer.Goal, d.options.Deadline, d.state.Spell().Left)
 
-// announce says what is about to happen, and looks at the disks while they are
-// still in use.
-func (d *drainer) announce(ctx context.Context, start bool) error {
-	var count int
-	var disks []*model.Allocation
-	for _, a := range d.allocations {
-		if !d.observer.Owes(a) {
-			continue
-		}
-		count++
-		if judge.Migrates(a) {
-			disks = append(disks, a)
-		}
-	}
-	d.session.Monitor.Tell(monitor.Draining(d.node, start, count, len(disks)))
+	owed := judge.Filter(d.allocations, d.observer.Owes)
+	disks := judge.Filter(owed, judge.Migrates)
+	d.session.Monitor.Tell(monitor.Draining(node, start, len(owed), len(disks)))
 	d.session.Monitor.Warn(fit.VolumesLeftBehind(d.allocations)...)
 
 	disks = slices.DeleteFunc(disks, (*model.Allocation).Stopped)
-	if len(disks) == 0 || d.node.Unreachable() {
+	if len(disks) == 0 || node.Unreachable() {
 		return nil
 	}
-	risks, err := disk.CollectorRisk(ctx, d.session.Client, d.node, d.allocations)
+	risks, err := disk.CollectorRisk(ctx, d.session.Client, node, d.allocations)
 	if err != nil {
 		return err
 	}
 	d.session.Monitor.Warn(risks...)
 	return d.observer.ListBefore(ctx, d.session.Client, disks)
-}
-
-// moveSurged sees the drain through with the raised counts, and puts them back.
-// Replacements must be healthy by then, whatever -until says, because the extra
-// instances are the ones that Nomad stops.
-func (d *drainer) moveSurged(ctx context.Context) verdict.Verdict {
-	if len(d.surge.Groups()) == 0 {
-		return d.surge.Lower(ctx)
-	}
-	d.observer.Goal.Goal.Until = judge.UntilHealthy
-	defer func() { d.observer.Goal.Goal.Until = d.options.Goal.Until }()
-	d.observer.Raised = d.surge.Groups()
-	v := d.newLoop().Run(ctx)
-	d.observer.Raised = nil
-	if v.Outcome() != verdict.Done {
-		return v
-	}
-	return d.surge.Lower(ctx)
 }

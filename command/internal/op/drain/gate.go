@@ -30,7 +30,7 @@ func (d *drainer) passGates(ctx context.Context, loop *wait.Loop) verdict.Verdic
 		if v.Outcome() != verdict.Done {
 			break
 		}
-		gate := Gate{Name: fmt.Sprintf("Gate %d", i+1), Command: command, Code: verdict.CodeGatePending, Node: d.node}
+		gate := Gate{Name: fmt.Sprintf("Gate %d", i+1), Command: command, Code: verdict.CodeGatePending, Node: d.state.Node}
 		v = gate.Pass(ctx, d.session.Monitor, v, loop.Run)
 	}
 	return v

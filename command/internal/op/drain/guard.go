@@ -2,92 +2,106 @@ package drain
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"math"
 	"slices"
 	"time"
 
-	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
-	"github.com/nomad-ext/nomad-ext/command/internal/hold"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
-	"github.com/nomad-ext/nomad-ext/command/internal/judge/budget"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/drained"
-	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
-	"github.com/nomad-ext/nomad-ext/command/internal/judge/owner"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
-	"github.com/nomad-ext/nomad-ext/command/internal/op/move"
-	"github.com/nomad-ext/nomad-ext/command/internal/op/plan"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
-	"github.com/nomad-ext/nomad-ext/command/internal/wait"
 )
 
-// guard moves the services of a node that is held, so that Nomad's drain finds none.
+// guard empties a node that is held of all that Nomad's drain could harm. Services go
+// first. Batch work is then left to finish. What waits for the node goes only after that,
+// so that it is down for no longer than it must be, and CSI plugins go last.
 func (d *drainer) guard(ctx context.Context) verdict.Verdict {
-	d.guarded = true
-	resumed := !d.node.Eligible()
+	targets := judge.Filter(d.options.guarded(d.allocations), func(a *model.Allocation) bool {
+		return d.observer.Owes(a) && !d.isKept(a)
+	})
+	if d.unguarded || (d.options.Mode == Plain && len(targets) == 0) {
+		return verdict.Passed()
+	}
+	d.reached = guarding
+	d.observer.Undrained = true
+	defer func() { d.observer.Undrained = false }()
+	guarding := ctx
 	if d.options.Deadline > 0 {
 		d.deadline = time.Now().Add(d.options.Deadline)
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithDeadlineCause(ctx, d.deadline, verdict.Because(verdict.CodeDeadlinePassed, verdict.Subject{NodeID: d.node.ID},
-			fmt.Sprintf("The deadline of %s has passed; the guard leaves running what has not moved", d.options.Deadline)))
+		guarding, cancel = context.WithDeadlineCause(ctx, d.deadline, verdict.Because(verdict.CodeDeadlinePassed, d.subject(),
+			fmt.Sprintf("The deadline of %s has passed; what has not moved or finished is left running", d.options.Deadline)))
 		defer cancel()
 	}
-	// Work may have been placed up to the moment when the node became ineligible.
-	allocations, err := d.session.Client.NodeAllocations(ctx, d.node.ID)
-	if err != nil {
-		return wait.Failed(ctx, err)
-	}
-	d.absorb(allocations)
-	var services, plugins []*model.Allocation
-	for _, a := range allocations {
-		switch {
-		case a.JobType != model.Service || !d.observer.Owes(a):
-		case a.Job.StopsLast():
-			plugins = append(plugins, a)
-		default:
-			services = append(services, a)
-		}
-	}
 
-	until := d.options.Goal.Until
-	if len(plugins) > 0 {
-		// A replacement needs its controller until it has attached its volumes, and
-		// what Nomad then drains needs the new controller to detach.
-		until = judge.UntilHealthy
-	}
-	v := d.move(ctx, services, until)
-	if v.Outcome() == verdict.Done && len(plugins) > 0 {
-		v = d.movePlugins(ctx, plugins)
-	}
-	if resumed && v.Outcome() == verdict.Done {
-		hold.ClearMoving(ctx, d.session.Client, d.node)
-	}
+	v := d.inOrder(guarding, targets)
 	drained.MarkFailedMoves(d.observer.Moves, v)
 	if v.Has(verdict.CodeDeadlinePassed) {
-		return withRoomOverdue(v)
+		v = withRoomOverdue(v)
+	}
+	if d.options.Mode == Regardless && ctx.Err() == nil && !v.Has(verdict.CodeDrainCanceled) {
+		return d.leaveData(ctx, v)
 	}
 	return v
 }
 
-// recallUnrecorded allows for an earlier guarded run on a node that cannot store a
-// hold. Whatever has moved since the node became ineligible may have been its doing.
-func (d *drainer) recallUnrecorded(ctx context.Context) error {
-	if d.options.Guard == GuardOff || d.node.Eligible() || !owner.DrainedSince(d.node).IsZero() {
-		return nil
+// inOrder takes the guard's steps, up to the first that fails. A host that goes down
+// regardless takes them all.
+func (d *drainer) inOrder(ctx context.Context, targets []*model.Allocation) verdict.Verdict {
+	var movable, pinned, plugins []*model.Allocation
+	for _, a := range targets {
+		switch {
+		case a.Job.StopsLast():
+			plugins = append(plugins, a)
+		case d.options.Consent.Of(a).Pinned:
+			pinned = append(pinned, a)
+		default:
+			movable = append(movable, a)
+		}
 	}
-	_, err := d.session.Client.NodeMeta(ctx, d.node)
-	if !errors.Is(err, cluster.ErrNoNodeMeta) {
-		return err
+	until := d.options.Goal.Until
+	if len(plugins)+len(pinned)+len(d.surge.Raised()) > 0 {
+		// What comes next leans on the replacements.
+		until = judge.UntilHealthy
 	}
-	d.since = owner.CordonedSince(d.node)
-	return nil
+	steps := []func() verdict.Verdict{
+		func() verdict.Verdict { return d.move(ctx, movable, until) },
+		func() verdict.Verdict { return d.lowerIfMoved(ctx, slices.Concat(pinned, plugins)) },
+		func() verdict.Verdict { return d.awaitBatch(ctx) },
+		func() verdict.Verdict { return d.move(ctx, pinned, until) },
+		func() verdict.Verdict { return d.movePlugins(ctx, plugins) },
+	}
+	outcome := verdict.Passed()
+	for _, step := range steps {
+		v := step()
+		if v.Outcome() == verdict.Done {
+			continue
+		}
+		outcome = v
+		if d.options.Mode != Regardless || ctx.Err() != nil || v.Has(verdict.CodeDrainCanceled) {
+			break
+		}
+	}
+	return outcome
 }
 
-// movePlugins moves the services that run CSI plugins, once no unmount or detach
-// is under way.
+// awaitBatch waits until the batch work that may not be cut off has finished.
+func (d *drainer) awaitBatch(ctx context.Context) verdict.Verdict {
+	goal := d.observer.Goal
+	if d.options.Mode == Plain || !slices.ContainsFunc(d.allocations, goal.MustFinish) {
+		return verdict.Passed()
+	}
+	return d.session.Until(ctx, observe.NodeAllocations(d.state.Node.ID, goal.BatchFinished))
+}
+
+// movePlugins moves the services that run CSI plugins, once no unmount or detach is under
+// way. What Nomad then drains needs the new controller to detach.
 func (d *drainer) movePlugins(ctx context.Context, plugins []*model.Allocation) verdict.Verdict {
+	if len(plugins) == 0 {
+		return verdict.Passed()
+	}
 	if v := d.storage.AwaitRelease(ctx); v.Outcome() != verdict.Done {
 		return v
 	}
@@ -105,89 +119,4 @@ func withRoomOverdue(v verdict.Verdict) verdict.Verdict {
 		}
 		return -1
 	})
-}
-
-// move moves allocations, and follows the last of their replacements as far as until.
-// Each of the others lets a next move start, and so must be healthy.
-func (d *drainer) move(ctx context.Context, allocations []*model.Allocation, until judge.Until) verdict.Verdict {
-	if len(allocations) == 0 {
-		return verdict.Passed()
-	}
-	d.observer.Raised = d.surge.Groups()
-	defer func() {
-		d.observer.Raised = nil
-		d.observer.Goal.Goal.Until = d.options.Goal.Until
-	}()
-	follow := func(ctx context.Context, o *observe.Observer, targets []*model.Allocation) (verdict.Verdict, error) {
-		d.observer.Goal.Goal.Until = until
-		if slices.ContainsFunc(targets, judge.Staying) {
-			d.observer.Goal.Goal.Until = judge.UntilHealthy
-		}
-		return d.followMoves(ctx, o, targets)
-	}
-	return move.Run(ctx, d.session, move.Request{
-		Allocations: allocations,
-		Goal:        budget.MoveGoal{Goal: d.options.Goal, Raised: d.surge.Originals(), Pinned: d.options.Pinned.Covers},
-		Follow:      follow,
-		Plan:        d.planMoves,
-		AllowUnsure: d.options.AllowUnsure,
-		OnFailure:   func(ctx context.Context, v verdict.Verdict) { d.losses.Remember(ctx, v, d.observer.Moves) },
-		Claims:      hold.NewMoving(d.session, d.node),
-	})
-}
-
-// followMoves judges the moves under way by the drain's own rules.
-func (d *drainer) followMoves(ctx context.Context, o *observe.Observer, targets []*model.Allocation) (verdict.Verdict, error) {
-	v, err := d.losses.Excuse(d.observer.Step)(ctx, o)
-	if err != nil {
-		return v, err
-	}
-	node, err := o.View.WatchNode(ctx, d.node.ID)
-	if err != nil || node == nil {
-		return v, err
-	}
-	if v.Has(verdict.CodePlacementBlocked) {
-		_, err = d.tellBlocked(ctx)
-	}
-	for _, loss := range d.lost.Parts {
-		if loss.IsFailure() && !slices.ContainsFunc(v.Parts, func(p verdict.Part) bool { return p.Code == loss.Code && p.AllocID == loss.AllocID }) {
-			v.Add(loss)
-		}
-	}
-	return drained.UnderWay(v, node, targets), err
-}
-
-// planMoves asks the scheduler about a wave. If OnBlocked can make room, it asks again.
-func (d *drainer) planMoves(ctx context.Context, allocations []*model.Allocation) ([]fit.Group, error) {
-	if d.unplanned {
-		return nil, nil
-	}
-	request := d.options.Preview([]*model.Node{d.node}, allocations)
-	request.RoomOnly = true
-	_, fits, err := plan.Run(ctx, d.session.Client, request)
-	if err != nil {
-		return nil, d.doWithoutPlan(ctx, err)
-	}
-	if !slices.ContainsFunc(fits, func(f fit.Group) bool { return f.Status == fit.DoesNotFit }) {
-		return fits, nil
-	}
-	told, err := d.tellBlocked(ctx)
-	if err != nil || !told {
-		return fits, err
-	}
-	return d.planMoves(ctx, allocations)
-}
-
-// doWithoutPlan lets the guard go on by health alone where the drain itself may
-// start without a plan. A failure that may pass is no reason for that.
-func (d *drainer) doWithoutPlan(ctx context.Context, err error) error {
-	excused := d.options.Preflight == fit.PreflightOff ||
-		(d.options.Preflight != fit.PreflightStrict && cluster.Is(err, cluster.Denied, cluster.Refused))
-	if ctx.Err() != nil || !excused {
-		return err
-	}
-	d.unplanned = cluster.Is(err, cluster.Denied)
-	d.session.Monitor.Warn(verdict.Because(verdict.CodeGuardUnplanned, verdict.Subject{NodeID: d.node.ID},
-		"The guard goes by health alone, and may stop what has no room elsewhere", wait.Cause(ctx, err).Message))
-	return nil
 }

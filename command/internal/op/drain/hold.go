@@ -1,219 +1,172 @@
 package drain
 
 import (
-	"cmp"
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/hold"
-	"github.com/nomad-ext/nomad-ext/command/internal/judge/owner"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/budget"
+	"github.com/nomad-ext/nomad-ext/command/internal/ledger"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
-	"github.com/nomad-ext/nomad-ext/command/internal/op/disk"
-	"github.com/nomad-ext/nomad-ext/command/internal/op/storage"
+	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/surge"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
 )
 
-// read reads the node, its hold and its allocations, and refuses what cannot work.
-func (d *drainer) read(ctx context.Context) error {
-	state, err := hold.Read(ctx, d.session.Client, d.node.ID)
+// rememberEvery is the least time between two writes that only add what has been seen. What
+// a kill loses of that is seen again, unless Nomad collects it first.
+const rememberEvery = 2 * time.Second
+
+// take records what the drain answers for, and then takes the node out of service.
+func (d *drainer) take(ctx context.Context) error {
+	client := d.session.Client
+	node := d.state.Node
+	if run := d.state.Standing.Find(model.ForRun); run != nil && !run.Same(d.options.Hold) {
+		d.session.Monitor.Tell(monitor.HeldBy(node, run.Holder))
+	}
+	request, err := d.holdRequest(ctx)
 	if err != nil {
 		return err
 	}
-	d.node = cmp.Or(state.Node, d.node)
-	d.standing = state.Standing
-	d.allocations, err = d.inspect(ctx)
-	return err
-}
-
-// prepare settles what earlier runs have left, and starts to follow the node's lost
-// disks and volumes.
-func (d *drainer) prepare(ctx context.Context) error {
-	d.surge = surge.New(d.session, d.options.Holder, d.node, d.options.Surge, d.options.PlanGoal())
-	d.surge.Recheck = d.recheck
-	if d.turn != nil {
-		// The wait for the turn may have been long.
-		if err := d.read(ctx); err != nil {
-			return err
-		}
+	own, err := hold.Take(ctx, client, node.ID, request)
+	if own != nil {
+		d.own = own
+		d.reached = max(d.reached, held)
 	}
-	if err := d.adoptSurge(ctx); err != nil {
-		return err
-	}
-	return d.followStorage(ctx)
-}
-
-// followStorage starts to follow the disks and volumes of the allocations last read.
-func (d *drainer) followStorage(ctx context.Context) error {
-	d.storage = storage.Keep(d.session, d.node, d.allocations, d.observer.Goal, d.options.Deadline)
-	losses, err := disk.OpenLedger(ctx, d.session, d.node, d.allocations, d.options.AcceptedDisks)
 	if err != nil {
 		return err
 	}
-	d.losses = losses
-	d.losses.ReadOnly = d.options.AttachOnly
-	d.losses.Flags = d.options.protectingFlags()
-	return nil
-}
-
-// recheck repeats what was read and planned before a wait for another surge.
-func (d *drainer) recheck(ctx context.Context) verdict.Verdict {
-	err := d.read(ctx)
-	if err == nil {
-		err = d.followStorage(ctx)
-	}
-	if err != nil {
-		return wait.Failed(ctx, err)
-	}
-	return d.admit(ctx)
-}
-
-// adoptSurge takes over the surge of a dead run. A live one is waited for: a drain
-// now would stop the instances that it has yet to replace.
-func (d *drainer) adoptSurge(ctx context.Context) error {
-	if holder := d.standing.Hold; holder != nil && holder.Holder.IsRoll() && !d.options.Holder.IsRoll() {
-		d.session.Monitor.Tell(monitor.HeldBy(d.node, holder.Holder))
-	}
-	if d.options.AttachOnly {
+	d.state = own.State()
+	if !own.Remembers() {
+		d.forgetful(ctx)
 		return nil
 	}
-	found, err := d.surge.Adopt(ctx, d.standing.Last, d.allocations)
-	if err != nil {
-		return err
+	if d.options.Hold.Purpose != model.ForRun {
+		hold.Sweep(ctx, client, node.ID)
 	}
-	d.cordoned = d.cordoned || found.Cordoned
-	if found.Waited {
-		return d.read(ctx)
-	}
-	return nil
-}
-
-// holdRequest describes our hold on the node.
-func (d *drainer) holdRequest() hold.Request {
-	request := hold.Request{
-		Holder: d.options.Holder, Message: d.options.Meta["message"], Surged: d.surge.Jobs(), Pinned: d.pinnedJobs(),
-		Allocations: d.allocations, Cordoned: d.cordoned, Since: d.since,
-	}
-	if d.turn != nil {
-		request.Turn = d.options.TurnGroup
-	}
-	return request
-}
-
-// take takes the node's hold, with the given drain or else by making it ineligible.
-func (d *drainer) take(ctx context.Context, drain *cluster.DrainRequest) error {
-	if d.turn != nil {
-		// The plan may have taken long enough for the turn to be taken for dead.
-		if err := d.turn.Renew(ctx); err != nil {
-			return err
-		}
-	}
-	request := d.holdRequest()
-	request.Drain = drain
-	taken, err := hold.Take(ctx, d.session, d.node.ID, request)
-	if taken != nil {
-		d.standing.Hold = taken
-		d.cordoned = d.cordoned || (taken.WasEligible && taken.Before == nil)
+	if node.Eligible() {
+		// Work may have been placed up to the moment when the node became ineligible.
+		d.allocations, err = client.NodeAllocations(ctx, node.ID)
 	}
 	return err
 }
 
-// raise starts the extra instances of -surge.
-func (d *drainer) raise(ctx context.Context, start bool) verdict.Verdict {
-	if !start {
-		if len(d.options.Surge) > 0 && len(d.surge.Groups()) == 0 && d.node.Draining() {
-			d.session.Monitor.Warn(verdict.Because(verdict.CodeSurgeSkipped, verdict.Subject{NodeID: d.node.ID}, "It is too late for -surge: the drain is under way"))
-		}
-		return verdict.Passed()
+// forgetful says what a drain without the ledger cannot remember.
+func (d *drainer) forgetful(ctx context.Context) {
+	cause := wait.Cause(ctx, d.own.State().Refusal())
+	if d.options.Mode == Regardless && !d.unguarded {
+		d.fallBack(cause)
 	}
-	if d.resumesSurge() {
-		return verdict.Passed()
-	}
-	wasEligible := d.node.Eligible() || d.cordoned || (d.standing.Hold != nil && d.standing.Hold.WasEligible)
-	return d.surge.Raise(ctx, d.allocations, wasEligible, func(ctx context.Context) error {
-		// The leases record that, for a node whose hold cannot be stored.
-		d.cordoned = d.cordoned || d.node.Eligible()
-		return d.take(ctx, nil)
-	})
+	d.session.Monitor.Warn(verdict.Because(verdict.CodeHoldUnrecorded, d.subject(),
+		"This drain cannot remember lost disks, other holders, or allocations that Nomad collects", cause.Message))
 }
 
-// abandonSurge puts the counts back after a failure, and returns the node to
-// service if it left it for the surge's sake alone.
-func (d *drainer) abandonSurge(ctx context.Context) verdict.Verdict {
-	if len(d.surge.Jobs()) == 0 {
-		return verdict.Passed()
+// holdRequest describes our hold, and what is on the node.
+func (d *drainer) holdRequest(ctx context.Context) (request hold.Request, err error) {
+	request = hold.Request{Hold: d.options.Hold, Allocations: d.allocations, Forgetful: d.options.Mode == Regardless || !d.needsLedger()}
+	request.Hold.Message = d.options.Meta["message"]
+	if d.turn != nil {
+		request.Hold.Turn = d.options.TurnGroup
 	}
-	ctx, cancel := surge.Tidy(ctx)
-	defer cancel()
-	err := d.surge.Undo(ctx)
-	if err == nil && !d.guarded {
-		err = d.releaseIfUndrained(ctx)
-	}
+	request.Vouched, err = surge.Cordoned(ctx, d.session.Client, d.state, d.allocations)
 	if err != nil {
-		return verdict.Of(verdict.Failed, verdict.Because(verdict.CodeSurgeLeft, verdict.Subject{NodeID: d.node.ID},
-			`The surge could not be undone; run this again, or "nomad-ext node-restore"`, wait.Cause(ctx, err).Message))
+		return request, err
 	}
-	return verdict.Passed()
+	wasDown, err := d.whollyDown(ctx)
+	if err != nil {
+		return request, err
+	}
+	var present []model.Owed
+	for _, a := range d.allocations {
+		if a.Stopped() || d.observer.Goal.Ignores(a) {
+			continue
+		}
+		owed := model.OwedOf(a)
+		owed.Seen.WasDown = wasDown[judge.GroupOf(a)]
+		present = append(present, owed)
+		if a.JobType == model.Service && d.options.Consent.Of(a).Pinned {
+			request.Pinned = append(request.Pinned, a.JobKey())
+		}
+	}
+	outdated, err := d.outdated(ctx)
+	request.Owed = func(recorded []model.Owed) []model.Owed {
+		return model.MergeOwed(judge.Filter(recorded, func(o model.Owed) bool { return !outdated[o.ID] }), present)
+	}
+	return request, err
 }
 
-func (d *drainer) releaseIfUndrained(ctx context.Context) error {
-	node, err := d.session.Client.Node(ctx, d.node.ID)
-	if err != nil || node == nil || !owner.DrainedSince(node).IsZero() || d.options.Holder.IsRoll() {
-		return err
+// whollyDown finds the groups whose services serve nowhere, and not through a move of ours.
+func (d *drainer) whollyDown(ctx context.Context) (map[verdict.Subject]bool, error) {
+	services := stayingServices(d.allocations)
+	for _, owed := range d.state.Owed() {
+		if owed.Seen.Moved {
+			services = judge.Filter(services, func(a *model.Allocation) bool { return a.JobKey() != owed.Job })
+		}
 	}
-	released, err := hold.Release(ctx, d.session, node.ID, hold.Terms{By: d.options.Holder, Cordoned: d.cordoned})
-	if released.Changed {
-		d.session.Monitor.Tell(monitor.EligibleAgain(node))
+	if d.state.Drained() || d.state.Node.Unreachable() {
+		return nil, nil
+	}
+	return observe.WhollyDown(ctx, d.session.Client, services, budget.Rules{Consent: d.options.Consent}, d.options.Goal)
+}
+
+// outdated gives the IDs of the moves that a rollback left owed, and that their job's owner
+// has dealt with since by changing it. It tells of the others.
+func (d *drainer) outdated(ctx context.Context) (map[string]bool, error) {
+	outdated := map[string]bool{}
+	if d.state.Standing.Absence != nil {
+		return outdated, nil
+	}
+	for _, owed := range d.state.Owed() {
+		job, err := d.session.Client.Job(ctx, owed.Job)
+		if err != nil && !cluster.Is(err, cluster.Denied) {
+			return nil, err
+		}
+		outdated[owed.ID] = job == nil || job.CreateIndex != owed.JobCreated || job.Version != owed.Version
+		if !outdated[owed.ID] {
+			d.session.Monitor.Tell(monitor.StillOwed(d.state.Node, owed))
+		}
+	}
+	return outdated, nil
+}
+
+// seen adds to a record all that this process has seen.
+func (d *drainer) seen(record *model.NodeRecord) {
+	record.Owed = model.MergeOwed(record.Owed, d.observer.Seen())
+	record.LostDisks = d.losses.Merge(record.LostDisks)
+}
+
+// remember brings the record up to date.
+func (d *drainer) remember(ctx context.Context) error {
+	d.remembered = time.Now()
+	return d.ledgerFault(ctx, d.own.Update(ctx, d.seen))
+}
+
+// rememberSoon does that after a confirmed verdict. A lost disk is stored at once.
+func (d *drainer) rememberSoon(ctx context.Context, v verdict.Verdict) error {
+	lost := d.losses.Note(v, d.observer.Moves)
+	if d.own == nil || (!lost && time.Since(d.remembered) < rememberEvery) {
+		return nil
+	}
+	return d.remember(ctx)
+}
+
+// ledgerFault passes over a record that has been damaged under a drain regardless.
+func (d *drainer) ledgerFault(ctx context.Context, err error) error {
+	if ledger.Unreadable(err) {
+		return d.unlessRegardless(ctx, err)
 	}
 	return err
 }
 
-// rollBack cancels our own drain, and restores the node's earlier eligibility.
-func (d *drainer) rollBack(ctx context.Context) verdict.Verdict {
-	v, released := rollBack(ctx, d.session, d.node, hold.Terms{By: d.options.Holder, Cordoned: d.cordoned})
-	d.rolledBack = released
-	return v
-}
-
-// RollBack undoes a drain of ours that has ended, and frees the node's turn.
-func RollBack(ctx context.Context, s wait.Session, node *model.Node, options Options) verdict.Verdict {
-	v, released := rollBack(ctx, s, node, hold.Terms{By: options.Holder})
-	if !released || options.MaxConcurrent == 0 {
-		return v
-	}
-	ctx, cancel := wait.Tidy(ctx, wait.TidyLimit)
-	defer cancel()
-	if _, err := hold.FreeTurns(ctx, s.Client, node.ID); err != nil {
-		s.Monitor.Warn(turnKept(ctx, node, err))
+// settle records that the node has been called safe, so that no other process's rollback
+// returns it.
+func (d *drainer) settle(ctx context.Context, v verdict.Verdict) verdict.Verdict {
+	if err := d.ledgerFault(ctx, d.own.Settle(ctx, model.HoldSafe, d.seen)); err != nil {
+		return v.Abort(wait.Cause(ctx, err))
 	}
 	return v
 }
-
-func rollBack(ctx context.Context, s wait.Session, node *model.Node, terms hold.Terms) (v verdict.Verdict, released bool) {
-	ctx, cancel := wait.Tidy(ctx, rollbackLimit)
-	defer cancel()
-	subject := verdict.Subject{NodeID: node.ID}
-	name := s.Monitor.Names().Node(node)
-	result, err := hold.Release(ctx, s, node.ID, terms)
-	switch {
-	case err != nil:
-		cause := wait.Cause(ctx, err)
-		return verdict.Of(verdict.Failed, verdict.Because(verdict.CodeRollbackFailed, subject,
-			fmt.Sprintf(`Node %s could not be rolled back; run "nomad-ext node-restore"`, name), append([]string{cause.Message}, cause.Details...)...)), false
-	case result.Obstacle != nil:
-		s.Monitor.Warn(verdict.Because(verdict.CodeNotOurs, subject, "Nothing was rolled back. "+result.Obstacle.Message))
-		return verdict.Passed(), false
-	case result.Changed:
-		s.Monitor.Warn(verdict.Because(verdict.CodeRolledBack, subject, fmt.Sprintf("The drain was rolled back, and node %s is eligible again", name)))
-	case result.Node != nil && !result.Eligible:
-		s.Monitor.Warn(verdict.Because(verdict.CodeRolledBack, subject, fmt.Sprintf("The drain was rolled back, and node %s is ineligible, as it was before", name)))
-	}
-	return verdict.Passed(), true
-}
-
-// rollbackLimit allows for batch work that has yet to stop.
-const rollbackLimit = 2 * time.Minute

@@ -1,77 +1,118 @@
 package drain
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"os"
 	"slices"
 
+	"github.com/nomad-ext/nomad-ext/command/internal/hold"
+	"github.com/nomad-ext/nomad-ext/command/internal/host"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/drained"
-	"github.com/nomad-ext/nomad-ext/command/internal/judge/owner"
+	volumes "github.com/nomad-ext/nomad-ext/command/internal/judge/storage"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/access"
+	"github.com/nomad-ext/nomad-ext/command/internal/op/disk"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
+	"github.com/nomad-ext/nomad-ext/command/internal/wait"
 )
 
-// inspect reads the node's allocations, and refuses what cannot work, before
-// anything is written.
-func (d *drainer) inspect(ctx context.Context) ([]*model.Allocation, error) {
+// inspect reads the node, and refuses what cannot work whatever the cluster has room for.
+func (d *drainer) inspect(ctx context.Context) error {
+	if d.options.Mode == Regardless {
+		d.options.AllowPartialView = true
+	}
 	if err := access.CheckView(ctx, d.session, d.options.AllowPartialView); err != nil {
-		return nil, err
+		return err
 	}
-	allocations, err := access.Allocations(ctx, d.session, d.node, d.options.AllowPartialView)
-	if err != nil {
-		return nil, err
+	if err := d.read(ctx); err != nil {
+		return err
 	}
-	if err := RefuseFromInside(d.node, allocations, d.options.DrainGoal()); err != nil {
-		return nil, err
+	if err := RefuseFromInside(ctx, d.state.Node, d.allocations, d.options.DrainGoal()); err != nil {
+		return err
 	}
-	if err := d.options.Surge.Check(ctx, d.session.Client, allocations); err != nil {
-		return nil, err
+	if err := d.unlessRegardless(ctx, access.CheckNames(ctx, d.session.Client, d.options.Consent)); err != nil {
+		return err
 	}
-	if err := d.checkGuard(ctx, allocations); err != nil {
-		return nil, err
+	if !d.options.AttachOnly {
+		// A flag that is in a hurry waits for nothing.
+		return d.applyLateFlags(ctx)
 	}
-	if d.options.AttachOnly && !d.node.Draining() && (owner.DrainedSince(d.node).IsZero() || d.node.LastDrain.Status == model.DrainCanceled) {
-		return nil, d.noDrain()
+	if !d.state.Drained() {
+		return d.noDrain()
 	}
-	if d.options.AttachOnly && ignoresSystem(d.node, allocations) {
+	if ignoresSystem(d.state, d.allocations) {
 		d.observer.Goal.IgnoreSystem = true
 		d.session.Monitor.Tell(monitor.SystemJobsStay)
 	}
-	return allocations, nil
+	return nil
+}
+
+// read reads the node, its record, its allocations and its lost disks.
+func (d *drainer) read(ctx context.Context) error {
+	state, err := hold.Read(ctx, d.session.Client, d.state.Node.ID)
+	if err != nil {
+		return err
+	}
+	state.Node = cmp.Or(state.Node, d.state.Node)
+	d.state = state
+	d.allocations, err = access.Allocations(ctx, d.session, state.Node, d.options.AllowPartialView)
+	if err != nil {
+		return err
+	}
+	d.losses, err = disk.OpenLosses(ctx, d.session, state, d.options.AcceptedDisks)
+	if err != nil {
+		return err
+	}
+	d.losses.Flags = d.options.repeatedFlags()
+	return nil
+}
+
+// unlessRegardless gives an error back, or only warns of it if the host goes down anyway.
+func (d *drainer) unlessRegardless(ctx context.Context, err error) error {
+	if err == nil || ctx.Err() != nil || d.options.Mode != Regardless {
+		return err
+	}
+	d.session.Monitor.Warn(wait.Cause(ctx, err))
+	return nil
 }
 
 // noDrain is the refusal of -monitor.
 func (d *drainer) noDrain() verdict.Reason {
-	name := d.options.Goal.Names.Node(d.node)
+	name := d.options.Goal.Names.Node(d.state.Node)
 	message := fmt.Sprintf("Node %s has no drain to attach to; leave out -monitor to start one", name)
-	if held := d.standing.Hold; held != nil {
-		message = fmt.Sprintf("Node %s has no drain to attach to: %s holds it, and has sent none yet", name, held.Holder)
+	if holds := d.state.Standing.Holds(); len(holds) > 0 {
+		message = fmt.Sprintf("Node %s has no drain to attach to: %s holds it, and has sent none yet", name, holds[0].Holder)
 	}
-	return verdict.Because(verdict.CodeNoDrain, verdict.Subject{NodeID: d.node.ID}, message)
+	return verdict.Because(verdict.CodeNoDrain, d.subject(), message)
 }
 
-// ignoresSystem reports whether the node's last drain spares system jobs. Nomad
-// forgets that when a drain ends, but then they are still there, unmarked.
-func ignoresSystem(node *model.Node, allocations []*model.Allocation) bool {
+func (d *drainer) subject() verdict.Subject { return verdict.Subject{NodeID: d.state.Node.ID} }
+
+// ignoresSystem reports whether the node's last drain spares system jobs. Nomad forgets
+// that when a drain ends, but then they are still there, unmarked.
+func ignoresSystem(state hold.State, allocations []*model.Allocation) bool {
+	node := state.Node
+	spared := node.DrainStrategy == nil || node.DrainStrategy.IgnoreSystemJobs
 	// Our first drain of a node with CSI plugins spares them only for a while.
-	if mark := node.Mark(); mark != nil && (node.DrainStrategy == nil || node.DrainStrategy.IgnoreSystemJobs) {
-		return mark.IgnoreSystem
+	if state.Standing.Absence != nil && state.Standing.Absence.IgnoreSystem {
+		return spared
+	}
+	if node.LastDrain.Meta[model.KeyVersion] != "" && volumes.RunsSystemPlugin(allocations) {
+		return false
 	}
 	if node.DrainStrategy != nil {
-		return node.DrainStrategy.IgnoreSystemJobs
+		return spared
 	}
-	return slices.ContainsFunc(allocations, func(a *model.Allocation) bool {
-		return a.JobType == model.System && drained.Goal{}.NeedsDrain(a)
-	})
+	return slices.ContainsFunc(allocations, func(a *model.Allocation) bool { return a.JobType == model.System && judge.Staying(a) })
 }
 
-// RefuseFromInside fails if this process belongs to an allocation that the
-// drain would wait for.
-func RefuseFromInside(node *model.Node, allocations []*model.Allocation, goal drained.Goal) error {
-	own := os.Getenv("NOMAD_ALLOC_ID")
+// RefuseFromInside fails if this process belongs to an allocation that the drain would
+// wait for.
+func RefuseFromInside(ctx context.Context, node *model.Node, allocations []*model.Allocation, goal drained.Goal) error {
+	own := host.Of(ctx).Getenv("NOMAD_ALLOC_ID")
 	for _, a := range allocations {
 		if a.ID == own && !a.Stopped() && !goal.Ignores(a) {
 			return verdict.Because(verdict.CodeInsideAllocation, verdict.AboutAllocation(a), fmt.Sprintf(
@@ -82,14 +123,15 @@ func RefuseFromInside(node *model.Node, allocations []*model.Allocation, goal dr
 	return nil
 }
 
-// needsDrain reports whether a new drain must be sent. Sending one otherwise
-// would restart a deadline, or overwrite the record of the last drain.
+// needsDrain reports whether a new drain must be sent. Sending one otherwise would restart
+// a deadline, or overwrite the record of the last drain.
 func (d *drainer) needsDrain() bool {
-	node := d.node
-	if d.options.AttachOnly || node.Draining() {
+	if d.state.Node.Draining() {
 		return false
 	}
-	canceled := node.LastDrain != nil && node.LastDrain.Status == model.DrainCanceled
-	unmarked := (d.cordoned || d.standing.Hold != nil) && owner.DrainedSince(node).IsZero()
-	return node.Eligible() || canceled || unmarked || slices.ContainsFunc(d.allocations, d.options.DrainGoal().NeedsDrain)
+	return !d.state.Drained() || slices.ContainsFunc(d.allocations, d.options.DrainGoal().NeedsDrain)
+}
+
+func stayingServices(allocations []*model.Allocation) []*model.Allocation {
+	return judge.Filter(allocations, func(a *model.Allocation) bool { return a.JobType == model.Service && judge.Staying(a) })
 }

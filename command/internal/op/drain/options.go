@@ -2,28 +2,46 @@ package drain
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/consent"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/drained"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/op/disk"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/plan"
-	"github.com/nomad-ext/nomad-ext/command/internal/op/surge"
+)
+
+// Mode is how a node is emptied.
+type Mode uint8
+
+// The modes.
+const (
+	// Guarded refuses what would do harm, and moves the services itself, within their budgets.
+	Guarded Mode = iota
+	// Regardless is for a host that goes down whatever we say. It refuses nothing, and
+	// moves what gains from moving.
+	Regardless
+	// Plain is Nomad's own drain, and accepts what its deadline stops.
+	Plain
 )
 
 // Options describe a drain, and what to wait for.
 type Options struct {
-	Goal                 judge.Goal
-	IgnoreSystem         bool
-	RequireVerifiedDisks bool
+	Goal judge.Goal
+	Mode Mode
+	// GuardGiven says that the user asked for the guard by name, and so would rather be
+	// refused than attach to a drain that has none.
+	GuardGiven   bool
+	IgnoreSystem bool
 	// Deadline is 0 for none and negative to force.
 	Deadline time.Duration
 	// DeadlineGiven says that the user chose Deadline, so that it may tighten a
 	// drain under way.
 	DeadlineGiven bool
 	Meta          map[string]string
-	Guard         Guard
 	// AttachOnly forbids every write.
 	AttachOnly       bool
 	Rollback         bool
@@ -34,35 +52,34 @@ type Options struct {
 	Planned bool
 	// AllowUnsure lets a strict preflight pass an answer that is unsure.
 	AllowUnsure bool
+	// Retire says that the machine will not come back.
+	Retire bool
 	// OnTurn, if set, is called once the node has its turn, and may call the drain off.
 	OnTurn func(context.Context) error
 	// OnBlocked, if set, is called when a placement finds no room.
 	OnBlocked func(context.Context) error
-	// Surge holds the patterns of the jobs to start before they are stopped.
-	Surge surge.Patterns
-	// Pinned holds the patterns of the jobs that may wait for their node.
-	Pinned surge.Patterns
+	Consent   consent.Given
 	// AcceptedDisks holds the IDs of the allocations whose lost disks are acknowledged.
 	AcceptedDisks []string
-	// Holder is this process, as the node's hold will name it.
-	Holder model.Holder
+	// Hold is the one that this process takes.
+	Hold model.Hold
 	// MaxConcurrent, unless it is 0, is how many nodes of TurnGroup may be out of
 	// service at once.
 	MaxConcurrent int
 	TurnGroup     string
-	// Cordoned says that the caller made the node ineligible, and that it was
-	// in service before.
-	Cordoned bool
+
+	// losses are the node's lost disks, if they have been read.
+	losses *disk.Losses
 }
 
 // DrainGoal is what the drain waits for.
 func (o Options) DrainGoal() drained.Goal {
-	return drained.Goal{Goal: o.Goal, IgnoreSystem: o.IgnoreSystem, RequireVerifiedDisks: o.RequireVerifiedDisks, Pinned: o.Pinned.Covers}
+	return drained.Goal{Goal: o.Goal, IgnoreSystem: o.IgnoreSystem, Consent: o.Consent, MayKill: o.Mode == Plain}
 }
 
 // PlanGoal describes this very drain to the planner.
 func (o Options) PlanGoal() fit.Goal {
-	return fit.Goal{Drain: o.DrainGoal(), Deadline: o.Deadline, AllowUnsure: o.AllowUnsure, Surged: o.Surge.Covers, Guarded: o.Guard != GuardOff}
+	return fit.Goal{Drain: o.DrainGoal(), Deadline: o.Deadline, AllowUnsure: o.AllowUnsure, Guarded: o.Mode != Plain}
 }
 
 // Preview is the request that plans this very drain for some nodes.
@@ -70,19 +87,21 @@ func (o Options) Preview(nodes []*model.Node, allocations []*model.Allocation) p
 	return plan.Request{Nodes: nodes, Allocations: allocations, Goal: o.PlanGoal()}
 }
 
-// protectingFlags are the flags without which a later run could do harm that this one avoids.
-func (o Options) protectingFlags() (flags []string) {
-	if o.Guard != GuardOff {
-		flags = append(flags, "-guard")
+// repeatedFlags are the flags without which a later run would be another drain than this one.
+func (o Options) repeatedFlags() (flags []string) {
+	if o.Mode == Plain {
+		flags = append(flags, "-guard=false")
 	}
 	if o.IgnoreSystem {
 		flags = append(flags, "-ignore-system")
 	}
-	for _, pattern := range o.Surge {
-		flags = append(flags, "-surge="+pattern)
+	if o.Consent.Namespace != "" {
+		flags = append(flags, "-namespace="+o.Consent.Namespace)
 	}
-	for _, pattern := range o.Pinned {
-		flags = append(flags, "-pinned="+pattern)
+	for _, flag := range o.Consent.Flags() {
+		for _, pattern := range flag.Patterns {
+			flags = append(flags, fmt.Sprintf("-%s=%s", flag.Risk, pattern))
+		}
 	}
 	return flags
 }

@@ -24,17 +24,20 @@ func (d *drainer) applyLateFlags(ctx context.Context) error {
 	tighten, late := d.weighDeadline()
 	late = slices.Concat(late, d.lateMetadata(), d.lateSwitches())
 	if len(late) > 0 {
-		d.session.Monitor.Warn(verdict.Because(verdict.CodeFlagTooLate, verdict.Subject{NodeID: d.node.ID}, late[0], late[1:]...))
+		d.session.Monitor.Warn(verdict.Because(verdict.CodeFlagTooLate, verdict.Subject{NodeID: d.state.Node.ID}, late[0], late[1:]...))
 	}
 	if !tighten {
 		return nil
 	}
 	if d.options.Deadline < 0 {
-		d.session.Monitor.Tell(monitor.ForcingDrain(d.node))
+		d.session.Monitor.Tell(monitor.ForcingDrain(d.state.Node))
 	} else {
-		d.session.Monitor.Tell(monitor.DeadlineMoved(d.node, d.options.Deadline))
+		d.session.Monitor.Tell(monitor.DeadlineMoved(d.state.Node, d.options.Deadline))
 	}
-	if err := d.sendAgain(ctx, d.node, d.options.Deadline); err != nil {
+	if err := d.take(ctx); err != nil {
+		return err
+	}
+	if err := d.own.Repeat(ctx, d.state.Node, d.options.Deadline); err != nil {
 		return err
 	}
 	return d.read(ctx)
@@ -43,7 +46,7 @@ func (d *drainer) applyLateFlags(ctx context.Context) error {
 // weighDeadline reports whether the deadline that was given ends a drain under way
 // sooner. If it would end it later, it says so.
 func (d *drainer) weighDeadline() (tighten bool, late []string) {
-	strategy := d.node.DrainStrategy
+	strategy := d.state.Node.DrainStrategy
 	if strategy == nil || !d.options.DeadlineGiven {
 		return false, nil
 	}
@@ -65,8 +68,8 @@ func (d *drainer) weighDeadline() (tighten bool, late []string) {
 
 func (d *drainer) lateMetadata() (late []string) {
 	var stored map[string]string
-	if d.node.LastDrain != nil {
-		stored = d.node.LastDrain.Meta
+	if d.state.Node.LastDrain != nil {
+		stored = d.state.Node.LastDrain.Meta
 	}
 	for _, key := range slices.Sorted(maps.Keys(d.options.Meta)) {
 		if stored[key] != d.options.Meta[key] {
@@ -77,7 +80,7 @@ func (d *drainer) lateMetadata() (late []string) {
 }
 
 func (d *drainer) lateSwitches() (late []string) {
-	strategy := d.node.DrainStrategy
+	strategy := d.state.Node.DrainStrategy
 	if strategy == nil {
 		return nil
 	}
@@ -85,7 +88,7 @@ func (d *drainer) lateSwitches() (late []string) {
 	if d.options.IgnoreSystem && !strategy.IgnoreSystemJobs && hasSystem {
 		late = append(late, "The drain under way stops system jobs; -ignore-system only leaves them out of this wait")
 	}
-	if d.options.Preflight == fit.PreflightStrict && d.standing.Hold == nil {
+	if d.options.Preflight == fit.PreflightStrict && d.state.Standing.Absence == nil && d.options.Mode == Plain {
 		late = append(late, "The drain is under way, so -preflight=strict cannot keep it from starting")
 	}
 	return late

@@ -140,13 +140,14 @@ func (r *rebooter) decideByHolder(ctx context.Context) (Decision, error) {
 	if err != nil {
 		return Undecided, err
 	}
-	held := state.Standing.Hold
-	if state.Node == nil || state.Node.Eligible() || (held != nil && held.Holder.Command == r.options.Drain.Holder.Command) {
-		return Rebooting, nil
+	why := state.Standing.Stranger
+	for _, held := range state.Standing.Holds() {
+		if held.Purpose != model.ForReboot {
+			why = fmt.Sprintf("%s holds it", held.Holder)
+		}
 	}
-	why := state.Standing.Why
-	if held != nil {
-		why = fmt.Sprintf("%s holds it", held.Holder)
+	if state.Node == nil || state.Node.Eligible() || why == "" {
+		return Rebooting, nil
 	}
 	r.session.Monitor.Warn(verdict.Because(verdict.CodeNotOurs, verdict.Subject{NodeID: r.node.ID},
 		fmt.Sprintf("Node %q needs a reboot, but is out of service: %s", r.node.Name, why)))
@@ -187,21 +188,6 @@ func (r *rebooter) reboot(ctx, process context.Context) verdict.Verdict {
 		return v
 	}
 	r.session.Monitor.Fail(v)
-	return v.Join(r.rollBack(ctx))
-}
-
-// rollBack undoes what the drain has not: it keeps a drain that has ended, or that a
-// signal cut short. A hold that somebody else took meanwhile is not ours to undo.
-func (r *rebooter) rollBack(ctx context.Context) verdict.Verdict {
-	reading, cancel := wait.Tidy(ctx, wait.TidyLimit)
-	defer cancel()
-	state, err := hold.Read(reading, r.session.Client, r.node.ID)
-	if err != nil {
-		return verdict.Of(verdict.Failed, verdict.Because(verdict.CodeRollbackFailed, verdict.Subject{NodeID: r.node.ID},
-			fmt.Sprintf(`Node %q may still be drained; run "nomad-ext node-restore"`, r.node.Name), wait.Cause(reading, err).Message))
-	}
-	if held := state.Standing.Hold; held == nil || held.Holder.Command != r.options.Drain.Holder.Command {
-		return verdict.Passed()
-	}
-	return drain.RollBack(ctx, r.session, r.node, r.options.Drain)
+	// The drain keeps its hold once it has ended, or if a signal cut it short.
+	return v.Join(drain.RollBack(ctx, r.session, r.node, options))
 }

@@ -2,13 +2,20 @@
 package restore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/hold"
+	"github.com/nomad-ext/nomad-ext/command/internal/host"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/drained"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/fleet"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/owner"
+	"github.com/nomad-ext/nomad-ext/command/internal/ledger"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
@@ -22,13 +29,13 @@ import (
 type Options struct {
 	// Goal.Until is healthy, or else stands for running.
 	Goal judge.Goal
-	// Holder is this process.
+	// Holder is this process. One that works for a run releases only that run's hold.
 	Holder model.Holder
 	// Force undoes anybody's, and goes on without a driver. IfOurs makes somebody
-	// else's no failure.
+	// else's no failure, and leaves a run's hold alone.
 	Force, IfOurs bool
-	// Cordoned says that the caller's own record shows that it took the node out.
-	Cordoned         bool
+	// Self says that this is the node's own host. With IfOurs that is its boot unit.
+	Self             bool
 	AllowPartialView bool
 }
 
@@ -51,25 +58,41 @@ type restorer struct {
 	options Options
 	id      string
 	terms   hold.Terms
-	// last is the node's latest hold, or nil. It says what must work again.
-	last   *model.Hold
+	// last is the node's latest absence, or nil. It says what must work again.
+	last   *model.Absence
 	past   fleet.NodePast
+	turns  []*hold.Turn
 	result Result
-	// turnGroup is where the node has a turn, or empty.
-	turnGroup string
 }
 
 // Run returns a node to service, and waits for its system jobs.
 func Run(ctx context.Context, s wait.Session, id string, options Options) (verdict.Verdict, Result) {
-	r := &restorer{session: s, options: options, id: id, terms: hold.Terms{
-		// The boot unit passes -if-ours, and must not return a node that a roll has half done.
-		By: options.Holder, Mend: !options.IfOurs && !options.Holder.IsRoll(), Force: options.Force, Cordoned: options.Cordoned,
-	}}
+	r := &restorer{session: s, options: options, id: id}
+	r.terms = hold.Terms{Picks: options.picks(ctx), Force: options.Force, Proves: true}
 	v, err := r.run(ctx)
 	if err != nil {
 		v = wait.Failed(ctx, err)
 	}
-	return v, r.result
+	return r.endTurns(ctx, v), r.result
+}
+
+// picks says which holds are this restore's to release.
+func (o Options) picks(ctx context.Context) func(model.Hold) bool {
+	machine := host.Of(ctx)
+	switch {
+	case o.Holder.RunID != "":
+		return hold.OfRun(o.Holder.RunID).Picks
+	case o.IfOurs && o.Self:
+		return func(held model.Hold) bool {
+			// The agent may have been restarted under a drain that is still at work.
+			atWork := held.Stage == model.HoldWorking && held.BootID != "" && !hold.Abandoned(ctx, held) && held.BootID == machine.BootID()
+			return !atWork && owner.EndsWithBoot(held, o.Holder.Host, machine.BootID())
+		}
+	case o.IfOurs:
+		return func(held model.Hold) bool { return held.Purpose != model.ForRun }
+	default:
+		return func(model.Hold) bool { return true }
+	}
 }
 
 func (r *restorer) run(ctx context.Context) (v verdict.Verdict, err error) {
@@ -81,60 +104,100 @@ func (r *restorer) run(ctx context.Context) (v verdict.Verdict, err error) {
 		return v, err
 	}
 	r.result.Node = state.Node
-	r.last = state.Standing.Last
-	r.turnGroup, err = hold.TurnOf(ctx, r.session.Client, state)
-	if err != nil {
+	if fault := cmp.Or(state.Damage, state.Fault); ledger.Unreadable(fault) {
+		r.session.Monitor.Warn(wait.Cause(ctx, fault))
+	}
+	raised, state, err := r.leaseSurges(ctx, state)
+	defer func() { err = cmp.Or(err, raised.Undo(ctx)) }()
+	if reason, _ := errors.AsType[verdict.Reason](err); reason.Code == verdict.CodeSurgeBusy {
+		if !r.options.Force {
+			return r.leaveAlone(reason), nil
+		}
+		// Its process sees the node return, and undoes it.
+		r.session.Monitor.Warn(reason)
+	} else if err != nil {
 		return v, err
 	}
+
+	r.last = state.Record.Absence
 	r.past = pastOf(state, r.options.Force)
-	refusal, err := r.undoSurge(ctx, state)
-	if err != nil {
-		return v, err
-	}
-	if refusal != nil {
-		return r.leaveAlone(*refusal), nil //nolint:nilerr // A refusal is an outcome.
-	}
-	if refusal := r.refusal(state); refusal != nil {
-		return r.leaveAlone(*refusal).Join(r.endTurnOfIneligible(ctx, state)), nil //nolint:nilerr // A refusal is an outcome.
+	if obstacle := r.terms.Obstacle(state, r.options.Goal.Names); obstacle != nil {
+		return r.letGo(ctx, state, *obstacle)
 	}
 	if v := r.awaitReady(ctx); v.Outcome() != verdict.Done {
 		return v, nil
 	}
-	return r.withTurn(ctx, r.returnToService)
+	if err := r.resumeTurns(ctx); err != nil {
+		return v, err
+	}
+	if v, err := r.release(ctx, state); err != nil || r.result.LeftAlone {
+		return v, err
+	}
+	if err := raised.Undo(ctx); err != nil {
+		return v, err
+	}
+	v = r.awaitWork(ctx)
+	if v.Outcome() != verdict.Done {
+		return v, nil
+	}
+	return v, hold.End(ctx, r.session.Client, r.id, false)
 }
 
-// undoSurge puts back what a killed surge left. It gives the reason to leave the
-// node alone if the surge is alive.
-func (r *restorer) undoSurge(ctx context.Context, state hold.State) (*verdict.Reason, error) {
-	if state.Node == nil || (r.options.IfOurs && state.Standing.Hold != nil && state.Standing.Hold.Holder.IsRoll()) {
-		return nil, nil
+// leaseSurges takes over what a dead process left raised for the node, unless the node is
+// somebody else's. It gives the state to go on with.
+func (r *restorer) leaseSurges(ctx context.Context, state hold.State) (*surge.Surge, hold.State, error) {
+	client := r.session.Client
+	raised := surge.New(r.session, r.options.Holder, state.Node, fit.Goal{Drain: drained.Goal{Goal: r.options.Goal}})
+	othersHold := slices.ContainsFunc(state.Standing.Holds(), func(held model.Hold) bool { return !r.terms.Picks(held) })
+	if state.Node == nil || state.Fault != nil || othersHold {
+		return raised, state, nil
 	}
-	found, err := surge.UndoLeftovers(ctx, r.session, r.terms, state)
-	r.terms.Cordoned = r.terms.Cordoned || found.Cordoned
-	if reason, ok := errors.AsType[verdict.Reason](err); ok && reason.Code == verdict.CodeSurgeBusy {
-		if r.options.Force {
-			// Its process sees the node return, and undoes it.
-			r.session.Monitor.Warn(reason)
-			return nil, nil
+	var allocations []*model.Allocation
+	var err error
+	if !state.Node.Eligible() && state.Standing.Absence == nil {
+		allocations, err = client.NodeAllocations(ctx, r.id)
+	}
+	if err != nil {
+		return raised, state, err
+	}
+	suspects := surge.Suspects(state, allocations)
+	cordoned, err := surge.Cordoned(ctx, client, state, allocations)
+	if err == nil && cordoned {
+		earlier := model.Hold{Purpose: model.ForUnknown, Holder: model.Holder{Command: model.CommandDrain}}
+		if _, err := hold.Take(ctx, client, r.id, hold.Request{Hold: earlier, Vouched: true}); err != nil {
+			return raised, state, err
 		}
-		return &reason, nil
+		state, err = hold.Read(ctx, client, r.id)
 	}
-	return nil, err
+	if err == nil {
+		_, err = raised.Lease(ctx, nil, suspects, surge.FailIfLive)
+	}
+	return raised, state, err
 }
 
-// refusal says why a node must stay out of service, or is nil.
-func (r *restorer) refusal(state hold.State) *verdict.Reason {
-	names := r.options.Goal.Names
-	reason := r.terms.Obstacle(state, names)
-	held := state.Standing.Hold
-	if reason == nil && held != nil && !held.WasEligible && !r.terms.Cordoned && !r.terms.Force {
-		reason = new(verdict.Because(verdict.CodeNotOurs, verdict.Subject{NodeID: r.id},
-			fmt.Sprintf("Node %s stays out of service: it was ineligible before our drain", names.Node(state.Node))))
+// letGo is for a node that stays out of service whatever we do. A boot still ends what was
+// held for it, and a node that had a turn gives that up once it is back.
+func (r *restorer) letGo(ctx context.Context, state hold.State, obstacle verdict.Reason) (verdict.Verdict, error) {
+	ours := judge.Filter(state.Standing.Holds(), r.terms.Picks)
+	hadTurn := slices.ContainsFunc(ours, func(held model.Hold) bool { return held.Turn != "" })
+	if hadTurn {
+		if v := r.awaitReady(ctx); v.Outcome() != verdict.Done {
+			return v, nil
+		}
+		if err := r.resumeTurns(ctx); err != nil {
+			return verdict.Verdict{}, err
+		}
+		if v := r.endTurns(ctx, verdict.Passed()); v.Outcome() != verdict.Done {
+			return v, nil
+		}
 	}
-	if reason != nil {
-		reason.Message += "; -force overrides that"
+	if len(ours) > 0 && (hadTurn || r.options.IfOurs || r.options.Holder.RunID != "") {
+		if _, err := hold.Release(ctx, r.session, r.id, r.terms); err != nil {
+			return verdict.Verdict{}, err
+		}
 	}
-	return reason
+	obstacle.Message += "; -force overrides that"
+	return r.leaveAlone(obstacle), nil
 }
 
 func (r *restorer) leaveAlone(reason verdict.Reason) verdict.Verdict {
@@ -157,38 +220,43 @@ func (r *restorer) awaitReady(ctx context.Context) verdict.Verdict {
 	})
 }
 
-// returnToService releases the hold of a node that is ready, and waits until it works.
-func (r *restorer) returnToService(ctx context.Context) (verdict.Verdict, error) {
-	// Somebody may have taken the node over while it was away.
-	state, err := hold.Read(ctx, r.session.Client, r.id)
-	if err != nil {
-		return verdict.Verdict{}, err
+// release lets go of a node that is ready. Somebody may have taken it over while it was away.
+func (r *restorer) release(ctx context.Context, before hold.State) (verdict.Verdict, error) {
+	node := r.result.Node
+	if run := before.Standing.Find(model.ForRun); run != nil && r.options.Holder.RunID == "" {
+		r.session.Monitor.Warn(verdict.Because(verdict.CodeHeldByRoll, verdict.Subject{NodeID: r.id}, fmt.Sprintf(
+			"Node %s is held by %s; if its hook failed, that roll will now count it as fixed", r.options.Goal.Names.Node(node), run.Holder)))
 	}
-	if refusal := r.refusal(state); refusal != nil {
-		return r.leaveAlone(*refusal), nil //nolint:nilerr // A refusal is an outcome.
-	}
-	if state.Node != nil && !state.Node.Eligible() {
-		r.announce(state)
+	if !node.Eligible() {
+		r.session.Monitor.Tell(monitor.Returning(node))
 	}
 	released, err := hold.Release(ctx, r.session, r.id, r.terms)
 	if err != nil {
 		return verdict.Verdict{}, err
 	}
 	if released.Obstacle != nil {
-		return r.leaveAlone(*released.Obstacle), nil //nolint:nilerr // A refusal is an outcome.
+		return r.leaveAlone(*released.Obstacle), nil
 	}
 	r.result.Changed = released.Changed
 	if released.Changed {
 		r.past.Index = released.Node.ModifyIndex
 	}
-	return r.awaitWork(ctx), nil
+	return verdict.Passed(), nil
 }
 
-func (r *restorer) announce(state hold.State) {
-	name := r.options.Goal.Names.Node(state.Node)
-	if held := state.Standing.Hold; held != nil && held.Holder.IsRoll() && !r.options.Holder.IsRoll() {
-		r.session.Monitor.Warn(verdict.Because(verdict.CodeHeldByRoll, verdict.Subject{NodeID: r.id},
-			fmt.Sprintf("Node %s is held by %s; if its hook failed, that roll will now count it as fixed", name, held.Holder)))
+// Undo puts back a killed surge and releases a run's hold, without waiting for the node to
+// work. If the node stays out of service, it gives the reason.
+func Undo(ctx context.Context, s wait.Session, id string, holder model.Holder) (*verdict.Reason, error) {
+	state, err := hold.Read(ctx, s.Client, id)
+	if err != nil || state.Node == nil {
+		return nil, err
 	}
-	r.session.Monitor.Tell(monitor.Returning(state.Node))
+	options := Options{Holder: holder, Goal: judge.Goal{Names: s.Monitor.Names()}}
+	r := &restorer{session: s, options: options, id: id, terms: hold.OfRun(holder.RunID)}
+	raised, _, err := r.leaseSurges(ctx, state)
+	var released hold.Released
+	if err == nil {
+		released, err = hold.Release(ctx, s, id, r.terms)
+	}
+	return released.Obstacle, cmp.Or(err, raised.Undo(ctx))
 }

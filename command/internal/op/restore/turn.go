@@ -3,7 +3,6 @@ package restore
 import (
 	"context"
 
-	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/hold"
 	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/surge"
@@ -11,54 +10,34 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
 )
 
-// hasTurn reports whether the node's return ends a turn.
-func (r *restorer) hasTurn() bool { return r.turnGroup != "" }
-
-// withTurn does the work, and gives up the node's turn if that succeeds. Otherwise
-// the turn stays, and keeps the other hosts from meeting the same fate.
-func (r *restorer) withTurn(ctx context.Context, work func(context.Context) (verdict.Verdict, error)) (verdict.Verdict, error) {
-	if !r.hasTurn() {
-		return work(ctx)
-	}
-	turn, err := hold.ResumeTurn(ctx, r.session.Client, r.id, r.turnGroup, r.options.Holder)
-	if cluster.Is(err, cluster.Denied) {
+// resumeTurns takes up the node's turns, which then last until it is seen to work.
+func (r *restorer) resumeTurns(ctx context.Context) (err error) {
+	r.turns, err = hold.ResumeTurns(ctx, r.session.Client, r.result.Node, r.options.Holder, func(err error) {
+		cause := wait.Cause(ctx, err)
 		r.session.Monitor.Warn(verdict.Because(verdict.CodeTurnKept, verdict.Subject{NodeID: r.id},
-			"The node's turn ends as soon as it is eligible, healthy or not, since this token cannot keep it", err.Error()))
-	} else if err != nil {
-		return verdict.Verdict{}, err
-	}
-	v, err := work(ctx)
-	if turn == nil {
-		return v, err
-	}
-
-	back := err == nil && v.Outcome() == verdict.Done
-	tidy, cancel := surge.Tidy(ctx)
-	defer cancel()
-	if leaveErr := turn.Leave(tidy, back); leaveErr != nil && back {
-		return v, leaveErr
-	}
-	if back {
-		r.session.Monitor.Tell(monitor.TurnGivenUp)
-	} else {
-		r.session.Monitor.Warn(verdict.Because(verdict.CodeTurnKept, verdict.Subject{NodeID: r.id},
-			"The node keeps its turn, so other hosts wait; run this again once it is fixed, or with -release-turn"))
-	}
-	return v, err
+			"If the node has a turn, it ends as soon as the node is eligible, healthy or not",
+			append([]string{cause.Message}, cause.Details...)...))
+	})
+	return err
 }
 
-// endTurnOfIneligible gives up the turn of a node that was ineligible before its
-// drain, once it is back: it is then as it was.
-func (r *restorer) endTurnOfIneligible(ctx context.Context, state hold.State) verdict.Verdict {
-	if held := state.Standing.Hold; held == nil || held.Turn == "" || held.Holder.IsRoll() {
-		return verdict.Passed()
+// endTurns gives up the node's turns if it is back. Otherwise they stay, and keep the other
+// hosts from meeting the same fate.
+func (r *restorer) endTurns(ctx context.Context, v verdict.Verdict) verdict.Verdict {
+	ctx, cancel := surge.Tidy(ctx)
+	defer cancel()
+	for _, turn := range r.turns {
+		if v.Outcome() != verdict.Done {
+			// Others find out by themselves that this process has gone.
+			_ = turn.Leave(ctx)
+			r.session.Monitor.Warn(verdict.Because(verdict.CodeTurnKept, verdict.Subject{NodeID: r.id},
+				"The node keeps its turn, so other hosts wait; run this again once it is fixed, or with -release-turn"))
+		} else if err := turn.Release(ctx); err != nil {
+			v = v.Abort(wait.Cause(ctx, err))
+		} else {
+			r.session.Monitor.Tell(monitor.TurnGivenUp)
+		}
 	}
-	if v := r.awaitReady(ctx); v.Outcome() != verdict.Done {
-		return v
-	}
-	v, err := r.withTurn(ctx, func(context.Context) (verdict.Verdict, error) { return verdict.Passed(), nil })
-	if err != nil {
-		return wait.Failed(ctx, err)
-	}
+	r.turns = nil
 	return v
 }

@@ -18,12 +18,12 @@ import (
 // pastOf reads from a node's latest hold what must work again.
 func pastOf(state hold.State, force bool) fleet.NodePast {
 	past := fleet.NodePast{Excused: force}
-	if last := state.Standing.Last; last != nil {
+	if last := state.Record.Absence; last != nil {
 		past.Ran = last.SystemJobs
-		past.Left = last.Since
+		past.Left = last.Left
 	}
 	// A node that is in service without a driver is so by somebody's decision.
-	if held := state.Standing.Hold; held != nil {
+	if held := state.Standing.Absence; held != nil {
 		past.Drivers = held.Drivers
 	}
 	return past
@@ -32,7 +32,7 @@ func pastOf(state hold.State, force bool) fleet.NodePast {
 // awaitWork waits until a node that is in service does its work.
 func (r *restorer) awaitWork(ctx context.Context) verdict.Verdict {
 	goal := r.options.Goal
-	if r.hasTurn() && goal.Until != judge.UntilHealthy {
+	if len(r.turns) > 0 && goal.Until != judge.UntilHealthy {
 		r.session.Monitor.Tell(monitor.TurnKeptUntilHealthy)
 		goal.Until = judge.UntilHealthy
 	}

@@ -30,7 +30,7 @@ func (r *Roll) undo(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if !found && !r.progress.claim.Inherited {
+	if !found && !r.progress.claim.Adopted {
 		return noSuchRun(r.progress.id)
 	}
 	r.session.Monitor.Tell(monitor.RunUndoing(r.progress.id))
@@ -55,7 +55,7 @@ func (r *Roll) undoNode(ctx context.Context, record Record) error {
 		}
 		return err
 	}
-	obstacle, err := restore.Undo(ctx, r.session, record.ID, r.terms(record))
+	obstacle, err := restore.Undo(ctx, r.session, record.ID, r.holder())
 	switch {
 	case err != nil || !record.Cordoned:
 	case obstacle != nil:

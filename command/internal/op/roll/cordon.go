@@ -9,9 +9,9 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 )
 
-// terms allow the release of a node that this run holds.
-func (r *Roll) terms(record Record) hold.Terms {
-	return hold.Terms{By: r.holder(), Cordoned: record.Cordoned}
+// ownHold is this run's hold on a node.
+func (r *Roll) ownHold() model.Hold {
+	return model.Hold{Purpose: model.ForRun, Holder: r.holder(), Message: r.options.Drain.Meta["message"]}
 }
 
 // eligibleAmong gives the IDs of those nodes that take work.
@@ -50,8 +50,7 @@ func (r *Roll) cordon(ctx context.Context, records ...Record) (changed bool, err
 
 // take takes a node's hold for this run.
 func (r *Roll) take(ctx context.Context, id string) error {
-	request := hold.Request{Holder: r.holder(), Message: r.options.Drain.Meta["message"], Cordoned: r.progress.record(id).Cordoned}
-	_, err := hold.Take(ctx, r.session, id, request)
+	_, err := hold.Take(ctx, r.session.Client, id, hold.Request{Hold: r.ownHold(), Vouched: r.progress.record(id).Cordoned})
 	return err
 }
 
@@ -66,7 +65,7 @@ func (r *Roll) release(ctx context.Context, records []Record) error {
 		return err
 	}
 	err := cluster.Each(ctx, ids, func(ctx context.Context, _ int, id string) error {
-		_, err := hold.Release(ctx, r.session, id, r.terms(r.progress.record(id)))
+		_, err := hold.Release(ctx, r.session, id, hold.OfRun(r.progress.id))
 		return err
 	})
 	if err != nil {

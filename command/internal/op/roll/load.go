@@ -9,7 +9,6 @@ import (
 	"sync/atomic"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
-	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/access"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/drain"
@@ -49,16 +48,16 @@ func LoadOf(node *model.Node, allocations []*model.Allocation, options drain.Opt
 		}
 		key := verdict.AboutGroup(a.JobKey(), a.TaskGroup)
 		limit := a.Group().Migrate.MaxParallel
-		if options.Surge.Covers(a.JobKey()) {
+		if options.Consent.Of(a).Surge {
 			key.TaskGroup = ""
 			limit = 0
 		}
 		load.Groups[key] = Share{Count: load.Groups[key].Count + 1, Limit: limit}
-		if options.Pinned.Covers(a.JobKey()) {
+		if options.Consent.Of(a).Pinned {
 			load.Pinned = append(load.Pinned, a.JobKey())
 		}
 	}
-	load.Pinned = judge.DistinctJobs(load.Pinned)
+	load.Pinned = model.DistinctJobs(load.Pinned)
 	return load
 }
 

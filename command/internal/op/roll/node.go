@@ -8,7 +8,6 @@ import (
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/crash"
-	"github.com/nomad-ext/nomad-ext/command/internal/hold"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/fleet"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
@@ -204,30 +203,15 @@ func (t *turn) drain(ctx context.Context, options drain.Options) verdict.Verdict
 		return wait.Failed(ctx, err)
 	}
 	node, err := t.read(ctx)
-	if err == nil {
-		err = t.takeOver(ctx)
-	}
 	if err != nil {
 		return wait.Failed(ctx, err)
 	}
 	// Its batch was planned, unless it has been back in service since.
 	options.Planned = !t.retry
-	options.Holder = t.roll.holder()
-	options.Cordoned = t.record().Cordoned
+	options.Hold = t.roll.ownHold()
 	options.OnBlocked = func(ctx context.Context) error { return t.roll.steering.giveUp(ctx, "a replacement finds no room") }
 	v, _ := drain.Run(ctx, t.session, node, options)
 	return v
-}
-
-// takeOver makes the hold of a node that was out of service already this run's,
-// so that its boot unit leaves it alone.
-func (t *turn) takeOver(ctx context.Context) error {
-	state, err := hold.Read(ctx, t.session.Client, t.id)
-	held := state.Standing.Hold
-	if err != nil || held == nil || (held.Holder.IsRoll() && held.Holder.RunID == t.roll.progress.id) {
-		return err
-	}
-	return t.roll.take(ctx, t.id)
 }
 
 func (t *turn) purge(ctx context.Context) verdict.Verdict {

@@ -3,6 +3,7 @@ package roll
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/hold"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/owner"
@@ -27,17 +28,18 @@ func (t *turn) restore(ctx context.Context) verdict.Verdict {
 	if err != nil {
 		return wait.Failed(ctx, err)
 	}
-	if !record.Cordoned && !state.Node.Eligible() {
+	others := slices.ContainsFunc(state.Standing.Holds(), func(held model.Hold) bool { return !r.ownHold().Same(held) })
+	if (others || !record.Cordoned) && !state.Node.Eligible() {
 		return t.leaveIneligible(ctx, state)
 	}
 	v, restored := restore.Run(ctx, t.session, t.id, restore.Options{
-		Goal: r.healthGoal(), Holder: r.holder(), Cordoned: record.Cordoned, AllowPartialView: r.options.Drain.AllowPartialView,
+		Goal: r.healthGoal(), Holder: r.holder(), AllowPartialView: r.options.Drain.AllowPartialView,
 	})
 	if v.Outcome() != verdict.Done {
 		return v
 	}
-	var working model.Hold
-	owner.Working(&working, restored.Node, nil)
+	var working model.Absence
+	owner.NoteWorking(&working, restored.Node, nil)
 	t.watch = restored.Watch
 	t.health = observe.StillWorks(t.watch.Step, observe.NodeReady(t.id, working.Drivers, r.healthGoal()))
 	return v
@@ -46,7 +48,7 @@ func (t *turn) restore(ctx context.Context) verdict.Verdict {
 // leaveIneligible gives up a node that takes no work, once it could.
 func (t *turn) leaveIneligible(ctx context.Context, state hold.State) verdict.Verdict {
 	var drivers []string
-	if held := state.Standing.Hold; held != nil {
+	if held := state.Standing.Absence; held != nil {
 		drivers = held.Drivers
 	}
 	t.health = observe.NodeReady(t.id, drivers, t.roll.healthGoal())
@@ -56,7 +58,7 @@ func (t *turn) leaveIneligible(ctx context.Context, state hold.State) verdict.Ve
 		return v
 	}
 	t.session.Monitor.Tell(monitor.NodeStaysOut)
-	if _, err := hold.Release(ctx, t.session, t.id, t.roll.terms(t.record())); err != nil {
+	if _, err := hold.Release(ctx, t.session, t.id, hold.OfRun(t.roll.progress.id)); err != nil {
 		return wait.Failed(ctx, err)
 	}
 	return v

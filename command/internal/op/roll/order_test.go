@@ -6,9 +6,9 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/consent"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/drain"
-	"github.com/nomad-ext/nomad-ext/command/internal/op/surge"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
@@ -74,14 +74,14 @@ func TestFiveThousandNodesAreOrderedAndBatched(t *testing.T) {
 }
 
 func TestASurgingOrPinnedJobIsOnOneNodeOfABatch(t *testing.T) {
-	job := &model.Job{TaskGroups: []*model.TaskGroup{{Name: "g", Migrate: model.MigrateStrategy{MaxParallel: 5}}}}
+	job := &model.Job{ID: "web", TaskGroups: []*model.TaskGroup{{Name: "g", Migrate: model.MigrateStrategy{MaxParallel: 5}}}}
 	for name, c := range map[string]struct {
 		options drain.Options
 		want    int
 	}{
 		"plain":  {drain.Options{}, 2},
-		"surged": {drain.Options{Surge: surge.Patterns{"web"}}, 1},
-		"pinned": {drain.Options{Pinned: surge.Patterns{"w*"}}, 1},
+		"surged": {drain.Options{Consent: consent.Given{Surge: consent.Patterns{"web"}}}, 1},
+		"pinned": {drain.Options{Consent: consent.Given{Pinned: consent.Patterns{"w*"}}}, 1},
 	} {
 		var loads []Load
 		for _, id := range []string{"a", "b"} {

@@ -12,7 +12,7 @@ import (
 
 // findPinned names the services that -pinned covers, on whichever nodes they run.
 func (r *Roll) findPinned(ctx context.Context) error {
-	patterns := r.options.Drain.Pinned
+	patterns := r.options.Drain.Consent.Pinned
 	if len(patterns) == 0 {
 		return nil
 	}
@@ -22,7 +22,7 @@ func (r *Roll) findPinned(ctx context.Context) error {
 		prefixes[i] = pattern[:strings.IndexAny(pattern+"*", "*?@")]
 	}
 	keys, err := r.session.Client.ServicesByPrefix(ctx, prefixes)
-	r.pinned = slices.DeleteFunc(keys, func(key model.JobKey) bool { return !patterns.Covers(key) })
+	r.pinned = slices.DeleteFunc(keys, func(key model.JobKey) bool { return !r.options.Drain.Consent.Pins(key) })
 	return err
 }
 

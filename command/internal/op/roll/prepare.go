@@ -7,9 +7,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/nomad-ext/nomad-ext/command/internal/judge/budget"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
+	"github.com/nomad-ext/nomad-ext/command/internal/op/access"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/disk"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/drain"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
@@ -48,14 +48,14 @@ func (r *Roll) prepare(ctx context.Context) ([]Load, error) {
 func (r *Roll) checkDrain(ctx context.Context, loads []Load) error {
 	allocations := allocationsOf(loads)
 	for _, load := range loads {
-		if err := drain.RefuseFromInside(load.Node, load.Allocations, r.options.Drain.DrainGoal()); err != nil {
+		if err := drain.RefuseFromInside(ctx, load.Node, load.Allocations, r.options.Drain.DrainGoal()); err != nil {
 			return err
 		}
 	}
-	if err := r.options.Drain.Surge.Check(ctx, r.session.Client, allocations); err != nil {
+	if err := access.CheckNames(ctx, r.session.Client, r.options.Drain.Consent); err != nil {
 		return err
 	}
-	if err := r.checkGuard(ctx, allocations); err != nil {
+	if err := r.checkGuard(ctx, loads, allocations); err != nil {
 		return err
 	}
 	if len(r.options.Drain.AcceptedDisks) == 0 {
@@ -71,19 +71,26 @@ func (r *Roll) checkDrain(ctx context.Context, loads []Load) error {
 	return err
 }
 
-// checkGuard refuses what the guard and -pinned cannot do. Each drain decides for itself
-// whether to do without the guard. Finding out whether the token allows it takes a
-// request that looks like a write, which a dry run spares unless a refusal depends on it.
-func (r *Roll) checkGuard(ctx context.Context, allocations []*model.Allocation) error {
+// checkGuard refuses what the guard cannot do. Finding out whether the token allows it
+// takes a request that looks like a write, which a dry run spares.
+func (r *Roll) checkGuard(ctx context.Context, loads []Load, allocations []*model.Allocation) error {
 	options := r.options.Drain
-	unmovable := func(a *model.Allocation) bool {
-		return a.JobType == model.Service && budget.MoveObstacle(a, a.Group(), options.Surge.Covers(a.JobKey())) != ""
+	options.Planned = true
+	forecast, err := drain.Foresee(ctx, r.session, nodesOf(loads), allocations, options)
+	if err != nil {
+		return err
 	}
-	if r.options.DryRun && options.Guard == drain.GuardByDefault && !slices.ContainsFunc(allocations, unmovable) {
-		options.Guard = drain.GuardOff
+	v := forecast.Obstacles
+	if !r.options.DryRun {
+		lacks, err := options.Lacks(ctx, r.session.Client, allocations)
+		if err != nil {
+			return err
+		}
+		for _, lack := range lacks {
+			v.Add(verdict.Part{Reason: lack, State: verdict.Failed})
+		}
 	}
-	_, err := options.CheckGuard(ctx, r.session, allocations)
-	return err
+	return v.Err()
 }
 
 func (r *Roll) selection() string {

@@ -158,7 +158,7 @@ func (p *progress) update(ctx context.Context, change func(*Record), ids ...stri
 	if p.claim == nil {
 		return nil
 	}
-	if err := p.claim.Renew(ctx); err != nil {
+	if err := p.claim.Change(ctx, nil); err != nil {
 		return err
 	}
 	pages := p.encode()
@@ -180,7 +180,7 @@ func (p *progress) write(ctx context.Context, page int, items map[string]string)
 	index, err := p.client.Write().PutVariable(ctx, variable)
 	if cluster.Is(err, cluster.Conflict) {
 		var found *cluster.Variable
-		err = p.claim.Renew(ctx)
+		err = p.claim.Change(ctx, nil)
 		if err == nil {
 			found, err = p.client.Variable(ctx, variable.Path)
 		}

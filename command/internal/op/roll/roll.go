@@ -125,7 +125,7 @@ func (r *Roll) Run(ctx context.Context) verdict.Verdict {
 
 // holder is this process, as holds name it.
 func (r *Roll) holder() model.Holder {
-	holder := r.options.Drain.Holder
+	holder := r.options.Drain.Hold.Holder
 	holder.RunID = r.progress.id
 	return holder
 }
@@ -154,19 +154,13 @@ func (r *Roll) hasVariables(ctx context.Context) (bool, error) {
 
 // claimed does some work while holding the cluster.
 func (r *Roll) claimed(ctx context.Context, work func(context.Context) verdict.Verdict) verdict.Verdict {
-	claimed, claim, err := hold.AcquireClaim(ctx, r.session, r.holder())
+	claim, err := hold.AcquireClaim(ctx, r.session, r.holder())
 	if err != nil {
 		return wait.Failed(ctx, err)
 	}
 	r.progress.claim = claim
-	v := work(claimed)
-	return v.Join(r.tidy(ctx, "give up the claim", func(ctx context.Context) error {
-		if err := claim.Renew(ctx); err == nil {
-			// A request that stays behind is harmless, and must not keep the claim.
-			_ = claim.ForgetStop(ctx)
-		}
-		return claim.Release(ctx)
-	}))
+	v := work(claim.Bind(ctx))
+	return v.Join(r.tidy(ctx, "give up the claim", claim.Release))
 }
 
 // tidy undoes something even after a signal, but not after losing the claim.

@@ -82,7 +82,7 @@ func (s *steering) awaitHarm(ctx context.Context, view *cluster.View, before []*
 		if err != nil {
 			return "other jobs cannot be watched: " + err.Error()
 		}
-		if why := fleet.SteeringHarm(before, now, s.roll.options.Drain.Pinned.Covers); why != "" {
+		if why := fleet.SteeringHarm(before, now, s.roll.options.Drain.Consent.Pins); why != "" {
 			return why
 		}
 	}

@@ -75,13 +75,10 @@ func (r *Report) readRolls(ctx context.Context, s wait.Session, claimant *hold.C
 	return nil
 }
 
-// rollMustFinish is what a roll's node waits for, until more is known of that roll.
-const rollMustFinish = "Its roll must finish"
-
 // adviseOnNodesOf says what comes next for the nodes that a run holds.
 func (r *Report) adviseOnNodesOf(run Roll) {
 	for i, node := range r.Nodes {
-		if run.RunID == "" || !slices.Equal(node.WaitsFor, []string{rollMustFinish}) || node.Hold.RunID != run.RunID {
+		if run.RunID == "" || !node.awaitsRun || node.Hold.RunID != run.RunID {
 			continue
 		}
 		open := slices.ContainsFunc(run.Nodes, func(n roll.StoredNode) bool { return n.ID == node.ID && !n.Over() })

@@ -63,10 +63,6 @@ func Read(ctx context.Context, s wait.Session, named []*model.Node) (Report, err
 
 // readVariables reads the rolls and the turns.
 func (r *Report) readVariables(ctx context.Context, s wait.Session) error {
-	supported, err := s.Client.HasVariables(ctx)
-	if err != nil || !supported {
-		return err
-	}
 	// A list of variables hides in silence what a read refuses.
 	claimant, err := hold.ReadClaim(ctx, s.Client)
 	if err == nil || warnUnreadable(s, err) {
@@ -75,19 +71,22 @@ func (r *Report) readVariables(ctx context.Context, s wait.Session) error {
 	if err == nil {
 		err = r.readTurns(ctx, s)
 	}
+	if cluster.Is(err, cluster.Unsupported) {
+		return nil
+	}
+	if err == nil {
+		err = hold.CheckReadable(ctx, s.Client)
+	}
 	if cluster.Is(err, cluster.Denied) {
 		s.Monitor.Warn(verdict.Because(verdict.CodePartialView, verdict.Subject{Namespace: model.DefaultNamespace},
-			"Rolls or turns may be missing: the token lacks read on the variables nomad-ext/roll/*"))
+			"Holds, rolls, turns or raised counts may be missing: the token lacks read on the variables nomad-ext/*"))
 		return nil
 	}
 	return err
 }
 
 func (r *Report) readTurns(ctx context.Context, s wait.Session) error {
-	if err := hold.CheckTurnsReadable(ctx, s.Client); cluster.Is(err, cluster.Denied) {
-		return err
-	}
-	groups, err := hold.ReadTurnGroups(ctx, s.Client, func(err error) bool { return warnUnreadable(s, err) })
+	groups, err := hold.ReadTurnGroups(ctx, s.Client, func(err error) { warnUnreadable(s, err) })
 	if err == nil {
 		r.Turns = groups
 	}

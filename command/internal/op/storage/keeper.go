@@ -38,9 +38,11 @@ type Keeper struct {
 
 // Keep starts to follow a node's volumes, and warns if a drain under way puts
 // them at risk. The deadline is 0 for none and negative to force.
-func Keep(s wait.Session, node *model.Node, allocations []*model.Allocation, goal drained.Goal, deadline time.Duration) *Keeper {
+func Keep(
+	s wait.Session, node *model.Node, allocations []*model.Allocation, goal drained.Goal, deadline time.Duration, left uint64,
+) *Keeper {
 	k := &Keeper{
-		session: s, goal: goal, observer: observe.NewStorage(node.ID), tried: map[string]bool{}, unstoppable: map[string]bool{},
+		session: s, goal: goal, observer: observe.NewStorage(node.ID, left), tried: map[string]bool{}, unstoppable: map[string]bool{},
 		purges: observe.NewPurges(node, allocations),
 		latest: storage.Snapshot{Node: node, Allocations: allocations},
 	}

@@ -1,18 +1,19 @@
 package surge
 
 import (
-	"cmp"
 	"context"
-	"errors"
-	"maps"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
 	"slices"
 	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/hold"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
-	"github.com/nomad-ext/nomad-ext/command/internal/judge/budget"
-	"github.com/nomad-ext/nomad-ext/command/internal/judge/owner"
+	"github.com/nomad-ext/nomad-ext/command/internal/lease"
+	"github.com/nomad-ext/nomad-ext/command/internal/ledger"
+	"github.com/nomad-ext/nomad-ext/command/internal/ledger/legacy"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
@@ -20,302 +21,243 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
 )
 
-// Leftovers is what Adopt found.
-type Leftovers struct {
-	// Waited is set if a live surge was waited for, so that the node may have changed.
-	Waited bool
-	// Cordoned is set if a dead run's record says that it took the node out of service.
-	Cordoned bool
-}
+var raises = ledger.Kind[lease.Places[model.Raise]]{Prefix: ledger.Root + "surges/", Format: 1}
 
-// Adopt takes over what a dead run left raised for this node. A live surge belongs
-// to its process, and is waited for. The jobs in question are those in the node's
-// last hold, which may be nil, and the services among its allocations.
-func (s *Surge) Adopt(ctx context.Context, last *model.Hold, allocations []*model.Allocation) (Leftovers, error) {
-	return s.adopt(ctx, s.suspects(last, allocations, !s.node.Eligible()), hold.WaitForLive)
-}
-
-func (s *Surge) suspects(last *model.Hold, allocations []*model.Allocation, allServices bool) []model.JobKey {
-	var keys []model.JobKey
-	if last != nil {
-		keys = slices.Clone(last.Surged)
+// leaseOf is the right to change a job's counts. Its one place belongs to a node for as
+// long as a count is raised for it.
+func leaseOf(key model.JobKey) lease.Lease[model.Raise] {
+	// A job's ID may hold anything, and a variable's path may not.
+	digest := sha256.Sum256([]byte(key.Namespace + "/" + key.ID))
+	subject := verdict.AboutGroup(key, "")
+	return lease.Lease[model.Raise]{
+		Kind: raises, Name: hex.EncodeToString(digest[:16]), Renewal: 5 * time.Second,
+		Waiting: verdict.Because(verdict.CodeSurgeBusy, subject, fmt.Sprintf("Waiting to surge job %q", key)),
+		Lost: verdict.Because(verdict.CodeSurgeChanged, subject,
+			fmt.Sprintf("The surge of job %q was taken over by another process, so this one leaves it alone", key)),
 	}
+}
+
+// Stored is a surge's place, as it was read.
+type Stored struct {
+	model.Place[model.Raise]
+	// Live is whether its process seems to have been heard from lately. It is for display.
+	Live bool
+}
+
+// Read gives the surges in the ledger, and passes to skip those that cannot be read.
+func Read(ctx context.Context, client *cluster.Client, skip func(error)) ([]Stored, error) {
+	entries, err := raises.List(ctx, client, "")
+	if ledger.Unavailable(err) {
+		return nil, nil
+	}
+	var all []Stored
+	for _, entry := range entries {
+		record, err := raises.Read(ctx, client, entry.Name)
+		if ledger.Unreadable(err) {
+			skip(err)
+		} else if err != nil {
+			return nil, err
+		}
+		for _, place := range record.Value {
+			all = append(all, Stored{place, leaseOf(place.Note.Job).SeemsLive(ctx, client, place, record.Written)})
+		}
+	}
+	return all, err
+}
+
+// Patience says what to do about a surge whose process shows a sign of life.
+type Patience uint8
+
+// The kinds of patience.
+const (
+	WaitForLive Patience = iota
+	FailIfLive
+)
+
+// Lease takes the leases of the jobs that are to surge for a node's allocations, and of
+// those that an earlier process left raised for the node. earlier lists the jobs that an
+// earlier release may have raised. disturbed says that somebody else had a lease, so that
+// the cluster may have changed meanwhile.
+func (s *Surge) Lease(
+	ctx context.Context, allocations []*model.Allocation, earlier []model.JobKey, patience Patience,
+) (disturbed bool, err error) {
+	keys := s.wanted(allocations)
+	for _, key := range model.DistinctJobs(keys, earlier) {
+		if err := s.inherit(ctx, key); err != nil {
+			return false, err
+		}
+	}
+	stored, err := Read(ctx, s.session.Client, func(err error) { s.session.Monitor.Warn(wait.Cause(ctx, err)) })
+	if err != nil {
+		return false, err
+	}
+	for _, place := range stored {
+		disturbed = disturbed || place.Owner == s.node.ID || slices.Contains(keys, place.Note.Job)
+		if place.Owner == s.node.ID {
+			keys = append(keys, place.Note.Job)
+		}
+	}
+	// Every process takes them in the same order.
+	for _, key := range model.DistinctJobs(keys) {
+		waited, err := s.acquire(ctx, key, patience)
+		if err != nil {
+			return false, err
+		}
+		disturbed = disturbed || waited
+	}
+	return disturbed, nil
+}
+
+// wanted lists the jobs of a node's allocations that are to surge.
+func (s *Surge) wanted(allocations []*model.Allocation) []model.JobKey {
+	var keys []model.JobKey
 	for _, a := range allocations {
-		if a.JobType == model.Service && (allServices || s.patterns.Covers(a.JobKey())) {
+		terms := s.plan.Drain.Consent.Of(a)
+		if judge.Staying(a) && (terms.MustSurge || (terms.Surge && a.JobType == model.Service)) {
 			keys = append(keys, a.JobKey())
 		}
 	}
-	return judge.DistinctJobs(keys)
+	return model.DistinctJobs(keys)
 }
 
-func (s *Surge) adopt(ctx context.Context, keys []model.JobKey, patience hold.Patience) (Leftovers, error) {
-	var found Leftovers
-	leases, err := s.readLeases(ctx, keys)
-	if err != nil {
-		return found, err
+// acquire takes a job's lease. What a dead process left there is put back, unless it is
+// this node's surge and can simply go on.
+func (s *Surge) acquire(ctx context.Context, key model.JobKey, patience Patience) (waited bool, err error) {
+	jobLease := leaseOf(key)
+	jobLease.Judge = func(ctx context.Context, o *observe.Observer, place model.Place[model.Raise], life lease.Life) (lease.Standing, error) {
+		waited = true
+		return s.judgePlace(ctx, o, place, life, patience)
 	}
-	here := func(nodeID string) bool { return nodeID == s.node.ID }
-	for _, key := range keys {
-		for lease := leases[key]; lease.Open() && here(lease.Stored.Surge.NodeID); {
-			var waited bool
-			lease, waited, err = hold.AwaitLease(ctx, s.session, key, here, patience)
-			if err != nil {
-				return found, err
-			}
-			found.Waited = found.Waited || waited
-			if !lease.Open() || !here(lease.Stored.Surge.NodeID) {
-				break
-			}
-			won, err := s.claim(ctx, key, lease, lease.Stored.Surge.WasEligible)
-			if err != nil {
-				return found, err
-			}
-			if won {
-				found.Cordoned = found.Cordoned || lease.Stored.Surge.WasEligible
-				break
-			}
-		}
+	place := model.Place[model.Raise]{Owner: s.node.ID, Name: s.node.Name, Holder: s.holder, Note: model.Raise{Job: key}}
+	held, v := jobLease.Acquire(ctx, s.session, lease.Request[model.Raise]{Place: place, Limit: 1})
+	if held == nil {
+		return waited, v.Err()
 	}
-	found.Cordoned = found.Cordoned && !s.node.Eligible() && owner.DrainedSince(s.node).IsZero()
-	return found, nil
-}
-
-func (s *Surge) readLeases(ctx context.Context, keys []model.JobKey) (map[model.JobKey]hold.Lease, error) {
-	list := make([]hold.Lease, len(keys))
-	err := cluster.Each(ctx, keys, func(ctx context.Context, i int, key model.JobKey) (err error) {
-		list[i], err = hold.ReadLease(ctx, s.session.Client, key)
-		return err
-	})
-	leases := make(map[model.JobKey]hold.Lease, len(keys))
-	for i, key := range keys {
-		leases[key] = list[i]
-	}
-	return leases, err
-}
-
-// claim tries to take a job's lease after one that is released or dead, and reports
-// whether there is no need to try again. What a dead holder left is put back, unless
-// it is this node's surge and can simply go on.
-func (s *Surge) claim(ctx context.Context, key model.JobKey, last hold.Lease, wasEligible bool) (settled bool, err error) {
-	job, err := s.session.Client.Job(ctx, key)
-	if err != nil || job == nil {
-		return true, err
-	}
-	fresh := model.Surge{NodeID: s.node.ID, NodeName: s.node.Name, WasEligible: wasEligible, JobCreateIndex: job.CreateIndex}
-	lease, err := hold.ClaimLease(ctx, s.session.Client, job, last, s.holder, fresh)
-	if err != nil || lease == nil {
-		return false, err
-	}
-	l := &leased{job: job, lease: lease}
+	l := &leased{key: key, place: held}
 	s.jobs = append(s.jobs, l)
-	if !last.Open() {
-		return true, nil
+	if !held.Adopted {
+		return waited, nil
 	}
 
-	left := lease.Surge()
-	raised := budget.StillRaised(job, left)
-	if len(raised) > 0 {
-		s.session.Monitor.Tell(monitor.StillRaised(key))
-		changes, err := s.changes(ctx, job, left)
-		if err != nil {
-			return true, err
-		}
-		if left.NodeID == s.node.ID && !left.Undoing && !changes.Foreign {
-			err = lease.Record(ctx, func(surge *model.Surge) {
-				// The run may have died before it raised its last group.
-				maps.DeleteFunc(surge.Counts, func(name string, _ model.SurgeCount) bool { return !slices.Contains(raised, name) })
-			})
-			return true, errors.Join(err, s.untag(ctx, key, left.BaseVersion))
-		}
-	}
-	if _, err := s.putBack(ctx, l); err != nil {
+	s.session.Monitor.Tell(monitor.StillRaised(key))
+	if held.Place().Owner == s.node.ID {
+		_, err := s.review(ctx, l)
 		return true, err
 	}
-	return true, lease.Record(ctx, func(surge *model.Surge) { *surge = fresh })
+	if v := s.putBack(ctx, l, patiently); v.Outcome() != verdict.Done {
+		return true, v.Err()
+	}
+	if v := s.awaitScalable(ctx, key); v.Outcome() != verdict.Done {
+		return true, v.Err()
+	}
+	return true, held.Change(ctx, func(own *model.Place[model.Raise]) {
+		own.Owner = place.Owner
+		own.Name = place.Name
+		own.Note = place.Note
+	})
 }
 
-// choose picks the groups to raise, and takes their jobs' leases. Whether another
-// node's surge leaves a job fit for ours can be told only once that is over.
-func (s *Surge) choose(ctx context.Context, allocations []*model.Allocation, wasEligible bool) ([]candidate, verdict.Verdict) {
-	for {
-		chosen, v, err := s.candidates(ctx, allocations)
-		if err != nil {
-			return nil, wait.Failed(ctx, err)
-		}
-		// A surge that began meanwhile would explain a refusal, so leases are read second.
-		busy, err := s.busyJobs(ctx, allocations)
-		if err != nil {
-			return nil, wait.Failed(ctx, err)
-		}
-		v.Parts = slices.DeleteFunc(v.Parts, func(p verdict.Part) bool { return slices.Contains(busy, p.JobKey()) })
-		if v.Outcome() != verdict.Done {
-			return nil, v
-		}
+// judgePlace says whether another process's surge may be taken over. That of another node
+// may once its counts can go back: Nomad goes on with a drain whose process has died.
+func (s *Surge) judgePlace(
+	ctx context.Context, o *observe.Observer, place model.Place[model.Raise], life lease.Life, patience Patience,
+) (lease.Standing, error) {
+	busy := fmt.Sprintf("%s is surging job %q for node %q", place.Holder, place.Note.Job, place.Name)
+	switch {
+	case life == lease.Alive && patience == FailIfLive:
+		return lease.Standing{}, verdict.Because(verdict.CodeSurgeBusy, verdict.AboutGroup(place.Note.Job, ""),
+			busy+"; wait for that process, or stop it")
+	case life != lease.Gone || place.Owner == s.node.ID:
+		return lease.Standing{Why: busy}, nil
+	}
+	v, err := observe.Lowering(place.Note, s.plan.Drain.Goal)(ctx, o)
+	if err != nil || v.Outcome() == verdict.Done {
+		return lease.Standing{State: lease.Orphaned}, err
+	}
+	return lease.Standing{Why: fmt.Sprintf(`it is still raised for node %[1]q, and must stay so (see "nomad-ext status %[1]s")`, place.Name)}, nil
+}
 
-		wanted := busy
-		for _, c := range chosen {
-			wanted = append(wanted, c.job.Key())
-		}
-		disturbed, err := s.leaseAll(ctx, judge.DistinctJobs(wanted), wasEligible)
-		if err == nil && len(busy) == 0 && !disturbed {
-			s.session.Monitor.Warn(v.Warnings...)
-			err = s.releaseUnused(ctx, chosen)
-			if err == nil {
-				return chosen, verdict.Passed()
-			}
-		}
-		if err == nil && s.Recheck != nil {
-			if v := s.Recheck(ctx); v.Outcome() != verdict.Done {
-				return nil, v
-			}
-		}
-		if err == nil {
-			allocations, err = s.session.Client.NodeAllocations(ctx, s.node.ID)
-		}
-		if err != nil {
-			return nil, wait.Failed(ctx, err)
+// Earlier gives the surge that an earlier release left in force on a job, or nil.
+func Earlier(ctx context.Context, client *cluster.Client, key model.JobKey) (*legacy.Surge, error) {
+	events, err := client.ScalingEvents(ctx, key)
+	if err != nil || len(events) == 0 {
+		return nil, err
+	}
+	job, err := client.Job(ctx, key)
+	if err != nil {
+		return nil, err
+	}
+	return legacy.ReadSurge(job, events), nil
+}
+
+// inherit moves such a surge into the ledger.
+func (s *Surge) inherit(ctx context.Context, key model.JobKey) error {
+	client := s.session.Client
+	earlier, err := Earlier(ctx, client, key)
+	if err != nil || earlier == nil {
+		return err
+	}
+	versions, err := client.WholeJobVersions(ctx, key)
+	if err != nil {
+		return err
+	}
+	for _, version := range versions {
+		if version.Outline.Version == earlier.BaseVersion {
+			earlier.Place.Note.Digest = version.Digest()
+			earlier.Place.Note.Stable = version.Outline.Stable
 		}
 	}
+	return leaseOf(key).Amend(ctx, client, func(places lease.Places[model.Raise]) lease.Places[model.Raise] {
+		if len(places) > 0 {
+			return places
+		}
+		return append(places, earlier.Place)
+	})
 }
 
-// busyJobs lists the covered jobs on the node whose leases are somebody else's.
-func (s *Surge) busyJobs(ctx context.Context, allocations []*model.Allocation) ([]model.JobKey, error) {
-	live := slices.DeleteFunc(slices.Clone(allocations), func(a *model.Allocation) bool { return !a.Live() || s.find(a.JobKey()) != nil })
-	keys := s.suspects(nil, live, false)
-	leases, err := s.readLeases(ctx, keys)
-	return slices.DeleteFunc(keys, func(key model.JobKey) bool { return !leases[key].Open() }), err
-}
-
-// leaseAll takes the leases that it lacks, in an order that every process shares.
-// It reports whether somebody else had one, so that the job may have changed.
-func (s *Surge) leaseAll(ctx context.Context, keys []model.JobKey, wasEligible bool) (disturbed bool, err error) {
+// busyJobs lists the jobs that are in a surge. Whether one is fit for ours can be told
+// only once that is over.
+func (s *Surge) busyJobs(ctx context.Context, keys []model.JobKey) ([]model.JobKey, error) {
+	var busy []model.JobKey
 	for _, key := range keys {
-		for settled := s.find(key) != nil; !settled; {
-			last, err := hold.ReadLease(ctx, s.session.Client, key)
-			taken := last.Open()
-			if err == nil && taken {
-				last, err = s.awaitLease(ctx, key)
-			}
-			if err != nil {
-				return disturbed, err
-			}
-			settled, err = s.claim(ctx, key, last, wasEligible)
-			if err == nil && settled && taken {
-				err = s.awaitDeployment(ctx, key)
-			}
-			if err != nil {
-				return disturbed, err
-			}
-			disturbed = disturbed || taken || s.find(key) == nil
+		record, err := leaseOf(key).Read(ctx, s.session.Client)
+		if err != nil && !ledger.Unavailable(err) {
+			return nil, err
+		}
+		earlier, err := Earlier(ctx, s.session.Client, key)
+		if err != nil {
+			return nil, err
+		}
+		if s.find(key) == nil && (len(record.Value) > 0 || earlier != nil) {
+			busy = append(busy, key)
 		}
 	}
-	if disturbed {
-		return true, s.reread(ctx)
+	return busy, nil
+}
+
+// Suspects lists the jobs that an earlier release may have raised for a node. Where it left
+// no record, as the first did until it drained, that is any of the node's services.
+func Suspects(state hold.State, allocations []*model.Allocation) []model.JobKey {
+	keys := slices.Clone(state.Earlier.Surged)
+	for _, a := range allocations {
+		if !state.Node.Eligible() && state.Standing.Absence == nil && a.JobType == model.Service && a.Live() {
+			keys = append(keys, a.JobKey())
+		}
+	}
+	return model.DistinctJobs(keys)
+}
+
+// Cordoned reports whether the first release took a node out of service for a surge, which
+// nothing but the surge's own record shows.
+func Cordoned(ctx context.Context, client *cluster.Client, state hold.State, allocations []*model.Allocation) (bool, error) {
+	if state.Node.Eligible() || state.Standing.Absence != nil || state.Drained() {
+		return false, nil
+	}
+	for _, key := range Suspects(state, allocations) {
+		earlier, err := Earlier(ctx, client, key)
+		if err != nil || (earlier != nil && earlier.Cordoned && earlier.Place.Owner == state.Node.ID) {
+			return err == nil, err
+		}
 	}
 	return false, nil
-}
-
-// awaitLease waits until a job's lease may be claimed. It first gives up the leases
-// that come after it, since its owner may be waiting for those, and puts back what a
-// dead run raised under them.
-func (s *Surge) awaitLease(ctx context.Context, key model.JobKey) (hold.Lease, error) {
-	if err := s.lower(ctx, func(l *leased) bool { return l.job.Key().Compare(key) > 0 }).Err(); err != nil {
-		return hold.Lease{}, err
-	}
-	anyNode := func(string) bool { return true }
-	for {
-		last, _, err := hold.AwaitLease(ctx, s.session, key, anyNode, hold.WaitForLive)
-		if err != nil || !last.Open() || last.Stored.Surge.NodeID == s.node.ID {
-			return last, err
-		}
-		if err := s.awaitMoves(ctx, key, last); err != nil {
-			return last, err
-		}
-		// Its node's next run may have taken it up meanwhile.
-		now, err := hold.ReadLease(ctx, s.session.Client, key)
-		if err != nil || (now.Stored.Term == last.Stored.Term && now.Heard.Equal(last.Heard)) {
-			return now, err
-		}
-	}
-}
-
-// drainFollowsWithin is how soon after its surge a live process sends its drain.
-const drainFollowsWithin = 5 * time.Second
-
-// awaitMoves waits until another node's drain can do without the counts that its surge
-// left raised. Nomad goes on with a drain whose process has died.
-func (s *Surge) awaitMoves(ctx context.Context, key model.JobKey, last hold.Lease) error {
-	left := last.Stored.Surge
-	if last.Heard.IsZero() {
-		// The first release shows no sign of life. It drains as soon as its extra
-		// instances are healthy.
-		if err := s.awaitDeployment(ctx, key); err != nil {
-			return err
-		}
-		if err := cluster.Sleep(ctx, drainFollowsWithin); err != nil {
-			return err
-		}
-	}
-	return s.session.Until(ctx, func(ctx context.Context, o *observe.Observer) (v verdict.Verdict, err error) {
-		node, err := o.View.WatchNode(ctx, left.NodeID)
-		if err != nil {
-			return v, err
-		}
-		details, err := o.View.WatchJobDetails(ctx, []model.JobKey{key})
-		if err != nil {
-			return v, err
-		}
-		allocations, err := o.View.WatchJobAllocations(ctx, []model.JobKey{key})
-		return budget.SurgeUnneeded(left, node, details[key].Job, allocations[key]), err
-	}).Err()
-}
-
-// reread brings up to date the jobs that we have yet to change.
-func (s *Surge) reread(ctx context.Context) error {
-	for _, l := range s.jobs {
-		if len(l.lease.Surge().Counts) > 0 {
-			continue
-		}
-		job, err := s.session.Client.Job(ctx, l.job.Key())
-		if err != nil {
-			return err
-		}
-		l.job = cmp.Or(job, l.job)
-	}
-	return nil
-}
-
-func (s *Surge) releaseUnused(ctx context.Context, chosen []candidate) error {
-	err := s.release(ctx, func(l *leased) bool {
-		return len(l.lease.Surge().Counts) == 0 && !slices.ContainsFunc(chosen, func(c candidate) bool { return c.job.Key() == l.job.Key() })
-	})
-	for _, c := range chosen {
-		if l := s.find(c.job.Key()); len(l.lease.Surge().Counts) == 0 {
-			// scaleUp must find the very version that was judged fit.
-			l.job = c.job
-		}
-	}
-	return err
-}
-
-// release gives up the leases that pass the test.
-func (s *Surge) release(ctx context.Context, done func(*leased) bool) error {
-	for _, l := range slices.Clone(s.jobs) {
-		if !done(l) {
-			continue
-		}
-		if err := l.lease.Release(ctx); err != nil {
-			return err
-		}
-		s.jobs = slices.DeleteFunc(s.jobs, func(other *leased) bool { return other == l })
-	}
-	return nil
-}
-
-// awaitDeployment waits until a job can be scaled again.
-func (s *Surge) awaitDeployment(ctx context.Context, key model.JobKey) error {
-	return s.session.Until(ctx, func(ctx context.Context, o *observe.Observer) (verdict.Verdict, error) {
-		details, err := o.View.WatchJobDetails(ctx, []model.JobKey{key})
-		return budget.Scalable(key, judge.JobDetail(details[key])), err
-	}).Err()
 }

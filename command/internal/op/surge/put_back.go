@@ -1,244 +1,199 @@
 package surge
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
-	"strconv"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
-	"github.com/nomad-ext/nomad-ext/command/internal/hold"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
-	"github.com/nomad-ext/nomad-ext/command/internal/judge/budget"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
+	"github.com/nomad-ext/nomad-ext/command/internal/wait"
 )
 
-// changes compares a job's current version with the one before its surge.
-func (s *Surge) changes(ctx context.Context, current *model.Job, surge model.Surge) (budget.SurgeChanges, error) {
-	versions, err := s.session.Client.RawJobVersions(ctx, current.Key())
-	if err != nil {
-		return budget.SurgeChanges{}, err
-	}
-	byNumber := map[string]cluster.RawObject{}
-	for _, version := range versions {
-		byNumber[string(version["Version"])] = budget.WithoutScalingIndexes(version)
-	}
-	base := byNumber[fmt.Sprint(surge.BaseVersion)]
-	changes := budget.CompareSurged(base, byNumber[fmt.Sprint(current.Version)], surge, json.RawMessage(reschedulePolicy))
-	if changes.Foreign || len(budget.StillRaised(current, surge)) == 0 || current.Version <= surge.BaseVersion+1 {
-		return changes, nil
-	}
-	history, err := s.session.Client.JobVersions(ctx, current.Key())
-	if err != nil {
-		return changes, err
-	}
-	deployments, err := s.session.Client.Deployments(ctx, current.Key())
-	changes.Foreign = budget.RaisedAnew(current, history, deployments, surge)
-	return changes, err
-}
+// pace says whether a put-back may wait for a job's deployment to end.
+type pace uint8
 
-// putBackAttempts bounds the races that are lost to other writers, of which Nomad's
-// auto_revert is one.
-const putBackAttempts = 3
+const (
+	patiently pace = iota
+	atOnce
+)
 
-// putBack makes a job what it was before its surge, unless somebody else has
-// changed it. It gives the version that it made, if any. It can be repeated.
-func (s *Surge) putBack(ctx context.Context, l *leased) (version *model.Job, err error) {
-	for range putBackAttempts {
-		version, err = s.tryPutBack(ctx, l)
-		if !cluster.Is(err, cluster.Conflict) {
-			break
-		}
-	}
-	return version, err
-}
+// mostRaces bounds the races that are lost to other writers, of which Nomad's auto_revert is one.
+const mostRaces = 3
 
-// tryPutBack fails with Conflict if the job changes under it.
-func (s *Surge) tryPutBack(ctx context.Context, l *leased) (*model.Job, error) {
-	key := l.job.Key()
-	surge := l.lease.Surge()
-	if len(surge.Counts) == 0 {
-		return nil, nil
-	}
-	current, err := s.session.Client.Job(ctx, key)
-	if err != nil || current == nil || current.CreateIndex != surge.JobCreateIndex {
-		return nil, err
-	}
-	changes, err := s.changes(ctx, current, surge)
+// review reads a job, and drops from its raise the groups that are no longer ours to put
+// back: those whose counts have changed, and all of a job that somebody has submitted anew.
+// Somebody's scaling of another group is no change to ours.
+func (s *Surge) review(ctx context.Context, l *leased) (*cluster.WholeJob, error) {
+	raise := l.raise()
+	job, err := s.session.Client.WholeJob(ctx, l.key)
 	if err != nil {
 		return nil, err
 	}
-	undone := len(budget.StillRaised(current, surge)) == 0 && !changes.Policy
-	if current.Stop || changes.Foreign || undone {
-		if current.Stop || !undone || (changes.Foreign && !surge.Undoing) {
-			s.leave(current, surge)
-		}
-		if changes.Policy {
-			s.session.Monitor.Warn(verdict.Because(verdict.CodeSurgeChanged, verdict.AboutGroup(key, ""),
-				fmt.Sprintf("Job %q keeps the reschedule policy of its failed surge; submit it again to restore its own", key)))
-		}
-		return nil, s.untag(ctx, key, surge.BaseVersion)
-	}
-
-	err = l.lease.Record(ctx, func(surge *model.Surge) { surge.Undoing = true })
-	if errors.Is(err, hold.ErrLeaseLost) {
-		return nil, nil
-	}
-	if err == nil {
-		s.session.Monitor.Tell(monitor.PuttingBack(key))
-		err = s.restoreVersion(ctx, current, surge, changes.Policy)
-	}
-	if err != nil {
-		return nil, err
-	}
-	current, err = s.session.Client.Job(ctx, key)
-	if err != nil || current == nil || current.Stop {
-		return nil, err
-	}
-	if len(budget.StillRaised(current, surge)) > 0 {
-		s.leave(current, surge)
-	}
-	return current, s.untag(ctx, key, surge.BaseVersion)
-}
-
-// leave warns of a job that somebody else has changed.
-func (s *Surge) leave(current *model.Job, surge model.Surge) {
-	key := current.Key()
-	raised := budget.StillRaised(current, surge)
-	for _, name := range raised {
-		s.session.Monitor.Warn(verdict.Because(verdict.CodeSurgeChanged, verdict.AboutGroup(key, name), fmt.Sprintf(
-			"Job %q was changed by somebody else after its surge, so group %q keeps its count of %d; it was %d",
-			key, name, surge.Counts[name].Raised, surge.Counts[name].Original)))
-	}
-	if len(raised) == 0 {
-		s.session.Monitor.Warn(verdict.Because(verdict.CodeSurgeChanged, verdict.AboutGroup(key, ""),
-			fmt.Sprintf("Job %q was changed by somebody else during its surge, and is left as it is", key)))
-	}
-}
-
-// restoreVersion goes back to the version before the surge. That is one write for
-// all groups, works during a deployment, and is checked against the current version
-// on every release of Nomad, none of which holds for scaling. But unlike scaling, it
-// needs the right to mount the job's volumes.
-func (s *Surge) restoreVersion(ctx context.Context, current *model.Job, surge model.Surge, hasPolicy bool) error {
-	current, err := s.replaceFailed(ctx, current, budget.StillRaised(current, surge), hasPolicy)
-	if cluster.Is(err, cluster.Denied) {
-		return verdict.Because(verdict.CodeSurgeLeft, verdict.AboutGroup(current.Key(), ""), fmt.Sprintf(
-			"Job %q keeps its raised count for now: an extra instance has failed, and lowering the count would stop a healthy one", current.Key()),
-			"Replacing the failed one needs a token that may submit this job, with its volumes")
-	}
-	if err != nil {
-		return err
-	}
-	err = s.revert(ctx, current, surge)
-	if cluster.Is(err, cluster.Denied, cluster.Refused) && !hasPolicy {
-		return s.scaleBack(ctx, current.Key(), surge)
-	}
-	return err
-}
-
-// revert registers the old version anew where a revert will not do: scaling on
-// Nomad 1.3 also changes the count in the version that it starts from, and old
-// servers want a Vault or Consul token to revert.
-func (s *Surge) revert(ctx context.Context, current *model.Job, surge model.Surge) error {
-	versions, err := s.session.Client.JobVersions(ctx, current.Key())
-	if err != nil {
-		return err
-	}
-	counts := map[string]json.RawMessage{}
-	intact := true
-	for name, count := range surge.Counts {
-		counts[name] = strconv.AppendInt(nil, int64(count.Original), 10)
-		intact = intact && slices.ContainsFunc(versions, func(job *model.Job) bool {
-			return job.Version == surge.BaseVersion && job.Wants(name) == count.Original
-		})
-	}
-	if intact {
-		if err := s.session.Client.Write().Revert(ctx, current, surge.BaseVersion); !cluster.Is(err, cluster.Refused) {
-			return err
-		}
-	}
-	return s.session.Client.Write().Amend(ctx, current, surge.BaseVersion, "Count", counts)
-}
-
-// scaleBack lowers the groups one by one. Nomad refuses that during a deployment,
-// so one of the raised version is failed, and one of a lowered version waited for.
-func (s *Surge) scaleBack(ctx context.Context, key model.JobKey, surge model.Surge) error {
-	for {
-		job, err := s.session.Client.Job(ctx, key)
-		raised := budget.StillRaised(job, surge)
-		if err != nil || len(raised) == 0 {
-			return err
-		}
-		deployments, err := s.session.Client.Deployments(ctx, key)
+	var ours []string
+	if job != nil && job.Outline.CreateIndex == raise.JobCreated {
+		events, err := s.session.Client.ScalingEvents(ctx, l.key)
 		if err != nil {
-			return err
+			return nil, err
 		}
-		detail := judge.JobDetail{Job: job, Deployments: deployments}
-		switch {
-		case detail.ActiveDeployment() == nil:
-			message := "nomad-ext: put back after the drain of node " + surge.NodeName
-			err = s.session.Client.Write().Scale(ctx, job, raised[0], surge.Counts[raised[0]].Original, message, nil)
-		case len(raised) == len(surge.Counts):
-			err = s.session.Client.Write().FailDeployment(ctx, detail.ActiveDeployment())
-		default:
-			err = s.awaitDeployment(ctx, key)
+		resubmitted := raise.Digest != "" && raise.Digest != job.Digest()
+		ours = judge.Filter(raise.StillRaised(job.Outline), func(group string) bool { return !resubmitted && scaledByUs(events, group) })
+		s.warnChanged(job.Outline, raise, ours)
+		if err := s.untag(l.place.Guard(ctx), job.Outline); err != nil {
+			return nil, err
 		}
-		if err != nil && !cluster.Says(err, "active deployment") {
-			return err
+	}
+	if len(ours) == len(raise.Counts) {
+		return job, nil
+	}
+	return job, l.note(ctx, func(raise *model.Raise) {
+		maps.DeleteFunc(raise.Counts, func(group string, _ model.SurgeCount) bool { return !slices.Contains(ours, group) })
+		maps.DeleteFunc(raise.Policies, func(group string, _ json.RawMessage) bool { return !slices.Contains(ours, group) })
+	})
+}
+
+// scaledByUs reports whether nobody else has set a group's count since we did. A group
+// keeps twenty events, so ours may have gone.
+func scaledByUs(events []model.ScalingEvent, group string) bool {
+	for _, event := range slices.Backward(events) {
+		if event.Group == group && event.Count != nil {
+			return event.Meta[scaledFor] != "" || event.Meta[model.KeyVersion] != ""
+		}
+	}
+	return true
+}
+
+// warnChanged tells of the raised groups that are left as somebody else has made them.
+func (s *Surge) warnChanged(job *model.Job, raise model.Raise, ours []string) {
+	for _, group := range slices.Sorted(maps.Keys(raise.Counts)) {
+		count := raise.Counts[group]
+		if slices.Contains(ours, group) || job.Wants(group) == count.Original {
+			continue
+		}
+		s.session.Monitor.Warn(verdict.Because(verdict.CodeSurgeChanged, verdict.AboutGroup(job.Key(), group), fmt.Sprintf(
+			"Job %q was changed by somebody else during its surge, so group %q keeps its count of %d; it was %d",
+			job.Key(), group, job.Wants(group), count.Original)))
+	}
+}
+
+// putBack lowers a job's raised counts, unless the budget forbids it or somebody else has
+// changed them. It can be repeated. A count that must stay has the code CodeSurgeLeft.
+func (s *Surge) putBack(ctx context.Context, l *leased, pace pace) verdict.Verdict {
+	if len(l.raise().Counts) == 0 {
+		return verdict.Passed()
+	}
+	ctx = l.place.Guard(ctx)
+	stable := l.raise().Stable
+	for races, told := 0, false; ; told = true {
+		job, err := s.review(ctx, l)
+		if err == nil && len(l.raise().Counts) == 0 {
+			if told && stable && pace == atOnce {
+				err = s.keepPutBack(ctx, job)
+			}
+			return wait.FailedIf(ctx, err)
+		}
+		if err == nil {
+			err = s.askBudget(ctx, l, pace).Err()
+		}
+		if err == nil && !told {
+			s.session.Monitor.Tell(monitor.PuttingBack(l.key))
+		}
+		if err == nil {
+			err = s.lowerOnce(ctx, l, job, pace)
+		}
+		if races < mostRaces && (cluster.Is(err, cluster.Conflict) || cluster.Says(err, "active deployment")) {
+			races++
+		} else if err != nil {
+			return verdict.Of(verdict.Failed, wait.Cause(ctx, err))
 		}
 	}
 }
 
-// keepPutBack keeps auto_revert from raising a job's counts again. The raised
-// versions count as stable, so Nomad would go back to one of them if the deployment of
-// the version that was put back failed, as it does over an unhealthy replacement.
-func (s *Surge) keepPutBack(ctx context.Context, l *leased) error {
-	key := l.job.Key()
-	surge := l.lease.Surge()
-	if !surge.Undoing {
+// lowerOnce makes one step towards a job's own counts. Scaling is safest, but takes one
+// group at a time, and Nomad refuses it during a deployment.
+func (s *Surge) lowerOnce(ctx context.Context, l *leased, job *cluster.WholeJob, pace pace) error {
+	client := s.session.Client
+	raise := l.raise()
+	failed, err := s.hasFailed(ctx, raise)
+	if err != nil {
+		return err
+	}
+	if failed || len(raise.Policies) > 0 {
+		return s.lowerOverFailed(ctx, l, job)
+	}
+	deployments, err := client.Deployments(ctx, l.key)
+	if err != nil {
+		return err
+	}
+	deployment := (&judge.JobDetail{Job: job.Outline, Deployments: deployments}).ActiveDeployment()
+	if deployment == nil {
+		group := raise.StillRaised(job.Outline)[0]
+		_, err := s.scale(ctx, job.Outline, group, raise.Counts[group].Original, "put back after")
+		return err
+	}
+	if pace == patiently {
+		return s.awaitScalable(ctx, l.key).Err()
+	}
+	err = s.amend(ctx, l, job, original(raise))
+	if !errors.Is(err, errCannotAmend) {
+		return err
+	}
+	if deployment.Reverts() && !raise.Stable {
+		// Its failure would bring back a version from before the surge.
+		return s.awaitScalable(ctx, l.key).Err()
+	}
+	return client.Write().FailDeployment(ctx, deployment)
+}
+
+// original gives the changes that make a job's groups what they were.
+func original(raise model.Raise) cluster.GroupChanges {
+	changes := cluster.GroupChanges{}
+	for group, count := range raise.Counts {
+		changes[group] = cluster.GroupChange{Count: &count.Original, ReschedulePolicy: raise.Policies[group]}
+	}
+	return changes
+}
+
+var errCannotAmend = errors.New("the job cannot be submitted again as it is")
+
+// amend submits a job again with some changes. That passes it through admission, which
+// can replace every instance if the servers' defaults have changed, so it is planned first.
+// Unlike scaling, it also needs the right to mount the job's volumes.
+func (s *Surge) amend(ctx context.Context, l *leased, job *cluster.WholeJob, changes cluster.GroupChanges) error {
+	client := s.session.Client
+	restarts, err := client.WouldRestart(ctx, job, changes)
+	if err == nil && !restarts {
+		err = client.Write().Amend(ctx, job, changes)
+	}
+	if restarts || cluster.Is(err, cluster.Denied, cluster.Refused) {
+		return errCannotAmend
+	}
+	if err != nil {
+		return err
+	}
+	made, err := client.WholeJob(ctx, l.key)
+	if err != nil || made == nil || made.Outline.Version != job.Outline.Version+1 {
+		return err
+	}
+	return l.note(ctx, func(raise *model.Raise) { raise.Digest = made.Digest() })
+}
+
+// keepPutBack keeps auto_revert from raising a job's counts again. The raised versions
+// count as stable, so Nomad would go back to one if the deployment that nobody now waits
+// for failed.
+func (s *Surge) keepPutBack(ctx context.Context, job *cluster.WholeJob) error {
+	if job == nil || job.Outline.Stable {
 		return nil
 	}
-	deployments, err := s.session.Client.Deployments(ctx, key)
+	deployments, err := s.session.Client.Deployments(ctx, job.Outline.Key())
 	if err != nil || !slices.ContainsFunc(deployments, (*model.Deployment).Reverts) {
 		return err
 	}
-	versions, err := s.session.Client.JobVersions(ctx, key)
-	wasStable := slices.ContainsFunc(versions, func(job *model.Job) bool { return job.Version == surge.BaseVersion && job.Stable })
-	if err != nil || !wasStable {
-		return err
-	}
-	current, err := s.session.Client.Job(ctx, key)
-	if err != nil || current == nil || current.Stable || current.CreateIndex != surge.JobCreateIndex || len(budget.StillRaised(current, surge)) > 0 {
-		return err
-	}
-	changes, err := s.changes(ctx, current, surge)
-	if err != nil || changes.Foreign {
-		return err
-	}
-	return s.session.Client.Write().MarkStable(ctx, current)
-}
-
-// untag removes the copies that scaling makes of a version's tag (1.9 and later).
-func (s *Surge) untag(ctx context.Context, key model.JobKey, base uint64) error {
-	versions, err := s.session.Client.JobVersions(ctx, key)
-	i := slices.IndexFunc(versions, func(job *model.Job) bool { return job.Version == base && job.VersionTag != nil })
-	if err != nil || i < 0 {
-		return err
-	}
-	tag := versions[i].VersionTag.Name
-	slices.SortFunc(versions, func(a, b *model.Job) int { return cmp.Compare(b.Version, a.Version) })
-	for _, job := range versions {
-		if job.Version > base && job.VersionTag != nil && job.VersionTag.Name == tag {
-			if err := s.session.Client.Write().Untag(ctx, job); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
+	return s.session.Client.Write().MarkStable(ctx, job.Outline)
 }

@@ -37,9 +37,9 @@ type Permit struct {
 	holder    model.Holder
 	terms     Terms
 	departure quorum.Departure
-	watcher   *lease.Watcher[model.Absence]
+	watcher   *lease.Watcher[model.ServerAbsence]
 	// held is nil until the host has a place, and if it needs none.
-	held *lease.Held[model.Absence]
+	held *lease.Held[model.ServerAbsence]
 	// count is the last look at the servers.
 	count quorum.Count
 }
@@ -120,7 +120,7 @@ func (p *Permit) advance(ctx context.Context, o *observe.Observer, prover *Prove
 		granted := v.Outcome() == verdict.Done
 		switch {
 		case p.held == nil && (granted || v.Has(verdict.CodeQuorumTurn)):
-			note := model.Absence{Servers: p.departure.Servers, NodeID: p.departure.NodeID, Granted: granted}
+			note := model.ServerAbsence{Servers: p.departure.Servers, NodeID: p.departure.NodeID, Granted: granted}
 			p.held, err = places.Enter(ctx, p.watcher, place{Owner: p.owner(), Holder: p.holder, Note: note})
 		case p.held != nil && p.held.Place().Note.Granted != granted:
 			err = p.held.Change(ctx, func(own *place) { own.Note.Granted = granted })
@@ -219,14 +219,14 @@ func (p *Permit) keep(ctx context.Context) error {
 }
 
 // Leave ends this process's part. After Confirm the place stays the host's.
-func (p *Permit) Leave(ctx context.Context) { p.end(ctx, (*lease.Held[model.Absence]).Leave) }
+func (p *Permit) Leave(ctx context.Context) { p.end(ctx, (*lease.Held[model.ServerAbsence]).Leave) }
 
 // Release gives the place back, for a host that does not go after all or is back.
-func (p *Permit) Release(ctx context.Context) { p.end(ctx, (*lease.Held[model.Absence]).Release) }
+func (p *Permit) Release(ctx context.Context) { p.end(ctx, (*lease.Held[model.ServerAbsence]).Release) }
 
 // end needs no answer from Nomad: a place that is not kept lapses with its process, and one
 // that is says how to end it.
-func (p *Permit) end(ctx context.Context, giveUp func(*lease.Held[model.Absence], context.Context) error) {
+func (p *Permit) end(ctx context.Context, giveUp func(*lease.Held[model.ServerAbsence], context.Context) error) {
 	if p.held == nil {
 		return
 	}

@@ -17,14 +17,14 @@ import (
 )
 
 type (
-	place = model.Place[model.Absence]
-	seen  = lease.Seen[model.Absence]
+	place = model.Place[model.ServerAbsence]
+	seen  = lease.Seen[model.ServerAbsence]
 )
 
 // places has one for each host that may take a server away, or is waiting to. A barrier
 // shows who has gone; a place shows who is about to. How many may go is the count's
 // decision, so the lease has no limit, and its order is the queue.
-var places = lease.Lease[model.Absence]{
+var places = lease.Lease[model.ServerAbsence]{
 	Kind:    ledger.Kind[[]place]{Prefix: ledger.Root + "servers/", Format: 1},
 	Name:    "places",
 	Renewal: 3 * time.Second,
@@ -62,7 +62,7 @@ func others(all []seen, owner, session string) (counted []quorum.Other) {
 			ahead = false
 		}
 		if p.Owner != owner && (ahead || p.Note.Granted) {
-			counted = append(counted, quorum.Other{Absence: p.Note, Why: p.Why})
+			counted = append(counted, quorum.Other{ServerAbsence: p.Note, Why: p.Why})
 		}
 	}
 	return counted

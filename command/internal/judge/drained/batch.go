@@ -1,0 +1,55 @@
+package drained
+
+import (
+	"slices"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/consent"
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
+)
+
+// MustFinish reports whether an allocation is batch work that runs, and may not be cut off.
+func (g Goal) MustFinish(a *model.Allocation) bool {
+	return a.JobType.Finite() && judge.Staying(a) && !g.MayKill && !g.Consent.Of(a).Anytime
+}
+
+// BatchFinished judges whether a node that is held, or nil, has no such work left among its
+// full allocations.
+func (g Goal) BatchFinished(node *model.Node, allocations []*model.Allocation) verdict.Verdict {
+	v := verdict.Passed()
+	if node == nil || node.Eligible() || node.Unreachable() {
+		// The drain's own rule says what has become of the node.
+		return v
+	}
+	for _, a := range slices.SortedFunc(slices.Values(judge.Filter(allocations, g.MustFinish)), judge.ByAge) {
+		message := g.Goal.Names.Allocation(a) + " is batch work, and is left to finish"
+		v.Add(judge.Waiting(verdict.CodeAllocRunning, verdict.AboutAllocation(a), message, mayCutOff(a)...))
+	}
+	return v
+}
+
+// mayCutOff says how to accept that. A flag for a periodic or dispatched run names all its like.
+func mayCutOff(a *model.Allocation) []string {
+	key := a.JobKey()
+	if a.Job.ParentID != "" {
+		key.ID = a.Job.ParentID
+	}
+	return consent.Anytime.Advice("let the deadline cut it off", key)
+}
+
+// killed judges batch work that a drain has cut off. Work that Nomad does not run again is lost.
+func (d *drainJudge) killed(a *model.Allocation) []verdict.Part {
+	subject := verdict.AboutAllocation(a)
+	message := d.Names.Allocation(a) + " was killed by the drain before it finished"
+	if a.JobType == model.Batch && !a.DesiredTransition.MigrateDisablePlacement {
+		d.Warn(verdict.CodeBatchKilled, subject, message+"; it starts again from the beginning")
+		return nil
+	}
+	message += "; Nomad does not run it again"
+	if d.drainGoal.MayKill || d.drainGoal.Consent.Of(a).Anytime {
+		d.Warn(verdict.CodeBatchKilled, subject, message)
+		return nil
+	}
+	return []verdict.Part{judge.Failed(verdict.CodeBatchKilled, subject, message, mayCutOff(a)...)}
+}

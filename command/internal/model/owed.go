@@ -1,0 +1,146 @@
+package model
+
+import (
+	"cmp"
+	"slices"
+	"time"
+)
+
+// Owed is an allocation that a drain answers for, with enough of it to go on doing so
+// once Nomad has collected it.
+type Owed struct {
+	ID, Name string
+	Job      JobKey
+	Parent   string `json:",omitempty"`
+	Type     JobType
+	Group    string
+	// JobCreated and Created are the Raft indexes at which its job and it were made.
+	JobCreated, Created uint64
+	Version             uint64
+	Wishes              Wishes `json:",omitzero"`
+	Canary              bool   `json:",omitempty"`
+	// Disk is set for a migrating disk, and Tasks then names the tasks that have a
+	// directory in it.
+	Disk  bool     `json:",omitempty"`
+	Tasks []string `json:",omitempty"`
+	// Volumes are the IDs of its CSI volumes.
+	Volumes []string `json:",omitempty"`
+	// Shutdown is the longest that it may take to stop, but for its Poststop task.
+	Shutdown time.Duration `json:",omitempty"`
+	Poststop string        `json:",omitempty"`
+	Seen     Seen          `json:",omitzero"`
+}
+
+// Seen is what has been seen of an owed allocation so far.
+type Seen struct {
+	// WasDown is set if its service served nowhere before the drain.
+	WasDown bool `json:",omitempty"`
+	// Moved is set once it has been told to leave, or is about to be. Killed is set if
+	// that was with no replacement.
+	Moved  bool `json:",omitempty"`
+	Killed bool `json:",omitempty"`
+	// Stopped is set once every task was seen dead.
+	Stopped bool `json:",omitempty"`
+	// Next is the replacement that Nomad linked to it.
+	Next string `json:",omitempty"`
+	// Arrived is set once its disk was verified. DiskLost says why that was lost.
+	Arrived  bool   `json:",omitempty"`
+	DiskLost string `json:",omitempty"`
+	// Settled is set while nothing more is asked for it.
+	Settled bool `json:",omitempty"`
+}
+
+// With adds what a later look has seen.
+func (s Seen) With(later Seen) Seen {
+	return Seen{
+		WasDown:  s.WasDown || later.WasDown,
+		Moved:    s.Moved || later.Moved,
+		Killed:   s.Killed || later.Killed,
+		Stopped:  s.Stopped || later.Stopped,
+		Next:     cmp.Or(later.Next, s.Next),
+		Arrived:  s.Arrived || later.Arrived,
+		DiskLost: cmp.Or(s.DiskLost, later.DiskLost),
+		Settled:  later.Settled,
+	}
+}
+
+// OwedOf describes a full allocation as it now is.
+func OwedOf(a *Allocation) Owed {
+	group := a.Group()
+	owed := Owed{
+		ID: a.ID, Name: a.Name, Job: a.JobKey(), Parent: a.Job.ParentID, Type: a.JobType, Group: a.TaskGroup,
+		JobCreated: a.Job.CreateIndex, Created: a.CreateIndex, Version: a.JobVersion,
+		Wishes: a.Job.WishesOf(a.TaskGroup), Canary: a.DeploymentStatus.Canary,
+		Disk: group.EphemeralDisk.Migrate, Shutdown: group.ShutdownTime(),
+		Seen: Seen{
+			Moved: a.DesiredTransition.Migrate, Killed: a.DesiredTransition.MigrateDisablePlacement, Stopped: a.Stopped(),
+		},
+	}
+	if !a.Live() {
+		owed.Seen.Next = a.NextAllocation
+	}
+	for _, key := range a.CSIVolumes() {
+		owed.Volumes = append(owed.Volumes, key.ID)
+	}
+	for _, task := range group.Tasks {
+		if owed.Disk {
+			owed.Tasks = append(owed.Tasks, task.Name)
+		}
+		if task.RunsLast() {
+			owed.Poststop = task.Name
+		}
+	}
+	return owed
+}
+
+// Recall gives a full allocation that stands for an owed one on a node, as it was last
+// seen. Any state that Nomad still has of it is newer.
+func (o Owed) Recall(node *Node) *Allocation {
+	group := &TaskGroup{
+		Name: o.Group, Count: 1, Meta: o.Wishes, ShutdownDelay: o.Shutdown,
+		EphemeralDisk: EphemeralDisk{Migrate: o.Disk}, Volumes: map[string]Volume{},
+	}
+	for _, name := range o.Tasks {
+		if name != o.Poststop {
+			group.Tasks = append(group.Tasks, &Task{Name: name})
+		}
+	}
+	if o.Poststop != "" {
+		group.Tasks = append(group.Tasks, &Task{Name: o.Poststop, Lifecycle: &Lifecycle{Hook: "poststop"}})
+	}
+	for _, id := range o.Volumes {
+		group.Volumes[id] = Volume{Type: "csi", Source: id}
+	}
+	a := &Allocation{
+		ID: o.ID, Name: o.Name, Namespace: o.Job.Namespace, JobID: o.Job.ID, JobType: o.Type, JobVersion: o.Version,
+		TaskGroup: o.Group, NodeID: node.ID, NodeName: node.Name, CreateIndex: o.Created, NextAllocation: o.Seen.Next,
+		DesiredStatus: DesiredStop, ClientStatus: ClientRunning, DeploymentStatus: Health{Canary: o.Canary},
+		DesiredTransition: Transition{Migrate: o.Seen.Moved, MigrateDisablePlacement: o.Seen.Killed},
+		Job: &Job{
+			ID: o.Job.ID, Namespace: o.Job.Namespace, Type: o.Type, Version: o.Version, CreateIndex: o.JobCreated,
+			TaskGroups: []*TaskGroup{group}, ParentID: o.Parent, Outline: true,
+		},
+	}
+	if o.Seen.Stopped {
+		a.ClientStatus = ClientComplete
+	}
+	return a
+}
+
+// MergeOwed adds later sightings to a list.
+func MergeOwed(known, later []Owed) []Owed {
+	merged := slices.Clone(known)
+	places := make(map[string]int, len(known))
+	for i, owed := range known {
+		places[owed.ID] = i
+	}
+	for _, owed := range later {
+		i, listed := places[owed.ID]
+		if listed {
+			merged[i].Seen = merged[i].Seen.With(owed.Seen)
+		} else {
+			merged = append(merged, owed)
+		}
+	}
+	return merged
+}

@@ -1,0 +1,38 @@
+package move
+
+import (
+	"context"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/budget"
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
+	"github.com/nomad-ext/nomad-ext/command/internal/wait"
+)
+
+// Replacing is the part of an Action that has allocations replaced. A stop does what
+// Nomad's drainer does: the replacement is linked, and copies the disk.
+type Replacing struct{ Session wait.Session }
+
+// Stage implements Action. A stop shows in plans once the scheduler has acted on it.
+func (Replacing) Stage(a *model.Allocation, acted bool) budget.Stage {
+	switch {
+	case !a.Live():
+		return budget.Begun
+	case acted || a.DesiredTransition.Migrate:
+		return budget.Acting
+	default:
+		return budget.Waiting
+	}
+}
+
+// Act implements Action.
+func (r Replacing) Act(ctx context.Context, wave []*model.Allocation) error {
+	return cluster.Each(ctx, wave, func(ctx context.Context, _ int, a *model.Allocation) error {
+		if err := r.Session.Client.Write().StopAllocation(ctx, a); err != nil {
+			return err
+		}
+		r.Session.Monitor.Tell(monitor.Moving(a))
+		return nil
+	})
+}

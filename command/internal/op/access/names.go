@@ -1,0 +1,67 @@
+package access
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/consent"
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
+)
+
+// CheckNames refuses a flag that names no job, since a typing mistake would otherwise mean
+// downtime, or that names jobs in several namespaces. A job that is only elsewhere is fine.
+func CheckNames(ctx context.Context, client *cluster.Client, given consent.Given) error {
+	namespaces := sync.OnceValues(func() ([]string, error) { return client.Namespaces(ctx) })
+	for _, flag := range given.Flags() {
+		for _, pattern := range slices.DeleteFunc(slices.Clone(flag.Patterns), consent.IsGlob) {
+			all, err := namespaces()
+			if err != nil {
+				return err
+			}
+			found, err := jobsNamed(ctx, client, strings.TrimSpace(pattern), all, given.Namespace)
+			switch {
+			case err != nil:
+				return err
+			case len(found) == 0:
+				return verdict.Because(verdict.CodeNotFound, verdict.Subject{},
+					fmt.Sprintf("There is no job %q%s, which -%s names", pattern, inNamespace(given.Namespace), flag.Risk))
+			case len(found) > 1:
+				return verdict.Because(verdict.CodeAmbiguous, verdict.Subject{}, fmt.Sprintf(
+					"-%s=%s matches jobs in %d namespaces; pass -namespace, or name each that you mean:", flag.Risk, pattern, len(found)), found...)
+			}
+		}
+	}
+	return nil
+}
+
+func inNamespace(namespace string) string {
+	if namespace == "" {
+		return ""
+	}
+	return fmt.Sprintf(" in namespace %q", namespace)
+}
+
+// jobsNamed lists, as job@namespace, the jobs that a name stands for.
+func jobsNamed(ctx context.Context, client *cluster.Client, name string, namespaces []string, only string) ([]string, error) {
+	found := make([]string, len(namespaces))
+	err := cluster.Each(ctx, namespaces, func(ctx context.Context, i int, namespace string) error {
+		key := model.JobKey{Namespace: namespace, ID: strings.TrimSuffix(name, "@"+namespace)}
+		if key.ID == "" || !consent.Matches(name, key, only) {
+			return nil
+		}
+		job, err := client.Job(ctx, key)
+		if job != nil {
+			found[i] = key.ID + "@" + namespace
+		}
+		if cluster.Is(err, cluster.Denied) {
+			return nil
+		}
+		return err
+	})
+	return slices.DeleteFunc(found, func(name string) bool { return name == "" }), err
+}

@@ -1,0 +1,114 @@
+package drain
+
+import (
+	"context"
+	"slices"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/budget"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/drained"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/move"
+	"github.com/nomad-ext/nomad-ext/command/internal/observe"
+	"github.com/nomad-ext/nomad-ext/command/internal/op/plan"
+	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
+	"github.com/nomad-ext/nomad-ext/command/internal/wait"
+)
+
+// moves is the drain's action for the mover.
+type moves struct {
+	move.Replacing
+	*drainer
+	// until is how far the last replacements are followed. Each of the others lets a next
+	// move start, and so must be healthy.
+	until judge.Until
+}
+
+// move has allocations replaced within their budgets.
+func (d *drainer) move(ctx context.Context, allocations []*model.Allocation, until judge.Until) verdict.Verdict {
+	if len(allocations) == 0 {
+		return verdict.Passed()
+	}
+	return d.following(until, func() verdict.Verdict {
+		return move.Run(ctx, d.session, move.Request{
+			Targets: allocations,
+			Goal: budget.MoveGoal{
+				Goal: d.options.Goal, Rules: budget.Rules{Consent: d.options.Consent, Raised: d.surge.Raised()},
+				Regardless: d.options.Mode == Regardless, WasDown: d.observer.WasDown,
+			},
+			Holder:      d.options.Hold.Holder,
+			Action:      moves{Replacing: move.Replacing{Session: d.session}, drainer: d, until: until},
+			Plan:        d.planMoves,
+			AllowUnsure: d.options.AllowUnsure,
+			OnVerdict:   d.rememberSoon,
+		})
+	})
+}
+
+// Act records a wave, which also shows that the node is still held, and then starts it.
+func (m moves) Act(ctx context.Context, wave []*model.Allocation) error {
+	m.observer.Moving(wave)
+	if err := m.remember(ctx); err != nil {
+		return err
+	}
+	return m.Replacing.Act(ctx, wave)
+}
+
+// Follow judges the moves under way by the drain's own rules.
+func (m moves) Follow(ctx context.Context, o *observe.Observer, targets []*model.Allocation) (verdict.Verdict, error) {
+	m.observer.Goal.Goal.Until = m.until
+	if slices.ContainsFunc(targets, judge.Staying) {
+		m.observer.Goal.Goal.Until = judge.UntilHealthy
+	}
+	v, err := m.losses.Excuse(m.observer.Step)(ctx, o)
+	if err == nil && v.Has(verdict.CodePlacementBlocked) {
+		_, err = m.tellBlocked(ctx)
+	}
+	return drained.UnderWay(v, targets), err
+}
+
+// planMoves asks the scheduler about a wave. If OnBlocked can make room, it asks again.
+func (d *drainer) planMoves(ctx context.Context, allocations []*model.Allocation) ([]fit.Group, error) {
+	request := d.options.Preview([]*model.Node{d.state.Node}, allocations)
+	request.RoomOnly = true
+	_, lines, err := plan.Run(ctx, d.session.Client, request)
+	if err != nil {
+		// A host that goes down regardless keeps its data even so.
+		kept := judge.Filter(lines, func(line fit.Group) bool { return line.KeepsData && d.options.Mode == Regardless })
+		return kept, d.doWithoutPlan(ctx, err)
+	}
+	if !slices.ContainsFunc(lines, func(line fit.Group) bool { return line.Status == fit.DoesNotFit }) {
+		return lines, nil
+	}
+	told, err := d.tellBlocked(ctx)
+	if err != nil || !told {
+		return lines, err
+	}
+	return d.planMoves(ctx, allocations)
+}
+
+// doWithoutPlan lets the guard go on by health alone where the drain itself may start
+// without a plan. A failure that may pass is no reason for that.
+func (d *drainer) doWithoutPlan(ctx context.Context, err error) error {
+	preflight := d.options.Preflight
+	excused := preflight == fit.PreflightOff || d.options.Mode == Regardless ||
+		(preflight != fit.PreflightStrict && cluster.Is(err, cluster.Denied, cluster.Refused))
+	if ctx.Err() != nil || !excused {
+		return err
+	}
+	d.session.Monitor.Warn(verdict.Because(verdict.CodeGuardUnplanned, d.subject(),
+		"The guard goes by health alone, and may stop what has no room elsewhere", wait.Cause(ctx, err).Message))
+	return nil
+}
+
+// tellBlocked calls OnBlocked, unless there is none or it has been called.
+func (d *drainer) tellBlocked(ctx context.Context) (told bool, err error) {
+	onBlocked := d.options.OnBlocked
+	if onBlocked == nil {
+		return false, nil
+	}
+	d.options.OnBlocked = nil
+	return true, onBlocked(ctx)
+}

@@ -1,0 +1,85 @@
+package drain
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/op/surge"
+	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
+	"github.com/nomad-ext/nomad-ext/command/internal/wait"
+)
+
+// briefShare is the part of its deadline that a host which goes down regardless spends on
+// waiting for a turn, for another surge, or for its extra instances.
+const briefShare = 4
+
+// briefly bounds a wait that a drain regardless can do without.
+func (d *drainer) briefly(ctx context.Context) (context.Context, context.CancelFunc) {
+	if d.options.Mode != Regardless {
+		return context.WithCancel(ctx)
+	}
+	limit := cmp.Or(d.options.Deadline, time.Hour) / briefShare
+	if end, bounded := ctx.Deadline(); bounded {
+		limit = min(limit, time.Until(end)/briefShare)
+	}
+	return context.WithTimeoutCause(ctx, limit, verdict.Because(verdict.CodeDeadlinePassed, d.subject(),
+		fmt.Sprintf("The host goes down regardless, so this wait is given up after %s", limit.Round(time.Second))))
+}
+
+// leaseSurges takes the leases for the node's surges, and what a dead process left of them.
+// A live one is waited for: a drain now would stop the instances that it has yet to replace.
+func (d *drainer) leaseSurges(ctx context.Context) (disturbed bool, err error) {
+	if d.state.Fault != nil || d.unguarded {
+		return false, nil
+	}
+	var allocations []*model.Allocation
+	if d.needsDrain() {
+		allocations = d.allocations
+	} else if len(d.options.Consent.Surge) > 0 && len(stayingServices(d.allocations)) > 0 {
+		defer d.warnLateSurge()
+	}
+	waiting, cancel := d.briefly(ctx)
+	defer cancel()
+	disturbed, err = d.surge.Lease(waiting, allocations, surge.Suspects(d.state, d.allocations), surge.WaitForLive)
+	if err != nil {
+		return true, d.unlessRegardless(ctx, wait.Cause(waiting, err))
+	}
+	return disturbed, nil
+}
+
+func (d *drainer) warnLateSurge() {
+	if len(d.surge.Raised()) == 0 {
+		d.session.Monitor.Warn(verdict.Because(verdict.CodeSurgeSkipped, d.subject(), "It is too late for -surge: the drain is under way"))
+	}
+}
+
+// raise starts the extra instances.
+func (d *drainer) raise(ctx context.Context) verdict.Verdict {
+	waiting, cancel := d.briefly(ctx)
+	defer cancel()
+	v := d.surge.Raise(waiting, d.allocations)
+	if v.Outcome() == verdict.Done || d.options.Mode != Regardless || ctx.Err() != nil {
+		return v
+	}
+	d.session.Monitor.Warn(verdict.Because(verdict.CodeSurgeSkipped, d.subject(), "Moving without a surge", v.Err().Error()))
+	return wait.FailedIf(ctx, d.unlessRegardless(ctx, d.surge.Undo(ctx)))
+}
+
+// lowerIfMoved puts the counts back, unless a raised group is among the allocations that
+// have yet to move.
+func (d *drainer) lowerIfMoved(ctx context.Context, later []*model.Allocation) verdict.Verdict {
+	raised := d.surge.Raised()
+	awaited := slices.ContainsFunc(later, func(a *model.Allocation) bool {
+		_, isRaised := raised[judge.GroupOf(a)]
+		return isRaised
+	})
+	if awaited || d.options.Mode != Guarded {
+		return verdict.Passed()
+	}
+	return d.surge.Lower(ctx)
+}
