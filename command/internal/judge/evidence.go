@@ -35,6 +35,12 @@ type WantDetail struct{ Job model.JobKey }
 // Key identifies the job.
 func (w WantDetail) Key() string { return w.Job.Namespace + "/" + w.Job.ID }
 
+// WantHistory asks for a job's History.
+type WantHistory struct{ Job model.JobKey }
+
+// Key identifies the job.
+func (w WantHistory) Key() string { return w.Job.Namespace + "/" + w.Job.ID }
+
 // WantRevision asks for what an allocation's stub lacks: its job's version in
 // Specs, and its deployment in DeploymentOf.
 type WantRevision struct {

@@ -17,6 +17,8 @@ type JobState struct {
 	DeploymentOf map[Revision]string
 	// Detail is nil until a judgement asks for it. It is fetched on demand.
 	Detail *JobDetail
+	// History holds the versions that Nomad keeps, the newest first. It is fetched on demand.
+	History []*model.Job
 }
 
 // Revision is an allocation at one job version. An in-place update moves an

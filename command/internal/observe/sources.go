@@ -16,6 +16,7 @@ import (
 var sources = []source{
 	sourceOf((*Observer).addDetails, nil),
 	sourceOf((*Observer).addRevisions, nil),
+	sourceOf((*Observer).addHistories, nil),
 	sourceOf((*Observer).addHosts, (*Observer).readHosts),
 	sourceOf((*Observer).addFleet, (*Observer).forgetFleet),
 	sourceOf((*Observer).addFullNodes, nil),
@@ -100,6 +101,16 @@ func (o *Observer) addRevisions(ctx context.Context, wants []judge.WantRevision)
 			if sibling.EvalID == full.EvalID && sibling.TaskGroup == full.TaskGroup && sibling.JobVersion == full.JobVersion {
 				job.DeploymentOf[judge.RevisionOf(sibling)] = full.DeploymentID
 			}
+		}
+	}
+	return nil
+}
+
+func (o *Observer) addHistories(ctx context.Context, wants []judge.WantHistory) (err error) {
+	for _, want := range wants {
+		o.job(want.Job).History, err = o.client.JobVersions(ctx, want.Job)
+		if err != nil && !cluster.Is(err, cluster.NotFound) {
+			return err
 		}
 	}
 	return nil

@@ -120,7 +120,7 @@ func TestJobWaitSeesThroughARevert(t *testing.T) {
 	eval := w.submit(reverted)
 	w.submit(stuck)
 	w.run(1, "job-wait", "-json", "-eval", eval).says("broken").reason("version-reverted")
-	w.run(1, "job-wait", "-json", "stuck").says("exit code 5").reason("deployment-failed")
+	w.run(1, "job-wait", "-json", "stuck").says("exit code 5", "nomad job revert -namespace=").reason("deployment-failed")
 
 	w.run(0, "job-wait", "reverted")
 	w.wantVersion(reverted, 1, 2)

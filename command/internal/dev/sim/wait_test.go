@@ -1,6 +1,7 @@
 package sim_test
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -41,6 +42,32 @@ func TestJobWaitFailsAVersionThatWasRolledBack(t *testing.T) {
 		w.Run("job-wait", "web").Expect(1)
 		w.Sleep(2 * time.Minute)
 		expectServing(w, "web", 2)
+	})
+}
+
+func TestJobWaitNamesTheLastStableVersionToGoBackTo(t *testing.T) {
+	sim.Run(t, sim.Nodes(2), func(w *sim.World) {
+		w.Behave(func(i *nomad.Instance) { i.Sick = i.Version() != 1 && i.Version() != 2 })
+		deploy := func(code int) string {
+			job := sim.Service("it's", 1)
+			job.TaskGroups[0].Services[0].Name = "web"
+			job.SetMeta("release", time.Now().String())
+			job.TaskGroups[0].Update.ProgressDeadline = new(time.Minute)
+			w.Register(job)
+			return w.Run("job-wait", "it's").Expect(code).Output()
+		}
+		if strings.Contains(deploy(1), "revert") {
+			w.Error("a first version has nothing to go back to")
+		}
+		deploy(0)
+		deploy(0)
+		deploy(1)
+		if !strings.Contains(deploy(1), `nomad job revert -namespace=default 'it'\''s' 2`) {
+			w.Error("version 2 is not named")
+		}
+		if strings.Contains(w.Run("job-wait", "-job-version=3", "it's").Expect(1).Output(), "revert") {
+			w.Error("a revert would undo a later version")
+		}
 	})
 }
 

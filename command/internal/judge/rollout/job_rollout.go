@@ -106,7 +106,7 @@ func (t *jobJudge) failedRollout(deployment *model.Deployment) {
 			fmt.Sprintf("%s failed and was reverted: %s", t.name, deployment.StatusDescription)))
 	} else {
 		t.Add(judge.Failed(verdict.CodeDeploymentFailed, subject,
-			fmt.Sprintf("%s failed to deploy: %s", t.name, deployment.StatusDescription)))
+			fmt.Sprintf("%s failed to deploy: %s", t.name, deployment.StatusDescription), t.wayBack()...))
 	}
 	bad := t.own("", func(a *model.Allocation) bool {
 		return a.JobVersion == t.pinned.Version && (a.ClientStatus == model.ClientFailed || a.Unhealthy())
