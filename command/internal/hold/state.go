@@ -115,7 +115,7 @@ func (s State) Owed() []model.Owed {
 // unsettled keeps the moves of services that have begun and have not ended well.
 func unsettled(owed []model.Owed) []model.Owed {
 	return slices.DeleteFunc(slices.Clone(owed), func(o model.Owed) bool {
-		return o.Type != model.Service || !o.Seen.Moved || o.Seen.Settled
+		return !o.Seen.Troubled() && (o.Type != model.Service || !o.Seen.Moved || o.Seen.Settled)
 	})
 }
 

@@ -69,7 +69,10 @@ var drainCases = []recordedCase{
 	{"reschedule-blocked", "healthy", DrainUntil(judge.UntilHealthy), nil, "waiting>unplaced !task-failed placement-blocked"},
 	{"reconnected-blocked", "healthy", DrainUntil(judge.UntilHealthy), nil, "waiting>unplaced placement-blocked"},
 	{"only-canary", "healthy", DrainUntil(judge.UntilHealthy), nil, "waiting>waiting alloc-pending"},
-	{"poststop-failed", "healthy", DrainUntil(judge.UntilHealthy), nil, "done>done !task-failed"},
+	{"poststop-failed", "healthy", DrainUntil(judge.UntilHealthy), nil, "failed>failed task-failed"},
+	{"poststop-failed", "disposable", DrainOfN1(drained.Goal{
+		Goal: StandardGoal(judge.UntilHealthy), Consent: consent.Given{Disposable: consent.Patterns{"*"}},
+	}), nil, "done>done !task-failed"},
 	{"blocked", "pinned", DrainOfN1(drained.Goal{
 		Goal: StandardGoal(judge.UntilHealthy), Consent: consent.Given{Pinned: consent.Patterns{"*"}},
 	}), nil, "done>done !downtime"},

@@ -160,6 +160,17 @@ func (a *Allocation) Dismissed() bool { return a.DesiredDescription == described
 // disconnect.
 func (a *Allocation) Reconnected() bool { return !a.FirstEvent(EventReconnected).IsZero() }
 
+// FailedPoststop names a poststop task that failed as a full allocation was moved off its
+// node, or is empty. Such a task often saves what the others leave.
+func (a *Allocation) FailedPoststop() string {
+	for _, task := range a.Group().Tasks {
+		if a.DesiredTransition.Migrate && task.RunsLast() && a.TaskStates[task.Name].Failed {
+			return task.Name
+		}
+	}
+	return ""
+}
+
 // TaskNames lists the tasks that have a state, in a stable order.
 func (a *Allocation) TaskNames() []string { return slices.Sorted(maps.Keys(a.TaskStates)) }
 

@@ -123,6 +123,16 @@ func (n *Node) RunsAtLeast(major, minor int) bool {
 	return err == nil && slices.Compare(version[:], []int{major, minor}) >= 0
 }
 
+// LeaderTime is a time that the leader's clock has reached: its latest stamp on a full
+// node, or on some allocations.
+func (n *Node) LeaderTime(allocations []*Allocation) time.Time {
+	latest := time.Unix(n.StatusUpdatedAt, 0).UnixNano()
+	for _, a := range allocations {
+		latest = max(latest, a.ModifyTime)
+	}
+	return time.Unix(0, latest)
+}
+
 // HostStats is what a client reports of its machine.
 type HostStats struct {
 	// Uptime is the host's, in seconds, and runs on across agent restarts.

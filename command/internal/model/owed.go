@@ -2,6 +2,7 @@ package model
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"time"
 )
@@ -46,6 +47,10 @@ type Seen struct {
 	// Arrived is set once its disk was verified. DiskLost says why that was lost.
 	Arrived  bool   `json:",omitempty"`
 	DiskLost string `json:",omitempty"`
+	// PoststopFailed is set if its poststop task failed as it was moved.
+	PoststopFailed bool `json:",omitempty"`
+	// Volumes says, by ID, what became of its CSI volumes.
+	Volumes map[string]VolumeSeen `json:",omitempty"`
 	// Settled is set while nothing more is asked for it.
 	Settled bool `json:",omitempty"`
 }
@@ -61,7 +66,51 @@ func (s Seen) With(later Seen) Seen {
 		Arrived:  s.Arrived || later.Arrived,
 		DiskLost: cmp.Or(s.DiskLost, later.DiskLost),
 		Settled:  later.Settled,
+
+		PoststopFailed: s.PoststopFailed || later.PoststopFailed,
+		Volumes:        mergeVolumes(s.Volumes, later.Volumes),
 	}
+}
+
+// Troubled reports whether something went wrong that a later drain of the node must answer
+// for too, however the move itself ended.
+func (s Seen) Troubled() bool {
+	for _, volume := range s.Volumes {
+		if volume.State != VolumeReleased {
+			return true
+		}
+	}
+	return s.PoststopFailed
+}
+
+// VolumeState is how a node was left by an allocation's CSI volume.
+type VolumeState string
+
+// The states of a volume that Nomad has released.
+const (
+	VolumeReleased VolumeState = "released"
+	// VolumeMounted is for an unmount that failed, was cut off or was never reported.
+	VolumeMounted VolumeState = "mounted"
+	// VolumeAttached is for a detach that its controller may not have made.
+	VolumeAttached VolumeState = "attached"
+)
+
+// VolumeSeen is the last that was seen of a volume on a node, whose events soon forget it.
+type VolumeSeen struct {
+	State VolumeState
+	Why   string `json:",omitempty"`
+	// At is on the node's clock.
+	At time.Time `json:",omitzero"`
+}
+
+func mergeVolumes(known, later map[string]VolumeSeen) map[string]VolumeSeen {
+	if len(later) == 0 {
+		return known
+	}
+	merged := map[string]VolumeSeen{}
+	maps.Copy(merged, known)
+	maps.Copy(merged, later)
+	return merged
 }
 
 // OwedOf describes a full allocation as it now is.
@@ -74,6 +123,7 @@ func OwedOf(a *Allocation) Owed {
 		Disk: group.EphemeralDisk.Migrate, Shutdown: group.ShutdownTime(),
 		Seen: Seen{
 			Moved: a.DesiredTransition.Migrate, Killed: a.DesiredTransition.MigrateDisablePlacement, Stopped: a.Stopped(),
+			PoststopFailed: a.FailedPoststop() != "",
 		},
 	}
 	if !a.Live() {
@@ -123,6 +173,9 @@ func (o Owed) Recall(node *Node) *Allocation {
 	}
 	if o.Seen.Stopped {
 		a.ClientStatus = ClientComplete
+	}
+	if o.Seen.PoststopFailed {
+		a.TaskStates = map[string]TaskState{o.Poststop: {State: TaskDead, Failed: true}}
 	}
 	return a
 }

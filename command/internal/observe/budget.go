@@ -65,3 +65,25 @@ func Lowering(raise model.Raise, goal judge.Goal) Step {
 		return o.Judge(ctx, func(evidence *judge.Evidence) verdict.Verdict { return budget.Lowering(evidence, raise, goal) })
 	}
 }
+
+// Budgets gives the present budgets of some full service allocations, by group.
+func Budgets(
+	ctx context.Context, client *cluster.Client, services []*model.Allocation, rules budget.Rules, goal judge.Goal,
+) (map[verdict.Subject]budget.Budget, error) {
+	o := New(client)
+	if _, err := o.JobsOf(ctx, services); err != nil {
+		return nil, err
+	}
+	budgets := map[verdict.Subject]budget.Budget{}
+	_, err := o.Judge(ctx, func(evidence *judge.Evidence) verdict.Verdict {
+		j := judge.NewJudgement(evidence, goal)
+		for _, a := range services {
+			job := evidence.Jobs.View(a.JobKey())
+			if detail := j.Detail(job); detail != nil {
+				budgets[judge.GroupOf(a)] = rules.Of(j, job, rules.ServiceOf(detail.Job, a.JobKey(), a.TaskGroup))
+			}
+		}
+		return j.Found
+	})
+	return budgets, err
+}

@@ -57,7 +57,7 @@ func (d *Drain) Recall(node *model.Node, recorded []model.Owed) {
 	for _, owed := range recorded {
 		a := owed.Recall(node)
 		// Nothing can undo the end of work that nothing replaces.
-		over := owed.Seen.Settled && owed.Seen.Stopped && owed.Type != model.Service && !owed.Disk
+		over := owed.Seen.Settled && owed.Seen.Stopped && owed.Type != model.Service && !owed.Disk && !owed.Seen.PoststopFailed
 		if over || d.Goal.Ignores(a) {
 			continue
 		}

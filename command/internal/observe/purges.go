@@ -80,11 +80,7 @@ func (p *Purges) lookFromAfar(ctx context.Context, client *cluster.Client, node 
 	if err != nil && !cluster.Is(err, cluster.Denied) {
 		return err
 	}
-	// The leader stamps all of these, so its clock has come at least this far.
-	now := time.Unix(node.StatusUpdatedAt, 0).UnixNano()
-	for _, a := range allocations {
-		now = max(now, a.ModifyTime)
-	}
+	now := node.LeaderTime(allocations).UnixNano()
 	for _, stop := range stops {
 		now = max(now, stop.ModifyTime)
 	}

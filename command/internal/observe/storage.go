@@ -24,6 +24,9 @@ type Storage struct {
 	drained  map[string]bool
 	unmounts map[string][]model.NodeEvent
 	stages   map[model.VolumeKey]releaseStage
+	// recorded holds what the node's record said of each allocation's volumes.
+	recorded map[string]map[string]model.VolumeSeen
+	clock    nodeClock
 	// recalled holds the IDs of the finished runs that recallRuns has read, and
 	// recalledFor is the view whose gaps it last filled.
 	recalled    map[string]bool
@@ -44,18 +47,30 @@ func NewStorage(nodeID string, left uint64) *Storage {
 	return &Storage{
 		nodeID: nodeID, left: left, users: map[string]*model.Allocation{}, drained: map[string]bool{},
 		unmounts: map[string][]model.NodeEvent{}, stages: map[model.VolumeKey]releaseStage{}, recalled: map[string]bool{},
+		recorded: map[string]map[string]model.VolumeSeen{},
+	}
+}
+
+// Recall takes in what a node's record says must be seen. It comes before Absorb.
+func (s *Storage) Recall(node *model.Node, recorded []model.Owed) {
+	for _, owed := range recorded {
+		if len(owed.Volumes) > 0 {
+			s.users[owed.ID] = owed.Recall(node)
+			s.drained[owed.ID] = true
+			s.recorded[owed.ID] = owed.Seen.Volumes
+		}
 	}
 }
 
 // Absorb takes in a state of the node and of its allocations.
-func (s *Storage) Absorb(node *model.Node, allocations []*model.Allocation, now time.Time) {
+func (s *Storage) Absorb(node *model.Node, allocations []*model.Allocation) {
 	s.left = cmp.Or(s.left, owner.Left(node, nil))
 	for _, a := range allocations {
 		if len(a.CSIVolumes()) == 0 {
 			continue
 		}
 		s.users[a.ID] = a
-		if !storage.Finished(a) || storage.EndedLately(a, now) || (s.left > 0 && a.ModifyIndex >= s.left) {
+		if !storage.Finished(a) || (s.left > 0 && a.ModifyIndex >= s.left) {
 			s.drained[a.ID] = true
 		}
 	}
@@ -81,13 +96,22 @@ func (s *Storage) Read(ctx context.Context, o *Observer) (storage.Snapshot, erro
 	if err != nil {
 		return snapshot, err
 	}
-	snapshot.Now = o.client.Now()
-	s.Absorb(snapshot.Node, snapshot.Allocations, snapshot.Now)
+	s.Absorb(snapshot.Node, snapshot.Allocations)
 	if err := s.recallRuns(ctx, o, snapshot); err != nil {
 		return snapshot, err
 	}
 
 	ended := s.endedUsers(snapshot.Allocations)
+	if len(ended) == 0 {
+		return snapshot, nil
+	}
+	snapshot.Now, snapshot.Booted, err = s.clock.read(ctx, o.client, snapshot.Node, snapshot.Allocations)
+	if err != nil {
+		return snapshot, err
+	}
+	for id, a := range s.users {
+		s.drained[id] = s.drained[id] || storage.EndedLately(a, snapshot.Now)
+	}
 	wanted := make(map[model.VolumeKey]string, len(ended))
 	for key, users := range ended {
 		wanted[key] = users[0].ID
@@ -129,7 +153,7 @@ func (s *Storage) recallRuns(ctx context.Context, o *Observer, snapshot storage.
 	for _, a := range runs {
 		s.recalled[a.ID] = true
 	}
-	s.Absorb(snapshot.Node, runs, snapshot.Now)
+	s.Absorb(snapshot.Node, runs)
 	s.recalledFor = o.View
 	return nil
 }
@@ -158,9 +182,14 @@ func (s *Storage) endedUsers(listed []*model.Allocation) map[model.VolumeKey][]*
 func (s *Storage) use(key model.VolumeKey, volume *model.CSIVolume, users []*model.Allocation) storage.VolumeUse {
 	use := storage.VolumeUse{Key: key, Volume: volume, Users: users, Unmounts: s.unmounts[key.ID]}
 	for _, a := range users {
+		seen := s.recorded[a.ID][key.ID]
+		if seen.State == model.VolumeReleased {
+			continue
+		}
 		if s.drained[a.ID] {
 			use.Drained = append(use.Drained, a)
 		}
+		use.Recalled = cmp.Or(use.Recalled, seen)
 	}
 	claimed := use.Claimant() != nil
 	stage := s.stages[key]

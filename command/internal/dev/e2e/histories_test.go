@@ -143,9 +143,9 @@ func TestDrainTellsWhatNomadDoesNot(t *testing.T) {
 		withHook(app, "backup", api.TaskLifecycleHookPoststop, false, "exit 3")
 		id := w.place(app, n1)[0].ID
 		for range 2 {
-			w.drainJSON("n1").exits(0).moved("app",
-				drained.MoveHealthy).says(`task "backup" failed on "n1" with exit code 3`).warning("task-failed")
+			w.drainJSON("n1").exits(1).says(`task "backup" failed on "n1" with exit code 3`, "-disposable=app").reason("task-failed")
 		}
+		w.drainJSON("n1", "-disposable=app").exits(0).moved("app", drained.MoveHealthy).warning("task-failed")
 		w.allocWait("-until=stopped", id).exits(0).warning("task-failed")
 		w.record("poststop-failed")
 	})

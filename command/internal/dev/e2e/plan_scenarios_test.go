@@ -220,7 +220,10 @@ func TestPlanAgreesOnTopologyAndPreemption(t *testing.T) {
 			1)}, drain: []int{1, 4}, plan: willNotFit, says: "datacenters = dc2"},
 		{name: "fits by preempting", jobs: []staged{
 			on(ranked("a", 600, 80), 1), on(ranked("victim", 600, 20), 2),
-		}, closed: []int{3}, plan: willNotFit, real: willFit, says: "by preempting"},
+		}, closed: []int{3}, plan: willNotFit, real: willFit, says: "fits nowhere else"},
+		{name: "fits by preempting what fits elsewhere", jobs: []staged{
+			on(ranked("a", 800, 80), 1), on(ranked("victim", 400, 20), 2), on(ranked("peer", 500, 80), 3),
+		}, plan: willFit, says: "may be preempted"},
 		{name: "priorities 80 and 20", jobs: []staged{
 			on(ranked("a", 500, 80), 1), on(ranked("b", 500, 20), 1), on(ranked("c", 900, 50), 2),
 		}, closed: []int{3}, plan: willNotFit, real: mayFit},

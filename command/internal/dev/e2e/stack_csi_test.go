@@ -171,8 +171,15 @@ func TestStackFailingUnmount(t *testing.T) {
 	w.wantMounted(s, "db", n1)
 	w.wantRunsOn(mounter, n1)
 
+	// A rerun knows of it though the node's events have forgotten it.
+	for range 6 {
+		w.sendDrain(n1, &api.DrainOptions{DrainSpec: &api.DrainSpec{Deadline: time.Hour, IgnoreSystemJobs: true}})
+		w.await("the drain's end", func() bool { return w.node(n1).DrainStrategy == nil })
+	}
+	rerun := w.drainJSON("n1").says("the storage is out of order").keepsWaiting(time.Second)
+
 	w.must(s.Storage.Mend(stack.Unmount, n1))
-	w.run(0, "node-drain-wait", "n1")
+	rerun.exits(0)
 	w.wantReleased(s, "db", n1)
 	w.wantEmpty(n1)
 }

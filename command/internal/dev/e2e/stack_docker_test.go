@@ -56,7 +56,8 @@ func TestStackDocker(t *testing.T) {
 		w.setEligible(n1, true)
 		w.sendDrain(n1, anHourToDrain())
 
-		warning := w.drainJSON("n1").exits(0).warning("task-may-run")
+		w.drainJSON("n1").exits(1).reason("task-may-run")
+		warning := w.drainJSON("n1", "-anytime=*").exits(0).warning("task-may-run")
 		w.wantSame("the allocation", warning.AllocID, first.ID)
 	})
 }

@@ -3,6 +3,7 @@
 package consent
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -118,4 +119,10 @@ func Unknown(allocations []*model.Allocation) []verdict.Reason {
 		}
 	}
 	return reasons
+}
+
+// Addressee is the job that a flag names for a full allocation: its own, or the periodic
+// or parameterized one that launched it.
+func Addressee(a *model.Allocation) model.JobKey {
+	return model.JobKey{Namespace: a.Namespace, ID: cmp.Or(a.Job.ParentID, a.JobID)}
 }

@@ -29,13 +29,8 @@ func (g Goal) BatchFinished(node *model.Node, allocations []*model.Allocation) v
 	return v
 }
 
-// mayCutOff says how to accept that. A flag for a periodic or dispatched run names all its like.
 func mayCutOff(a *model.Allocation) []string {
-	key := a.JobKey()
-	if a.Job.ParentID != "" {
-		key.ID = a.Job.ParentID
-	}
-	return consent.Anytime.Advice("let the deadline cut it off", key)
+	return consent.Anytime.Advice("let the deadline cut it off", consent.Addressee(a))
 }
 
 // killed judges batch work that a drain has cut off. Work that Nomad does not run again is lost.

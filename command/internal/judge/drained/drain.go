@@ -26,6 +26,8 @@ type Goal struct {
 	Consent      consent.Given
 	// MayKill accepts that the deadline cuts batch work off.
 	MayKill bool
+	// Retire says that the machine will not come back.
+	Retire bool
 }
 
 // Snapshot is the evidence about one drain.
@@ -83,7 +85,17 @@ func Node(evidence *judge.Evidence, s Snapshot, goal Goal) (verdict.Verdict, []M
 		d.group(jobs[key.JobKey()], groups[key])
 	}
 	d.excuseRaised()
-	return d.Found, d.moves
+	return goal.unlessAccepted(d.Found, s.Node, s.find), d.moves
+}
+
+// find gives one of the snapshot's allocations, or nil.
+func (s Snapshot) find(id string) *model.Allocation {
+	for _, list := range [][]*model.Allocation{s.Owed, s.Earlier} {
+		if i := slices.IndexFunc(list, func(a *model.Allocation) bool { return a.ID == id }); i >= 0 {
+			return list[i]
+		}
+	}
+	return nil
 }
 
 // views indexes the jobs of the snapshot's allocations, each once.

@@ -16,7 +16,6 @@ import (
 // middle of its unmount. So our first drain spares system jobs, and the part
 // CodePluginsFree calls for a second.
 func WithStorage(drain verdict.Verdict, s storage.Snapshot, goal Goal) verdict.Verdict {
-	s.Moving = slices.ContainsFunc(drain.Parts, func(p verdict.Part) bool { return p.State == verdict.Waiting && !p.Dependent })
 	releases := storage.Releases(s, goal.Goal)
 	v := drain.Join(releases)
 	// The drain's rule may have seen an allocation stop that this snapshot has not.
@@ -46,6 +45,11 @@ func WithStorage(drain verdict.Verdict, s storage.Snapshot, goal Goal) verdict.V
 		v.Parts[i].Dependent = false
 	}
 	return v
+}
+
+// Moving reports whether a drain still makes progress by itself.
+func Moving(drain verdict.Verdict) bool {
+	return slices.ContainsFunc(drain.Parts, func(p verdict.Part) bool { return p.State == verdict.Waiting && !p.Dependent })
 }
 
 // PluginsSpared reports whether a drain has ended and left only system jobs to

@@ -1,11 +1,11 @@
 package fit
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/consent"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/storage"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
@@ -16,8 +16,9 @@ type doubt struct {
 	// brief goes on the group's line, and warning tells the rest.
 	brief   string
 	warning verdict.Reason
-	// doom is set if a disk would surely be lost, and says what to do first.
-	doom string
+	// doom is set if the move of subject would surely end badly: a message, and what to do.
+	doom    []string
+	subject verdict.Subject
 }
 
 // doubt warns of what else may go wrong with a group's move, and makes one that
@@ -32,18 +33,25 @@ func (j *planJudge) doubt(group Displaced, fit Group) Group {
 		doubts = slices.Concat(doubts, j.diskDoubts(a), j.controllerDoubts(a, movable), j.mounterDoubts(a))
 	}
 	for _, d := range doubts {
-		if !slices.ContainsFunc(j.Found.Warnings, func(w verdict.Reason) bool { return w.Key() == d.warning.Key() }) {
-			j.Found.Warnings = append(j.Found.Warnings, d.warning)
-		}
+		j.tell(d)
 		if !slices.Contains(fit.Reasons, d.brief) {
 			fit.Reasons = append(fit.Reasons, d.brief)
 		}
-		fit.doomed = cmp.Or(fit.doomed, d.doom)
 	}
 	if len(doubts) > 0 && (fit.Status == Fits || fit.Status == Pinned) {
 		fit.Status = Unsure
 	}
 	return fit
+}
+
+// tell warns of a doubt, once, and refuses one that is none.
+func (j *planJudge) tell(d doubt) {
+	if !slices.ContainsFunc(j.Found.Warnings, func(w verdict.Reason) bool { return w.Key() == d.warning.Key() }) {
+		j.Found.Warnings = append(j.Found.Warnings, d.warning)
+	}
+	if d.doom != nil {
+		j.Add(judge.Failed(d.warning.Code, d.subject, d.doom[0], d.doom[1:]...))
+	}
 }
 
 func (j *planJudge) versionDoubts(group Displaced) []doubt {
@@ -72,26 +80,42 @@ func (j *planJudge) diskDoubts(a *model.Allocation) (doubts []doubt) {
 	if !judge.Migrates(a) {
 		return nil
 	}
+	name := j.Names.Allocation(a)
+	subject := verdict.AboutAllocation(a)
+	disposable := j.planGoal.Drain.Consent.Of(a).Disposable
+	orLoseIt := consent.Disposable.Advice("move it at the cost of its data", consent.Addressee(a))
 	listing := j.seen.Disks[a.ID]
-	found := judge.Filter(storage.Obstacles(a.Group(), listing), func(o storage.Obstacle) bool { return !o.Passing(listing) })
+	found := judge.Filter(storage.Obstacles(a.Group(), listing), func(o storage.Obstacle) bool {
+		// A copy that hangs keeps the replacement from starting at all.
+		return o.Kind == storage.NamedPipe || (!disposable && !o.Passing(listing))
+	})
 	if len(found) > 0 {
 		worst := found[0]
-		d := doubt{
-			brief: fmt.Sprintf("Its disk holds %s, %q", worst.Kind.Noun(), worst.Path),
-			warning: verdict.Because(verdict.CodeDiskCannotTravel, verdict.AboutAllocation(a),
-				j.Names.Allocation(a)+" has a disk that Nomad may not be able to copy", storage.DescribeObstacles(found)...),
-		}
+		d := doubt{brief: fmt.Sprintf("Its disk holds %s, %q", worst.Kind.Noun(), worst.Path), subject: subject}
+		details := storage.DescribeObstacles(found)
 		if worst.Kind == storage.NamedPipe {
-			d.doom = fmt.Sprintf("the copy of a disk would never end; remove the named pipe %q of allocation %q",
-				worst.Path, j.Names.ID(a.ID))
+			d.doom = []string{fmt.Sprintf("%s has a disk whose copy would never end; remove the named pipe %q", name, worst.Path)}
+		} else {
+			details = append(details, orLoseIt...)
 		}
+		d.warning = verdict.Because(verdict.CodeDiskCannotTravel, subject, name+" has a disk that Nomad may not be able to copy", details...)
 		doubts = append(doubts, d)
+	}
+	if disposable {
+		return doubts
+	}
+	if listing != nil && listing.Fault == model.ListingUnreachable {
+		doubts = append(doubts, doubt{
+			brief:   "Its node's agent, which must serve the copy of its disk, does not answer",
+			warning: verdict.Because(verdict.CodeDiskCannotTravel, subject, name+" has a disk whose agent does not answer", orLoseIt...),
+		})
 	}
 	collector := j.seen.Collectors[a.NodeID]
 	for _, risk := range collector.Risks {
-		d := doubt{brief: "Its node's garbage collector may delete its disk", warning: risk}
+		d := doubt{brief: "Its node's garbage collector may delete its disk", warning: risk, subject: subject}
 		if collector.Known || !j.planGoal.AllowUnsure {
-			d.doom = "the garbage collector would delete a disk before it is copied; bring the node under its limit"
+			message := name + " would lose its disk to the garbage collector before the copy; bring the node under its limit"
+			d.doom = append([]string{message}, orLoseIt...)
 		}
 		doubts = append(doubts, d)
 	}
@@ -104,7 +128,7 @@ func (j *planJudge) diskDoubts(a *model.Allocation) (doubts []doubt) {
 func (j *planJudge) controllerDoubts(a *model.Allocation, movable bool) []doubt {
 	duties := a.Group().PluginDuties()
 	i := slices.IndexFunc(duties, func(d model.PluginDuty) bool { return d.Role == model.ControllerPlugin })
-	if i < 0 || j.seen.hasSurvivor(a) {
+	if i < 0 || j.seen.hasSibling(a) {
 		return nil
 	}
 	plugin := duties[i].ID
@@ -113,7 +137,7 @@ func (j *planJudge) controllerDoubts(a *model.Allocation, movable bool) []doubt 
 	case movable && j.planGoal.Guarded:
 		return nil
 	case movable:
-		advice += ", or pass -guard, which moves it while no volume is detaching"
+		advice += ", or use the guard, which moves it while no volume is detaching"
 	}
 	return []doubt{{
 		brief: fmt.Sprintf("It is the only controller of CSI plugin %q", plugin),
@@ -139,7 +163,7 @@ func (j *planJudge) mounterDoubts(a *model.Allocation) []doubt {
 	}
 	advice := "Run it as a system job"
 	if guardable {
-		advice += ", or pass -guard"
+		advice += ", or use the guard"
 	}
 	return []doubt{{
 		brief: "It is a CSI node plugin that no drain can spare",

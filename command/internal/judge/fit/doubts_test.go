@@ -81,7 +81,7 @@ func TestWhatAPlanForeseesAndWhatAPreflightMakesOfIt(t *testing.T) {
 		"a named pipe, with -allow-unsure": {func(s *planScene) {
 			s.holds(DiskTree{"alloc/data/p|": 0})
 			s.goal.AllowUnsure = true
-		}, Unsure, [3]int{0, 1, 1}, "alloc/data/p", "-surge"},
+		}, Unsure, [3]int{1, 1, 1}, "alloc/data/p", "-surge"},
 		"a socket that is not copied": {func(s *planScene) { s.holds(DiskTree{"alloc/s=": 0}) }, Fits,
 			[3]int{0, 0, 0}, "migrates", "socket"},
 		"a disk that cannot be listed": {func(s *planScene) { s.holds(nil).Fault = model.ListingDenied }, Fits,
@@ -107,7 +107,16 @@ func TestWhatAPlanForeseesAndWhatAPreflightMakesOfIt(t *testing.T) {
 		}, Unsure, [3]int{0, 0, 0}, "garbage collector", "under its limit"},
 		"a collector that is over": {func(s *planScene) { s.collector(true) }, Unsure,
 			[3]int{2, 1, 2}, "under its limit", "-surge"},
-		"the only controller": {(*planScene).controller, Unsure, [3]int{2, 0, 2}, "-guard", "add capacity"},
+		"which -disposable accepts": {func(s *planScene) {
+			s.collector(true)
+			s.goal.Drain.Consent.Disposable = consent.Patterns{"*"}
+		}, Fits, [3]int{0, 0, 0}, "migrates", "garbage collector"},
+		"pinned to a node that is retired": {func(s *planScene) {
+			s.refused(judge.TiedByRules)
+			s.pinned()
+			s.goal.Drain.Retire = true
+		}, DoesNotFit, [3]int{2, 0, 2}, "does not fit", "will be down"},
+		"the only controller": {(*planScene).controller, Unsure, [3]int{2, 0, 2}, "the guard", "add capacity"},
 		"which the guard moves": {func(s *planScene) {
 			s.controller()
 			s.goal.Guarded = true
@@ -117,13 +126,13 @@ func TestWhatAPlanForeseesAndWhatAPreflightMakesOfIt(t *testing.T) {
 			s.refused(judge.TiedByRules)
 			s.pinned()
 			s.goal.Guarded = true
-		}, Unsure, [3]int{2, 0, 2}, "only controller", "-guard"},
+		}, Unsure, [3]int{2, 0, 2}, "only controller", "the guard"},
 		"the only controller is a system job": {func(s *planScene) {
 			s.controller()
 			s.goal.Guarded = true
 			s.group.Allocations[0].JobType = model.System
 			s.group.Replaced = false
-		}, NotMoved, [3]int{2, 0, 2}, "only controller", "-guard"},
+		}, NotMoved, [3]int{2, 0, 2}, "only controller", "the guard"},
 		"a service mounts the volumes": {func(s *planScene) {
 			s.group.Spec.Tasks[0].CSIPluginConfig = &struct{ ID, Type string }{"ebs", "node"}
 			s.group.Spec.Volumes = map[string]model.Volume{"v": {Type: "csi", Source: "v"}}
@@ -145,8 +154,8 @@ func TestWhatAPlanForeseesAndWhatAPreflightMakesOfIt(t *testing.T) {
 		"tied, with a disk": {func(s *planScene) {
 			s.holds(nil)
 			s.refused(judge.TiedByRules)
-		}, DoesNotFit, [3]int{2, 2, 2}, "another node", "-pinned"},
-		"no room": {func(s *planScene) { s.refused(judge.NotTied) }, DoesNotFit, [3]int{2, 0, 2}, "add capacity", "-pinned"},
+		}, DoesNotFit, [3]int{2, 2, 2}, "-disposable=a", "add capacity"},
+		"no room": {func(s *planScene) { s.refused(judge.NotTied) }, DoesNotFit, [3]int{2, 0, 2}, "add capacity", "-disposable"},
 		"no room while a roll has a node": {func(s *planScene) {
 			s.refused(judge.NotTied)
 			s.snapshot.Holds.Nodes = []judge.HeldNode{{ID: "2", Name: "n2", Holder: model.Holder{Command: model.CommandRoll}}}

@@ -6,24 +6,69 @@ import (
 	"slices"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/budget"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
-// withoutEvictions makes the trials fail for each group that got its room by
-// preempting other work. Nomad stops that whether or not it fits elsewhere.
+// Evictions is the evidence about the work that the trials would preempt. Nomad stops
+// that whether or not it can be spared, or fits elsewhere.
+type Evictions struct {
+	// Victims are the full allocations for the stubs that Victims gives.
+	Victims []*model.Allocation
+	// Budgets holds those of the victims that are services, by group.
+	Budgets map[verdict.Subject]budget.Budget
+	// Trials place the displaced groups, and beside them the victims on other nodes.
+	Trials []Trial
+}
+
+func (s Snapshot) allTrials() []Trial {
+	if s.Privileged == nil {
+		return s.Trials
+	}
+	return append(slices.Clone(s.Trials), *s.Privileged)
+}
+
+// Victims lists the stubs of what the trials preempt. Trials pick different instances, so
+// each group stands as in the one that costs it most.
+func (s Snapshot) Victims() []*model.Allocation {
+	most := map[verdict.Subject][]*model.Allocation{}
+	for _, trial := range s.allTrials() {
+		for group, victims := range byGroup(trial.Preempted) {
+			if len(victims) > len(most[group]) {
+				most[group] = victims
+			}
+		}
+	}
+	victims := slices.Concat(slices.Collect(maps.Values(most))...)
+	slices.SortFunc(victims, judge.ByAge)
+	return victims
+}
+
+func byGroup(allocations []*model.Allocation) map[verdict.Subject][]*model.Allocation {
+	groups := map[verdict.Subject][]*model.Allocation{}
+	for _, a := range allocations {
+		groups[judge.GroupOf(a)] = append(groups[judge.GroupOf(a)], a)
+	}
+	return groups
+}
+
+// withoutEvictions makes the trials fail for each group that got its room by doing harm.
 func (j *planJudge) withoutEvictions() {
 	j.evicting = map[verdict.Subject]bool{}
+	victim, harm := j.harm()
+	if victim == nil {
+		return
+	}
+	refusal := &Refusal{Lines: []string{
+		fmt.Sprintf("It has room only by preempting %q (%s), %s", j.Names.ID(victim.ID), victim.Name, harm),
+	}}
 	strike := func(trial Trial) Trial {
-		if len(trial.Preempted) == 0 {
-			return trial
-		}
-		victim := slices.MinFunc(trial.Preempted, judge.ByAge)
 		struck := Trial{Failed: map[verdict.Subject]*Refusal{}}
 		maps.Copy(struck.Failed, trial.Failed)
 		for _, group := range trial.Evicting {
 			j.evicting[group] = true
-			struck.Failed[group] = &Refusal{Lines: []string{j.evictionOf(victim)}}
+			struck.Failed[group] = refusal
 		}
 		return struck
 	}
@@ -36,6 +81,64 @@ func (j *planJudge) withoutEvictions() {
 	}
 }
 
-func (j *planJudge) evictionOf(victim *model.Allocation) string {
-	return fmt.Sprintf("It has room only by preempting %q (%s)", j.Names.ID(victim.ID), victim.Name)
+// harm finds a victim that would come to harm, and says how.
+func (j *planJudge) harm() (victim *model.Allocation, how string) {
+	stubs := j.seen.Victims()
+	evictions := j.seen.Evictions
+	if len(evictions.Victims) < len(stubs) {
+		return stubs[0], "whose fate cannot be foreseen"
+	}
+	for _, a := range evictions.Victims {
+		terms := j.planGoal.Drain.Consent.Of(a)
+		switch {
+		case judge.HasLocalData(a) && !terms.Disposable:
+			return a, "whose disk nothing would look after"
+		case a.JobType != model.Service && !terms.Anytime:
+			return a, "whose work would be cut off"
+		case a.JobType != model.Service:
+		case !j.canSpare(a):
+			return a, "which its service cannot spare"
+		case !j.rehoused(a):
+			return a, "which fits nowhere else"
+		}
+	}
+	return nil, ""
+}
+
+// canSpare asks a victim's budget about all that would leave it at once.
+func (j *planJudge) canSpare(victim *model.Allocation) bool {
+	allowed, known := j.seen.Evictions.Budgets[judge.GroupOf(victim)]
+	leaving := slices.Clone(j.seen.Evictions.Victims)
+	for _, group := range j.seen.Groups {
+		leaving = append(leaving, group.Allocations...)
+	}
+	var ids []string
+	for _, instance := range allowed.Instances {
+		if slices.ContainsFunc(leaving, func(a *model.Allocation) bool { return a.ID == instance.ID }) {
+			ids = append(ids, instance.ID)
+		}
+	}
+	return known && len(allowed.Spare(ids)) == len(ids)
+}
+
+// rehoused reports whether every trial with the victims placed this one, at the cost of
+// no further work.
+func (j *planJudge) rehoused(victim *model.Allocation) bool {
+	evictions := j.seen.Evictions
+	known := byGroup(evictions.Victims)
+	spoilt := func(trial Trial) bool {
+		for group, preempted := range byGroup(trial.Preempted) {
+			if len(preempted) > len(known[group]) {
+				return true
+			}
+		}
+		for group := range trial.Failed {
+			// The victim may have taken the room of a group that had some.
+			if slices.ContainsFunc(j.seen.allTrials(), func(t Trial) bool { return t.Failed[group] == nil }) && known[group] == nil {
+				return true
+			}
+		}
+		return trial.Failed[judge.GroupOf(victim)] != nil
+	}
+	return len(evictions.Trials) > 0 && !slices.ContainsFunc(evictions.Trials, spoilt)
 }

@@ -64,6 +64,8 @@ type Displaced struct {
 	Sampled bool
 	// Swap is set if its replacements would run a version that failed.
 	Swap *VersionSwap
+	// Survives is set if its service has an instance that serves on another node.
+	Survives bool
 	// Variables are those that its templates cannot do without.
 	Variables []model.VariableKey
 }
@@ -106,7 +108,8 @@ type Snapshot struct {
 	// MissingVariables are the groups' variables that are known not to exist.
 	MissingVariables []model.VariableKey
 	// Queue is read only for the nodes that Awaited names.
-	Queue Queue
+	Queue     Queue
+	Evictions Evictions
 }
 
 // Group is one group's line in a plan.
@@ -126,8 +129,6 @@ type Group struct {
 	held string
 	// roomy is set if there is room for it, whatever else is in doubt.
 	roomy bool
-	// doomed says why its disk would surely be lost, if it would.
-	doomed string
 }
 
 // Subject identifies the group.
@@ -147,8 +148,7 @@ func Plan(s Snapshot, goal Goal) (verdict.Verdict, []Group) {
 			j.groupRisks(group, fit)
 			fit = j.doubt(group, fit)
 		}
-		survives := fit.Status == Fits && judge.Migrates(group.Allocations[0])
-		fit.KeepsData = judge.HasLocalData(group.Allocations[0]) && !survives && !goal.terms(group).Disposable
+		fit.KeepsData = j.keepsData(group, fit)
 		j.conclude(group, fit)
 		fits[i] = fit
 	}
@@ -224,11 +224,24 @@ func (j *planJudge) fit(group Displaced) Group {
 	return fit
 }
 
+// keepsData reports whether a group has data that would not survive the move. Nomad copies
+// a disk only to a replacement that is placed at once, and never to a canary's.
+func (j *planJudge) keepsData(group Displaced, fit Group) bool {
+	canary := slices.ContainsFunc(group.Allocations, func(a *model.Allocation) bool { return a.DeploymentStatus.Canary })
+	copied := fit.Status == Fits && fit.MigratingDisk && !canary
+	return slices.ContainsFunc(group.Allocations, judge.HasLocalData) && !copied && !j.planGoal.terms(group).Disposable
+}
+
 // mayWait reports whether a group can do without a replacement until its node is
 // back. One that is placed late never copies a disk.
 func (j *planJudge) mayWait(group Displaced) bool {
 	terms := j.planGoal.terms(group)
-	return terms.Pinned && (terms.Disposable || !group.Spec.EphemeralDisk.Migrate) && !j.evicting[group.Subject]
+	return terms.Pinned && (terms.Disposable || !group.Spec.EphemeralDisk.Migrate) && j.couldWait(group)
+}
+
+// couldWait reports whether a group would simply wait, for a node that comes back.
+func (j *planJudge) couldWait(group Displaced) bool {
+	return !j.evicting[group.Subject] && !j.planGoal.Drain.Retire && group.Allocations[0].JobType == model.Service
 }
 
 // conclude adds what a group's line means for the verdict.
@@ -239,7 +252,7 @@ func (j *planJudge) conclude(group Displaced, fit Group) {
 	}
 	switch {
 	case fit.Status == DoesNotFit:
-		j.Add(verdict.Part{State: verdict.Unplaced, Reason: misfit(group, fit)})
+		j.Add(verdict.Part{State: verdict.Unplaced, Reason: j.misfit(group, fit)})
 	case fit.Status == Unsure && fit.roomy:
 		j.unsure(verdict.Because(verdict.CodeFitUnsure, group.Subject, name+" fits, but may not survive the move", fit.Reasons...))
 	case fit.Status == Unsure:
@@ -251,6 +264,7 @@ func (j *planJudge) unsure(reason verdict.Reason) {
 	if j.planGoal.AllowUnsure {
 		j.Found.Warnings = append(j.Found.Warnings, reason)
 	} else {
+		reason.Details = append(slices.Clip(reason.Details), "To take that chance, pass -allow-unsure")
 		j.Add(verdict.Part{State: verdict.Unplaced, Reason: reason})
 	}
 }

@@ -100,7 +100,11 @@ func TestRisksOfDowntimeAndOfLosingAController(t *testing.T) {
 		}
 		s := Snapshot{Groups: []Displaced{group}, Allocations: group.Allocations, Trials: []Trial{{}}}
 		if c.survivor {
-			s.Elsewhere = map[model.JobKey][]*model.Allocation{group.Subject.JobKey(): group.Allocations}
+			sibling := &model.Allocation{
+				TaskGroup: "g", ClientStatus: model.ClientRunning, TaskStates: map[string]model.TaskState{"main": {State: model.TaskRunning}},
+			}
+			s.Elsewhere = map[model.JobKey][]*model.Allocation{group.Subject.JobKey(): {sibling}}
+			s.Groups[0].Survives = true
 		}
 		goal := Goal{Deadline: c.deadline}
 		if c.surged {

@@ -33,7 +33,6 @@ func Risks(v verdict.Verdict) []verdict.Reason {
 
 // The ends of refusals.
 const (
-	orLoseIt      = ", or pass -preflight=off to drain at the cost of its data"
 	orAnyway      = ", or pass -regardless if the host goes down anyway"
 	orWithoutPlan = "pass -preflight=auto to drain without one" + orAnyway
 )
@@ -47,28 +46,24 @@ func Admit(forecast Forecast, preflight Preflight) verdict.Verdict {
 	}
 	plan := forecast.Verdict
 	plan.Warnings = Risks(plan)
+	// These need no scheduler, and stop any drain that plans.
+	doomed := judge.Filter(plan.Parts, func(p verdict.Part) bool { return p.State == verdict.Failed })
 	if forecast.Fault != nil {
-		// What needs no scheduler is known even so.
-		plan.Parts = judge.Filter(plan.Parts, func(p verdict.Part) bool { return p.Code == verdict.CodePinnedDisk })
 		plan.Warnings = judge.Filter(plan.Warnings, func(w verdict.Reason) bool { return w.Code != verdict.CodeFitUnsure })
 	}
 	stranded := slices.IndexFunc(forecast.Fits, func(f Group) bool { return f.MigratingDisk && f.KeepsData && f.Status == DoesNotFit })
-	doomed := slices.IndexFunc(forecast.Fits, func(f Group) bool { return f.doomed != "" && f.KeepsData })
+	unsettled := plan.Outcome() == verdict.Unplaced || (plan.Outcome() != verdict.Done && len(doomed) == 0)
 	v.Warnings = plan.Warnings
+	v.Add(doomed...)
 	switch {
 	case forecast.Fault != nil && preflight == PreflightStrict:
-		return v.Abort(*forecast.Fault).
-			Abort(refusal("a safe drain needs a plan; " + orWithoutPlan))
-	case plan.Has(verdict.CodePinnedDisk):
-		v.Parts = judge.Filter(plan.Parts, func(p verdict.Part) bool { return p.Code == verdict.CodePinnedDisk })
-		return v.Abort(refusal("a job with a migrating disk cannot be pinned"))
+		return v.Abort(*forecast.Fault).Abort(refusal("a safe drain needs a plan; " + orWithoutPlan))
 	case stranded >= 0:
-		return plan.Abort(
-			refusal("a migrating disk has nowhere to go, and would never be copied; " + forecast.Fits[stranded].remedy() + orLoseIt))
-	case preflight == PreflightStrict && plan.Outcome() != verdict.Done:
+		return plan.Abort(refusal("a migrating disk has nowhere to go, and would never be copied; " + forecast.Fits[stranded].remedy()))
+	case preflight == PreflightStrict && unsettled:
 		return plan.Abort(refusal("not everything is sure to fit; " + remedies(forecast.Fits) + orAnyway))
-	case doomed >= 0:
-		return v.Abort(refusal(forecast.Fits[doomed].doomed + orLoseIt))
+	case len(doomed) > 0:
+		return v.Abort(refusal("a migrating disk would not arrive"))
 	case forecast.Fault != nil:
 		v.Warnings = append(v.Warnings,
 			verdict.Because(verdict.CodePreflightSkipped, verdict.Subject{}, "Draining without a plan. "+forecast.Fault.Message))

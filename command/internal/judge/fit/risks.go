@@ -24,7 +24,7 @@ func (j *planJudge) groupRisks(group Displaced, fit Group) {
 		j.Warn(verdict.CodeDowntime, group.Subject,
 			fmt.Sprintf("%s is pinned: %s will be down until the node is back, unless Nomad finds another",
 				judge.GroupName(job, fit.TaskGroup), verdict.Plural(fit.Count, "instance")), fit.Reasons...)
-	case first.JobType == model.Service && !surged && !j.seen.hasSurvivor(first):
+	case first.JobType == model.Service && !surged && !group.Survives:
 		// An extra instance would run on another node's volume, beside the real one.
 		advisable := canSurge && fit.Status != DoesNotFit && len(writtenVolumes(first)) == 0
 		j.downtime(group, j.planGoal.Deadline, advisable)
@@ -46,7 +46,7 @@ func (j *planJudge) otherRisks() {
 		}
 		for _, a := range slices.SortedFunc(slices.Values(trial.Preempted), judge.ByAge) {
 			j.Warn(verdict.CodePreemption, verdict.AboutAllocation(a),
-				j.Names.Allocation(a)+" may be preempted to make room, and may find none itself")
+				j.Names.Allocation(a)+" may be preempted to make room")
 		}
 		break
 	}
@@ -95,6 +95,9 @@ func (j *planJudge) allocationRisks(a *model.Allocation) {
 	name := j.Names.Allocation(a)
 	group := a.Group()
 	switch {
+	case j.planGoal.Drain.MustFinish(a) && deadline > 0:
+		j.Warn(verdict.CodeBatchAtRisk, subject,
+			fmt.Sprintf("%s is batch work, which is left to finish; the drain gives up if that takes over %s", name, deadline))
 	case a.JobType.Finite() && deadline < 0:
 		j.Warn(verdict.CodeBatchAtRisk, subject, name+" is batch work, which -force kills")
 	case a.JobType.Finite() && deadline > 0:
@@ -106,7 +109,8 @@ func (j *planJudge) allocationRisks(a *model.Allocation) {
 	switch {
 	case judge.Migrates(a):
 		j.migratingDisk(a)
-	case disk.Sticky && !a.JobType.PerNode():
+	case disk.Sticky && a.JobType == model.Service && (j.planGoal.Drain.MayKill || j.planGoal.Drain.Consent.Of(a).Disposable):
+		// LocalData refuses any other.
 		j.Warn(verdict.CodeDiskLeftBehind, subject, name+" has a sticky disk without migrate = true, so its data stays behind")
 	}
 
@@ -151,6 +155,9 @@ func (j *planJudge) migratingDisk(a *model.Allocation) {
 		fmt.Sprintf("%s has a disk that migrates (%s)", j.Names.Allocation(a), size), notes...)
 }
 
-func (s Snapshot) hasSurvivor(a *model.Allocation) bool {
-	return slices.ContainsFunc(s.Elsewhere[a.JobKey()], func(b *model.Allocation) bool { return b.TaskGroup == a.TaskGroup })
+// hasSibling reports whether an allocation's group has one whose tasks run on another node.
+func (s Snapshot) hasSibling(a *model.Allocation) bool {
+	return slices.ContainsFunc(s.Elsewhere[a.JobKey()], func(b *model.Allocation) bool {
+		return b.TaskGroup == a.TaskGroup && judge.TasksUp(b, a.Group())
+	})
 }

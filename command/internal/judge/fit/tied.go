@@ -8,20 +8,27 @@ import (
 	"strings"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/consent"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
 // misfit words a group that does not fit.
-func misfit(group Displaced, fit Group) verdict.Reason {
+func (j *planJudge) misfit(group Displaced, fit Group) verdict.Reason {
 	job := group.Subject.JobKey()
 	name := judge.GroupName(job, group.Subject.TaskGroup)
 	details := slices.Clone(fit.Reasons)
 	if fit.held != "" {
 		details = append(details, "Meanwhile "+fit.held)
 	}
-	if fit.tie != judge.NotTied && !fit.MigratingDisk {
-		details = append(details, fmt.Sprintf("With -pinned=%s it stays down until the node is back", job))
+	terms := j.planGoal.terms(group)
+	if j.couldWait(group) && !terms.Pinned {
+		purpose := "let it stay down until the node is back"
+		if fit.KeepsData {
+			purpose = "let it stay down, without its data, until the node is back"
+			details = append(details, consent.Disposable.Advice("give its data up", job)...)
+		}
+		details = append(details, consent.Pinned.Advice(purpose, job)...)
 	}
 	message := name + " does not fit on the other nodes"
 	switch volumes := hostVolumes(group.Allocations[0], func(model.Volume) bool { return true }); {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/consent"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
@@ -19,8 +20,10 @@ type Snapshot struct {
 	// Allocations are the node's, in full.
 	Allocations []*model.Allocation
 	Uses        []VolumeUse
-	// Now is the time on the servers' clock.
-	Now time.Time
+	// Now is the time on the node's own clock, which stamps its tasks and its unmounts.
+	// Booted is when its host started, or zero if that is not known.
+	Now, Booted time.Time
+	Consent     consent.Given
 	// Overdue is set once the drain's deadline has passed.
 	Overdue bool
 	// Moving is set while the rest of the drain makes progress.

@@ -86,7 +86,7 @@ func TestReleases(t *testing.T) {
 	nodeDown := func(s *storageScene) { s.snapshot.Node.Status = model.NodeDown }
 	pluginStopped := func(n int) storageChange { return func(s *storageScene) { stoppedAtSecond(s.plugin, n) } }
 	eventsGone := func(s *storageScene) {
-		s.snapshot.Node.Events = slices.Repeat([]model.NodeEvent{{Timestamp: storageSecond(200)}}, 10)
+		s.snapshot.Node.Events = slices.Repeat([]model.NodeEvent{{CreateIndex: 7}}, 10)
 	}
 	secondUser := func(s *storageScene) {
 		s.use.Drained = append(s.use.Drained, stoppedAtSecond(storageAllocation("db2", model.Service, ""), 100))
@@ -127,16 +127,34 @@ func TestReleases(t *testing.T) {
 		unmountedAt(103, true)(s)
 		s.use.Reported = true
 	}
+	recalled := func(state model.VolumeState) storageChange {
+		return func(s *storageScene) { s.use.Recalled = model.VolumeSeen{State: state, At: storageSecond(101)} }
+	}
+	failedBefore := recalled(model.VolumeMounted)
+	collected := func(s *storageScene) {
+		s.user.TaskStates = nil
+		s.user.Job.Outline = true
+	}
+	rebooted := func(s *storageScene) { s.snapshot.Booted = storageSecond(120) }
 	type changes = []storageChange
 	for name, c := range map[string]struct {
 		changes changes
 		want    string
 	}{
-		"unmounted and released":          {changes{unmounted}, "done"},
-		"unmounted, still claimed":        {changes{unmounted, claimed}, "waiting volume-releasing"},
-		"claimed just after the deadline": {changes{claimed, overdue}, "waiting volume-releasing"},
-		"claimed well after the deadline": {changes{claimed, overdue, lasted}, "failed volume-claimed"},
-		"claimed on a dead node":          {changes{claimed, nodeDown}, "failed volume-claimed"},
+		"a failure is recalled, and tried again":    {changes{failedBefore, eventsGone, lasted}, "waiting volume-mounted"},
+		"a failure is recalled, and no more tried":  {changes{failedBefore, eventsGone, retriesOver}, "failed volume-mounted"},
+		"a failure is recalled of a collected user": {changes{failedBefore, collected, pluginPurged}, "failed volume-mounted"},
+		"a recalled failure was mended":             {changes{failedBefore, unmountedAt(130, true)}, "done"},
+		"a recalled failure was before a reboot":    {changes{failedBefore, rebooted}, "done"},
+		"a recalled detach in doubt":                {changes{recalled(model.VolumeAttached), unmounted}, "failed detach-unconfirmed"},
+		"which another node has settled":            {changes{recalled(model.VolumeAttached), runsElsewhere}, "done"},
+		"its user was collected unseen":             {changes{collected}, "done unmount-unconfirmed"},
+		"the plugin went with it, unreported":       {changes{eventsGone, pluginStopped(101)}, "failed volume-mounted"},
+		"unmounted and released":                    {changes{unmounted}, "done"},
+		"unmounted, still claimed":                  {changes{unmounted, claimed}, "waiting volume-releasing"},
+		"claimed just after the deadline":           {changes{claimed, overdue}, "waiting volume-releasing"},
+		"claimed well after the deadline":           {changes{claimed, overdue, lasted}, "failed volume-claimed"},
+		"claimed on a dead node":                    {changes{claimed, nodeDown}, "failed volume-claimed"},
 		"claimed since before the drain": {changes{claimed, func(s *storageScene) { s.use.Drained = nil }},
 			"waiting volume-releasing"},
 		"released before the drain":         {changes{func(s *storageScene) { s.use.Drained = nil }}, "done"},
@@ -188,8 +206,20 @@ func TestReleases(t *testing.T) {
 			for _, change := range c.changes {
 				change(scene)
 			}
-			if got := stateAndCodes(storage.Releases(scene.whole(), judge.Goal{})); got != c.want {
+			v := storage.Releases(scene.whole(), judge.Goal{})
+			if got := stateAndCodes(v); got != c.want {
 				t.Errorf("got %q, want %q", got, c.want)
+			}
+			if v.State(true) != verdict.Failed || v.Has(verdict.CodeVolumeClaimed) {
+				return
+			}
+			// A rerun fails too, with nothing but the record to go by.
+			scene.use.Recalled, _ = storage.Sighting(scene.whole(), scene.use)
+			scene.use.Unmounts = nil
+			collected(scene)
+			eventsGone(scene)
+			if again := storage.Releases(scene.whole(), judge.Goal{}); again.State(true) == verdict.Done {
+				t.Errorf("a rerun gives %q", stateAndCodes(again))
 			}
 		})
 	}
@@ -251,8 +281,11 @@ func TestStrayContainers(t *testing.T) {
 		a.Group().Tasks[0].Driver = c.driver
 		a.TaskStates["main"] = model.TaskState{State: model.TaskDead, Events: []model.TaskEvent{c.exit}}
 		node := &model.Node{Drivers: map[string]model.Driver{"docker": c.docker}}
-		if got := drained.StrayContainers(node, []*model.Allocation{a}, verdict.Names{}); len(got) != c.want {
-			t.Errorf("%s: got %v", name, got)
+		refused := drained.StrayContainers(node, []*model.Allocation{a}, drained.Goal{})
+		a.Job.Meta.Move = model.MoveAnytime
+		accepted := drained.StrayContainers(node, []*model.Allocation{a}, drained.Goal{})
+		if len(refused.Reasons()) != c.want || len(accepted.Warnings) != c.want || accepted.Outcome() != verdict.Done {
+			t.Errorf("%s: got %v, and with consent %v", name, refused.Reasons(), accepted.Warnings)
 		}
 	}
 }

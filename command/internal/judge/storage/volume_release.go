@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -46,6 +47,8 @@ type VolumeUse struct {
 	Lasted time.Duration
 	// Reported is set if one of Unmounts has arrived in that time.
 	Reported bool
+	// Recalled is the trouble that an earlier run saw, if any.
+	Recalled model.VolumeSeen
 }
 
 // Claimant is the first user that still has its claim, or nil.
@@ -71,6 +74,11 @@ func releasePart(j *judge.Judgement, s Snapshot, use VolumeUse) verdict.Part {
 	if claimant := use.Claimant(); claimant != nil {
 		return claimedPart(s, use, claimant)
 	}
+	if use.Volume != nil {
+		if part, decided := s.recalledPart(use); decided {
+			return part
+		}
+	}
 	subject := verdict.AboutAllocation(use.Users[0])
 	released := judge.Done(subject, fmt.Sprintf("Volume %q is unmounted, detached and released", use.Key.ID))
 	mounters := judge.Filter(use.Drained, func(a *model.Allocation) bool { return !lastRan(a).IsZero() })
@@ -78,6 +86,10 @@ func releasePart(j *judge.Judgement, s Snapshot, use VolumeUse) verdict.Part {
 		return s.unmountFailed(use, subject)
 	}
 	if use.Volume == nil || len(mounters) == 0 {
+		if use.Volume != nil && len(use.Unmounts) == 0 && slices.ContainsFunc(use.Drained, collectedUnseen) {
+			j.Warn(verdict.CodeUnmountUnconfirmed, subject,
+				fmt.Sprintf("Volume %q is released, but Nomad has forgotten its user and any report of the unmount", use.Key.ID))
+		}
 		// Nothing is said, or a drain would list the volumes of long ago.
 		return judge.Done(subject, "")
 	}
@@ -89,6 +101,8 @@ func releasePart(j *judge.Judgement, s Snapshot, use VolumeUse) verdict.Part {
 	}
 	return released
 }
+
+func collectedUnseen(a *model.Allocation) bool { return a.Job.Outline }
 
 func claimedPart(s Snapshot, use VolumeUse, claimant *model.Allocation) verdict.Part {
 	subject := verdict.AboutAllocation(claimant)
@@ -124,7 +138,8 @@ func (s Snapshot) stillFailing(use VolumeUse) bool {
 		return false
 	}
 	report := use.Unmounts[len(use.Unmounts)-1]
-	return !unmountWorked(report) && s.Now.Sub(report.Timestamp) < 2*unmountRetryLag
+	recent := s.Now.Sub(report.Timestamp) < 2*unmountRetryLag || use.Recalled.State == model.VolumeMounted
+	return !unmountWorked(report) && recent && report.Timestamp.After(s.Booted)
 }
 
 func (s Snapshot) nodePlugins(use VolumeUse) []*model.Allocation {
@@ -140,8 +155,9 @@ func (s Snapshot) mayYetUnmount(use VolumeUse) bool {
 // unmountFailed is the part for a volume whose last report is of a failure.
 func (s Snapshot) unmountFailed(use VolumeUse, subject verdict.Subject) verdict.Part {
 	mounted := fmt.Sprintf("Volume %q is still mounted on node %q", use.Key.ID, s.Node.Name)
-	cause := "The unmount failed: " + use.Unmounts[len(use.Unmounts)-1].Details["error"]
-	if s.mayYetUnmount(use) {
+	report := use.lastReport()
+	cause := failureOf(*report)
+	if s.mayYetUnmount(use) && s.nextTryDue(use, report.Timestamp) {
 		return judge.Waiting(verdict.CodeVolumeMounted, subject,
 			mounted+"; Nomad tries again", cause, releasedAnyway).AsNotable().Polled()
 	}
@@ -152,6 +168,10 @@ func (s Snapshot) unmountFailed(use VolumeUse, subject verdict.Subject) verdict.
 func unmountPart(j *judge.Judgement, s Snapshot, use VolumeUse, mounters []*model.Allocation) (part verdict.Part, open bool) {
 	subject := verdict.AboutAllocation(mounters[0])
 	first := lastRan(slices.MinFunc(mounters, byLastRan))
+	if s.Booted.After(lastRan(slices.MaxFunc(mounters, byLastRan))) {
+		// No mount outlives its host's kernel.
+		return verdict.Part{}, false
+	}
 	reports := judge.Filter(use.Unmounts, func(e model.NodeEvent) bool { return e.Timestamp.After(first) })
 	if len(reports) > 0 && !unmountWorked(reports[len(reports)-1]) {
 		return s.unmountFailed(use, subject), true
@@ -173,12 +193,23 @@ func unmountPart(j *judge.Judgement, s Snapshot, use VolumeUse, mounters []*mode
 		return verdict.Part{}, false
 	}
 
-	forgotten := len(s.Node.Events) >= keptNodeEvents && s.Node.Events[0].Timestamp.After(first)
+	forgotten := slices.ContainsFunc(mounters, s.mayHaveForgotten)
 	if use.Lasted < lag && !s.Node.Unreachable() && (pluginUp || !forgotten) {
 		return judge.Waiting(verdict.CodeVolumeReleasing, subject,
 			fmt.Sprintf("Volume %q is released; its node has yet to report the unmount", use.Key.ID)).Polled(), true
 	}
 	return unmountUnseen(j, s, use, mounters, forgotten)
+}
+
+// mayHaveForgotten reports whether the node's events no longer reach back to an
+// allocation's end.
+func (s Snapshot) mayHaveForgotten(a *model.Allocation) bool {
+	ended := a.ModifyIndex
+	if a.DesiredStatus != model.DesiredRun {
+		// Its client may report on it again long after.
+		ended = cmp.Or(a.AllocModifyIndex, ended)
+	}
+	return len(s.Node.Events) >= keptNodeEvents && s.Node.Events[0].CreateIndex > ended
 }
 
 // unmountUnseen is unmountPart once a report is overdue. forgotten is set if the
@@ -193,14 +224,14 @@ func unmountUnseen(
 	pluginUp := slices.ContainsFunc(plugins, (*model.Allocation).Live)
 	// Without a plugin Nomad does not try to unmount, and reports nothing.
 	outlived := len(plugins) > 0 &&
-		!slices.ContainsFunc(plugins, func(p *model.Allocation) bool { return !p.Stopped() || lastRan(p).After(last) })
+		!slices.ContainsFunc(plugins, func(p *model.Allocation) bool { return !p.Stopped() || lastRan(p).After(last.Add(sameSweep)) })
 	tried := servingSince(plugins, first) || servingSince(plugins, s.Now.Add(-unmountRetryLag))
 	unseen := fmt.Sprintf("Volume %q was not seen to be unmounted from node %q", use.Key.ID, s.Node.Name)
 	switch {
 	case outlived:
 		message := fmt.Sprintf("Volume %q is still mounted on node %q; unmount it there", use.Key.ID, s.Node.Name)
 		return judge.Failed(verdict.CodeVolumeMounted, subject, message,
-			"Its plugin stopped before the allocation did", releasedAnyway), true
+			"Its plugin stopped before the allocation did, or together with it", releasedAnyway), true
 	case forgotten && (tried || !pluginUp || s.Node.Unreachable()):
 		j.Warn(verdict.CodeUnmountUnconfirmed, subject,
 			fmt.Sprintf("Volume %q is released, but the node's last ten events do not show its unmount", use.Key.ID))
@@ -284,3 +315,18 @@ func lastRan(a *model.Allocation) time.Time {
 }
 
 func byLastRan(a, b *model.Allocation) int { return lastRan(a).Compare(lastRan(b)) }
+
+// LastStamp is the latest time that a node's own clock is known to have shown.
+func LastStamp(node *model.Node, allocations []*model.Allocation) (last time.Time) {
+	for _, a := range allocations {
+		if at := lastRan(a); at.After(last) {
+			last = at
+		}
+	}
+	for _, event := range node.Events {
+		if _, isUnmount := UnmountOf(event); isUnmount && event.Timestamp.After(last) {
+			last = event.Timestamp
+		}
+	}
+	return last
+}

@@ -178,7 +178,7 @@ func (d *drainer) follow(ctx context.Context, start bool) error {
 	d.observer.Begin(d.state.Spell())
 	d.observer.Recall(node, d.state.Owed())
 	d.observer.Absorb(node, d.allocations)
-	d.storage = storage.Keep(d.session, node, d.allocations, d.observer.Goal, d.options.Deadline, d.state.Spell().Left)
+	d.storage = storage.Keep(d.session, d.state, d.allocations, d.observer.Goal, d.options.Deadline)
 
 	owed := judge.Filter(d.allocations, d.observer.Owes)
 	disks := judge.Filter(owed, judge.Migrates)

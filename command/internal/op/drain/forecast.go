@@ -8,6 +8,7 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/budget"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/consent"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/drained"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
@@ -43,7 +44,7 @@ func Foresee(ctx context.Context, s wait.Session, nodes []*model.Node, allocatio
 	}
 
 	checks := []func(context.Context, wait.Session, *model.Node, []*model.Allocation) (verdict.Verdict, error){
-		o.metadataObstacles, o.diskObstacles,
+		o.metadataObstacles, o.dataObstacles, o.diskObstacles,
 		func(ctx context.Context, s wait.Session, node *model.Node, own []*model.Allocation) (verdict.Verdict, error) {
 			return o.moveObstacles(ctx, s, own, forecast.Plan.Fits)
 		},
@@ -101,6 +102,11 @@ func (o Options) metadataObstacles(_ context.Context, _ wait.Session, _ *model.N
 		}
 	}
 	return v, nil
+}
+
+// dataObstacles refuses the data that would stay behind, and the containers that would run on.
+func (o Options) dataObstacles(_ context.Context, _ wait.Session, node *model.Node, own []*model.Allocation) (verdict.Verdict, error) {
+	return drained.WithStrays(fit.LocalData(own, o.DrainGoal()), node, own, o.DrainGoal()), nil
 }
 
 // diskObstacles refuses a node that has lost a disk: whatever cost one may cost the next.

@@ -135,7 +135,7 @@ func (d *drainer) outdated(ctx context.Context) (map[string]bool, error) {
 
 // seen adds to a record all that this process has seen.
 func (d *drainer) seen(record *model.NodeRecord) {
-	record.Owed = model.MergeOwed(record.Owed, d.observer.Seen())
+	record.Owed = d.storage.Record(model.MergeOwed(record.Owed, d.observer.Seen()))
 	record.LostDisks = d.losses.Merge(record.LostDisks)
 }
 

@@ -74,7 +74,9 @@ type Options struct {
 
 // DrainGoal is what the drain waits for.
 func (o Options) DrainGoal() drained.Goal {
-	return drained.Goal{Goal: o.Goal, IgnoreSystem: o.IgnoreSystem, Consent: o.Consent, MayKill: o.Mode == Plain}
+	return drained.Goal{
+		Goal: o.Goal, IgnoreSystem: o.IgnoreSystem, Consent: o.Consent, MayKill: o.Mode == Plain, Retire: o.Retire,
+	}
 }
 
 // PlanGoal describes this very drain to the planner.

@@ -58,13 +58,22 @@ type planner struct {
 	// denied holds the namespaces in which the token may not plan.
 	denied map[string]bool
 	// hosts holds nodes that were read in full.
-	hosts map[string]*model.Node
+	hosts    map[string]*model.Node
+	observer *observe.Observer
+	// victims are those of the request's allocations that the others would preempt.
+	victims []*model.Allocation
+}
+
+func newPlanner(client *cluster.Client, request Request) *planner {
+	return &planner{
+		request: request, client: client, observer: observe.New(client), hosts: map[string]*model.Node{}, denied: map[string]bool{},
+	}
 }
 
 // Run previews a drain. It writes nothing. With an error it still gives what is
 // known without the scheduler, under which no group fits.
 func Run(ctx context.Context, client *cluster.Client, request Request) (verdict.Verdict, []fit.Group, error) {
-	p := &planner{request: request, client: client, hosts: map[string]*model.Node{}, denied: map[string]bool{}}
+	p := newPlanner(client, request)
 	p.request.Goal.RoomOnly = request.RoomOnly || len(request.Extra) > 0
 	p.snapshot.Allocations = request.Allocations
 	err := p.gather(ctx)
@@ -86,7 +95,8 @@ func (p *planner) judged() fit.Snapshot {
 
 func (p *planner) gather(ctx context.Context) error {
 	steps := []func(context.Context) error{
-		p.readJobs, p.inspectDisks, p.findVariables, p.tryTogether, p.tryAlone, p.countAttachments, p.readQueue, p.readHolds,
+		p.readJobs, p.findSurvivors, p.inspectDisks, p.findVariables,
+		p.tryTogether, p.followVictims, p.tryAlone, p.countAttachments, p.readQueue, p.readHolds,
 	}
 	for _, step := range steps {
 		if err := step(ctx); err != nil {
@@ -142,8 +152,7 @@ func (p *planner) readJobs(ctx context.Context) (err error) {
 // stops, as it does before 1.11. A token that is local to another region than the
 // agent's cannot list the servers. Then the work is given room, which is the safe side.
 func (p *planner) replacesBatch(ctx context.Context) (bool, error) {
-	batch := func(a *model.Allocation) bool { return a.Live() && a.JobType == model.Batch }
-	if p.request.Goal.Deadline == 0 || !slices.ContainsFunc(p.request.Allocations, batch) {
+	if !slices.ContainsFunc(p.request.Allocations, p.mayCutOff) {
 		return false, nil
 	}
 	recent, err := p.client.ServersAtLeast(ctx, 1, 11)
@@ -154,16 +163,20 @@ func (p *planner) replacesBatch(ctx context.Context) (bool, error) {
 	return !recent, err
 }
 
+func (p *planner) mayCutOff(a *model.Allocation) bool {
+	return a.Live() && a.JobType == model.Batch && p.request.Goal.Deadline != 0 && !p.request.Goal.Drain.MustFinish(a)
+}
+
 func (p *planner) readElsewhere(ctx context.Context, keys []model.JobKey) error {
 	drained := map[string]bool{}
 	for _, node := range p.request.Nodes {
 		drained[node.ID] = true
 	}
-	jobs, err := observe.New(p.client).Jobs(ctx, keys)
+	jobs, err := p.observer.Jobs(ctx, keys)
 	p.snapshot.Elsewhere = map[model.JobKey][]*model.Allocation{}
 	for key, job := range jobs {
-		p.snapshot.Elsewhere[key] = slices.DeleteFunc(job.Allocations, func(a *model.Allocation) bool {
-			return !a.Live() || drained[a.NodeID]
+		p.snapshot.Elsewhere[key] = judge.Filter(job.Allocations, func(a *model.Allocation) bool {
+			return a.Live() && !drained[a.NodeID] && !p.isVictim(a)
 		})
 	}
 	return err
@@ -197,7 +210,7 @@ func (p *planner) sortIntoGroups(
 		g := &group{count: len(members), neighbours: p.snapshot.Elsewhere[key]}
 		g.displaced = fit.Displaced{
 			Subject: verdict.AboutGroup(key, spec.Name), Allocations: members,
-			Replaced: current.Outline.Type == model.Service || replacesBatch,
+			Replaced: current.Outline.Type == model.Service || (replacesBatch && slices.ContainsFunc(members, p.mayCutOff)),
 		}
 		if err := p.chooseVersion(ctx, g, current); err != nil {
 			return nil, err

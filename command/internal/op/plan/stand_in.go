@@ -10,6 +10,7 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 )
 
@@ -128,6 +129,9 @@ func (p *planner) addGroup(s *standIn, g *group, count int, index string) {
 	}
 	if pool := poolOf(job); pool != poolOf(s.job) {
 		o.constrain(copied, api.NewConstraint("${node.pool}", "=", cmp.Or(pool, "default")), "node_pool = "+pool)
+	}
+	for _, victim := range judge.Filter(g.displaced.Allocations, p.isVictim) {
+		o.constrain(copied, notOn(victim.NodeID), "not where it is preempted")
 	}
 	p.keepApart(s, o, copied, index != "")
 	s.job.TaskGroups = append(s.job.TaskGroups, copied)

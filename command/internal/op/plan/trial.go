@@ -55,12 +55,22 @@ func (p *planner) tryIn(ctx context.Context, groups []*group, namespace string) 
 		lowest = min(lowest, *g.job.Whole.Priority)
 		highest = max(highest, *g.job.Whole.Priority)
 	}
+	if len(p.victims) > 0 {
+		// The displaced groups must preempt as they would. The victims' stand-ins could too,
+		// which the judgement looks out for.
+		lowest = highest
+	}
 	// The first goes alone, since it may be refused, or settle the matter.
 	first, hopeless, err := p.try(ctx, stand, lowest)
 	if err != nil || hopeless || p.exclusion.total() {
 		return outcome{trials: []fit.Trial{first}}, err
 	}
-	more := make([]fit.Trial, p.trialsFor(groups)-1)
+	trials := p.trialsFor(groups)
+	if len(first.Preempted) > 0 {
+		// Whom the scheduler preempts is a matter of chance.
+		trials = max(trials, quickTrials)
+	}
+	more := make([]fit.Trial, trials-1)
 	err = cluster.Each(ctx, more, func(ctx context.Context, i int, _ fit.Trial) (err error) {
 		more[i], _, err = p.try(ctx, stand, lowest)
 		return err

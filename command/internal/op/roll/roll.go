@@ -89,6 +89,7 @@ type Roll struct {
 
 // New prepares a roll.
 func New(s wait.Session, options Options) *Roll {
+	options.Drain.Retire = options.Retire
 	r := &Roll{
 		session: s, options: options, progress: &progress{client: s.Client},
 		failures: map[string]verdict.Verdict{}, phaseBegan: map[string]time.Time{},

@@ -9,9 +9,11 @@ package storage
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
+	"github.com/nomad-ext/nomad-ext/command/internal/hold"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/drained"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/storage"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
@@ -26,8 +28,10 @@ type Keeper struct {
 	goal     drained.Goal
 	observer *observe.Storage
 	purges   *observe.Purges
-	// deadline is on the servers' clock, and zero for none.
-	deadline time.Time
+	// deadline is on our own clock, and zero for none. forceDeadline is the leader's word for it.
+	deadline, forceDeadline time.Time
+	// seen holds what has been seen of each allocation's volumes.
+	seen map[string]map[string]model.VolumeSeen
 	// latest is the last snapshot, and free says that it needs no plugin any more.
 	latest storage.Snapshot
 	free   bool
@@ -38,18 +42,18 @@ type Keeper struct {
 
 // Keep starts to follow a node's volumes, and warns if a drain under way puts
 // them at risk. The deadline is 0 for none and negative to force.
-func Keep(
-	s wait.Session, node *model.Node, allocations []*model.Allocation, goal drained.Goal, deadline time.Duration, left uint64,
-) *Keeper {
+func Keep(s wait.Session, state hold.State, allocations []*model.Allocation, goal drained.Goal, deadline time.Duration) *Keeper {
+	node := state.Node
 	k := &Keeper{
-		session: s, goal: goal, observer: observe.NewStorage(node.ID, left), tried: map[string]bool{}, unstoppable: map[string]bool{},
-		purges: observe.NewPurges(node, allocations),
+		session: s, goal: goal, observer: observe.NewStorage(node.ID, state.Spell().Left), purges: observe.NewPurges(node, allocations),
+		tried: map[string]bool{}, unstoppable: map[string]bool{}, seen: map[string]map[string]model.VolumeSeen{},
 		latest: storage.Snapshot{Node: node, Allocations: allocations},
 	}
 	if deadline != 0 {
-		k.deadline = s.Client.Now().Add(deadline)
+		k.deadline = time.Now().Add(deadline)
 	}
-	k.observer.Absorb(node, allocations, s.Client.Now())
+	k.observer.Recall(node, state.Owed())
+	k.observer.Absorb(node, allocations)
 	s.Monitor.Warn(storage.PluginsStopEarly(node, allocations, goal.Goal.Names)...)
 	return k
 }
@@ -60,7 +64,7 @@ func (k *Keeper) Shape(request cluster.DrainRequest) cluster.DrainRequest {
 	if !k.free {
 		request.SparePlugins = storage.RunsSystemPlugin(k.latest.Allocations)
 	} else if request.Deadline > 0 && !k.deadline.IsZero() {
-		request.Deadline = min(max(k.deadline.Sub(k.session.Client.Now()), time.Second), request.Deadline)
+		request.Deadline = min(max(time.Until(k.deadline), time.Second), request.Deadline)
 	}
 	return request
 }
@@ -76,8 +80,10 @@ func (k *Keeper) Around(drain observe.Step) observe.Step {
 		if err != nil || s.Node == nil {
 			return v, err
 		}
+		s.Moving = drained.Moving(v)
+		k.note(s)
 		v = drained.WithStorage(v, s, k.goal)
-		v.Warnings = append(v.Warnings, drained.StrayContainers(s.Node, s.Allocations, k.goal.Goal.Names)...)
+		v = drained.WithStrays(v, s.Node, s.Allocations, k.goal)
 		k.free = drained.PluginsSpared(s, k.goal) && !v.Has(verdict.CodePluginsKept)
 		return k.withPurges(ctx, o, v, s)
 	}
@@ -100,6 +106,7 @@ func (k *Keeper) AwaitRelease(ctx context.Context) verdict.Verdict {
 			// The drain's own rule reports a node that has gone.
 			return verdict.Passed(), err
 		}
+		k.note(s)
 		return storage.Releases(s, k.goal.Goal), nil
 	})
 }
@@ -109,13 +116,73 @@ func (k *Keeper) read(ctx context.Context, o *observe.Observer) (storage.Snapsho
 	if err != nil || s.Node == nil {
 		return s, err
 	}
-	if strategy := s.Node.DrainStrategy; strategy != nil && strategy.Deadline >= 0 {
-		k.deadline = strategy.ForceDeadline
-	}
-	s.Overdue = !k.deadline.IsZero() && s.Now.After(k.deadline)
+	k.followDeadline(s)
+	s.Overdue = !k.deadline.IsZero() && time.Now().After(k.deadline)
 	s.Unstoppable = k.unstoppable
+	s.Consent = k.goal.Consent
 	k.latest = s
 	return s, nil
+}
+
+// followDeadline carries the deadline of a drain under way over to our clock. The leader's
+// latest stamp is behind its time, so each newer one can only bring the deadline closer.
+func (k *Keeper) followDeadline(s storage.Snapshot) {
+	strategy := s.Node.DrainStrategy
+	switch {
+	case strategy == nil || strategy.Deadline < 0:
+		return
+	case strategy.Deadline == 0:
+		k.deadline = time.Time{}
+		return
+	}
+	latest := time.Now().Add(strategy.ForceDeadline.Sub(s.Node.LeaderTime(s.Allocations)))
+	if !strategy.ForceDeadline.Equal(k.forceDeadline) || latest.Before(k.deadline) {
+		k.deadline = latest
+	}
+	k.forceDeadline = strategy.ForceDeadline
+}
+
+// Watch keeps up with the node's volumes while something else is waited for. Its events
+// would not last until the end of a long drain.
+func (k *Keeper) Watch(ctx context.Context, o *observe.Observer) error {
+	if !slices.ContainsFunc(k.latest.Allocations, func(a *model.Allocation) bool { return len(a.CSIVolumes()) > 0 }) {
+		return nil
+	}
+	s, err := k.read(ctx, o)
+	if err == nil && s.Node != nil {
+		s.Moving = true
+		k.note(s)
+	}
+	return err
+}
+
+// note keeps what a snapshot shows of each volume.
+func (k *Keeper) note(s storage.Snapshot) {
+	for _, use := range s.Uses {
+		seen, known := storage.Sighting(s, use)
+		for _, a := range use.Drained {
+			if !known {
+				delete(k.seen[a.ID], use.Key.ID)
+			} else if k.seen[a.ID] == nil {
+				k.seen[a.ID] = map[string]model.VolumeSeen{use.Key.ID: seen}
+			} else {
+				k.seen[a.ID][use.Key.ID] = seen
+			}
+		}
+	}
+}
+
+// Record adds to a node's owed allocations what has been seen of their volumes. A nil
+// keeper has seen nothing.
+func (k *Keeper) Record(recorded []model.Owed) []model.Owed {
+	if k == nil {
+		return recorded
+	}
+	recorded = slices.Clone(recorded)
+	for i, owed := range recorded {
+		recorded[i].Seen = owed.Seen.With(model.Seen{Volumes: k.seen[owed.ID], Settled: owed.Seen.Settled})
+	}
+	return recorded
 }
 
 // StopSystemUsers stops the system allocations that use a volume, and reports

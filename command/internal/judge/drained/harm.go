@@ -1,0 +1,50 @@
+package drained
+
+import (
+	"slices"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/consent"
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
+)
+
+// unlessAccepted turns a verdict's warnings about an allocation on the drained node into
+// failures, where they stand for harm that nobody has accepted. find gives a full
+// allocation by its ID, or nil.
+func (g Goal) unlessAccepted(v verdict.Verdict, node *model.Node, find func(id string) *model.Allocation) verdict.Verdict {
+	warnings := v.Warnings
+	v.Warnings = nil
+	v.Parts = slices.Clip(v.Parts)
+	for _, warning := range warnings {
+		var advice []string
+		if a := find(warning.AllocID); a != nil {
+			advice = g.toAccept(warning, a, node)
+		}
+		told := func(p verdict.Part) bool { return p.Key() == warning.Key() }
+		if advice == nil {
+			v.Warnings = append(v.Warnings, warning)
+		} else if !slices.ContainsFunc(v.Parts, told) {
+			v.Add(judge.Failed(warning.Code, warning.Subject, warning.Message, slices.Concat(warning.Details, advice)...))
+		}
+	}
+	return v
+}
+
+// toAccept says how to accept what a warning tells of, or is nil if that needs no consent.
+func (g Goal) toAccept(warning verdict.Reason, a *model.Allocation, node *model.Node) []string {
+	terms := g.Consent.Of(a)
+	job := consent.Addressee(a)
+	switch {
+	case warning.Code == verdict.CodeDiskStranded && g.Retire && !terms.Disposable:
+		return consent.Disposable.Advice("lose it with the machine", job)
+	case g.MayKill:
+		return nil
+	case warning.Code == verdict.CodeTaskFailed && warning.Task == a.FailedPoststop() && !terms.Disposable:
+		return consent.Disposable.Advice("go on without what that task saves", job)
+	case warning.Code == verdict.CodeTaskMayRun && mayRunOn(a, a.Group().Task(warning.Task), node) && !terms.Anytime:
+		return consent.Anytime.Advice("go on, and cut it off with the machine", job)
+	default:
+		return nil
+	}
+}
