@@ -21,7 +21,7 @@ func (r Rules) Obstacle(a *model.Allocation, job *model.Job) *verdict.Reason {
 	case a.DeploymentStatus.Canary && group.EphemeralDisk.Migrate && !terms.Disposable:
 		return refuse(a, "Nomad copies no disk for a canary; promote or fail its deployment first",
 			consent.Disposable.Advice("move it without its data", a.JobKey()))
-	case group.Migrate.MaxParallel == 0 && !raised && !terms.Anytime:
+	case job.Type == model.Service && group.Migrate.MaxParallel == 0 && !raised && !terms.Anytime:
 		return refuse(a, "its migrate block has max_parallel = 0, so no instance may be down", slices.Concat(
 			consent.Surge.Advice("start an extra instance first", a.JobKey()),
 			consent.Anytime.Advice("interrupt it", a.JobKey())))

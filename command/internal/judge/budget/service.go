@@ -32,6 +32,9 @@ type Service struct {
 	Count, Floor int
 	// Pinned is set if it may wait for its node.
 	Pinned bool
+	// Away is set for a system job, which has no count. It is how many of its instances
+	// may be down together.
+	Away int
 }
 
 // Has reports whether a group is part of the service.
@@ -45,6 +48,10 @@ func (s Service) Subject() verdict.Subject { return verdict.AboutGroup(s.Job, s.
 func (r Rules) ServiceOf(job *model.Job, key model.JobKey, group string) Service {
 	service := Service{Job: key, Groups: []string{group}, Name: judge.GroupName(key, group)}
 	if job.Wants(group) == 0 || r.Consent.For(job, group).Anytime {
+		return service
+	}
+	if job.Type == model.System {
+		service.Away = max(job.Group(group).Update.MaxParallel, 1)
 		return service
 	}
 	service.Groups = r.kin(job, group)
@@ -103,6 +110,9 @@ func (r Rules) Of(j *judge.Judgement, job *judge.JobView, service Service) Budge
 		if service.Has(a.TaskGroup) && a.Live() && !a.DeploymentStatus.Canary {
 			budget.Instances = append(budget.Instances, r.instance(j, a))
 		}
+	}
+	if service.Away > 0 {
+		budget.Floor = max(len(budget.Instances)-service.Away, 0)
 	}
 	return budget
 }

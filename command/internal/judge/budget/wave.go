@@ -67,6 +67,8 @@ type moveJudge struct {
 	wave []*model.Allocation
 	// unread counts the jobs that have been asked for. No more are than one wave can take.
 	unread int
+	// open holds, by ID, what the targets that have begun still wait for.
+	open map[string]verdict.Part
 }
 
 // NextMoves adds to the verdict on the moves under way what the other targets wait for,
@@ -78,6 +80,12 @@ func NextMoves(evidence *judge.Evidence, s MoveSnapshot, goal MoveGoal) (verdict
 	m.Found.Parts = slices.Clone(s.UnderWay.Parts)
 	m.Found.Warnings = slices.Clone(s.UnderWay.Warnings)
 	m.Found.Wants = nil
+	m.open = map[string]verdict.Part{}
+	for _, part := range s.UnderWay.Parts {
+		if part.State != verdict.Done && s.Stages[part.AllocID] != Waiting {
+			m.open[part.AllocID] = part
+		}
+	}
 
 	byJob := map[model.JobKey][]*model.Allocation{}
 	for _, a := range slices.SortedFunc(slices.Values(s.Targets), judge.ByAge) {

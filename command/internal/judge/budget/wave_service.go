@@ -86,10 +86,17 @@ func (m *moveJudge) budgetOf(q *queue) Budget {
 		// Nomad may never replace a canary, so it must not be all that is running.
 		service.Floor = max(service.Floor, min(service.Count, 1))
 	}
-	if service.Floor == 0 {
+	if service.Floor == 0 && service.Away == 0 {
 		return Budget{}
 	}
-	return m.goal.Rules.Of(m.Judgement, q.job, service)
+	budget := m.goal.Rules.Of(m.Judgement, q.job, service)
+	for i, instance := range budget.Instances {
+		// A target that stays alive through its move counts again when that is complete.
+		if part, open := m.open[instance.ID]; open && instance.Counts() {
+			budget.Instances[i] = Instance{ID: instance.ID, Why: part}
+		}
+	}
+	return budget
 }
 
 func isRegular(a *model.Allocation) bool { return !a.DeploymentStatus.Canary }
