@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/owner"
 	"github.com/nomad-ext/nomad-ext/command/internal/ledger/legacy"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
@@ -22,6 +23,9 @@ type Terms struct {
 	Force bool
 	// Proves says that the caller goes on to watch the node, and then calls End.
 	Proves bool
+	// Brief is for a node that was never emptied. What has its replacement already, or was
+	// stopped by its job, need not have ended.
+	Brief bool
 }
 
 // OfRun gives the terms on which a run lets go of a node.
@@ -134,6 +138,9 @@ func reopen(ctx context.Context, s wait.Session, terms Terms, result *Released) 
 	stopped := observe.NodeAllocations(id, func(node *model.Node, allocations []*model.Allocation) verdict.Verdict {
 		if terms.Force {
 			allocations = slices.DeleteFunc(slices.Clone(allocations), func(a *model.Allocation) bool { return !a.JobType.Finite() })
+		}
+		if terms.Brief {
+			allocations = judge.Filter(allocations, func(a *model.Allocation) bool { return a.DesiredTransition.Migrate && a.NextAllocation == "" })
 		}
 		return owner.Stopped(node, allocations, names)
 	})

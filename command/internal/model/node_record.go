@@ -63,6 +63,8 @@ const (
 	ForReboot   Purpose = "reboot"
 	ForTurn     Purpose = "turn"
 	ForRun      Purpose = "run"
+	// ForSteering keeps one placement off the node, and lasts a moment.
+	ForSteering Purpose = "steering"
 	// ForUnknown is the purpose of a drain by an earlier release, which recorded none.
 	ForUnknown Purpose = "unknown"
 	// ForReturn is in the metadata of a drain that its last holder has cancelled.

@@ -27,6 +27,11 @@ func (d *drainer) inspect(ctx context.Context) error {
 	if err := access.CheckView(ctx, d.session, d.options.AllowPartialView); err != nil {
 		return err
 	}
+	if !d.options.AttachOnly {
+		if err := d.unlessRegardless(ctx, hold.Lapse(ctx, d.session, d.options.Hold.Holder.Command)); err != nil {
+			return err
+		}
+	}
 	if err := d.read(ctx); err != nil {
 		return err
 	}

@@ -99,6 +99,9 @@ func (r *restorer) run(ctx context.Context) (v verdict.Verdict, err error) {
 	if err := access.CheckView(ctx, r.session, r.options.AllowPartialView); err != nil {
 		return v, err
 	}
+	if err := hold.Lapse(ctx, r.session, r.options.Holder.Command); err != nil {
+		return v, err
+	}
 	state, err := hold.Read(ctx, r.session.Client, r.id)
 	if err != nil {
 		return v, err
