@@ -62,7 +62,7 @@ test-e2e: ## Run the binary against real Nomad agents (NOMAD_VERSION=1.6.3, RUN=
 	$(GO_TEST) -count=1 -parallel 4 ./$(SIM)/conformance -real
 
 .PHONY: test-shipping
-test-shipping: ## Test the packages (needs GoReleaser and dpkg) and the systemd files (needs root)
+test-shipping: ## Test the packages (GoReleaser, dpkg), the alert rules (promtool) and the systemd files (root)
 	@$(WITH_NOMAD) scripts/test-shipping.sh
 
 .PHONY: test-stack

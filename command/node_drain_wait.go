@@ -8,6 +8,7 @@ import (
 
 	"github.com/posener/complete"
 
+	"github.com/nomad-ext/nomad-ext/command/internal/freeze"
 	"github.com/nomad-ext/nomad-ext/command/internal/host"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/drained"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
@@ -21,12 +22,12 @@ import (
 // NodeDrainWaitCommand drains a node, and waits until it can be switched off.
 type NodeDrainWaitCommand struct {
 	Meta
-	drain         drainFlags
-	self          bool
-	skipOnRestart bool
-	pid           int
-	signal        syscall.Signal
-	results       drainResults
+	drain   drainFlags
+	self    bool
+	stop    stopFlags
+	pid     int
+	signal  syscall.Signal
+	results drainResults
 }
 
 // Name is the command's name.
@@ -88,7 +89,7 @@ func (c *NodeDrainWaitCommand) declare(f *flagSet) {
 			c.signal, err = host.ParseSignal(text)
 			return err
 		})
-	f.toggle(&c.skipOnRestart, "skip-on-restart", "Do nothing when the systemd unit that runs this is being restarted.")
+	c.stop.declare(f)
 	c.declareGeneral(f)
 	f.advice = map[string]string{
 		"disable": `to end a drain, use "nomad-ext node-restore"`,
@@ -118,9 +119,10 @@ func (c *NodeDrainWaitCommand) run(ctx context.Context, s wait.Session, args []s
 	if err != nil {
 		return v, err
 	}
-	c.results.Skipped = c.skipOnRestart && restarting(ctx, s)
-	if c.results.Skipped {
-		return verdict.Passed(), nil
+	c.results.whySkipped, err = c.stop.whySkip(ctx, s)
+	c.results.Skipped = c.results.whySkipped != ""
+	if err != nil || c.results.Skipped {
+		return verdict.Passed(), err
 	}
 	node, err := resolveNode(ctx, s, name)
 	if err != nil {
@@ -131,6 +133,9 @@ func (c *NodeDrainWaitCommand) run(ctx context.Context, s wait.Session, args []s
 	if err != nil {
 		return v, err
 	}
+	if options.Hold.Purpose != model.ForShutdown && !options.AttachOnly {
+		freeze.Warn(ctx, s)
+	}
 	v, c.results.Allocations = drain.Run(ctx, s, node, options)
 	if v.Outcome() != verdict.Done || agent == nil {
 		return v, nil
@@ -139,12 +144,8 @@ func (c *NodeDrainWaitCommand) run(ctx context.Context, s wait.Session, args []s
 }
 
 func (c *NodeDrainWaitCommand) options(s wait.Session) (drain.Options, error) {
-	for _, writes := range []string{
-		"deadline", "no-deadline", "force", "m", "meta", "rollback", "surge", "max-concurrent", "guard", "regardless",
-	} {
-		if err := c.flags.exclusive("monitor", writes); err != nil {
-			return drain.Options{}, err
-		}
+	if err := c.checkExclusive(); err != nil {
+		return drain.Options{}, err
 	}
 	if len(c.flags.given("signal")) > 0 && len(c.flags.given("pid")) == 0 {
 		s.Monitor.Tell(monitor.SignalWithoutPID)
@@ -159,6 +160,17 @@ func (c *NodeDrainWaitCommand) options(s wait.Session) (drain.Options, error) {
 		options.Hold.Purpose = model.ForShutdown
 	}
 	return options, err
+}
+
+func (c *NodeDrainWaitCommand) checkExclusive() error {
+	for _, writes := range []string{
+		"deadline", "no-deadline", "force", "m", "meta", "rollback", "surge", "max-concurrent", "guard", "regardless",
+	} {
+		if err := c.flags.exclusive("monitor", writes); err != nil {
+			return err
+		}
+	}
+	return c.flags.exclusive("skip-on-restart", "ahead-of")
 }
 
 // openAgent opens -pid's process before the drain, so that its ID cannot
@@ -199,26 +211,18 @@ func (c *NodeDrainWaitCommand) stopAgent(
 	return verdict.Passed()
 }
 
-// restarting errs on the side of draining.
-func restarting(ctx context.Context, s wait.Session) bool {
-	restart, err := host.Restarting(ctx)
-	if err != nil {
-		s.Monitor.Warn(verdict.Because(verdict.CodeRestartUnknown, verdict.Subject{},
-			"Draining, since a restart cannot be told from a stop: "+err.Error()))
-	}
-	return restart
-}
-
 type drainResults struct {
 	Node         *nodeResult
 	Allocations  []drained.Move
 	Skipped      bool
 	AgentStopped bool
+
+	whySkipped string
 }
 
 func (r *drainResults) Headline() string {
 	if r.Skipped {
-		return "Not draining: the unit is being restarted, not stopped"
+		return "Not draining: " + r.whySkipped
 	}
 	return fmt.Sprintf("Node %q is safe to stop", r.Node.Name)
 }

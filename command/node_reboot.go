@@ -18,6 +18,7 @@ type NodeRebootCommand struct {
 	Meta
 	drain   drainFlags
 	options reboot.Options
+	abort   bool
 	results rebootResults
 }
 
@@ -43,7 +44,8 @@ func (c *NodeRebootCommand) manual() manual {
 		arguments: "-exec=<command>",
 		description: `If the window is open and this host needs a reboot: waits for a turn, drains the
 node of the agent at -address, and runs -exec. If the window closes first or the drain
-fails, it rolls back and does not run -exec. With nothing due it exits 0 at once.
+fails, it rolls back and does not run -exec. With nothing due it exits 0 at once, as it does
+under a freeze or a shutdown lock.
 
 nomad-ext-reboot.timer runs it. After the boot, node-restore returns the node to
 service and frees its turn.`,
@@ -69,6 +71,7 @@ func (c *NodeRebootCommand) declare(f *flagSet) {
 		o.Window = &parsed
 		return err
 	})
+	f.toggle(&c.abort, "abort", "Only return the node to service, if a node-reboot that has ended left it drained.")
 	c.drain.declareTurns(f, 1)
 	c.declareNotify(f)
 	f.section = "Drain options"
@@ -92,7 +95,7 @@ func (c *NodeRebootCommand) run(ctx context.Context, s wait.Session, args []stri
 		return v, err
 	case len(args) > 0:
 		return v, usageError("This command takes no arguments: it acts on the host that it runs on")
-	case c.options.Exec == "":
+	case c.options.Exec == "" && !c.abort:
 		return v, usageError("Say how this host reboots, as in -exec='systemctl reboot'")
 	case !c.drain.values.Rollback:
 		return v, usageError("-rollback cannot be turned off: a node that stayed drained would keep its turn")
@@ -100,9 +103,13 @@ func (c *NodeRebootCommand) run(ctx context.Context, s wait.Session, args []stri
 	c.options.Drain.Rollback = true
 	c.options.Drain.Hold.Purpose = model.ForReboot
 	c.options.Drain.Hold.BootID = host.Of(ctx).BootID()
-	v, result := reboot.Run(ctx, s, c.options)
+	act := reboot.Run
+	if c.abort {
+		act = reboot.Abort
+	}
+	v, result := act(ctx, s, c.options)
 	c.results = rebootResults{Decision: result.Decision, Node: resultOf(result.Node)}
-	if c.options.Window != nil {
+	if !result.Period.Opens.IsZero() {
 		c.results.Window = &result.Period
 	}
 	return v, nil
@@ -124,6 +131,12 @@ func (r *rebootResults) Headline() string {
 		return "This host has booted since the window opened, and waits for the next one"
 	case reboot.LeftAlone:
 		return fmt.Sprintf("Node %q was left as it is", r.Node.Name)
+	case reboot.Frozen, reboot.Locked:
+		return "This host needs a reboot, and is held back"
+	case reboot.Aborted:
+		return fmt.Sprintf("Node %q is in service again", r.Node.Name)
+	case reboot.NothingToAbort:
+		return "No reboot was left half done"
 	default:
 		return fmt.Sprintf("Node %q is drained, and its reboot was asked for", r.Node.Name)
 	}

@@ -1,6 +1,7 @@
 package command
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -65,6 +66,9 @@ func (c *NodeRestoreCommand) declare(f *flagSet) {
 	f.toggle(&c.options.IfOurs, "if-ours", "Exit 0, changing nothing, if somebody else took the node out of service.")
 	f.toggle(&c.options.Force, "force", "Return the node to service whoever took it out, and even without a driver that it had.")
 	f.toggle(&c.releaseTurn, "release-turn", "Only free the node's turn, so that other hosts go on.")
+	f.duration(&c.options.Soak, "soak", 0,
+		"Then watch the node for this long, and keep its turn until then. With -if-ours, only a node that has a turn.")
+	c.declareNotify(f)
 	declarePartialView(f, &c.options.AllowPartialView)
 	c.declareGrace(f, defaultGrace)
 	c.declareGeneral(f)
@@ -79,10 +83,7 @@ func (c *NodeRestoreCommand) Run(args []string) int {
 }
 
 func (c *NodeRestoreCommand) run(ctx context.Context, s wait.Session, args []string) (v verdict.Verdict, err error) {
-	if err := c.flags.exclusive("if-ours", "force", "release-turn"); err != nil {
-		return v, err
-	}
-	if err := c.flags.exclusive("until", "release-turn"); err != nil {
+	if err := c.checkExclusive(); err != nil {
 		return v, err
 	}
 	name, err := c.nodeName(ctx, args, c.self)
@@ -104,6 +105,11 @@ func (c *NodeRestoreCommand) run(ctx context.Context, s wait.Session, args []str
 		Node: resultOf(restored.Node), Restored: restored.Changed, LeftAlone: restored.LeftAlone, Allocations: judge.Results(v),
 	}
 	return v, nil
+}
+
+func (c *NodeRestoreCommand) checkExclusive() error {
+	return cmp.Or(c.flags.exclusive("if-ours", "force", "release-turn"), c.flags.exclusive("until", "release-turn"),
+		c.flags.exclusive("soak", "release-turn"))
 }
 
 // freeTurn goes by the turns themselves, since Nomad may have forgotten their nodes.

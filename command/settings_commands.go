@@ -3,6 +3,8 @@ package command
 import (
 	"cmp"
 	"errors"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/host"
 )
 
 // The commands that take -settings.
@@ -13,15 +15,18 @@ func (c *NodeDrainWaitCommand) try(args []string) (urgent bool, err error) {
 	trial := &NodeDrainWaitCommand{Meta: Meta{Context: c.Context}}
 	rest, err := trial.tryFlags(trial, args)
 	_, conflict := trial.drain.options(&trial.Meta)
-	return trial.skipOnRestart, cmp.Or(err, conflict, refuseStrayWords(trial.self, rest))
+	urgent = trial.drain.regardless || host.Of(c.Context).Getenv("SERVICE_RESULT") != ""
+	return urgent, cmp.Or(err, trial.checkExclusive(), conflict, refuseStrayWords(trial.self, rest))
 }
 
-func (c *NodeRestoreCommand) ownSettings() []ownSetting { return []ownSetting{restoreOptions} }
+func (c *NodeRestoreCommand) ownSettings() []ownSetting {
+	return []ownSetting{notifyCommand, restoreOptions}
+}
 
 func (c *NodeRestoreCommand) try(args []string) (urgent bool, err error) {
 	trial := &NodeRestoreCommand{Meta: Meta{Context: c.Context}}
 	rest, err := trial.tryFlags(trial, args)
-	return trial.options.IfOurs, cmp.Or(err, trial.flags.exclusive("if-ours", "force", "release-turn"), refuseStrayWords(trial.self, rest))
+	return trial.options.IfOurs, cmp.Or(err, trial.checkExclusive(), refuseStrayWords(trial.self, rest))
 }
 
 func (c *NodeRebootCommand) ownSettings() []ownSetting {
@@ -32,7 +37,7 @@ func (c *NodeRebootCommand) try(args []string) (urgent bool, err error) {
 	trial := &NodeRebootCommand{Meta: Meta{Context: c.Context}}
 	rest, err := trial.tryFlags(trial, args)
 	_, conflict := trial.drain.options(&trial.Meta)
-	return false, cmp.Or(err, conflict, refuseStrayWords(true, rest))
+	return trial.abort, cmp.Or(err, conflict, refuseStrayWords(true, rest))
 }
 
 func refuseStrayWords(self bool, words []string) error {

@@ -61,7 +61,7 @@ oops "
 NOMAD_TOKEN=secret
 `
 	meta := Meta{Context: t.Context()}
-	got, faults := withSettings(t, &NodeDrainWaitCommand{Meta: meta}, text, "-self", "-skip-on-restart", "-deadline=1m", "-settings=file")
+	got, faults := withSettings(t, &NodeDrainWaitCommand{Meta: meta}, text, "-self", "-regardless", "-deadline=1m", "-settings=file")
 	if !strings.HasSuffix(got, "=file|-gate=a|-timeout|1m") || !faults.urgent || len(faults.lines) != 3 || os.Getenv("NOMAD_TOKEN") != "secret" {
 		t.Errorf("got %s, %+v", got, faults)
 	}

@@ -2,6 +2,8 @@ package command
 
 import (
 	"context"
+	"errors"
+	"strings"
 
 	"github.com/posener/complete"
 
@@ -14,6 +16,7 @@ import (
 // StatusCommand shows what nomad-ext has under way.
 type StatusCommand struct {
 	Meta
+	gauges  bool
 	results statusResults
 }
 
@@ -38,8 +41,8 @@ func (c *StatusCommand) manual() manual {
 	return manual{
 		arguments: "[<node>...]",
 		description: `Shows every node that is out of service, with who holds it, why, and what it
-still waits for; every roll; turns and their queues; lost disks; and counts that a
-surge has left raised. With names, it shows only what concerns those nodes.
+still waits for; every roll; turns and their queues; hosts that need a reboot; the
+freeze; lost disks; and counts that a surge has left raised. With names, it shows only what concerns those nodes.
 
 It writes nothing and waits for nothing, and exits 0 if it could read.`,
 		acl: `node:read, read-job on namespace "*", and read on the variables nomad-ext/roll/* in
@@ -51,6 +54,19 @@ nomad-ext status -json worker-3`,
 }
 
 func (c *StatusCommand) declare(f *flagSet) {
+	info := flagInfo{
+		name: "format", value: "text|prometheus", fallback: "text", predictor: complete.PredictSet("text", "prometheus"),
+		usage: "With prometheus, write gauges for node_exporter's textfile collector.",
+	}
+	f.custom(info, func(text string) error {
+		format := strings.ToLower(trimmed(text))
+		c.gauges = format == "prometheus"
+		c.output.Quiet = c.output.Quiet || c.gauges
+		if !c.gauges && format != "text" {
+			return errors.New("use one of text, prometheus; for JSON, pass -json")
+		}
+		return nil
+	})
 	c.declareGeneral(f)
 }
 
@@ -61,6 +77,9 @@ func (c *StatusCommand) Run(args []string) int {
 }
 
 func (c *StatusCommand) run(ctx context.Context, s wait.Session, args []string) (v verdict.Verdict, err error) {
+	if c.gauges && c.output.JSON {
+		return v, usageError("-json and -format=prometheus cannot be used together")
+	}
 	var named selection
 	if err := named.read(ctx, &c.Meta, args); err != nil {
 		return v, err
@@ -77,5 +96,8 @@ func (c *StatusCommand) run(ctx context.Context, s wait.Session, args []string) 
 		return v, err
 	}
 	c.results = statusResults(report)
+	if c.gauges {
+		c.Ui.Output(gaugesOf(report, s.Monitor.Warnings(), s.Client.Now()))
+	}
 	return verdict.Passed(), nil
 }

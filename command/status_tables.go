@@ -17,6 +17,13 @@ const maxWaitsShown = 5
 type statusResults status.Report
 
 func (r *statusResults) Headline() string {
+	if r.Freeze != nil {
+		return r.outOfService() + ", and the cluster is frozen"
+	}
+	return r.outOfService()
+}
+
+func (r *statusResults) outOfService() string {
 	out := 0
 	for _, node := range r.Nodes {
 		if !node.InService() {
@@ -56,7 +63,33 @@ func (r *statusResults) Summary(verdict.Names) [][]string {
 
 // MoreTables follow the summary.
 func (r *statusResults) MoreTables(names verdict.Names) [][][]string {
-	return [][][]string{r.waits(), r.lostDisks(names), r.rolls(), r.rollNotes(), r.turns(), r.counts()}
+	return [][][]string{r.waits(), r.lostDisks(names), r.rolls(), r.rollNotes(), r.turns(), r.reboots(), r.counts(), r.freeze()}
+}
+
+func (r *statusResults) reboots() [][]string {
+	rows := [][]string{{"Needs a Reboot", "Since", "Last Check"}}
+	for _, host := range r.Reboots {
+		row := []string{host.NodeName, shortTime(host.Since), "under way"}
+		if host.Obstacle != nil {
+			row[2] = host.Obstacle.Message
+		}
+		rows = append(rows, row)
+	}
+	return rows
+}
+
+func (r *statusResults) freeze() [][]string {
+	if r.Freeze == nil {
+		return nil
+	}
+	until := "freeze -end"
+	if !r.Freeze.Until.IsZero() {
+		until = shortTime(r.Freeze.Until)
+	}
+	return [][]string{
+		{"Frozen By", "Since", "Until", "Why"},
+		{r.Freeze.User + "@" + r.Freeze.Host, shortTime(r.Freeze.Since), until, r.Freeze.Message},
+	}
 }
 
 func nodeState(node status.Node) string {

@@ -26,6 +26,7 @@ archives:
       - README*
       - { src: bin/share, dst: . }
       - { src: scripts/systemd, dst: systemd }
+      - { src: scripts/prometheus, dst: prometheus }
       - { src: website/docs, dst: docs }
 
 nfpms:
@@ -38,12 +39,10 @@ nfpms:
       waits for evaluations, allocations and jobs.
     # Nothing here switches the drop-in or the timer on.
     contents:
-      - src: scripts/systemd/nomad-ext-restore.service
-        dst: /usr/lib/systemd/system/nomad-ext-restore.service
-      - src: scripts/systemd/nomad-ext-reboot.service
-        dst: /usr/lib/systemd/system/nomad-ext-reboot.service
-      - src: scripts/systemd/nomad-ext-reboot.timer
-        dst: /usr/lib/systemd/system/nomad-ext-reboot.timer
+      - src: scripts/systemd/nomad-ext-*
+        dst: /usr/lib/systemd/system/
+      - src: scripts/prometheus/nomad-ext.rules.yml
+        dst: /usr/share/nomad-ext/prometheus/nomad-ext.rules.yml
       - src: scripts/systemd/80-nomad-ext.preset
         dst: /usr/lib/systemd/system-preset/80-nomad-ext.preset
       - src: scripts/systemd/nomad.service.d/nomad-ext.conf

@@ -26,12 +26,16 @@ done <<FILES
 644 bin/share/THIRD-PARTY-NOTICES.txt share/nomad-ext/THIRD-PARTY-NOTICES.txt
 644 scripts/systemd/nomad-ext-restore.service lib/systemd/system/nomad-ext-restore.service
 644 scripts/systemd/nomad-ext-reboot.service lib/systemd/system/nomad-ext-reboot.service
+644 scripts/systemd/nomad-ext-reboot-abort.service lib/systemd/system/nomad-ext-reboot-abort.service
+644 scripts/systemd/nomad-ext-shutdown.service lib/systemd/system/nomad-ext-shutdown.service
 644 scripts/systemd/nomad-ext-reboot.timer lib/systemd/system/nomad-ext-reboot.timer
 644 scripts/systemd/80-nomad-ext.preset lib/systemd/system-preset/80-nomad-ext.preset
 644 scripts/systemd/nomad.service.d/nomad-ext.conf share/nomad-ext/systemd/nomad.service.d/nomad-ext.conf
 644 scripts/systemd/nomad.service share/nomad-ext/systemd/nomad.service
 644 scripts/systemd/nomad-ext.env share/nomad-ext/systemd/nomad-ext.env
+644 scripts/prometheus/nomad-ext.rules.yml share/nomad-ext/prometheus/nomad-ext.rules.yml
 FILES
 if [ "$action" = remove ]; then
-	rmdir "$prefix/share/nomad-ext/systemd/nomad.service.d" "$prefix/share/nomad-ext/systemd" "$prefix/share/nomad-ext" 2>/dev/null || true
+	share=$prefix/share/nomad-ext
+	rmdir "$share/systemd/nomad.service.d" "$share/systemd" "$share/prometheus" "$share" 2>/dev/null || true
 fi

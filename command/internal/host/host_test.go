@@ -71,17 +71,33 @@ func TestUnitOf(t *testing.T) {
 	}
 }
 
-func TestRestartQueued(t *testing.T) {
-	for jobs, want := range map[string]bool{
-		"12 nomad.service restart running\n":                                true,
-		" 9 docker.service restart waiting\n12 nomad.service try-restart x": true,
-		"12 nomad.service stop running\n13 docker.service restart waiting":  false,
-		"12 my-nomad.service restart running\n":                             false,
-		"No jobs running.\n":                                                false,
-		"":                                                                  false,
+func TestWhatSystemdIsDoingToAUnit(t *testing.T) {
+	for jobs, want := range map[string]Stop{
+		"12 nomad.service restart running\n":                                {Job: "12", Restart: true},
+		" 9 docker.service restart waiting\n12 nomad.service try-restart x": {Job: "12", Restart: true},
+		"12 nomad.service stop running\n13 docker.service restart waiting":  {Job: "12"},
+		"12 nomad.service start waiting\n":                                  {},
+		"12 my-nomad.service restart running\n":                             {},
+		"No jobs running.\n":                                                {},
 	} {
-		if restartQueued(jobs, "nomad.service") != want {
-			t.Errorf("restartQueued(%q) should be %v", jobs, want)
+		if got := stopAmong(jobs, "nomad.service", false); got != want {
+			t.Errorf("%q: got %+v", jobs, got)
+		}
+	}
+	if stopAmong("12 nomad.service restart running", "nomad.service", true).Restart {
+		t.Error("nothing is started again in a shutdown")
+	}
+}
+
+func TestWhichLocksBlockAShutdown(t *testing.T) {
+	for lock, want := range map[Lock]bool{
+		{What: "sleep:shutdown", Mode: "block"}:   true,
+		{What: "shutdown", Mode: "block-weak"}:    true,
+		{What: "shutdown", Mode: "delay"}:         false,
+		{What: "handle-power-key", Mode: "block"}: false,
+	} {
+		if lock.blocksShutdown() != want {
+			t.Errorf("%+v: want %v", lock, want)
 		}
 	}
 }

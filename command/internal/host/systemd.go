@@ -2,11 +2,8 @@ package host
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
-	"os/exec"
-	"slices"
 	"strings"
 	"time"
 
@@ -71,49 +68,4 @@ func notification(ctx context.Context, line string, idle time.Duration) string {
 		message += fmt.Sprintf("\nEXTEND_TIMEOUT_USEC=%d", extend.Microseconds())
 	}
 	return message
-}
-
-// Restarting reports whether the systemd unit that runs this process is being
-// restarted, rather than stopped or taken down with the machine. ExecStop's
-// environment is the same in all three cases; only the job queue differs.
-func Restarting(ctx context.Context) (bool, error) {
-	cgroups, _ := os.ReadFile("/proc/self/cgroup")
-	unit := unitOf(string(cgroups))
-	if unit == "" {
-		return false, errors.New("this process is not part of a systemd service")
-	}
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
-	defer cancel()
-	jobs, err := exec.CommandContext(ctx, "systemctl", "list-jobs", "--no-legend", "--no-pager", "--full").Output()
-	if err != nil {
-		return false, fmt.Errorf("systemctl list-jobs: %w", err)
-	}
-	// It exits non-zero in every state but "running".
-	state, _ := exec.CommandContext(ctx, "systemctl", "is-system-running").Output()
-	return strings.TrimSpace(string(state)) != "stopping" && restartQueued(string(jobs), unit), nil
-}
-
-// unitOf reads only the hierarchies in which systemd tracks its units. With
-// cgroups v1, the others can hold a container's unit on the outer host.
-func unitOf(cgroups string) string {
-	for line := range strings.Lines(cgroups) {
-		if !strings.HasPrefix(line, "0::") && !strings.Contains(line, ":name=systemd:") {
-			continue
-		}
-		for _, name := range slices.Backward(strings.Split(strings.TrimSpace(line), "/")) {
-			if strings.HasSuffix(name, ".service") && !strings.HasPrefix(name, "user@") {
-				return name
-			}
-		}
-	}
-	return ""
-}
-
-func restartQueued(jobs, unit string) bool {
-	for line := range strings.Lines(jobs) {
-		if fields := strings.Fields(line); len(fields) >= 3 && fields[1] == unit {
-			return fields[2] == "restart" || fields[2] == "try-restart"
-		}
-	}
-	return false
 }

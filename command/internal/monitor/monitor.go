@@ -129,6 +129,13 @@ func (m *Monitor) Warn(reasons ...verdict.Reason) {
 	}
 }
 
+// Warnings counts the warnings so far.
+func (m *Monitor) Warnings() int {
+	m.board.lock.Lock()
+	defer m.board.lock.Unlock()
+	return len(m.board.warnings)
+}
+
 // Table prints a table in the course of a run.
 func (m *Monitor) Table(rows [][]string) {
 	if len(rows) > 1 {

@@ -17,9 +17,8 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/dev/testcluster"
 )
 
-// guide gives the shell and YAML blocks of a page of the manual, by heading. The test
-// fails if it leaves any of them unused.
-func (w *world) guide(page string) func(heading string) string {
+// blocks gives the shell and YAML blocks of a page of the manual, by heading.
+func (w *world) blocks(page string) map[string]string {
 	text, err := os.ReadFile(filepath.Join(root, "website/docs", page))
 	w.must(err)
 	scripts := map[string]string{}
@@ -32,6 +31,12 @@ func (w *world) guide(page string) func(heading string) string {
 			scripts[heading] += match[2]
 		}
 	}
+	return scripts
+}
+
+// guide is blocks for a test that fails if it leaves any of them unused.
+func (w *world) guide(page string) func(heading string) string {
+	scripts := w.blocks(page)
 	unused := maps.Clone(scripts)
 	w.t.Cleanup(func() {
 		if len(unused) > 0 && !w.t.Failed() {

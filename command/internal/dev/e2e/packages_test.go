@@ -36,11 +36,13 @@ func TestShippedPackages(t *testing.T) {
 		shell(w, prefix, "cat share/nomad-ext/THIRD-PARTY-NOTICES.txt").says("github.com/hashicorp/nomad/api", "Mozilla Public License")
 		shell(w, prefix, `test -s share/bash-completion/completions/nomad-ext; test -s share/zsh/*/_nomad-ext
 			test -s share/fish/vendor_completions.d/nomad-ext.fish
-			for unit in restore.service reboot.service reboot.timer; do
+			for unit in shutdown.service restore.service reboot.service reboot-abort.service reboot.timer
+			do
 				cmp lib/systemd/system/nomad-ext-$unit "$CHECKOUT/scripts/systemd/nomad-ext-$unit"
 			done
+			test -s share/nomad-ext/prometheus/nomad-ext.rules.yml
 			cmp lib/systemd/system-preset/80-nomad-ext.preset "$CHECKOUT/scripts/systemd/80-nomad-ext.preset"
-			diff -r -x 'nomad-ext-re*' -x '*.preset' share/nomad-ext/systemd "$CHECKOUT/scripts/systemd"`)
+			diff -r -x 'nomad-ext-*' -x '*.preset' share/nomad-ext/systemd "$CHECKOUT/scripts/systemd"`)
 		node := w.Clients[0]
 		if w.live(web)[0].NodeID != node.NodeID {
 			node = w.Clients[1]

@@ -21,7 +21,8 @@ func openWindow(closesIn time.Duration) string {
 func TestReboot(t *testing.T) {
 	w := newWorld(t, 2)
 	n1 := w.Clients[0]
-	w = w.with("TZ=UTC", "NOMAD_ADDR="+n1.Addr)
+	// The locks of the machine that runs the test are none of its business.
+	w = w.with("TZ=UTC", "NOMAD_ADDR="+n1.Addr, "DBUS_SYSTEM_BUS_ADDRESS=unix:path="+w.Dir+"/no-bus")
 	asked := w.latch("asked")
 	reboot := func(w *world, flags ...string) *process {
 		return w.start(append([]string{"node-reboot", "-json", "-if=true", "-exec=touch " + asked.path}, flags...)...)
@@ -53,6 +54,19 @@ func TestReboot(t *testing.T) {
 		through, proxy := w.behindProxy(n1)
 		proxy.SetRewrite(justBooted)
 		decided(reboot(through, "-window="+openWindow(time.Hour)).exits(0), "already-rebooted")
+	})
+	w.sub("a freeze holds it until its time is up", func(w *world) {
+		w.run(0, "freeze", "-m=incident 42", "-for=1h")
+		decided(reboot(w).exits(0).says("incident 42"), "frozen")
+		w.run(1, "freeze", "-json", "-for=1s").reason("frozen")
+		w.run(0, "freeze", "-end")
+		w.run(0, "freeze", "-for=1s")
+		w.await("the freeze to end", func() bool {
+			p := reboot(w, "-exec=false")
+			<-p.ended
+			return decode[struct{ Decision string }](p).Decision == "not-rebooted"
+		})
+		w.run(0, "freeze", "-end").says("was not frozen")
 	})
 	w.scene("a node that somebody else took out is left alone", func(w *world) {
 		w.run(0, "node-drain-wait", "n1")

@@ -94,15 +94,16 @@ func newMachines(w *world, names ...string) []*machine {
 		m := &machine{agent: agent, work: filepath.Join(os.TempDir(), name)}
 		w.command("cp", "-al", image, m.work).start().exits(0)
 		const units = "usr/lib/systemd/system/"
-		for _, target := range []string{"sysinit", "basic", "shutdown", "multi-user", "timers", "network-online"} {
+		for _, target := range []string{"sysinit", "basic", "shutdown", "timers", "network-online"} {
 			m.write(w, units+target+".target", "[Unit]\nDefaultDependencies=no\n")
 		}
+		m.write(w, units+"multi-user.target", "[Unit]\nAfter=basic.target\n")
 		m.write(w, units+"test.target", "[Unit]\nDefaultDependencies=no\nWants=multi-user.target timers.target\n")
 		m.write(w, units+"reboot.target", "[Unit]\nDefaultDependencies=no\nRequires=shutdown.target\nAfter=shutdown.target\n")
 		m.write(w, units+"service.d/log.conf", "[Service]\nStandardOutput=append:"+m.work+"/%N.log\n")
 		m.write(w, units+"nomad.service", fmt.Sprintf(packagedUnit, kind))
 		w.t.Cleanup(func() {
-			for _, file := range []string{"console", "nomad.log", "nomad-ext-restore.log", "nomad-ext-reboot.log"} {
+			for _, file := range []string{"console", "nomad.log", "nomad-ext-restore.log", "nomad-ext-reboot.log", "nomad-ext-shutdown.log"} {
 				if log := m.read(file); w.t.Failed() {
 					w.t.Logf("%s of %s ends:\n%s", file, name, log[max(0, len(log)-6000):])
 				}
@@ -121,10 +122,12 @@ func newMachines(w *world, names ...string) []*machine {
 	return machines
 }
 
-// settings writes the machine's settings: the shipped file, its agent's address, and more lines.
+// settings writes the machine's settings: the shipped file, its agent's address, a
+// short soak, and more lines.
 func (m *machine) settings(w *world, lines ...string) {
 	shipped := m.read("usr/share/nomad-ext/systemd/nomad-ext.env")
-	m.write(w, "etc/nomad-ext/nomad-ext.env", shipped+"NOMAD_ADDR="+m.agent.Addr+"\n"+strings.Join(lines, "\n")+"\n")
+	common := []string{"NOMAD_ADDR=" + m.agent.Addr, "NOMAD_EXT_RESTORE_OPTIONS=-soak=1s"}
+	m.write(w, "etc/nomad-ext/nomad-ext.env", shipped+strings.Join(slices.Concat(common, lines), "\n")+"\n")
 }
 
 // powerOff ends every process of the machine at once.
@@ -229,4 +232,12 @@ func (m *machine) awaitEnd(w *world, unit string) string {
 func (m *machine) isDown(w *world) bool {
 	w.t.Helper()
 	return m.show(w, "reboot.target", "ActiveState") == "active"
+}
+
+// step is a subtest that later ones build on, so that its failure ends the test.
+func (w *world) step(name string, test func(*world)) {
+	w.sub(name, test)
+	if w.t.Failed() {
+		w.t.FailNow()
+	}
 }

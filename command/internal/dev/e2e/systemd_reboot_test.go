@@ -3,9 +3,14 @@
 package e2e
 
 import (
+	"cmp"
+	"encoding/json"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -33,10 +38,16 @@ func TestShippedSystemdReboots(t *testing.T) {
 	w.place(logs)
 	check := w.neverDown(web)
 
+	guide := w.guide("reboots.md")
+	chat := &listener{}
+	webhook := httptest.NewServer(chat)
+	defer webhook.Close()
+
 	for _, m := range hosts {
-		m.run(w, "systemd-analyze verify --recursive-errors=no nomad-ext-reboot.timer nomad-ext-reboot.service")
+		m.run(w, "systemd-analyze verify --recursive-errors=no nomad-ext-reboot.timer "+unit+".service "+unit+"-abort.service")
+		m.write(w, "etc/tell-chat", guide("Hear of it"))
 		m.start(w, "systemctl is-enabled nomad-ext-reboot.timer").exits(1).says("disabled")
-		m.settings(w, windowSetting(time.Hour))
+		m.settings(w, windowSetting(time.Hour), "NOMAD_EXT_NOTIFY=sh /etc/tell-chat", "WEBHOOK_URL="+webhook.URL)
 		m.run(w, "systemctl start "+unit)
 		w.wantSame("a check with no reboot due", m.awaitEnd(w, unit), "success")
 		// The timer fires once, at once, so that the test decides on every later run.
@@ -45,7 +56,6 @@ func TestShippedSystemdReboots(t *testing.T) {
 		m.run(w, "touch /run/reboot-required")
 	}
 	w.wantAllInService()
-	guide := w.guide("reboots.md")
 	for _, m := range hosts {
 		m.run(w, guide("Switch it on"))
 	}
@@ -77,6 +87,13 @@ func TestShippedSystemdReboots(t *testing.T) {
 	w.await("the last host to name the one that is missing", func() bool {
 		return strings.Contains(last.show(w, unit, "StatusText"), lost.agent.Name)
 	})
+	for _, text := range []string{
+		fmt.Sprintf("node-reboot: %q has started", first.agent.Name), fmt.Sprintf("node-restore: %q is back", first.agent.Name),
+	} {
+		w.wantSame("whether the chat heard "+text, slices.Contains(chat.heard(), text), true)
+	}
+	w.with("DIR=" + w.Dir).shellScript(guide("Alerts") + "cat nomad-ext.prom").exits(0).says(`node="` + lost.agent.Name)
+
 	// attempt runs the last host's service again, and checks that it stays up and in service.
 	attempt := func(status string, settings ...string) {
 		t.Helper()
@@ -103,7 +120,7 @@ func TestShippedSystemdReboots(t *testing.T) {
 	w.await("the gate", func() bool { return strings.Contains(last.show(w, unit, "StatusText"), "Gate 1") })
 	last.run(w, "systemctl kill --kill-who=main --signal=KILL "+unit)
 	w.await("the killed drain to be undone", func() bool { return w.node(last.agent).SchedulingEligibility == "eligible" })
-	w.wantSame("the restore after a kill", last.awaitEnd(w, "nomad-ext-restore"), "success")
+	w.wantSame("the return after a kill", last.awaitEnd(w, unit+"-abort"), "success")
 
 	last.settings(w, windowSetting(time.Hour), `NOMAD_EXT_REBOOT_IF='test -e "/run/no such file"'`)
 	last.run(w, "systemctl start "+unit)
@@ -112,8 +129,7 @@ func TestShippedSystemdReboots(t *testing.T) {
 
 	last.settings(w)
 	last.run(w, guide("With unattended upgrades"))
-	window := last.run(w, `. /etc/nomad-ext/nomad-ext.env; echo "$NOMAD_EXT_REBOOT_WINDOW"`)
-	w.with("NOMAD_ADDR="+last.agent.Addr).start("node-reboot", "-exec=false", "-if=false", "-window="+window).exits(0)
+	last.start(w, "nomad-ext node-reboot -json -exec=false -settings=/etc/nomad-ext/nomad-ext.env -if=false").exits(0).says("T02:00:00")
 	w.wantSame("apt's setting", last.run(w, "cat /etc/apt/apt.conf.d/*"), `Unattended-Upgrade::Automatic-Reboot "false";`)
 
 	last.run(w, "systemctl disable --now nomad-ext-reboot.timer")
@@ -129,4 +145,27 @@ func TestShippedSystemdReboots(t *testing.T) {
 	last.boot(w)
 	second.exits(0)
 	w.wantInService(last.agent, true)
+}
+
+// listener collects what is posted to it: a chat's text, or an event in a few words.
+type listener struct {
+	mu    sync.Mutex
+	posts []string
+}
+
+func (l *listener) ServeHTTP(_ http.ResponseWriter, r *http.Request) {
+	var post struct {
+		Text, Event string
+		Target      struct{ Name string }
+	}
+	_ = json.NewDecoder(r.Body).Decode(&post)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.posts = append(l.posts, cmp.Or(post.Text, post.Target.Name+" "+post.Event))
+}
+
+func (l *listener) heard() []string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.Clone(l.posts)
 }

@@ -127,6 +127,9 @@ func (d *drainer) drain(ctx context.Context, start bool) verdict.Verdict {
 	if err := d.take(ctx); err != nil {
 		return wait.Failed(ctx, err)
 	}
+	if d.options.OnHeld != nil {
+		d.options.OnHeld()
+	}
 	if err := d.follow(ctx, start); err != nil {
 		return wait.Failed(ctx, err)
 	}

@@ -56,6 +56,8 @@ type Options struct {
 	Retire bool
 	// OnTurn, if set, is called once the node has its turn, and may call the drain off.
 	OnTurn func(context.Context) error
+	// OnHeld, if set, is called once the node is out of service.
+	OnHeld func()
 	// OnBlocked, if set, is called when a placement finds no room.
 	OnBlocked func(context.Context) error
 	Consent   consent.Given

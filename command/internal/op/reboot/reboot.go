@@ -7,9 +7,13 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
+	"github.com/nomad-ext/nomad-ext/command/internal/due"
 	"github.com/nomad-ext/nomad-ext/command/internal/hold"
 	"github.com/nomad-ext/nomad-ext/command/internal/host"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/drained"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/notify"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/disk"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/drain"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
@@ -45,9 +49,14 @@ const (
 	NotNeeded       Decision = "not-needed"
 	AlreadyRebooted Decision = "already-rebooted"
 	LeftAlone       Decision = "left-alone"
+	Frozen          Decision = "frozen"
+	Locked          Decision = "locked"
 	// NotRebooted is the result of a reboot that was due, and was given up.
 	NotRebooted Decision = "not-rebooted"
 	Rebooting   Decision = "rebooting"
+	// Aborted and NothingToAbort are the results of Abort.
+	Aborted        Decision = "aborted"
+	NothingToAbort Decision = "nothing-to-abort"
 )
 
 // Result is what Run found and did.
@@ -73,21 +82,11 @@ func Run(ctx context.Context, s wait.Session, options Options) (verdict.Verdict,
 		defer cancel()
 	}
 	decision, err := r.decide(ctx)
-	result := Result{Decision: decision, Node: r.node, Period: r.period}
-	if err != nil {
-		return wait.Failed(ctx, err), result
+	v := wait.FailedIf(ctx, err)
+	if decision == Rebooting {
+		decision, v = r.attempt(ctx, process)
 	}
-	if decision != Rebooting {
-		return verdict.Passed(), result
-	}
-	v := r.reboot(ctx, process)
-	switch {
-	case r.leftAlone:
-		result.Decision = LeftAlone
-	case v.Outcome() != verdict.Done:
-		result.Decision = NotRebooted
-	}
-	return v, result
+	return v, Result{Decision: decision, Node: r.node, Period: r.period}
 }
 
 type rebooter struct {
@@ -95,11 +94,14 @@ type rebooter struct {
 	options Options
 	period  host.Period
 	node    *model.Node
-	// leftAlone is set if somebody else took the node out while it waited for its turn.
-	leftAlone bool
+	due     due.Host
+	// moves are those of the drain, if it began.
+	moves []drained.Move
 }
 
-// decide says whether a reboot is due. It changes nothing.
+func (r *rebooter) subject() verdict.Subject { return verdict.Subject{NodeID: r.node.ID} }
+
+// decide says whether a reboot is due, and notes that in the ledger.
 func (r *rebooter) decide(ctx context.Context) (Decision, error) {
 	if time.Now().Before(r.period.Opens) {
 		return OutsideWindow, nil
@@ -112,11 +114,13 @@ func (r *rebooter) decide(ctx context.Context) (Decision, error) {
 	if err != nil {
 		return Undecided, err
 	}
+	r.session.Notifier.About(&notify.Target{ID: r.node.ID, Name: r.node.Name}, "")
 	need, err := needed(ctx, r.node, r.options.If)
 	if err != nil {
 		return Undecided, err
 	}
 	if !need {
+		due.Clear(ctx, r.session.Client, id)
 		return NotNeeded, nil
 	}
 	// A command that a reboot does not satisfy would have the host reboot until
@@ -130,64 +134,93 @@ func (r *rebooter) decide(ctx context.Context) (Decision, error) {
 			return AlreadyRebooted, nil
 		}
 	}
-	return r.decideByHolder(ctx)
-}
-
-// decideByHolder leaves alone a node that somebody else has taken out of service. They
-// may be at work on it, and the boot would undo their drain.
-func (r *rebooter) decideByHolder(ctx context.Context) (Decision, error) {
-	state, err := hold.Read(ctx, r.session.Client, r.node.ID)
-	if err != nil {
+	r.due, err = due.Read(ctx, r.session.Client, r.node)
+	if err == nil {
+		err = due.Store(ctx, r.session.Client, r.due)
+	}
+	switch {
+	case cluster.Is(err, cluster.Denied):
+		return Undecided, hold.Denial()
+	case err != nil:
 		return Undecided, err
-	}
-	why := state.Standing.Stranger
-	for _, held := range state.Standing.Holds() {
-		if held.Purpose != model.ForReboot {
-			why = fmt.Sprintf("%s holds it", held.Holder)
-		}
-	}
-	if state.Node == nil || state.Node.Eligible() || why == "" {
+	default:
 		return Rebooting, nil
 	}
-	r.session.Monitor.Warn(verdict.Because(verdict.CodeNotOurs, verdict.Subject{NodeID: r.node.ID},
-		fmt.Sprintf("Node %q needs a reboot, but is out of service: %s", r.node.Name, why)))
-	return LeftAlone, nil
 }
 
-// decideAgain repeats decideByHolder once the node has its turn, which can take hours.
-func (r *rebooter) decideAgain(ctx context.Context) error {
-	decision, err := r.decideByHolder(ctx)
-	r.leftAlone = decision == LeftAlone
-	if r.leftAlone {
-		return errors.New("the node is somebody else's")
+// attempt reboots a host that is due, or records why not.
+func (r *rebooter) attempt(ctx, process context.Context) (Decision, verdict.Verdict) {
+	v, err := r.reboot(ctx, process)
+	if wish, isWish := errors.AsType[heldBack](err); isWish {
+		r.session.Monitor.Warn(wish.reason)
+		r.remember(ctx, wish.reason, verdict.Passed())
+		if r.session.Notifier.Overdue(time.Since(r.due.Since)) {
+			r.session.Notifier.Tell(notify.Stuck, nil, wish.reason)
+		}
+		return wish.decision, verdict.Passed()
 	}
-	return err
-}
-
-// reboot drains the node and runs the command. Short of that, it leaves the node
-// as it was. ctx ends with the window, and process with a signal or -timeout.
-func (r *rebooter) reboot(ctx, process context.Context) verdict.Verdict {
-	options := r.options.Drain
-	accepted, err := disk.ResolveAccepted(ctx, r.session.Client, []*model.Node{r.node}, options.AcceptedDisks)
 	if err != nil {
-		return wait.Failed(ctx, err)
+		v = wait.Failed(ctx, err)
 	}
-	options.AcceptedDisks = accepted
-	options.OnTurn = r.decideAgain
-	v, _ := drain.Run(ctx, r.session, r.node, options)
-	if r.leftAlone {
-		return verdict.Passed()
+	if v.Outcome() == verdict.Done {
+		return Rebooting, v
 	}
-	if v.Outcome() == verdict.Done && ctx.Err() != nil {
-		v = wait.Failed(ctx, ctx.Err())
+	if !v.Has(verdict.CodeInterrupted) {
+		r.remember(ctx, wait.Cause(context.WithoutCancel(ctx), v.Err()), v)
+	}
+	return NotRebooted, v
+}
+
+// reboot drains the node and runs the command. Short of that, it leaves the node as it
+// was. An error says why it did not start. ctx ends with the window, and process with a
+// signal or -timeout.
+func (r *rebooter) reboot(ctx, process context.Context) (v verdict.Verdict, err error) {
+	if err := r.mayStart(ctx); err != nil {
+		return v, err
+	}
+	options := r.options.Drain
+	options.AcceptedDisks, err = disk.ResolveAccepted(ctx, r.session.Client, []*model.Node{r.node}, options.AcceptedDisks)
+	if err != nil {
+		return v, err
+	}
+	// The wait for a turn can take hours.
+	options.OnTurn = func(ctx context.Context) error {
+		err = r.mayStart(ctx)
+		return err
+	}
+	options.OnHeld = func() { r.session.Notifier.Tell(notify.Started, nil) }
+	v, r.moves = drain.Run(ctx, r.session, r.node, options)
+	if err != nil {
+		return v, err
+	}
+	if v.Outcome() == verdict.Done {
+		v = r.lastLook(ctx)
 	}
 	if v.Outcome() == verdict.Done {
 		v = r.execute(process)
 	}
 	if v.Outcome() == verdict.Done {
-		return v
+		return v, nil
 	}
 	r.session.Monitor.Fail(v)
 	// The drain keeps its hold once it has ended, or if a signal cut it short.
-	return v.Join(drain.RollBack(ctx, r.session, r.node, options))
+	return v.Join(drain.RollBack(ctx, r.session, r.node, options)), nil
+}
+
+// lastLook passes if a drained host may go now. A slow -notify command must not cost it
+// the window, nor leave time for a lock to be taken unseen.
+func (r *rebooter) lastLook(ctx context.Context) verdict.Verdict {
+	if ctx.Err() != nil {
+		return wait.Failed(ctx, ctx.Err())
+	}
+	due.Clear(ctx, r.session.Client, r.node.ID)
+	r.session.Notifier.Flush()
+	if ctx.Err() != nil && wait.Cause(ctx, nil).Code == verdict.CodeInterrupted {
+		return wait.Failed(ctx, ctx.Err())
+	}
+	lock, err := r.lock(context.WithoutCancel(ctx))
+	if err != nil || lock == nil {
+		return wait.FailedIf(ctx, err)
+	}
+	return r.awaitUnlocked(ctx)
 }

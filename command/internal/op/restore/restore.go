@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/hold"
 	"github.com/nomad-ext/nomad-ext/command/internal/host"
@@ -37,6 +38,10 @@ type Options struct {
 	// Self says that this is the node's own host. With IfOurs that is its boot unit.
 	Self             bool
 	AllowPartialView bool
+	// Only, if set, picks the holds to release.
+	Only func(model.Hold) bool
+	// Soak is how long the node must keep working.
+	Soak time.Duration
 }
 
 // Result is what Run found and did.
@@ -80,6 +85,8 @@ func Run(ctx context.Context, s wait.Session, id string, options Options) (verdi
 func (o Options) picks(ctx context.Context) func(model.Hold) bool {
 	machine := host.Of(ctx)
 	switch {
+	case o.Only != nil:
+		return o.Only
 	case o.Holder.RunID != "":
 		return hold.OfRun(o.Holder.RunID).Picks
 	case o.IfOurs && o.Self:
@@ -107,6 +114,7 @@ func (r *restorer) run(ctx context.Context) (v verdict.Verdict, err error) {
 		return v, err
 	}
 	r.result.Node = state.Node
+	r.arrive(ctx)
 	if fault := cmp.Or(state.Damage, state.Fault); ledger.Unreadable(fault) {
 		r.session.Monitor.Warn(wait.Cause(ctx, fault))
 	}
@@ -139,7 +147,7 @@ func (r *restorer) run(ctx context.Context) (v verdict.Verdict, err error) {
 	if err := raised.Undo(ctx); err != nil {
 		return v, err
 	}
-	v = r.awaitWork(ctx)
+	v = r.soak(ctx, r.awaitWork(ctx))
 	if v.Outcome() != verdict.Done {
 		return v, nil
 	}
@@ -190,7 +198,7 @@ func (r *restorer) letGo(ctx context.Context, state hold.State, obstacle verdict
 		if err := r.resumeTurns(ctx); err != nil {
 			return verdict.Verdict{}, err
 		}
-		if v := r.endTurns(ctx, verdict.Passed()); v.Outcome() != verdict.Done {
+		if v := r.endTurns(ctx, r.soak(ctx, verdict.Passed())); v.Outcome() != verdict.Done {
 			return v, nil
 		}
 	}
@@ -214,13 +222,15 @@ func (r *restorer) leaveAlone(reason verdict.Reason) verdict.Verdict {
 }
 
 func (r *restorer) awaitReady(ctx context.Context) verdict.Verdict {
-	return r.session.Until(ctx, func(ctx context.Context, o *observe.Observer) (v verdict.Verdict, err error) {
-		var stats *model.HostStats
-		r.result.Node, stats, err = o.Machine(ctx, r.id)
-		r.past.Booted = fleet.BootOf(stats)
-		needs := fleet.DriverNeeds{Recorded: r.past.Drivers, Waived: r.options.Force}
-		return fleet.Ready(r.id, r.result.Node, stats, needs, r.options.Goal), err
-	})
+	return r.session.Until(ctx, r.ready)
+}
+
+func (r *restorer) ready(ctx context.Context, o *observe.Observer) (v verdict.Verdict, err error) {
+	var stats *model.HostStats
+	r.result.Node, stats, err = o.Machine(ctx, r.id)
+	r.past.Booted = fleet.BootOf(stats)
+	needs := fleet.DriverNeeds{Recorded: r.past.Drivers, Waived: r.options.Force}
+	return fleet.Ready(r.id, r.result.Node, stats, needs, r.options.Goal), err
 }
 
 // release lets go of a node that is ready. Somebody may have taken it over while it was away.

@@ -24,6 +24,7 @@ func (r *restorer) resumeTurns(ctx context.Context) (err error) {
 // endTurns gives up the node's turns if it is back. Otherwise they stay, and keep the other
 // hosts from meeting the same fate.
 func (r *restorer) endTurns(ctx context.Context, v verdict.Verdict) verdict.Verdict {
+	r.tellBack(v)
 	ctx, cancel := surge.Tidy(ctx)
 	defer cancel()
 	for _, turn := range r.turns {

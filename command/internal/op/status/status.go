@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
+	"github.com/nomad-ext/nomad-ext/command/internal/freeze"
 	"github.com/nomad-ext/nomad-ext/command/internal/hold"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/access"
@@ -22,11 +23,14 @@ type Report struct {
 	Rolls        []Roll
 	Turns        []hold.TurnGroup
 	RaisedCounts []RaisedCount
+	Reboots      []Reboot
+	// Freeze is nil unless one stands.
+	Freeze *freeze.Freeze
 }
 
 // Empty is the report of a cluster with nothing under way.
 func Empty() Report {
-	return Report{Nodes: []Node{}, Rolls: []Roll{}, Turns: []hold.TurnGroup{}, RaisedCounts: []RaisedCount{}}
+	return Report{Nodes: []Node{}, Rolls: []Roll{}, Turns: []hold.TurnGroup{}, RaisedCounts: []RaisedCount{}, Reboots: []Reboot{}}
 }
 
 // Read reports on the named nodes, or on the whole cluster if there are none.
@@ -50,7 +54,7 @@ func Read(ctx context.Context, s wait.Session, named []*model.Node) (Report, err
 	if err := report.readCounts(ctx, s, suspects); err != nil {
 		return report, err
 	}
-	if err := report.readVariables(ctx, s); err != nil {
+	if err := report.readVariables(ctx, s, stubs); err != nil {
 		return report, err
 	}
 	if len(named) > 0 {
@@ -61,8 +65,8 @@ func Read(ctx context.Context, s wait.Session, named []*model.Node) (Report, err
 	return report, nil
 }
 
-// readVariables reads the rolls and the turns.
-func (r *Report) readVariables(ctx context.Context, s wait.Session) error {
+// readVariables reads the rolls, the turns and the reboots.
+func (r *Report) readVariables(ctx context.Context, s wait.Session, nodes []*model.Node) error {
 	// A list of variables hides in silence what a read refuses.
 	claimant, err := hold.ReadClaim(ctx, s.Client)
 	if err == nil || warnUnreadable(s, err) {
@@ -70,6 +74,9 @@ func (r *Report) readVariables(ctx context.Context, s wait.Session) error {
 	}
 	if err == nil {
 		err = r.readTurns(ctx, s)
+	}
+	if err == nil {
+		err = r.readReboots(ctx, s, nodes)
 	}
 	if cluster.Is(err, cluster.Unsupported) {
 		return nil
