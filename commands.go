@@ -12,6 +12,7 @@ func commands(meta command.Meta) map[string]cli.CommandFactory {
 	for _, c := range []namedCommand{
 		&command.AllocDiskSaveCommand{Meta: meta},
 		&command.AllocWaitCommand{Meta: meta},
+		&command.CheckCommand{Meta: meta},
 		&command.CompletionCommand{Meta: meta},
 		&command.EvalMonitorCommand{Meta: meta},
 		&command.FreezeCommand{Meta: meta},

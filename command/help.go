@@ -13,6 +13,8 @@ type manual struct {
 	description string
 	acl         string
 	examples    string
+	// brief only names the general options.
+	brief bool
 }
 
 func help(c definition) string {
@@ -28,12 +30,20 @@ func help(c definition) string {
 	}
 	text.WriteString("\n")
 	section := ""
+	var general []string
 	for _, info := range flagsOf(c).flags {
+		if m.brief && info.section == generalSection {
+			general = append(general, "-"+info.name)
+			continue
+		}
 		if info.section != section {
 			section = info.section
 			fmt.Fprintf(&text, "\n%s:\n", section)
 		}
 		fmt.Fprintf(&text, "\n  %s\n%s", info.synopsis(), wrap(info.description(), "    "))
+	}
+	if m.brief {
+		fmt.Fprintf(&text, "\n%s, as for every command:\n\n%s", generalSection, wrap(strings.Join(general, " "), "  "))
 	}
 	return strings.TrimSpace(text.String())
 }

@@ -58,7 +58,7 @@ func TestTheManualListsEveryOption(t *testing.T) {
 		&AllocWaitCommand{}, &EvalMonitorCommand{}, &JobWaitCommand{},
 		&NodeDrainPlanCommand{}, &NodeDrainWaitCommand{}, &NodeRestoreCommand{}, &NodeRollCommand{},
 		&AllocDiskSaveCommand{}, &NodeRebootCommand{}, &NodeWaitCommand{}, &StatusCommand{},
-		&FreezeCommand{}, &ServerRollCommand{},
+		&CheckCommand{}, &FreezeCommand{}, &ServerRollCommand{},
 	} {
 		checkOptions(t, "commands/"+c.Name()+".md", c, false)
 	}

@@ -89,6 +89,8 @@ type Client struct {
 	maxAnswer int64
 	// slots bounds the blocking queries of all views together.
 	slots *semaphore.Weighted
+	// memory is nil unless Remember has been called.
+	memory *memory
 }
 
 // New builds a client. It makes no request.
@@ -112,6 +114,7 @@ func New(config Config) (*Client, error) {
 			IdleConnTimeout:     25 * time.Second,
 		}}
 	c.encrypted = address.Scheme == "https"
+	c.crowding.turn = semaphore.NewWeighted(1)
 	if address.Scheme == "unix" {
 		socket := address.Path
 		c.transport.Proxy = nil

@@ -4,8 +4,9 @@ import (
 	"context"
 	"fmt"
 	"strconv"
-	"sync"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 )
@@ -24,7 +25,8 @@ const (
 // crowding knows which nodes hold so many finished allocations that Nomad's own
 // list for the node, which repeats the whole job in each, must be avoided.
 type crowding struct {
-	mu      sync.Mutex
+	// turn is held across requests, so it is no mutex.
+	turn    *semaphore.Weighted
 	began   time.Time
 	crowded map[string]bool
 	// whole is set once every node has been counted.
@@ -42,8 +44,10 @@ type finishedStub struct {
 
 func (c *Client) isCrowded(ctx context.Context, nodeID string) (bool, error) {
 	known := &c.crowding
-	known.mu.Lock()
-	defer known.mu.Unlock()
+	if err := known.turn.Acquire(ctx, 1); err != nil {
+		return false, err
+	}
+	defer known.turn.Release(1)
 	if time.Since(known.began) > countLasts {
 		known.began = time.Now()
 		known.crowded = map[string]bool{}

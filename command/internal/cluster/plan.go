@@ -118,7 +118,7 @@ func (c *Client) Plan(ctx context.Context, job *api.Job, nodeSize int) (*PlanRes
 		brief: planPatience + work, work: work, costly: true,
 	}
 	var result *PlanResult
-	err := c.do(ctx, request, func(ctx context.Context) error {
+	send := func(ctx context.Context) error {
 		result = &PlanResult{}
 		_, err := c.api.Raw().Write(jobPath(key, "/plan"),
 			&api.JobPlanRequest{Job: job}, result, new(api.WriteOptions).WithContext(ctx))
@@ -127,7 +127,8 @@ func (c *Client) Plan(ctx context.Context, job *api.Job, nodeSize int) (*PlanRes
 			err = errMalformed
 		}
 		return err
-	})
+	}
+	err := c.memory.paced(ctx, func() error { return c.do(ctx, request, send) })
 	if Is(err, Denied) {
 		c.planRefusals.Store(key.Namespace, err)
 	}

@@ -58,6 +58,7 @@ func nodeAllocationsQuery(id string) query[[]*model.Allocation] {
 	return query[[]*model.Allocation]{
 		call: call{what: fmt.Sprintf("read the allocations of node %q", model.Short(id)), needs: "node:read"},
 		path: "/v1/node/" + url.PathEscape(id) + "/allocations", version: listVersion(allocationIndex), table: allocationsTable,
+		fleeting: true,
 		check: func(list *[]*model.Allocation) error {
 			for i := range *list {
 				if err := checkFull(&(*list)[i]); err != nil {

@@ -37,6 +37,8 @@ type query[T any] struct {
 	table table
 	// newest is set if the path gives a job's versions, and the value is the first.
 	newest bool
+	// fleeting is set for a large answer that is not worth remembering.
+	fleeting bool
 }
 
 // answer is a query's value, with the index to block on and its size.
@@ -53,6 +55,10 @@ type answer[T any] struct {
 
 // once makes a single request, which blocks if options say so.
 func (q query[T]) once(ctx context.Context, c *Client, options api.QueryOptions) (answer[T], error) {
+	return recall(c.memory, q, func() (answer[T], error) { return q.request(ctx, c, options) })
+}
+
+func (q query[T]) request(ctx context.Context, c *Client, options api.QueryOptions) (answer[T], error) {
 	var a answer[T]
 	before := c.tables.note(q.table, 0)
 	meta, err := q.fetch(c, &a.value, options.WithContext(countBytes(ctx, &a.bytes)))

@@ -293,6 +293,20 @@ func (c *Client) ListJobs(ctx context.Context, prefix, namespace string, limit i
 	}.get(ctx, c)
 }
 
+// ServiceJobs lists the service jobs that have not been stopped, in every namespace.
+func (c *Client) ServiceJobs(ctx context.Context) ([]model.JobKey, error) {
+	jobs, err := query[[]*JobStub]{
+		call:  call{what: "list jobs", needs: "list-jobs"},
+		path:  withParams("/v1/jobs", "namespace", AllNamespaces, "filter", `Type == "service" and Stop == false`),
+		check: objects(func(j *JobStub) string { return j.ID }),
+	}.get(ctx, c)
+	keys := make([]model.JobKey, len(jobs))
+	for i, job := range jobs {
+		keys[i] = model.JobKey{Namespace: job.Namespace, ID: job.ID}
+	}
+	return keys, err
+}
+
 // ResolveJob finds a job by its whole ID. A prefix is never taken for a job: a
 // pipeline whose "web" failed to register must not be told about "web-old".
 func (c *Client) ResolveJob(ctx context.Context, id, namespace string) (*model.Job, error) {

@@ -17,7 +17,7 @@ const bulkAbove = 12
 func refreshLists[T any](ctx context.Context, v *View, entries []*entry[[]*T],
 	bulk func(namespace, filter string) query[[]*T], owner func(*T) model.JobKey) error {
 	stale := slices.DeleteFunc(slices.Clone(entries), func(e *entry[[]*T]) bool { return e.state.fresh })
-	if len(stale) <= bulkAbove {
+	if len(stale) <= bulkAbove || v.client.Remembers() {
 		return refresh(ctx, v, stale...)
 	}
 	namespace := stale[0].state.topic.job.Namespace
@@ -85,7 +85,7 @@ type link struct {
 
 // link fills in NextAllocation where the server's lists lack it.
 func (v *View) link(ctx context.Context, stubs []*stub) error {
-	for _, s := range stubs {
+	for i, s := range stubs {
 		// A disconnected allocation is live, and may have a stand-in all the same.
 		if s.Next != nil || (s.Live() && s.ClientStatus != model.ClientUnknown) {
 			continue
@@ -102,7 +102,9 @@ func (v *View) link(ctx context.Context, stubs []*stub) error {
 			}
 			v.links[s.ID] = known
 		}
-		s.NextAllocation = known.next
+		// Other views may share the stub.
+		stubs[i] = new(*s)
+		stubs[i].NextAllocation = known.next
 	}
 	return nil
 }

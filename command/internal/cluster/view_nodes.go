@@ -73,9 +73,15 @@ func (v *View) WatchAllocations(ctx context.Context, ids []string) (map[string]*
 
 // WatchNodes gives the stubs of the nodes whose IDs have the given starts, by ID.
 func (v *View) WatchNodes(ctx context.Context, prefixes []string) (map[string]*model.Node, error) {
+	param := "prefix"
+	// A filter makes the server scan every node, and is seldom the same twice.
+	if !v.client.Remembers() {
+		param = "filter"
+		prefixes = matchFilters("ID", slices.Sorted(slices.Values(prefixes)), "")
+	}
 	var entries []*entry[[]*model.Node]
-	for _, filter := range matchFilters("ID", slices.Sorted(slices.Values(prefixes)), "") {
-		entries = append(entries, entryFor(v, nodesQuery("filter", filter), topic{}, unwatched, 0))
+	for _, value := range prefixes {
+		entries = append(entries, entryFor(v, nodesQuery(param, value), topic{}, unwatched, 0))
 	}
 	if err := refresh(ctx, v, entries...); err != nil {
 		return nil, err

@@ -8,6 +8,7 @@ const (
 	CodeMoveWaiting     Code = "move-waiting"
 	CodeMoveClaimed     Code = "move-claimed"
 	CodeGroupShort      Code = "group-short"
+	CodeOneNode         Code = "all-on-one-node"
 	CodeGuardRefused    Code = "guard-refused"
 	CodeGuardOff        Code = "guard-off"
 	CodeGuardUnplanned  Code = "guard-unplanned"

@@ -12,6 +12,7 @@ func commands(meta command.Meta) []runner {
 	return []runner{
 		&command.AllocDiskSaveCommand{Meta: meta},
 		&command.AllocWaitCommand{Meta: meta},
+		&command.CheckCommand{Meta: meta},
 		&command.EvalMonitorCommand{Meta: meta},
 		&command.FreezeCommand{Meta: meta},
 		&command.JobWaitCommand{Meta: meta},

@@ -116,7 +116,11 @@ func (o Options) Lacks(ctx context.Context, client *cluster.Client, allocations 
 		}
 		return nil
 	}
-	if err := ask("alloc-lifecycle", "move services safely", o.guarded(stayingServices(allocations)), client.MayStop); err != nil {
+	var moved []*model.Allocation
+	if !o.rehearsal {
+		moved = o.guarded(stayingServices(allocations))
+	}
+	if err := ask("alloc-lifecycle", "move services safely", moved, client.MayStop); err != nil {
 		return nil, err
 	}
 	disks := judge.Filter(allocations, func(a *model.Allocation) bool {

@@ -72,6 +72,8 @@ type Options struct {
 
 	// losses are the node's lost disks, if they have been read.
 	losses *disk.Losses
+	// rehearsal is set if this token will not send the drain.
+	rehearsal bool
 }
 
 // DrainGoal is what the drain waits for.
