@@ -139,7 +139,7 @@ func (d *drainFlags) options(m *Meta) (drain.Options, error) {
 	options.GuardGiven = len(m.flags.given("guard")) > 0
 	if d.force || !d.guard {
 		options.Mode = drain.Plain
-		options.Rollback = len(m.flags.given("rollback")) > 0
+		options.Rollback = d.asksForRollback(m)
 	}
 	options.DeadlineGiven = len(m.flags.given("deadline", "no-deadline", "force")) > 0
 	switch {
@@ -161,12 +161,17 @@ func (d *drainFlags) options(m *Meta) (drain.Options, error) {
 	return options, nil
 }
 
+// asksForRollback is for the modes that roll nothing back by default.
+func (d *drainFlags) asksForRollback(m *Meta) bool {
+	return d.values.Rollback && len(m.flags.given("rollback")) > 0
+}
+
 // optionsOfOne is options for the commands that are about one drain, which has more modes
 // than those of a roll or a reboot. stopping says that systemd runs us as a stop command.
 func (d *drainFlags) optionsOfOne(m *Meta, stopping bool) (drain.Options, error) {
 	options, err := d.options(m)
 	switch {
-	case options.GuardGiven:
+	case options.GuardGiven && d.guard:
 		return options, err
 	case options.Mode == drain.Plain || options.AttachOnly:
 		options.Mode = drain.Plain
@@ -177,7 +182,7 @@ func (d *drainFlags) optionsOfOne(m *Meta, stopping bool) (drain.Options, error)
 	default:
 		return options, err
 	}
-	options.Rollback = len(m.flags.given("rollback")) > 0
+	options.Rollback = d.asksForRollback(m)
 	if len(m.flags.given("preflight")) == 0 {
 		options.Preflight = fit.PreflightAuto
 	}
