@@ -162,6 +162,9 @@ func waitsFor(ctx context.Context, s wait.Session, state hold.State) (lines []st
 		return []string{"Its agent must come back"}, false
 	case state.Standing.Find(model.ForRun) != nil:
 		return []string{"Its roll must finish"}, true
+	case !state.Drained() && len(state.Owed()) > 0 && !absence.Returning():
+		// The guard sends its drain last.
+		return append(openParts(ctx, s, state), nextStep(ctx, state)), false
 	default:
 		return []string{nextStep(ctx, state)}, false
 	}
@@ -202,6 +205,7 @@ func openParts(ctx context.Context, s wait.Session, state hold.State) []string {
 		goal.IgnoreSystem = node.DrainStrategy.IgnoreSystemJobs
 	}
 	drain := observe.NewDrain(node.ID, goal)
+	drain.Undrained = !state.Drained()
 	drain.Begin(state.Spell())
 	drain.Recall(node, state.Owed())
 	v, err := s.Once(ctx, drain.Step)
