@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/consent"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
@@ -243,17 +244,22 @@ func (m *moveJudge) short(q *queue, budget Budget) verdict.Part {
 	}
 
 	message, details := budget.Explain(q.service)
+	explained := len(details)
 	if absent := judge.Filter(budget.Instances, func(i Instance) bool { return !i.Counts() }); len(absent) > 0 {
 		first := q.job.ByID[absent[0].ID]
 		message += fmt.Sprintf("; it waits for %q (%s)", m.Names.ID(first.ID), first.Name)
 	} else {
 		message += "; it waits for its missing instances"
 	}
+	if !slices.ContainsFunc(q.waiting, isRegular) {
+		details = append(details, "Its canary does not count, and Nomad may never replace that; promote or fail its deployment")
+		details = append(details, consent.Anytime.Advice("interrupt it", subject.JobKey())...)
+	}
 	part := judge.Waiting(verdict.CodeMoveWaiting, subject, message, details...)
 	part.Poll = budget.polls() || len(m.goal.Rules.Reserved) > 0
 	if m.underWay(q) {
 		// The move that it waits for has lines of its own.
-		return part.QuietIf(len(details) <= 1)
+		return part.QuietIf(explained <= 1)
 	}
 	part.Code = verdict.CodeGroupShort
 	return part.AsNotable()
