@@ -62,7 +62,7 @@ func (m moves) Follow(ctx context.Context, o *observe.Observer, targets []*model
 	if slices.ContainsFunc(targets, judge.Staying) {
 		m.observer.Goal.Goal.Until = judge.UntilHealthy
 	}
-	v, err := m.losses.Excuse(m.observer.Step)(ctx, o)
+	v, err := m.storage.BesideMoves(m.losses.Excuse(m.observer.Step))(ctx, o)
 	if err == nil {
 		err = m.storage.Watch(ctx, o)
 	}

@@ -85,17 +85,35 @@ func (k *Keeper) Around(drain observe.Step) observe.Step {
 		v = drained.WithStorage(v, s, k.goal)
 		v = drained.WithStrays(v, s.Node, s.Allocations, k.goal)
 		k.free = drained.PluginsSpared(s, k.goal) && !v.Has(verdict.CodePluginsKept)
-		return k.withPurges(ctx, o, v, s)
+		return k.withPurges(ctx, o, v, s.Node, s.Allocations)
 	}
 }
 
-func (k *Keeper) withPurges(ctx context.Context, o *observe.Observer, v verdict.Verdict, s storage.Snapshot) (verdict.Verdict, error) {
-	listed := make(map[string]bool, len(s.Allocations))
-	for _, a := range s.Allocations {
+// BesideMoves is Around for the time before Nomad's drain. It only keeps a purged task from
+// failing the moves, where its end can be seen later.
+func (k *Keeper) BesideMoves(drain observe.Step) observe.Step {
+	return func(ctx context.Context, o *observe.Observer) (verdict.Verdict, error) {
+		v, err := drain(ctx, o)
+		if err != nil || !v.Has(verdict.CodeStopUnbounded) {
+			return v, err
+		}
+		allocations, err := o.View.WatchNodeAllocations(ctx, k.latest.Node)
+		if err != nil {
+			return v, err
+		}
+		return k.withPurges(ctx, o, v, k.latest.Node, allocations)
+	}
+}
+
+func (k *Keeper) withPurges(
+	ctx context.Context, o *observe.Observer, v verdict.Verdict, node *model.Node, allocations []*model.Allocation,
+) (verdict.Verdict, error) {
+	listed := make(map[string]bool, len(allocations))
+	for _, a := range allocations {
 		listed[a.ID] = true
 	}
-	purges, err := k.purges.Read(ctx, o, s.Node, s.Allocations, listed)
-	return drained.WithPurges(v, purges, s.Node, listed, k.goal.Goal.Names), err
+	purges, err := k.purges.Read(ctx, o, node, allocations, listed)
+	return drained.WithPurges(v, purges, node, listed, k.goal.Goal.Names), err
 }
 
 // AwaitRelease waits until the allocations that have ended have let go of their volumes.
