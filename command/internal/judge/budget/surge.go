@@ -37,6 +37,17 @@ func SurgeObstacle(jobType model.JobType, group *model.TaskGroup, extra int, dep
 	return ""
 }
 
+// Confirming reports whether a job's deployment only has the instances that ran before it
+// prove their health again, as after a count was put back. That is soon over.
+func Confirming(deployment *model.Deployment, allocations []*model.Allocation) bool {
+	if !deployment.Active() || deployment.Status == model.DeploymentPaused {
+		return false
+	}
+	return !slices.ContainsFunc(allocations, func(a *model.Allocation) bool {
+		return a.Live() && (a.JobVersion != deployment.JobVersion || a.CreateIndex >= deployment.CreateIndex)
+	})
+}
+
 // UnfitToScale says why scaling a job would do more than change a count, or is
 // empty. Scaling makes a new version of the latest one, and deploys it.
 func UnfitToScale(job *model.Job, allocations []*model.Allocation, deployments []*model.Deployment) string {

@@ -85,7 +85,8 @@ func (s *Surge) candidatesOf(ctx context.Context, key model.JobKey, displaced []
 	if err != nil {
 		return nil, v, err
 	}
-	deploying := (&judge.JobDetail{Job: job, Deployments: deployments}).ActiveDeployment() != nil
+	active := (&judge.JobDetail{Job: job, Deployments: deployments}).ActiveDeployment()
+	deploying := active != nil && !budget.Confirming(active, allocations)
 
 	var chosen []candidate
 	for _, group := range job.TaskGroups {

@@ -98,9 +98,12 @@ func (s *Surge) Raise(ctx context.Context, allocations []*model.Allocation) verd
 		key := c.job.Key()
 		// A job cannot be scaled while its last scaling is being deployed.
 		if made[key] != nil {
-			if v := s.healthy(ctx, made[key]); v.Outcome() != verdict.Done {
-				return v
-			}
+			v = s.healthy(ctx, made[key])
+		} else {
+			v = s.awaitScalable(ctx, key)
+		}
+		if v.Outcome() != verdict.Done {
+			return v
 		}
 		made[key], err = s.scaleUp(ctx, s.find(key), c)
 		if err != nil {
