@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
+	"github.com/nomad-ext/nomad-ext/command/internal/host"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/owner"
 	"github.com/nomad-ext/nomad-ext/command/internal/lease"
 	"github.com/nomad-ext/nomad-ext/command/internal/ledger"
@@ -90,9 +91,10 @@ func turnGroups(ctx context.Context, client *cluster.Client, path string) ([]str
 
 // ResumeTurns takes up the turns of a node that is ready, for its return to service. From
 // then on only a release ends them. Those of its host's last installation are its too.
-// Turns that cannot be read are passed to skip.
+// Turns that cannot be read are passed to skip. With all set, it also takes a turn whose
+// drain is yet to begin.
 func ResumeTurns(
-	ctx context.Context, client *cluster.Client, node *model.Node, holder model.Holder, skip func(error),
+	ctx context.Context, client *cluster.Client, node *model.Node, holder model.Holder, all bool, skip func(error),
 ) ([]*Turn, error) {
 	groups, err := turnGroups(ctx, client, turnsPath)
 	if ledger.Unavailable(err) {
@@ -101,7 +103,7 @@ func ResumeTurns(
 	var turns []*Turn
 	for _, group := range groups {
 		var turn *Turn
-		turn, err = resumeTurn(ctx, client, turnsOf(group), node, holder)
+		turn, err = resumeTurn(ctx, client, turnsOf(group), node, holder, all)
 		if ledger.Unreadable(err) || ledger.Unavailable(err) {
 			skip(err)
 			err = nil
@@ -117,7 +119,7 @@ func ResumeTurns(
 }
 
 func resumeTurn(
-	ctx context.Context, client *cluster.Client, turns lease.Lease[model.Turn], node *model.Node, holder model.Holder,
+	ctx context.Context, client *cluster.Client, turns lease.Lease[model.Turn], node *model.Node, holder model.Holder, all bool,
 ) (*Turn, error) {
 	record, err := turns.Read(ctx, client)
 	if err != nil {
@@ -138,7 +140,8 @@ func resumeTurn(
 	}
 	return turns.Resume(ctx, client, holder, func(turn *model.Place[model.Turn]) bool {
 		// A live process's turn for a node in service is for a drain that is yet to come.
-		ours := turn.Owner == ownerID && (ownerID != node.ID || !node.Eligible() || !owner.TurnIsOver(*turn, node, false))
+		toCome := ownerID == node.ID && owner.TurnIsOver(*turn, node, false) && !host.Of(ctx).Exited(turn.Holder)
+		ours := turn.Owner == ownerID && (all || !toCome)
 		turn.Note.Returning = turn.Note.Returning || ours
 		return ours
 	})

@@ -100,5 +100,7 @@ func (m Move) Seen(old *model.Allocation) model.Seen {
 	}
 	open := slices.Contains([]MoveStatus{MoveWaiting, MoveUnplaced, MoveFailed, MoveKilled}, m.Status)
 	seen.Settled = judge.Staying(old) || (!open && m.Disk != storage.DiskWaiting)
+	// Nomad may have collected the mark by which its own drain moved it.
+	seen.Moved = seen.Moved || (old.JobType == model.Service && !seen.Settled)
 	return seen
 }

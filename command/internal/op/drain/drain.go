@@ -141,7 +141,7 @@ func (d *drainer) drain(ctx context.Context, start bool) verdict.Verdict {
 			return v
 		}
 	}
-	if err := d.send(ctx, start); err != nil {
+	if err := d.send(d.whileRaised(ctx), start); err != nil {
 		return wait.Failed(ctx, err)
 	}
 	if len(d.surge.Raised()) > 0 {

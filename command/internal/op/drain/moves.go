@@ -53,7 +53,7 @@ func (m moves) Act(ctx context.Context, wave []*model.Allocation) error {
 	if err := m.remember(ctx); err != nil {
 		return err
 	}
-	return m.Replacing.Act(ctx, wave)
+	return m.Replacing.Act(m.whileRaised(ctx), wave)
 }
 
 // Follow judges the moves under way by the drain's own rules.

@@ -83,3 +83,11 @@ func (d *drainer) lowerIfMoved(ctx context.Context, later []*model.Allocation) v
 	}
 	return d.surge.Lower(ctx)
 }
+
+// whileRaised gives the context for a write that counts on the extra instances.
+func (d *drainer) whileRaised(ctx context.Context) context.Context {
+	if d.options.Mode == Regardless {
+		return ctx
+	}
+	return d.surge.Guard(ctx)
+}

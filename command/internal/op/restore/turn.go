@@ -12,7 +12,8 @@ import (
 
 // resumeTurns takes up the node's turns, which then last until it is seen to work.
 func (r *restorer) resumeTurns(ctx context.Context) (err error) {
-	r.turns, err = hold.ResumeTurns(ctx, r.session.Client, r.result.Node, r.options.Holder, func(err error) {
+	all := !r.options.IfOurs && r.options.Holder.RunID == ""
+	r.turns, err = hold.ResumeTurns(ctx, r.session.Client, r.result.Node, r.options.Holder, all, func(err error) {
 		cause := wait.Cause(ctx, err)
 		r.session.Monitor.Warn(verdict.Because(verdict.CodeTurnKept, verdict.Subject{NodeID: r.id},
 			"If the node has a turn, it ends as soon as the node is eligible, healthy or not",

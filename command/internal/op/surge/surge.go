@@ -64,6 +64,17 @@ func (s *Surge) Raised() map[verdict.Subject]model.SurgeCount {
 	return budget.RaisedBy(raises...)
 }
 
+// Guard gives a context in which nothing is written once a raised count may have been put
+// back by somebody else.
+func (s *Surge) Guard(ctx context.Context) context.Context {
+	for _, l := range s.jobs {
+		if len(l.raise().Counts) > 0 {
+			ctx = l.place.Guard(ctx)
+		}
+	}
+	return ctx
+}
+
 // find gives a job that is under our lease, or nil.
 func (s *Surge) find(key model.JobKey) *leased {
 	if i := slices.IndexFunc(s.jobs, func(l *leased) bool { return l.key == key }); i >= 0 {
