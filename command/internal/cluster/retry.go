@@ -80,6 +80,7 @@ func (c *Client) CutOff() time.Duration {
 func newBackOff() *backoff.ExponentialBackOff {
 	policy := backoff.NewExponentialBackOff()
 	policy.InitialInterval = 100 * time.Millisecond
+	policy.RandomizationFactor = 0
 	policy.MaxInterval = 3 * time.Second
 	return policy
 }
@@ -173,7 +174,7 @@ func (r *retries) pause(ctx context.Context, failure *Error, timedOut bool) erro
 		c.transport.CloseIdleConnections()
 		r.deadline = min(r.deadline+firstDeadline/2, lastDeadline)
 	}
-	pause := r.policy.NextBackOff()
+	pause := jitter(r.policy.NextBackOff())
 	stranger := !c.answered.Load() && !c.config.Patient
 	switch {
 	case stranger && time.Since(r.start)+pause >= firstContact-time.Second:

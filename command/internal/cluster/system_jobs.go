@@ -58,7 +58,7 @@ func (v *View) WatchSystemJobs(ctx context.Context) ([]model.JobKey, error) {
 			keys[eval.JobKey()] = true
 		}
 	}
-	return slices.Collect(maps.Keys(keys)), nil
+	return slices.SortedFunc(maps.Keys(keys), model.JobKey.Compare), nil
 }
 
 // ServingNodes tells which of some nodes run a service or batch work that the token

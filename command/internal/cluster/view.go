@@ -3,6 +3,7 @@ package cluster
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"time"
 
@@ -188,8 +189,8 @@ func (v *View) watchList(subjects []verdict.Subject) []*state {
 		}
 	}
 	var urgent, idle []*state
-	for path, e := range v.entries {
-		s := e.bookkeeping()
+	for _, path := range slices.Sorted(maps.Keys(v.entries)) {
+		s := v.entries[path].bookkeeping()
 		_, open := order[s.topic]
 		switch {
 		case s.round != v.round && !s.watching:
@@ -206,7 +207,7 @@ func (v *View) watchList(subjects []verdict.Subject) []*state {
 	if len(urgent)+len(idle) <= maxWatches {
 		return append(urgent, idle...)
 	}
-	slices.SortFunc(urgent, func(a, b *state) int {
+	slices.SortStableFunc(urgent, func(a, b *state) int {
 		return cmp.Or(cmp.Compare(a.rank, b.rank), cmp.Compare(order[a.topic], order[b.topic]))
 	})
 	first := slices.IndexFunc(urgent, func(s *state) bool { return s.rank != rankNode })

@@ -195,7 +195,7 @@ func TestSurgeLeavesNoGap(t *testing.T) {
 }
 
 func TestRollRebootsEachNodeOnceAndEmpty(t *testing.T) {
-	targets := []string{"n1"}
+	targets := []string{"n1", "n2", "n3"}
 	sim.Seeds(t, sim.Nodes(3), func(w *sim.World) {
 		w.Submit(sim.Service("web", 2), sim.System("logs"))
 		fewest := w.FewestServing("web")

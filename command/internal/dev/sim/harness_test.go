@@ -121,11 +121,7 @@ func TestRivalsGiveZeroOnlyForAnEmptyNode(t *testing.T) { sim.Seeds(t, sim.Nodes
 func TestASeedReplaysExactly(t *testing.T) {
 	traces := map[string]string{}
 	scene := func(w *sim.World) {
-		w.SkewClocks(3 * time.Minute)
-		w.Submit(sim.Service("web", 4))
-		first := w.Start("node-drain-wait", "-guard=false", "n1")
-		w.After(w.Within(5*time.Second), first.Kill)
-		w.Run("node-drain-wait", "-guard=false", "n2")
+		rivals(w)
 		_, seed, _ := strings.Cut(w.Name(), "seed=")
 		if first, again := traces[seed]; again && first != w.Trace() {
 			w.Errorf("the first trace was:\n%s", first)
