@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -45,7 +44,7 @@ type ticket struct {
 	// pace is a time.Duration.
 	pace atomic.Int64
 
-	mu     sync.Mutex
+	// record is the heartbeat's until that has been stopped.
 	record ledger.Record[model.Ticket]
 }
 
@@ -58,19 +57,13 @@ func (l Lease[N]) join(ctx context.Context, client *cluster.Client, place model.
 	if err := t.renew(ctx, own); err != nil {
 		return nil, err
 	}
-	stored := func() time.Duration {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		return t.record.Value.Pace
-	}
+	stored := func() time.Duration { return t.record.Value.Pace }
 	// A ticket that cannot be renewed is removed, and comes back at the end of the queue.
 	t.stop = startHeartbeat(ctx, stored, func(ctx context.Context) { _ = t.renew(ctx, own) })
 	return t, nil
 }
 
 func (t *ticket) renew(ctx context.Context, own model.Ticket) error {
-	t.mu.Lock()
-	defer t.mu.Unlock()
 	record, err := t.kind.Change(ctx, t.client, t.record, func(stored *model.Ticket) (ledger.Outcome, error) {
 		own.Beat = stored.Beat + 1
 		own.Pace = time.Duration(t.pace.Load())

@@ -89,7 +89,7 @@ func (d *drainer) attach(ctx context.Context) verdict.Verdict {
 }
 
 func (d *drainer) run(ctx context.Context) verdict.Verdict {
-	start, v := d.prepare(ctx)
+	start, v := d.enter(ctx)
 	if v.Outcome() == verdict.Done {
 		v = d.losses.Close(d.drain(ctx, start), d.observer.Moves)
 	}
@@ -100,6 +100,34 @@ func (d *drainer) run(ctx context.Context) verdict.Verdict {
 		return v
 	}
 	return d.tidyUp(ctx, v)
+}
+
+// enter takes the node out of service, if its drain may start. What is placed there between
+// the decision and that moment must be admitted too.
+func (d *drainer) enter(ctx context.Context) (start bool, v verdict.Verdict) {
+	start, v = d.prepare(ctx)
+	if v.Outcome() != verdict.Done {
+		return false, v
+	}
+	admitted := map[string]bool{}
+	for _, a := range d.allocations {
+		admitted[a.ID] = true
+	}
+	if err := d.take(ctx); err != nil {
+		return false, wait.Failed(ctx, err)
+	}
+	late := slices.ContainsFunc(d.allocations, func(a *model.Allocation) bool {
+		return !admitted[a.ID] && judge.Staying(a) && (a.JobType == model.Service || judge.HasLocalData(a))
+	})
+	if !late {
+		return start, v
+	}
+	// Leases are taken in one order, so none may be kept.
+	if err := d.surge.Undo(ctx); err != nil {
+		return false, wait.Failed(ctx, err)
+	}
+	d.options.Planned = false
+	return d.enter(ctx)
 }
 
 // prepare decides whether a new drain is needed and may start, and takes the leases of
@@ -122,11 +150,8 @@ func (d *drainer) prepare(ctx context.Context) (start bool, v verdict.Verdict) {
 	return d.needsDrain(), verdict.Passed()
 }
 
-// drain takes the node's hold, starts the drain if asked to, and waits.
+// drain starts the drain of a node that is held, if asked to, and waits.
 func (d *drainer) drain(ctx context.Context, start bool) verdict.Verdict {
-	if err := d.take(ctx); err != nil {
-		return wait.Failed(ctx, err)
-	}
 	if d.options.OnHeld != nil {
 		d.options.OnHeld()
 	}
