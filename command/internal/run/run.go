@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/nomad-ext/nomad-ext/command/internal/crash"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
@@ -24,7 +26,7 @@ type Run struct {
 	taken int
 
 	// writing is held across requests, and mu only while the state is touched.
-	writing sync.Mutex
+	writing *semaphore.Weighted
 	stored  Stored
 
 	mu    sync.Mutex
@@ -40,7 +42,7 @@ type Run struct {
 func newRun(e *Engine, stored Stored, state model.Run) *Run {
 	state.Targets = slices.Clone(state.Targets)
 	r := &Run{
-		engine: e, stored: stored, state: state,
+		engine: e, stored: stored, state: state, writing: semaphore.NewWeighted(1),
 		places: map[string]int{}, failures: map[int]verdict.Verdict{}, phaseBegan: map[int]time.Time{},
 	}
 	for i, target := range state.Targets {
@@ -93,8 +95,11 @@ func (r *Run) Left() int {
 
 // Update changes some targets, and stores the run. That proves that the claim is still ours.
 func (r *Run) Update(ctx context.Context, change func(*model.Target), ids ...string) error {
-	r.writing.Lock()
-	defer r.writing.Unlock()
+	// The change is made even if it cannot be stored now, and then goes with the next.
+	if err := r.writing.Acquire(context.WithoutCancel(ctx), 1); err != nil {
+		return err
+	}
+	defer r.writing.Release(1)
 	r.mu.Lock()
 	for _, id := range ids {
 		i := r.places[id]

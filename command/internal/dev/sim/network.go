@@ -169,7 +169,7 @@ func (c *connection) takeRequest() (order string, serve func()) {
 	request := nomad.Request{
 		Agent: c.agent(), Method: parsed.Method, URL: parsed.URL, Token: parsed.Header.Get("X-Nomad-Token"), Body: body,
 	}
-	if request.Agent != nil && !request.Agent.AgentUp() {
+	if !c.process.world.Answers(request.Agent) {
 		// This is refused at once, because net/http would try its other idle connections one by one.
 		w.After(0, func() { _ = c.Close() })
 		return "", nil
@@ -186,7 +186,7 @@ func (c *connection) serve(request nomad.Request) {
 	p := c.process
 	w := p.world
 	cutOff := (request.Agent != nil && request.Agent.Silent()) || (p.host != nil && p.host.Silent())
-	if request.Agent != nil && !request.Agent.AgentUp() && !cutOff {
+	if !c.process.world.Answers(request.Agent) && !cutOff {
 		_ = c.Close()
 	}
 	if cutOff || c.isClosed() {
@@ -230,8 +230,13 @@ func (c *connection) answer(request nomad.Request, response nomad.Response) {
 	if c.isClosed() || (request.Agent != nil && request.Agent.Silent()) {
 		return
 	}
-	if request.Agent != nil && !request.Agent.AgentUp() {
+	if !c.process.world.Answers(request.Agent) {
 		_ = c.Close()
+		return
+	}
+	if response.Lasts != nil {
+		c.answers <- append([]byte("HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n"), response.Body...)
+		c.stream(request, response, 1)
 		return
 	}
 	delete(c.process.world.unanswered, c)
@@ -242,4 +247,20 @@ func (c *connection) answer(request nomad.Request, response nomad.Response) {
 	text.WriteString("\r\n")
 	text.Write(response.Body)
 	c.answers <- text.Bytes()
+}
+
+// stream repeats an answer each second, and ends it soon after its source or its agent stops.
+func (c *connection) stream(request nomad.Request, response nomad.Response, tick int) {
+	const ticksASecond = 5
+	w := c.process.world
+	w.After(time.Second/ticksASecond, func() {
+		if c.process.ended || c.isClosed() || !response.Lasts() || !w.Answers(request.Agent) {
+			c.process.whenAwake(func() { _ = c.Close() })
+			return
+		}
+		if tick%ticksASecond == 0 && len(c.answers) == 0 {
+			c.answers <- response.Body
+		}
+		c.stream(request, response, tick+1)
+	})
 }

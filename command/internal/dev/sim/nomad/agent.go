@@ -2,7 +2,6 @@ package nomad
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"net/http"
 	"time"
@@ -111,38 +110,4 @@ func (c *Cluster) getMetrics(r *request) reply {
 		gauges = append(gauges, object{"Name": "nomad.client.uptime", "Labels": object{"node_id": r.Agent.ID}})
 	}
 	return reply{value: object{"Gauges": gauges}}
-}
-
-func serverName(number int) string { return fmt.Sprintf("s%d.global", number) }
-
-func serverIP(number int) string { return fmt.Sprint("192.0.2.", number) }
-
-func (c *Cluster) getMembers(*request) reply {
-	var members []object
-	for number := 1; number <= c.config.Servers; number++ {
-		tags := object{"build": c.version(), "region": "global", "id": idOf(serverName(number)), "expect": fmt.Sprint(c.config.Servers)}
-		tags["rpc_addr"] = serverIP(number)
-		tags["port"] = "4647"
-		members = append(members, object{"Name": serverName(number), "Addr": serverIP(number), "Status": "alive", "Tags": tags})
-	}
-	return reply{value: object{"ServerName": "s1", "ServerRegion": "global", "Members": members}}
-}
-
-func (c *Cluster) getPeers(*request) reply {
-	var peers []string
-	for number := 1; number <= c.config.Servers; number++ {
-		peers = append(peers, serverIP(number)+":4647")
-	}
-	return reply{value: peers}
-}
-
-func (c *Cluster) getAutopilot(*request) reply {
-	var servers []object
-	for number := 1; number <= c.config.Servers; number++ {
-		servers = append(servers, object{
-			"ID": idOf(serverName(number)), "Name": serverName(number), "Address": serverIP(number) + ":4647", "Version": c.version(),
-			"SerfStatus": "alive", "Leader": number == 1, "Voter": true, "Healthy": true, "LastIndex": c.index,
-		})
-	}
-	return reply{value: object{"Healthy": true, "FailureTolerance": (c.config.Servers - 1) / 2, "Servers": servers}}
 }

@@ -31,7 +31,7 @@ type Config struct {
 	// Seed chooses IDs, delays and ties between nodes.
 	Seed  uint64
 	Nodes []NodeConfig
-	// Servers is how many are listed; the default is 1. They never fail.
+	// Servers is how many there are, named "s1", "s2"...; the default is 1.
 	Servers int
 	ACL     bool
 	// NoVariables makes the servers say that they are 1.3, and lack variables.
@@ -54,6 +54,8 @@ type Cluster struct {
 	DateClock time.Duration
 	// Gaps lists what was asked for and is not simulated.
 	Gaps []string
+	// Elections counts the leaders that stopped, and Transfers those that handed over.
+	Elections, Transfers int
 
 	config Config
 	random *rand.Rand
@@ -72,6 +74,11 @@ type Cluster struct {
 	deployments []*deployment
 	variables   []*variable
 	tokens      map[string]*token
+
+	servers []*Server
+	leader  *Server
+	// elected is when the last election ends.
+	elected time.Time
 
 	machines   []*Node
 	instances  []*Instance
@@ -102,6 +109,7 @@ func New(config Config) *Cluster {
 		config: config, random: rand.New(rand.NewPCG(config.Seed, 0)), index: 1,
 		tokens: map[string]*token{ManagementToken: {management: true}}, encoded: map[*api.Job][]byte{},
 	}
+	c.addServers()
 	for _, node := range config.Nodes {
 		c.AddNode(node)
 	}

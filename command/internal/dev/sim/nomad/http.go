@@ -29,6 +29,8 @@ type Response struct {
 	Status int
 	Header http.Header
 	Body   []byte
+	// Lasts is set for a stream, which repeats its body each second for as long as that holds.
+	Lasts func() bool
 }
 
 // request is a Request as handlers see it.
@@ -61,6 +63,7 @@ type reply struct {
 	// takes is how long the answer is held back, and never that it does not come.
 	takes time.Duration
 	never bool
+	lasts func() bool
 }
 
 func refuse(status int, format string, values ...any) reply {
@@ -99,6 +102,10 @@ func withBody[T any](handle func(*Cluster, *request, *T) reply) handler {
 // Serve takes in a request, and calls answer at once, in a later event, or never.
 func (c *Cluster) Serve(raw Request, answer func(Response)) {
 	r := &request{Request: raw, params: raw.URL.Query()}
+	if refusal, refused := c.needsLeader(r); refused {
+		c.send(r, refusal, answer)
+		return
+	}
 	handle := c.route(r)
 	after, _ := strconv.ParseUint(r.params.Get("index"), 10, 64)
 	if r.Method == http.MethodGet && after > 0 {
@@ -124,6 +131,7 @@ func (c *Cluster) send(r *request, re reply, answer func(Response)) {
 		"X-Nomad-Lastcontact": {"0"},
 		"X-Nomad-Knownleader": {"true"},
 	}}
+	response.Lasts = re.lasts
 	if re.next != "" {
 		response.Header.Set("X-Nomad-NextToken", re.next)
 	}

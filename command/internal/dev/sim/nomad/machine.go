@@ -174,6 +174,9 @@ func (n *Node) announce() {
 func (n *Node) StopAgent() {
 	n.vanish()
 	n.agentUp = false
+	if server := n.cluster.Server(n.Name); server != nil {
+		server.Stop()
+	}
 }
 
 // StartAgent starts a stopped agent, and switches the machine on if need be.
@@ -188,6 +191,9 @@ func (n *Node) StartAgent() {
 		n.booted = time.Now()
 	}
 	n.agentUp = true
+	if server := n.cluster.Server(n.Name); server != nil {
+		server.Start()
+	}
 	n.launched = n.now()
 	n.announce()
 	overdue := n.overdue

@@ -65,6 +65,8 @@ var routes = []struct {
 
 	{get, "agent/self", ReadAgent, (*Cluster).getSelf},
 	{get, "agent/members", anyToken, (*Cluster).getMembers},
+	{get, "agent/monitor", ReadAgent, (*Cluster).getMonitor},
+	{put, "operator/raft/transfer-leadership", anyToken, (*Cluster).transferLeadership},
 	{get, "agent/health", noToken, (*Cluster).getHealth},
 	{get, "status/peers", noToken, (*Cluster).getPeers},
 	{get, "metrics", noToken, (*Cluster).getMetrics},
