@@ -104,7 +104,7 @@ linters:
       - std-error-handling
     rules:
       - linters: [gocyclo, lll]
-        path: internal/(hold|op/(drain|move|surge|restore|reboot|status|storage|roll)|judge/(owner|budget))/
+        path: internal/(hold|op/(drain|move|surge|restore|reboot|status|storage)|judge/(owner|budget))/
       - linters: [gocyclo, lll]
         path: internal/judge/(drained/(owed|guard)|fleet/ready)\.go
 

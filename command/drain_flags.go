@@ -14,7 +14,7 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/drain"
-	"github.com/nomad-ext/nomad-ext/command/internal/op/roll"
+	"github.com/nomad-ext/nomad-ext/command/internal/run"
 )
 
 const defaultDeadline = time.Hour
@@ -108,7 +108,7 @@ func (d *drainFlags) declareTurns(f *flagSet, fallback int) {
 		name: "turn-group", value: "name", usage: "The queue to wait in. Each has its own turns.", fallback: hold.DefaultTurnGroup,
 	}, func(text string) error {
 		d.values.TurnGroup = strings.TrimSpace(text)
-		return roll.CheckRunID(d.values.TurnGroup)
+		return run.CheckID(d.values.TurnGroup)
 	})
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/host"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/restore"
+	"github.com/nomad-ext/nomad-ext/command/internal/op/voter"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
 )
@@ -121,6 +122,11 @@ func (c *NodeRestoreCommand) freeTurn(ctx context.Context, s wait.Session, name 
 		return v, err
 	}
 	node, freed, err := hold.FreeTurns(ctx, s.Client, name)
+	if err == nil {
+		var placed bool
+		placed, err = voter.Release(ctx, s.Client, node.ID)
+		freed = freed || placed
+	}
 	c.results.Node = resultOf(node)
 	c.results.onlyTurn = true
 	c.results.TurnReleased = freed

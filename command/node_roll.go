@@ -1,39 +1,31 @@
 package command
 
 import (
-	"bufio"
+	"cmp"
 	"context"
 	"fmt"
-	"os"
-	"slices"
-	"strings"
-	"sync/atomic"
 
 	"github.com/posener/complete"
-	"golang.org/x/term"
 
-	"github.com/nomad-ext/nomad-ext/command/internal/crash"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/fleet"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/roll"
+	"github.com/nomad-ext/nomad-ext/command/internal/run"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
 )
 
-const (
-	// rollWaits is how many nodes of a batch are watched at full speed; more share.
-	rollWaits = 5
-)
+// rollWaits is how many nodes of a batch are watched at full speed; more share.
+const rollWaits = 5
 
 // NodeRollCommand takes a fleet through drain, hook and restore.
 type NodeRollCommand struct {
 	Meta
-	drain            drainFlags
-	selection        selection
-	options          roll.Options
-	yes, abort, stop bool
-	roll             atomic.Pointer[roll.Roll]
-	results          rollResults
+	runs      runFlags
+	drain     drainFlags
+	selection selection
+	options   roll.Options
+	results   rollResults
 }
 
 // Name is the command's name.
@@ -56,18 +48,19 @@ func (c *NodeRollCommand) manual() manual {
 		arguments: "[<node>...]",
 		description: `For each node in turn: plans, drains and waits, runs -exec, waits for the node
 to come back, returns it to service, and waits until it is healthy and passes -verify
-and -soak. It stops at the first failure, and leaves that node out of service. A first
-Ctrl-C finishes the nodes in hand; a second stops at once.
+and -soak. It stops at the first failure. A node that fails in or after its -exec
+stays out of service. A first Ctrl-C finishes the nodes in hand; a second stops at once.
 
-Progress is stored in Nomad, so the same command with the same -run-id resumes from
-any machine. Only one roll runs in a cluster at a time.`,
-		acl: `node:write; read-job and submit-job on namespace "*"; and read, write and destroy
-on the variables nomad-ext/roll/* in the default namespace. The guard needs alloc-lifecycle.`,
+Progress is stored in Nomad, so the same command resumes from any machine. Only one
+roll runs in a cluster at a time.`,
+		acl: `node:write; read-job, read-fs, submit-job and alloc-lifecycle on namespace "*"; and
+read, write and destroy on the variables nomad-ext/* in the default namespace. Hosts that
+are servers too need operator:read.`,
 		examples: `
 nomad-ext node-roll -all -dry-run
 nomad-ext node-roll -class=web -wait-restart=host -run-id=may-patches \
   -exec='ssh "$NOMAD_EXT_NODE_NAME" sudo reboot'
-nomad-ext node-roll -all -run-id=may -exec=./upgrade -verify=./probe -limit=1
+nomad-ext node-roll -all -exec=./upgrade -wait-restart=agent -verify=./probe -limit=1
 nomad-ext node-roll -stop -run-id=may-patches
 nomad-ext node-roll -abort -run-id=may-patches`,
 	}
@@ -78,37 +71,27 @@ func (c *NodeRollCommand) declare(f *flagSet) {
 	c.selection.declare(f, &c.Meta, c)
 	f.required("exec", "command",
 		"A shell command to run for each drained node, with the variables of -gate.", nil, func(text string) { o.Exec = text })
-	choice(f, &o.Restart, "wait-restart", fleet.RestartNone, "What must be seen to have restarted before a node returns to service.",
+	choice(f, &o.Restart, "wait-restart", fleet.RestartNone,
+		"What must be seen to have restarted before a node returns to service. Required with -exec.",
 		fleet.RestartNone, fleet.RestartAgent, fleet.RestartHost)
 	f.duration(&o.RestartGrace, "restart-grace", defaultRestartGrace,
 		"With -wait-restart, how long a node may stay up after -exec exited 255 or was killed, before that counts as a failure.")
 	f.list(&o.Verify, "verify", "command",
 		"A shell command that must exit 0 once the node is back in service. It is run again until it does, or -node-timeout ends.", nil)
 	f.duration(&o.Soak, "soak", 0, "Watch each node for this long before going on, and fail it if it does not stay healthy.")
-	f.duration(&o.NodeTimeout, "node-timeout", 0,
-		"Fail a node that takes longer than this, not counting -soak. 0, the default, is no limit.")
+	f.duration(&c.runs.Timeout.After, "node-timeout", defaultTargetTimeout,
+		"Fail a node that takes longer than this, not counting -soak. The default does not count its drain either. 0 is no limit.")
 	f.custom(flagInfo{name: "batch-size", value: "n|n%", usage: "How many nodes to work on together.", fallback: "1"},
 		func(text string) (err error) {
-			o.BatchSize, err = roll.ParseBatchSize(text)
+			c.runs.BatchSize, err = run.ParseBatchSize(text)
 			return err
 		})
-	f.number(&o.MaxFailures, "max-failures", 1, 1, 1_000_000, "Stop once this many nodes have failed.")
-	f.custom(flagInfo{name: "limit", value: "n", usage: "Do only this many more nodes, and exit 0. Default: all."},
-		wholeNumber(&o.Limit, 1, 1_000_000))
+	f.number(&c.runs.MaxFailures, "max-failures", 1, 1, 1_000_000, "Stop once this many nodes have failed.")
 	f.toggle(&o.Steer, "steer",
 		"Make the nodes that are still to do ineligible, so that work moves only once. Other jobs lose that room meanwhile.")
-	f.toggle(&o.Retire, "retire", "Make all the nodes ineligible first, and purge each once it is down.")
-	f.toggle(&o.DryRun, "dry-run", "Print the order and the plan, and change nothing.")
-	f.toggle(&c.yes, "yes", "Do not ask first. Required without a terminal.")
-	f.custom(flagInfo{name: "run-id", value: "name", usage: "The name under which progress is stored. Default: a new one."},
-		func(text string) error {
-			o.RunID = strings.TrimSpace(text)
-			return roll.CheckRunID(o.RunID)
-		})
-	f.toggle(&o.RetryFailed, "retry-failed", "On a resume, run each failed node again from its -exec.")
-	f.list(&o.Skip, "skip", "node", "Pass this node over, and leave it as it is.", c.predict(c, findNodes))
-	f.toggle(&c.stop, "stop", "Ask a live run to finish the nodes in hand, and wait until it has ended.")
-	f.toggle(&c.abort, "abort", "Undo what an abandoned run left, and forget it.")
+	f.toggle(&c.drain.values.Retire, "retire", "Make all the nodes ineligible first, and purge each once it is down.")
+	c.runs.declare(f, roll.Noun, c.predict(c, findNodes))
+	c.declareNotify(f)
 	f.section = "Drain options"
 	c.drain.declareDrain(f)
 	c.drain.declareGuard(f)
@@ -120,149 +103,97 @@ func (c *NodeRollCommand) declare(f *flagSet) {
 
 // Run runs the command.
 func (c *NodeRollCommand) Run(args []string) int {
-	c.results = rollResults{Nodes: []roll.NodeResult{}}
-	c.windDown = func() bool { return c.roll.Load() != nil && c.roll.Load().WindDown() }
+	c.results = rollResults{Nodes: []run.Result{}}
+	c.windDown = c.runs.windDown
 	return c.execute(c, args, &c.results, c.run)
 }
 
 func (c *NodeRollCommand) run(ctx context.Context, s wait.Session, args []string) (v verdict.Verdict, err error) {
-	if err := c.check(ctx, args); err != nil {
+	if err := c.readLine(ctx, args); err != nil {
 		return v, err
 	}
+	found, err := c.runs.find(ctx, &c.Meta, s)
+	if err != nil {
+		return v, err
+	}
+	// The run may have added flags of its own.
+	if err := c.check(found); err != nil {
+		return v, err
+	}
+	c.options.DryRun = c.runs.DryRun
 	c.options.Select = func(ctx context.Context) ([]*model.Node, error) { return c.selection.resolve(ctx, s) }
-	if !c.yes {
-		c.options.Confirm = func(ctx context.Context) error { return c.confirm(ctx, s) }
-	}
-	r := roll.New(s, c.options)
-	c.roll.Store(r)
-	switch {
-	case c.abort:
-		v = r.Abort(ctx)
-	case c.stop:
-		v = r.Stop(ctx)
-	default:
-		v = r.Run(ctx)
-	}
-	c.results = rollResults{RunID: r.ID(), DryRun: c.options.DryRun, Aborted: c.abort, Stopped: c.stop, Nodes: r.Results()}
-	for _, node := range c.results.Nodes {
-		if node.Outcome != verdict.Done {
-			c.results.Left++
-		}
-	}
+	c.runs.Soak = c.options.Soak
+	c.runs.Timeout.Flag = "node-timeout"
+	c.runs.Timeout.Whole = len(c.flags.given("node-timeout")) > 0
+	v, c.results.runResults, c.results.Nodes = c.runs.drive(ctx, &c.Meta, s, found, roll.New(s, c.options))
 	return v, nil
 }
 
-// check completes the options from the flags and arguments.
-func (c *NodeRollCommand) check(ctx context.Context, args []string) (err error) {
-	c.options.Quiet = c.output.Quiet
-	c.options.Drain, err = c.drain.options(&c.Meta)
-	if err != nil {
+// readLine checks what the line says by itself. It makes no request.
+func (c *NodeRollCommand) readLine(ctx context.Context, args []string) error {
+	if err := c.runs.check(c.flags, "steer", "pinned", "guard"); err != nil {
 		return err
 	}
-	if err := c.checkCombinations(); err != nil {
+	if err := c.checkFlags(); err != nil {
 		return err
 	}
 	if err := c.selection.read(ctx, &c.Meta, args); err != nil {
 		return err
 	}
+	line := &c.runs.Line
+	if c.options.Drain.Retire {
+		line.Mode = "retire"
+	}
 	switch {
-	case c.stop && !c.selection.empty():
+	case c.runs.stop && !c.selection.empty():
 		return usageError("-stop takes no nodes; name the run with -run-id")
 	case !c.selection.empty():
-		c.options.Selection = c.selection.String()
-	case !c.abort && !c.stop && c.options.RunID == "":
+		line.Selection = c.selection.String()
+	case !c.runs.abort && !c.runs.stop && line.RunID == "":
 		return usageError("Name nodes, or select them with flags such as -class or -all")
 	}
 	return nil
 }
 
-// checkCombinations refuses the flags that would have no effect beside the others.
-func (c *NodeRollCommand) checkCombinations() error {
-	for _, info := range c.flags.flags {
-		if info.section == generalSection || slices.Contains([]string{"stop", "run-id", "yes"}, info.name) {
-			continue
-		}
-		if err := c.flags.exclusive("stop", info.name); err != nil {
-			return err
-		}
-	}
-	for _, name := range []string{
-		"dry-run", "verify", "soak", "limit", "steer", "retry-failed", "skip", "restart-grace", "pinned", "guard",
-	} {
-		if err := c.flags.exclusive("abort", name); err != nil {
-			return err
-		}
-	}
-	o := c.options
+// checkFlags makes the drain's options, and refuses the flags that would have no effect beside the others.
+func (c *NodeRollCommand) checkFlags() (err error) {
+	c.options.Drain, err = c.drain.options(&c.Meta)
 	returns := c.flags.given("verify", "soak", "pinned")
-	if o.Restart != fleet.RestartNone {
+	if c.options.Restart != fleet.RestartNone {
 		returns = append(returns, "-wait-restart")
 	}
-	switch {
-	case o.Retire && len(returns) > 0:
+	if err == nil && c.options.Drain.Retire && len(returns) > 0 {
 		return usageError(fmt.Sprintf("-retire and %s cannot be used together: a retired node does not come back", returns[0]))
-	case o.Restart == fleet.RestartNone && len(c.flags.given("restart-grace")) > 0:
-		return usageError("-restart-grace needs -wait-restart")
-	case o.RetryFailed && o.RunID == "":
-		return usageError("-retry-failed needs the -run-id of the run to resume")
-	default:
-		return nil
 	}
+	return err
 }
 
-func (c *NodeRollCommand) confirm(ctx context.Context, s wait.Session) error {
-	refusal := verdict.Because(verdict.CodeNotConfirmed, verdict.Subject{},
-		"Nothing was changed: there is no terminal to ask on; pass -yes")
-	if input, ok := c.Stdin.(*os.File); !ok || !term.IsTerminal(int(input.Fd())) {
-		return refusal
+// check checks the line with what its run remembers.
+func (c *NodeRollCommand) check(found run.Stored) error {
+	if err := cmp.Or(c.checkFlags(), roll.CheckRestart(found, c.options.Restart)); err != nil {
+		return err
 	}
-	s.Monitor.Flush()
-	fmt.Fprint(c.Streams.Stderr, "\nGo ahead? [y/N] ")
-	answer := make(chan string, 1)
-	crash.Go(func() {
-		line, _ := bufio.NewReader(c.Stdin).ReadString('\n')
-		answer <- strings.ToLower(strings.TrimSpace(line))
-	})
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case word := <-answer:
-		if word == "y" || word == "yes" {
-			return nil
-		}
-		refusal.Message = "Nothing was changed: the answer was not yes"
-		return refusal
+	o := c.options
+	unsaid := len(c.flags.given("wait-restart")) == 0 && !o.Drain.Retire && !c.runs.abort && !found.Closed
+	switch {
+	case o.Exec != "" && unsaid:
+		return verdict.Because(verdict.CodeUsage, verdict.Subject{},
+			"-exec needs -wait-restart, since a command such as \"ssh HOST reboot\" returns before the host goes down",
+			"Pass -wait-restart=host if it reboots, =agent if it restarts Nomad, or =none if it does neither")
+	case o.Restart == fleet.RestartNone && len(c.flags.given("restart-grace")) > 0:
+		return usageError("-restart-grace needs -wait-restart")
+	default:
+		return nil
 	}
 }
 
 type rollResults struct {
-	RunID   string
-	DryRun  bool
-	Aborted bool
-	Stopped bool
-	// Left counts the nodes that are neither done nor skipped.
-	Left  int
-	Nodes []roll.NodeResult
+	runResults
+	Nodes []run.Result
 }
 
-func (r *rollResults) Headline() string {
-	switch {
-	case r.DryRun:
-		return "Dry run: nothing stands in the way of what was planned, and nothing was changed"
-	case r.Aborted:
-		return fmt.Sprintf("Run %q is aborted", r.RunID)
-	case r.Stopped:
-		return fmt.Sprintf("Run %q is not running, and has %s left", r.RunID, verdict.Plural(r.Left, "node"))
-	case r.Left > 0:
-		return fmt.Sprintf("The limit is reached, with %s left; go on with -run-id=%s", verdict.Plural(r.Left, "node"), r.RunID)
-	default:
-		return "The roll is done"
-	}
-}
+func (r *rollResults) Headline() string { return r.headline(roll.Noun) }
 
 func (r *rollResults) Summary(ids verdict.Names) [][]string {
-	if r.DryRun || r.Aborted {
-		return nil
-	}
-	return roll.Table(r.Nodes, ids)
+	return r.summary(roll.Noun, r.Nodes, ids)
 }

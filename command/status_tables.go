@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
-	"github.com/nomad-ext/nomad-ext/command/internal/op/roll"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/status"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
@@ -63,7 +62,10 @@ func (r *statusResults) Summary(verdict.Names) [][]string {
 
 // MoreTables follow the summary.
 func (r *statusResults) MoreTables(names verdict.Names) [][][]string {
-	return [][][]string{r.waits(), r.lostDisks(names), r.rolls(), r.rollNotes(), r.turns(), r.reboots(), r.counts(), r.freeze()}
+	return [][][]string{
+		r.waits(), r.lostDisks(names), r.rolls(), r.rollNotes(), r.turns(), r.reboots(), r.counts(), r.freeze(),
+		r.servers(), r.quorum(),
+	}
 }
 
 func (r *statusResults) reboots() [][]string {
@@ -145,11 +147,15 @@ func (r *statusResults) rolls() [][]string {
 func (r *statusResults) rollNotes() [][]string {
 	rows := [][]string{{"Roll", "Note"}}
 	for _, run := range r.Rolls {
+		noun := "Node"
+		if run.Command == model.CommandServerRoll {
+			noun = "Server"
+		}
 		for _, node := range run.Nodes {
 			if node.Failure != "" {
-				rows = append(rows, []string{run.RunID, fmt.Sprintf("Node %q failed: %s", node.Name, node.Failure)})
-			} else if !node.Over() && node.Phase != roll.Pending {
-				rows = append(rows, []string{run.RunID, fmt.Sprintf("Node %q is %s", node.Name, node.Phase)})
+				rows = append(rows, []string{run.RunID, fmt.Sprintf("%s %q failed: %s", noun, node.Name, node.Failure)})
+			} else if !node.Over() && node.Phase != model.PhasePending {
+				rows = append(rows, []string{run.RunID, fmt.Sprintf("%s %q is %s", noun, node.Name, node.Phase)})
 			}
 		}
 		if run.Resume != "" {

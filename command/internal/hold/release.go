@@ -9,6 +9,7 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/owner"
+	"github.com/nomad-ext/nomad-ext/command/internal/ledger"
 	"github.com/nomad-ext/nomad-ext/command/internal/ledger/legacy"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
@@ -209,4 +210,24 @@ func forgetEarlier(ctx context.Context, client *cluster.Client, state State) {
 	if err == nil && owner.Stopped(node, allocations, verdict.Names{}).Outcome() == verdict.Done {
 		_ = client.Write().RemoveNodeMeta(ctx, node, legacy.RecordKey, legacy.MovingKey)
 	}
+}
+
+// Forget ends every hold on a node that will never run again, and leaves it ineligible.
+func Forget(ctx context.Context, client *cluster.Client, id string) error {
+	state, err := Read(ctx, client, id)
+	switch {
+	case err != nil || state.Fault != nil:
+		return err
+	case state.Node == nil:
+		return ledger.Nodes.Delete(ctx, client, state.stored)
+	}
+	_, err = Amend(ctx, client, id, func(_ State, record *model.NodeRecord) error {
+		if record.Absence != nil {
+			record.Absence.Holds = nil
+			record.Absence.WasEligible = false
+			record.Owed = nil
+		}
+		return nil
+	})
+	return err
 }

@@ -29,11 +29,16 @@ func RunHook(ctx context.Context, command string, node *model.Node, onLine func(
 // NodeEnv gives the variables that tell a command of a node. It reaches the command only
 // through the environment, because a node's name is chosen by whoever runs its agent.
 func NodeEnv(node *model.Node) []string {
+	return []string{"NOMAD_EXT_NODE_ID=" + node.ID, "NOMAD_EXT_NODE_NAME=" + node.Name, "NOMAD_EXT_NODE_ADDR=" + NodeAddress(node)}
+}
+
+// NodeAddress is that of a full node's agent, without the port.
+func NodeAddress(node *model.Node) string {
 	address, _, err := net.SplitHostPort(node.HTTPAddr)
 	if err != nil {
-		address = node.HTTPAddr
+		return node.HTTPAddr
 	}
-	return []string{"NOMAD_EXT_NODE_ID=" + node.ID, "NOMAD_EXT_NODE_NAME=" + node.Name, "NOMAD_EXT_NODE_ADDR=" + address}
+	return address
 }
 
 // ServerEnv is NodeEnv for a server.

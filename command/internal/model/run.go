@@ -1,6 +1,8 @@
 package model
 
-import "slices"
+import (
+	"slices"
+)
 
 // CommandServerRoll is the command whose runs are of servers.
 const CommandServerRoll = "server-roll"
@@ -107,9 +109,13 @@ type Target struct {
 	// Seconds is the time spent in each phase.
 	Seconds map[Phase]float64 `json:",omitempty"`
 
-	// Before is how a node looked before its hook, and Address where its agent was.
+	// Before is how a node looked before its hook, Address where its agent was, and Index
+	// its Raft index then.
 	Before  Baseline `json:",omitzero"`
 	Address string   `json:",omitempty"`
+	Index   uint64   `json:",omitempty"`
+	// Drivers are those that worked when a node came back.
+	Drivers []string `json:",omitempty"`
 	// Cordoned is set if an earlier release made a node ineligible, which may have left no hold.
 	Cordoned bool `json:",omitempty"`
 	// Version is the one that a server ran before its hook.

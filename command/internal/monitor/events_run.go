@@ -29,3 +29,16 @@ func RunWindsDown(noun string) Event {
 func RunAskedToStop(noun, by string) Event {
 	return notice("Finishing the %ss in hand, then stopping, as %s asks", noun, by)
 }
+
+func RunStarting(run string) Event { return heading("Starting; to resume, add -run-id=%s", run) }
+
+func RunUndoing(run string) Event { return heading("Undoing run %q", run) }
+
+func HowToResume(run, failed string) Event {
+	return notice("To resume, repeat this command with -run-id=%s; -retry-failed patches %q again, and -skip passes it over",
+		run, failed)
+}
+
+func RunUnstoppable(cause verdict.Reason) Event {
+	return notice("This run cannot be asked to stop with -stop: %s", cause.Message)
+}

@@ -7,14 +7,14 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
-// Foreseen is the passage of a rehearsal. Only the first phase can be foreseen, and the
+// Foreseen is the passage of a rehearsal. Only a target's first phase can be foreseen, and the
 // others are taken to go well.
 type Foreseen struct {
 	Turn *Turn
 	// Summary is given what becomes of the target, in a few words.
 	Summary *string
-	// First foresees the first phase, with a summary.
-	First func(context.Context) (string, verdict.Verdict)
+	// Start foresees the phase with which the target starts, and sums up one that is untouched.
+	Start func(context.Context, model.Phase) (string, verdict.Verdict)
 	// Real, if set, is the real passage, which is asked only whether the target was mended.
 	Real Passage
 
@@ -23,15 +23,11 @@ type Foreseen struct {
 
 // Do implements Passage.
 func (f *Foreseen) Do(ctx context.Context, phase model.Phase) verdict.Verdict {
-	v := verdict.Passed()
 	if f.begun {
-		return v
+		return verdict.Passed()
 	}
 	f.begun = true
-	summary := ""
-	if phase.Before(model.PhaseExecuting) {
-		summary, v = f.First(ctx)
-	}
+	summary, v := f.Start(ctx, phase)
 	switch {
 	case v.Outcome() != verdict.Done:
 		summary = "fails: " + string(FirstCode(v))

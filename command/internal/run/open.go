@@ -37,6 +37,9 @@ func (e *Engine) open(ctx context.Context, found Stored) error {
 	if err != nil {
 		return err
 	}
+	if claimant != nil && !found.Closed && (claimant.RunID != e.id || (claimant.Live && e.options.DryRun)) {
+		return e.held(claimant)
+	}
 	if !found.Exists() {
 		found.ID = e.id
 		found.record.Name = e.id + firstPage
@@ -49,9 +52,6 @@ func (e *Engine) open(ctx context.Context, found Stored) error {
 		e.session.Monitor.Tell(monitor.RunResumes(e.id, e.run.Left(), len(state.Targets), e.work.Noun()))
 	}
 	e.run.warnOfSkipped()
-	if claimant != nil && !found.Closed && (claimant.RunID != e.id || (claimant.Live && e.options.DryRun)) {
-		return e.held(claimant)
-	}
 	return nil
 }
 

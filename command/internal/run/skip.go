@@ -34,6 +34,10 @@ func (r *Run) skipNamed() error {
 				e.session.Monitor.Tell(monitor.SkipChangesNothing(r.capitalNamed(*target)))
 			}
 		default:
+			if target.Begun() {
+				// That tells it from one that was never touched.
+				spend(target, 0)
+			}
 			target.Phase = model.PhaseSkipped
 			target.Failure = ""
 			target.Excluded = true

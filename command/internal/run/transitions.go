@@ -88,6 +88,7 @@ func pass(t *model.Target, next model.Phase) {
 		t.Suspect = false
 		t.Before = model.Baseline{}
 		t.Address = ""
+		t.Index = 0
 		t.Cordoned = false
 	}
 	t.Phase = next

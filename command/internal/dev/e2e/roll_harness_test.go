@@ -17,6 +17,9 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/dev/testcluster"
 )
 
+// noRestart says that a hook restarts nothing.
+const noRestart = "-wait-restart=none"
+
 type rollOutput struct {
 	RunID string
 	Nodes []struct {
@@ -113,13 +116,12 @@ func (w *world) neverDown(job *api.Job) (check func()) {
 	}
 }
 
-// withoutVariables checks what Nomad 1.3 does offer, and reports whether this is it.
+// withoutVariables checks that Nomad 1.3 refuses a roll, and reports whether this is it.
 func (w *world) withoutVariables() bool {
 	if w.AtLeast("1.4") {
 		return false
 	}
-	w.run(1, "node-roll", "-json", "-yes", "-run-id=a", "-all").reason("unsupported")
-	w.run(0, "node-roll", "-json", "-yes", "n1").warning("unsupported")
+	w.run(1, "node-roll", "-json", "-yes", "-all").reason("unsupported")
 	return true
 }
 
@@ -141,7 +143,7 @@ func (h *hook) serveUntil(p *process, phrase string) *process {
 	return p.says(phrase)
 }
 
-// releasedRollPolicy is the policy that the first release gave for node-roll.
+// releasedRollPolicy is the policy that earlier releases gave for node-roll.
 const releasedRollPolicy = `node { policy = "write" }
 namespace "*" { capabilities = ["read-job", "read-fs", "submit-job"] }
 namespace "default" {

@@ -63,7 +63,7 @@ func TestRollStopsAtTheFirstNodeThatABadPatchBreaks(t *testing.T) {
 	}
 	n1 := w.Clients[0]
 	roll := func(w *world, id string, flags ...string) *process {
-		return w.start(append([]string{"node-roll", "-json", "-yes", "-all", "-run-id=" + id}, flags...)...)
+		return w.start(append([]string{"node-roll", noRestart, "-json", "-yes", "-all", "-run-id=" + id}, flags...)...)
 	}
 	const together = "-batch-size=3"
 
@@ -181,10 +181,10 @@ func TestRollStopsAtTheFirstNodeThatABadPatchBreaks(t *testing.T) {
 func TestRollBesideOtherWork(t *testing.T) {
 	w := newWorldWith(t, testcluster.Config{ACL: true, Clients: make([]testcluster.Client, 4)})
 	n1 := w.Clients[0]
-	operator := w
-	if w.AtLeast("1.4") {
-		operator = w.as(releasedRollPolicy)
+	if w.withoutVariables() {
+		return
 	}
+	operator := w.as(w.policy("node-roll"))
 	on := func(job *api.Job, nodes string) *api.Job {
 		return job.Constrain(api.NewConstraint("${node.unique.name}", "regexp", nodes))
 	}
@@ -200,9 +200,8 @@ func TestRollBesideOtherWork(t *testing.T) {
 		door.shutOn(members[0].ID)
 		fewest := w.watchStrength(quorum)
 		h := w.newHook()
-		p := w.start("node-roll", "-yes", "-all", "-batch-size=4", "-pinned=quo*", h.flag())
-		p.says("Waiting for pinned job", "front-door")
-		w.wantAllInService()
+		p := w.start("node-roll", noRestart, "-yes", "-all", "-batch-size=4", "-pinned=quo*", h.flag())
+		p.says("must keep 2", "front-door")
 		door.shut.Store(false)
 		h.serve(p, 0, idle).exits(0)
 		w.wantSame("the fewest members", fewest(), 2)
@@ -212,9 +211,6 @@ func TestRollBesideOtherWork(t *testing.T) {
 	})
 
 	w.scene("a resume does not stop a member while another is unhealthy", func(w *world) {
-		if !w.AtLeast("1.4") {
-			return
-		}
 		door := w.door()
 		quorum := door.guards(apart(on(testcluster.ServiceJob("members", 2), "n[12]"), distinctHosts()))
 		members := w.place(quorum)
@@ -234,7 +230,7 @@ func TestRollBesideOtherWork(t *testing.T) {
 
 		other := slices.IndexFunc(members, func(a *api.AllocationListStub) bool { return a.NodeID != n1.NodeID })
 		door.shutOn(members[other].ID)
-		w.run(1, append(args, "-node-timeout=4s")...).says("Waiting for pinned job")
+		w.run(1, append(args, "-node-timeout=4s")...).says("must keep 1")
 		w.wantRunningOn(quorum, n1)
 		door.shut.Store(false)
 		w.run(0, args...)
@@ -246,7 +242,7 @@ func TestRollBesideOtherWork(t *testing.T) {
 		w.place(testcluster.ServiceJob("web", 1), n1)
 		w.place(testcluster.ServiceJob("api", 2), w.Clients[1])
 		h := w.newHook()
-		p := w.with(operator.env...).start("node-roll", "-json", "-yes", h.flag(), "n1", "n2")
+		p := w.with(operator.env...).start("node-roll", noRestart, "-json", "-yes", h.flag(), "n1", "n2")
 		h.next(p)
 		w.wantOnlyOut(n1)
 		w.run(0, "eval-monitor", w.submit(on(testcluster.ServiceJob("unrelated", 1), "n[12]")))
@@ -255,9 +251,6 @@ func TestRollBesideOtherWork(t *testing.T) {
 		w.wantSame("nodes with the system job", len(w.live(ingress)), 3)
 		h.end(0)
 		h.serve(p, 0, idle).exits(0)
-		if w.AtLeast("1.4") {
-			p.warning("guard-off")
-		}
 		w.run(0, "job-wait", "ingress", "unrelated", "web", "api")
 		w.wantSame("nodes with the system job in the end", len(w.live(ingress)), 4)
 	})

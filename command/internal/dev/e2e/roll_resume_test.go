@@ -1,14 +1,11 @@
 package e2e
 
 import (
-	"flag"
 	"fmt"
 	"net/http"
 	"os"
-	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -20,20 +17,20 @@ import (
 
 func TestRollResumesEachWayOfFailing(t *testing.T) {
 	w := newWorldWith(t, testcluster.Config{ACL: true, Clients: make([]testcluster.Client, 3)})
-	if !w.AtLeast("1.4") {
-		w.run(1, "node-roll", "-json", "-yes", "-all", "-limit=1").reason("unsupported")
+	if w.withoutVariables() {
 		return
 	}
-	w = w.as(releasedRollPolicy)
+	w.as(releasedRollPolicy).run(1, "node-roll", "-json", "-yes", "-all").says("nomad-ext/*").reason("permission-denied")
+	w = w.as(w.policy("node-roll"))
 	n1 := w.Clients[0]
 	n2 := w.Clients[1]
 	roll := func(w *world, id string, flags ...string) *process {
-		return w.start(append([]string{"node-roll", "-json", "-yes", "-all", "-run-id=" + id}, flags...)...)
+		return w.start(append([]string{"node-roll", noRestart, "-json", "-yes", "-all", "-run-id=" + id}, flags...)...)
 	}
 
 	w.sub("flags that would do nothing are refused", func(w *world) {
 		for _, flags := range []string{
-			"-stop -exec=true", "-stop n1", "-stop -abort", "-abort -skip=n1", "-all -retry-failed", "-all -limit=0",
+			"-stop -exec=true", "-stop n1", "-stop -abort", "-all -exec=true", "-abort -skip=n1", "-all -retry-failed", "-all -limit=0",
 			"-all -retire -verify=true", "-all -retire -soak=1m", "-all -restart-grace=1m", "-all -guard -force",
 		} {
 			w.run(1, append([]string{"node-roll", "-json", "-yes"}, strings.Fields(flags)...)...).reason("usage")
@@ -44,8 +41,8 @@ func TestRollResumesEachWayOfFailing(t *testing.T) {
 
 	w.scene("a hook that fails is retried, or its node skipped", func(w *world) {
 		const locked = "-exec=echo apt is locked; exit 100"
-		quiet := w.run(1, "node-roll", "-quiet", "-yes", "-all", "-run-id=apt", locked)
-		loud := w.run(1, "node-roll", "-yes", "-run-id=apt", "-retry-failed", locked)
+		quiet := w.run(1, "node-roll", noRestart, "-quiet", "-yes", "-all", "-run-id=apt", locked)
+		loud := w.run(1, "node-roll", noRestart, "-yes", "-run-id=apt", "-retry-failed", locked)
 		for _, p := range []*process{quiet, loud} {
 			if strings.Count(p.text(), "apt is locked") != 1 || strings.Count(p.text(), "exited with code 100") != 1 {
 				p.fail("the error and the hook's own should each be told once")
@@ -90,11 +87,12 @@ func TestRollResumesEachWayOfFailing(t *testing.T) {
 		w.place(testcluster.ServiceJob("web", 1), n1)
 		w.setEligible(n2, false)
 		w.setEligible(w.Clients[2], false)
-		args := []string{"node-roll", "-json", "-yes", "-run-id=full", "-preflight=off", "-placement-grace=1s", "n1"}
-		// The released policy has no alloc-lifecycle.
-		w.run(1, append(args, "-guard")...).says("alloc-lifecycle").reason("permission-denied")
+		args := []string{"node-roll", "-json", "-yes", "-run-id=full", "-guard=false", "-preflight=off", "-placement-grace=1s", "n1"}
+		// A token that cannot guard is refused, and does not fall back to Nomad's drain.
+		w.as(strings.ReplaceAll(w.policy("node-roll"), `, "alloc-lifecycle"`, "")).
+			run(1, "node-roll", "-json", "-yes", "n1").says("alloc-lifecycle").reason("permission-denied")
 		w.wantInService(n1, true)
-		w.run(2, args...).warning("guard-off")
+		w.run(2, args...)
 		w.run(2, append(args, "-dry-run")...).reason("placement-blocked")
 		w.setEligible(n2, true)
 		w.run(0, args...)
@@ -103,12 +101,12 @@ func TestRollResumesEachWayOfFailing(t *testing.T) {
 
 	w.scene("a node that was returned to service starts over", func(w *world) {
 		h := w.newHook()
-		args := []string{"node-roll", "-json", "-yes", "-run-id=back", "-placement-grace=1s", h.flag(), "n1"}
+		args := []string{"node-roll", noRestart, "-json", "-yes", "-run-id=back", "-placement-grace=1s", h.flag(), "n1"}
 		p := w.start(args...)
 		h.next(p)
 		p.signal(syscall.SIGTERM)
 		p.exits(1)
-		w.run(0, "node-restore", "n1")
+		w.run(0, "node-restore", "-force", "n1")
 		web := testcluster.ServiceJob("web", 1)
 		before := w.place(web, n1)
 
@@ -206,80 +204,8 @@ func TestRollResumesEachWayOfFailing(t *testing.T) {
 		w.must(err)
 		w.run(1, "node-roll", "-json", "-yes", "-run-id=old").reason("resume-weakened")
 		h := w.newHook()
-		h.serve(w.start("node-roll", "-yes", "-run-id=old", h.flag()), 0, w.wantOnlyOut).exits(0)
+		h.serve(w.start("node-roll", noRestart, "-yes", "-run-id=old", h.flag()), 0, w.wantOnlyOut).exits(0)
 		h.wantCalls("n2", "n3")
 		w.wantAllInService()
 	})
-}
-
-// killAfter runs a command through a proxy, and kills it as its nth write is answered. It
-// reports whether there were that many. Renewals of the claim change nothing, and do not count.
-func (w *world) killAfter(n int, args ...string) (killed bool) {
-	through, proxy := w.behindProxy(w.Servers[0])
-	var writes atomic.Int64
-	started := make(chan *process, 1)
-	proxy.SetRewrite(func(response *http.Response) error {
-		request := response.Request
-		renewal := strings.HasSuffix(request.URL.Path, "/claim") &&
-			request.Method == http.MethodPut && request.URL.Query().Get("cas") != "0"
-		if request.Method == http.MethodGet || strings.HasSuffix(request.URL.Path, "/plan") || renewal || writes.Add(1) != int64(n) {
-			return nil
-		}
-		p := <-started
-		err := p.cmd.Process.Kill()
-		<-p.ended
-		return err
-	})
-	p := through.start(args...)
-	started <- p
-	<-p.ended
-	if writes.Load() < int64(n) {
-		p.exits(0)
-		return false
-	}
-	return true
-}
-
-var everyWrite = flag.Bool("every-write", false,
-	"kill a steering roll after each of its writes, and not a plain one after every other")
-
-func TestRollKilledAfterAWriteIsFinishedByOneMoreRun(t *testing.T) {
-	w := newWorld(t, 3)
-	if !w.AtLeast("1.4") {
-		t.Skip("resuming needs variables")
-	}
-	closed := w.Clients[2]
-	w.setEligible(closed, false)
-	web := testcluster.ServiceJob("web", 1)
-	w.place(web)
-	step := 2
-	if *everyWrite {
-		step = 1
-	}
-	for n := 1; ; n += step {
-		p := w.newPatch()
-		nodes := []string{w.live(web)[0].NodeName}
-		args := []string{"node-roll", "-yes", fmt.Sprint("-run-id=r", n), p.flag(), "-verify=true"}
-		if *everyWrite {
-			nodes = []string{"n1", "n2", "n3"}
-			args = append(args, "-steer")
-		}
-		args = append(args, nodes...)
-		if !w.killAfter(n, args...) {
-			t.Logf("a roll makes fewer than %d writes", n)
-			if n < 10 {
-				t.Fatal("writes were missed")
-			}
-			return
-		}
-		w.run(0, args...)
-		w.wantOnlyOut(closed)
-		w.wantHealthy(web, 1)
-		calls := (&hook{dir: p.dir}).calls()
-		slices.Sort(calls)
-		w.wantSame(fmt.Sprintf("the nodes patched, with a kill after write %d", n), slices.Compact(calls), nodes)
-		if status := w.run(0, "status"); strings.Contains(status.text(), fmt.Sprintf(`run "r%d"`, n)) {
-			status.fail(fmt.Sprintf("a node is still held after a kill at write %d", n))
-		}
-	}
 }

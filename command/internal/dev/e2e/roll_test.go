@@ -16,24 +16,24 @@ import (
 
 func TestRollRestartsAFleetAndMovesEachAllocationOnce(t *testing.T) {
 	w := newWorldWith(t, testcluster.Config{ACL: true, Clients: make([]testcluster.Client, 4)})
+	if w.withoutVariables() {
+		return
+	}
 	web := apart(testcluster.ServiceJob("web", 2), distinctHosts())
 	single := testcluster.ServiceJob("single", 1)
 	w.place(web, w.Clients[0], w.Clients[1])
 	w.place(single, w.Clients[2])
 	logs := testcluster.SystemJob("logs").Constrain(api.NewConstraint("${node.unique.name}", "=", "n2"))
 	w.place(logs)
-	operator := w
-	if w.AtLeast("1.4") {
-		operator = w.as(w.policy("node-roll"))
-	}
+	operator := w.as(w.policy("node-roll"))
 	h := w.newHook()
 
 	through, proxy := operator.behindProxy(w.Servers[0])
-	through.run(0, "node-roll", "-all", "-dry-run", h.flag()).says("1      n4", "4      n3", "fits")
+	through.run(0, "node-roll", noRestart, "-all", "-dry-run", h.flag()).says("1      n4", "4      n3", "fits")
 	if writes := proxy.Stats().Writes; writes > 0 {
 		t.Fatalf("a dry run made %d writes", writes)
 	}
-	operator.run(1, "node-roll", "-json", "-all", h.flag()).says("-yes").reason("not-confirmed")
+	operator.run(1, "node-roll", noRestart, "-json", "-all", h.flag()).says("-yes").reason("not-confirmed")
 	w.wantAllInService()
 
 	check := w.neverDown(web)
@@ -83,36 +83,31 @@ func TestRollResumesAfterAKillInEachPhase(t *testing.T) {
 	h := w.newHook()
 	args := []string{"node-roll", "-yes", "-all", "-run-id=patch", "-wait-restart=agent", h.flag()}
 	p := w.start(args...)
-	resume := func(waitForLapse bool) {
+	resume := func() {
 		p.signal(syscall.SIGKILL)
 		<-p.ended
-		if !waitForLapse {
-			_, err := w.API.Variables().Delete("nomad-ext/roll/claim", nil)
-			w.must(err)
-		}
 		p = w.start(args...).says("Resuming")
 	}
 
 	h.next(p) // n1: killed while its hook runs, which therefore runs again
-	resume(true)
-	p.says("has lapsed")
+	resume()
 	w.restart(h.next(p))
 	h.end(0)
 
 	n2 := h.next(p) // killed while waiting for the restart
 	h.end(0)
 	p.says(`"n2" (` + n2.NodeID[:8] + ") shows no restart")
-	resume(false)
+	resume()
 	w.restart(n2)
 
 	w.restart(h.next(p)) // n3: killed while restoring
 	h.end(0)
 	p.says(`(logs.g[0]) is starting`)
-	resume(false)
+	resume()
 	back.open()
 
 	p.says(`(web.g[0]) is starting`) // n4: killed while draining
-	resume(false)
+	resume()
 	moved.open()
 	h.serve(p, 0, w.restart).exits(0)
 
@@ -137,20 +132,21 @@ func TestRollStopsAndTidiesUp(t *testing.T) {
 	n3 := w.Clients[2]
 	w.sub("a failing hook", func(w *world) {
 		h := w.newHook()
-		args := []string{"node-roll", "-json", "-yes", "-all", "-run-id=fails", h.flag()}
+		args := []string{"node-roll", noRestart, "-json", "-yes", "-all", "-run-id=fails", h.flag()}
 		h.serve(w.start(args...), 3, idle).exits(1).reason("hook-failed")
 		w.wantInService(n1, false)
 		w.wantInService(n2, true)
 		w.run(1, args...).reason("hook-failed")
 		h.serve(w.start(append(args, "-max-failures=2")...), 0, idle).exits(1)
-		w.run(0, "node-restore", "n1")
+		w.run(1, "node-restore", "n1").says("did not finish")
+		w.run(0, "node-restore", "-force", "n1")
 		w.run(0, args...)
 		h.wantCalls("n1", "n2", "n3")
 		w.wantAllInService()
 	})
 	w.sub("two at once, then an abort", func(w *world) {
 		h := w.newHook()
-		p := w.start("node-roll", "-yes", "-all", "-run-id=first", h.flag())
+		p := w.start("node-roll", noRestart, "-yes", "-all", "-run-id=first", h.flag())
 		h.next(p)
 		w.run(1, "node-roll", "-json", "-yes", "-all").says(`Run "first" holds`).reason("roll-held")
 		w.run(1, "node-roll", "-json", "-yes", "-all", "-run-id=first").reason("roll-held")
@@ -158,16 +154,20 @@ func TestRollStopsAndTidiesUp(t *testing.T) {
 
 		_, err := w.API.Variables().Delete("nomad-ext/roll/claim", nil)
 		w.must(err)
+		// The loss of the claim does not end the hook.
+		p.keepsWaiting(4 * time.Second)
+		h.end(0)
 		p.exits(1).says("no longer holds")
+		w.run(0, "node-roll", "-json", "-abort", "-run-id=first").warning("not-ours")
 		w.wantInService(n1, false)
-		w.run(0, "node-roll", "-json", "-abort", "-run-id=first").warning("hook-cut-off")
+		w.run(0, "node-restore", "-force", "n1")
 		w.wantAllInService()
 		w.run(1, "node-roll", "-json", "-yes", "-run-id=first").reason("not-found")
 		h.wantCalls("n1")
 	})
 	w.sub("Ctrl-C once and twice", func(w *world) {
 		h := w.newHook()
-		args := []string{"node-roll", "-json", "-yes", "-all", "-run-id=cut", h.flag()}
+		args := []string{"node-roll", noRestart, "-json", "-yes", "-all", "-run-id=cut", h.flag()}
 		p := w.start(args...)
 		h.next(p)
 		p.signal(os.Interrupt)
@@ -188,11 +188,13 @@ func TestRollStopsAndTidiesUp(t *testing.T) {
 	})
 	w.sub("an ineligible node stays so, and a node can time out", func(w *world) {
 		w.setEligible(n1, false)
-		w.run(0, "node-roll", "-yes", "-batch-size=100%", "-exec=true", "n1", "n2")
+		w.run(0, "node-roll", noRestart, "-yes", "-batch-size=100%", "-exec=true", "n1", "n2")
 		w.wantInService(n1, false)
 		w.wantInService(n2, true)
-		w.run(1, "node-roll", "-json", "-yes", "-wait-restart=agent", "-node-timeout=3s", "-exec=true", "n1").reason("timeout")
-		w.setEligible(n1, true)
+		late := w.run(1, "node-roll", "-json", "-yes", "-wait-restart=agent", "-node-timeout=3s", "-exec=true", "n1")
+		late.reason("timeout")
+		w.run(0, "node-roll", "-abort", "-run-id="+decode[rollOutput](late).RunID)
+		w.run(0, "node-restore", "-force", "n1")
 	})
 	w.sub("a reboot is told from a restart by the host's uptime", func(w *world) {
 		through, proxy := w.behindProxy(w.Servers[0])
@@ -216,13 +218,16 @@ func TestRollStopsAndTidiesUp(t *testing.T) {
 
 func TestRollAndCapacity(t *testing.T) {
 	w := newWorldWith(t, testcluster.Config{Clients: []testcluster.Client{{MemoryMB: 1000}, {MemoryMB: 1000}, {MemoryMB: 1000}}})
+	if w.withoutVariables() {
+		return
+	}
 	web := sized("web", 3, 400)
 	web.TaskGroups[0].Spreads = []*api.Spread{{Attribute: "${node.unique.id}", Weight: new(int8(100))}}
 	w.place(web)
 	w.sub("steering gives way, and a batch respects the migrate block", func(w *world) {
 		check := w.neverDown(web)
 		h := w.newHook()
-		p := h.serve(w.start("node-roll", "-yes", "-all", "-steer", "-batch-size=3", h.flag()), 0, func(*testcluster.Agent) {
+		p := h.serve(w.start("node-roll", noRestart, "-yes", "-all", "-steer", "-batch-size=3", h.flag()), 0, func(*testcluster.Agent) {
 			w.wantHealthy(web, 3)
 		}).exits(0)
 		check()
@@ -237,7 +242,7 @@ func TestRollAndCapacity(t *testing.T) {
 		before := w.place(full)
 		h := w.newHook()
 		w.run(2, "node-roll", "-all", "-dry-run").says("does not fit: full")
-		w.run(2, "node-roll", "-json", "-yes", "-all", h.flag()).reason("does-not-fit")
+		w.run(2, "node-roll", noRestart, "-json", "-yes", "-all", h.flag()).reason("does-not-fit")
 		w.run(2, "node-roll", "-retire", "-dry-run", "n1", "n2").says("does not fit: full")
 		w.run(2, "node-roll", "-json", "-yes", "-retire", "n1", "n2", h.flag()).reason("does-not-fit")
 		h.wantCalls()
@@ -252,6 +257,9 @@ func TestRollAndCapacity(t *testing.T) {
 func TestRollRetiresNodesOnlyOnceTheyAreDown(t *testing.T) {
 	old := testcluster.Client{Class: "old"}
 	w := newWorldWith(t, testcluster.Config{HeartbeatGrace: 8 * time.Second, Clients: []testcluster.Client{old, old, old, {}}})
+	if w.withoutVariables() {
+		return
+	}
 	dead := w.Clients[2]
 	w.must(dead.Kill())
 	web := testcluster.ServiceJob("web", 2)

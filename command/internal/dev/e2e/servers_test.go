@@ -144,3 +144,37 @@ func TestServerRollOfFiveTouchesNoOtherUntilOneIsBack(t *testing.T) {
 	w.run(0, args...)
 	w.wantSame("the stops", r.seen(), []string{followers[0] + " 4", followers[1] + " 4"})
 }
+
+// A client that has a server's name shares its host, as far as anybody can tell.
+func TestHostsThatAreServersKeepQuorum(t *testing.T) {
+	clients := []testcluster.Client{{Name: "s1"}, {Name: "s2"}, {Name: "s3"}, {}}
+	w := newWorldWith(t, testcluster.Config{Servers: 3, ACL: true, Clients: clients})
+	if !w.AtLeast("1.4") {
+		t.Skip("the default drain needs variables")
+	}
+	leader, followers := w.roles()
+	w = w.with("NOMAD_ADDR=" + w.Server(leader).Addr)
+	operator := w.as(w.policy("every protection"))
+	blind := w.as(strings.Replace(w.policy("every protection"), `operator { policy = "read" }`, "", 1))
+
+	blind.run(0, "node-drain-wait", "n4")
+	blind.run(1, "node-drain-wait", "-json", followers[0]).says("operator").reason("permission-denied")
+	blind.run(0, "status").says("lacks operator:read")
+
+	dead := w.Server(followers[1])
+	w.must(dead.Kill())
+	operator.run(1, "node-drain-wait", "-json",
+		followers[0]).says(fmt.Sprintf("%q has not stored", dead.Name)).reason("quorum-short")
+	w.restart(dead)
+
+	operator.run(0, "node-drain-wait", followers[0])
+	operator.run(0, "status").says("leads", "may stop at any time")
+	second := w.start("node-drain-wait", "-json", leader).says("until another is back")
+	operator.run(0, "node-restore", followers[0]).says("votes")
+	second.exits(0)
+	if !w.AtLeast("1.7") {
+		second.warning("election")
+	} else if now, _ := w.roles(); now == leader {
+		second.fail("the drained host still leads")
+	}
+}

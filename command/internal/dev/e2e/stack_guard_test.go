@@ -59,7 +59,7 @@ func TestStackARollWaitsForSlowPlugins(t *testing.T) {
 	w.must(s.Storage.Delay(stack.PluginStart, n2, 8*time.Second))
 
 	// The emptier node goes first, and then takes the volume.
-	w.run(0, "node-roll", "-yes", "-exec=true", "n1", "n2")
+	w.run(0, "node-roll", "-yes", "-exec=true", noRestart, "n1", "n2")
 	w.wantHomes(s, "db", "n1\nn2\n")
 	w.wantSame("the database's allocations", len(w.allocations(db)), 2)
 	w.wantMounted(s, "db", n2)

@@ -80,7 +80,7 @@ func TestStatusNamesWhoHoldsANode(t *testing.T) {
 		if !w.AtLeast("1.4") {
 			return
 		}
-		roll := []string{"node-roll", "-json", "-yes", "-run-id=may", "-exec=exit 1", "n1"}
+		roll := []string{"node-roll", "-json", "-yes", "-run-id=may", "-exec=exit 1", noRestart, "n1"}
 		w.run(1, roll...).reason("hook-failed")
 		boot := w.as(w.policy("node-restore"))
 		boot.run(0, "node-drain-wait", "-preflight=off", "n1")

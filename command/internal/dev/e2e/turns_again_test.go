@@ -27,7 +27,7 @@ func TestANodeNeverWaitsForItsOwnTurn(t *testing.T) {
 	w.scene("a roll takes a node whose turn has ended", func(w *world) {
 		w.run(0, "node-drain-wait", one, "n1")
 		w.setEligible(w.Clients[0], true)
-		w.run(1, "node-roll", "-json", "-yes", "-run-id=july", "-exec=exit 1", "n1").reason("hook-failed")
+		w.run(1, "node-roll", "-json", "-yes", "-run-id=july", "-exec=exit 1", noRestart, "n1").reason("hook-failed")
 		w.wantSame("turns", len(w.status().Turns), 0)
 		w.run(0, "node-restore", "n1")
 	})

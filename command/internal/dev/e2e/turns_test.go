@@ -202,7 +202,8 @@ func TestTurnsEnd(t *testing.T) {
 	w.scene("a roll and a host wait for each other", func(w *world) {
 		w.run(0, "node-drain-wait", one, "n1")
 		hook := w.newHook()
-		roll := w.as(w.policy("node-roll")).start("node-roll", "-yes", "-run-id=june", hook.flag(), "n2").says("waits for hosts")
+		roll := w.as(w.policy("node-roll")).start("node-roll", "-yes", "-run-id=june", noRestart, hook.flag(),
+			"n2").says("waits for hosts")
 		host := w.drainJSON("n3", one).says(`run "june"`)
 		w.wantInService(w.Clients[1], true)
 		w.run(0, "node-restore", "n1")

@@ -2,6 +2,7 @@ package sim_test
 
 import (
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -50,7 +51,10 @@ func wantRecords(w *sim.World, want ...string) {
 	w.Must(err)
 	var paths []string
 	for _, variable := range variables {
-		paths = append(paths, variable.Path)
+		// The next process to use such a lease removes the place of one that was killed.
+		if !strings.HasPrefix(variable.Path, "nomad-ext/leases/") {
+			paths = append(paths, variable.Path)
+		}
 	}
 	wantList(w, paths, want...)
 }
@@ -65,7 +69,7 @@ func wantEveryServerRestarted(w *sim.World) {
 }
 
 func TestServerRollHandsOverOnceAndOutlivesItsOwnAgent(t *testing.T) {
-	for _, away := range []time.Duration{time.Second, 50 * time.Second, 10 * time.Minute} {
+	for _, away := range []time.Duration{time.Second, 50 * time.Second, 6 * time.Minute} {
 		sim.Run(t, nomad.Config{Servers: 5}, func(w *sim.World) {
 			keepQuorum(w)
 			ran := onRestart(w, restartFor(away))
@@ -110,7 +114,7 @@ func TestServerRollStopsAtTheFirstServerThatGoesWrong(t *testing.T) {
 		sim.Run(t, nomad.Config{Servers: 5}, func(w *sim.World) {
 			ran := onRestart(w, act)
 			for range 2 {
-				w.Run(append(serverRoll, "-json")...).Expect(1, `"Code": "`+code, `"Server": "s2"`)
+				w.Run(append(serverRoll, "-json", "-server-timeout=3m")...).Expect(1, `"Code": "`+code, `"Server": "s2"`)
 			}
 			wantList(w, *ran, "s2")
 

@@ -19,19 +19,8 @@ const (
 	RestartHost  Restart = "host"
 )
 
-// Baseline is how a node looked before its restart, on its own clock, in
-// nanoseconds. A node stays "ready" through a quick restart, with no event.
-type Baseline struct {
-	// Drivers is when a task driver was last fingerprinted, which every one is
-	// when the agent starts.
-	Drivers int64 `json:",omitempty"`
-	// Sampled is when the host was last seen up, and Uptime its seconds up then.
-	Sampled int64 `json:",omitempty"`
-	Uptime  int64 `json:",omitempty"`
-}
-
-// Update takes a new baseline. Without stats, the host's part stays as it was.
-func (b Baseline) Update(node *model.Node, stats *model.HostStats) Baseline {
+// Sample takes a new baseline. Without stats, the host's part stays as it was.
+func Sample(b model.Baseline, node *model.Node, stats *model.HostStats) model.Baseline {
 	for _, driver := range node.Drivers {
 		b.Drivers = max(b.Drivers, driver.UpdateTime.UnixNano())
 	}
@@ -47,7 +36,7 @@ const uptimeSlack = 2 * time.Second
 
 // Returned judges whether a node has restarted as required, and its agent answers.
 func Returned(
-	id string, node *model.Node, stats *model.HostStats, before Baseline, need Restart, goal judge.Goal,
+	id string, node *model.Node, stats *model.HostStats, before model.Baseline, need Restart, goal judge.Goal,
 ) verdict.Verdict {
 	var v verdict.Verdict
 	v.Add(agentPart(judge.NewJudgement(nil, goal), id, node, stats))

@@ -20,7 +20,7 @@ func TestARestartNeedsEvidence(t *testing.T) {
 	stats := func(now, uptime int64) *model.HostStats {
 		return &model.HostStats{Timestamp: at(now).UnixNano(), Uptime: uptime}
 	}
-	before := fleet.Baseline{}.Update(node(1, 2), stats(100, 100))
+	before := fleet.Sample(model.Baseline{}, node(1, 2), stats(100, 100))
 
 	for name, c := range map[string]struct {
 		node  *model.Node

@@ -40,7 +40,7 @@ func TestAHookThatWasCutOffFailsOnlyOnANodeThatStaysUp(t *testing.T) {
 		"removed":               {nil, nil, time.Hour, verdict.Waiting, ""},
 		"restarted":             {node(model.NodeReady, 6), answers, time.Hour, verdict.Done, ""},
 	} {
-		returned := fleet.Returned("n", c.node, c.stats, fleet.Baseline{Drivers: 5}, fleet.RestartAgent, judge.Goal{})
+		returned := fleet.Returned("n", c.node, c.stats, model.Baseline{Drivers: 5}, fleet.RestartAgent, judge.Goal{})
 		if state, code := standingAfter(fleet.CutOff(returned, c.node, time.Minute, nil), c.lasted); state != c.state ||
 			code != c.code {
 			t.Errorf("%s: got %s %q, want %s %q", name, state, code, c.state, c.code)

@@ -46,8 +46,8 @@ func (c Count) Majority() int { return c.Expected()/2 + 1 }
 // TooFew reports whether no server at all could stop without the loss of quorum.
 func (c Count) TooFew() bool { return c.Expected() <= 2 }
 
-// Spare is how many servers could stop now.
-func (c Count) Spare() int { return max(0, c.staying(nil, c.Votes)-c.Majority()) }
+// Spare is how many servers could stop now, beside some that are about to.
+func (c Count) Spare(away []string) int { return max(0, c.staying(away, c.Votes)-c.Majority()) }
 
 // Find gives the server of a name.
 func (c Count) Find(name string) (model.Server, bool) {

@@ -137,7 +137,7 @@ func TestAForecastGoesByAutopilot(t *testing.T) {
 
 func TestSpare(t *testing.T) {
 	for states, want := range map[string]int{"Lvv": 1, "Lvd": 0, "Ldd": 0, "Lvvv": 1, "Lvvvv": 2, "Lvvvn": 1} {
-		if got := region(3, states).Spare(); got != want {
+		if got := region(3, states).Spare(nil); got != want {
 			t.Errorf("%s: got %d, want %d", states, got, want)
 		}
 	}

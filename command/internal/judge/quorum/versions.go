@@ -30,9 +30,10 @@ func Upgraded(server model.Server, before string) verdict.Verdict {
 	switch {
 	case was == nil || now == nil:
 	case slices.Compare(now, was) < 0:
-		return verdict.Of(verdict.Failed, verdict.Because(verdict.CodeVersionFell, subject,
-			fmt.Sprintf("Server %q came back on Nomad %s, and ran %s; Nomad does not support downgrades", server.Name, server.Version,
-				before)))
+		fell := verdict.Because(verdict.CodeVersionFell, subject, fmt.Sprintf(
+			"Server %q came back on Nomad %s, and ran %s; Nomad does not support downgrades", server.Name, server.Version, before))
+		// Its version comes by gossip, which may be behind.
+		v.Add(verdict.Part{Reason: fell, Quiet: true, Poll: true}.Lapses(Silence, verdict.Failed, fell.Code, fell.Message))
 	case now[0] == was[0] && now[1] > was[1]+2:
 		v.Warnings = []verdict.Reason{verdict.Because(verdict.CodeVersionsDiffer, subject,
 			fmt.Sprintf("Server %q went from Nomad %s to %s; only versions two releases apart are meant to work together",

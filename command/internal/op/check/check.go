@@ -90,7 +90,7 @@ func (c *checker) countServers(ctx context.Context) (err error) {
 		return err
 	}
 	if !c.outlook.Blind() || c.outlook.TooFew() {
-		c.report.SpareServers = new(c.outlook.Spare())
+		c.report.SpareServers = new(c.outlook.Spare(nil))
 	}
 	for _, server := range c.outlook.Servers {
 		if server.Status != model.MemberLeft && !server.Standby {

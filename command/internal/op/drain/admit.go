@@ -38,6 +38,12 @@ func (d *drainer) admit(ctx context.Context) verdict.Verdict {
 	}
 	forecast.Obstacles = refusals.Join(forecast.Obstacles)
 	v := forecast.Admit(d.options)
+	if v.Outcome() != verdict.Done {
+		// A refusal lists every obstacle. Otherwise the servers are proved, which is better.
+		if servers, err := d.options.serverObstacles(ctx, d.session, []*model.Node{d.state.Node}); err == nil {
+			v = servers.Join(v)
+		}
+	}
 	d.session.Monitor.Warn(v.Warnings...)
 	return v
 }
@@ -45,6 +51,7 @@ func (d *drainer) admit(ctx context.Context) verdict.Verdict {
 func (d *drainer) foresee(ctx context.Context) (Forecast, error) {
 	options := d.options
 	options.losses = d.losses
+	options.ProvesQuorum = true
 	return Foresee(ctx, d.session, []*model.Node{d.state.Node}, d.allocations, options)
 }
 

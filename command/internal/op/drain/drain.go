@@ -16,6 +16,7 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/op/disk"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/storage"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/surge"
+	"github.com/nomad-ext/nomad-ext/command/internal/op/voter"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
 )
@@ -35,6 +36,8 @@ type drainer struct {
 	// turn is nil without MaxConcurrent, and own until the node is held.
 	turn *hold.Turn
 	own  *hold.Own
+	// permit is set once the servers can do without the node's host.
+	permit *voter.Permit
 	// remembered is when the record was last brought up to date.
 	remembered time.Time
 
@@ -94,11 +97,16 @@ func (d *drainer) run(ctx context.Context) verdict.Verdict {
 		v = d.losses.Close(d.drain(ctx, start), d.observer.Moves)
 	}
 	if v.Outcome() == verdict.Done {
+		v = v.Join(d.permit.Confirm(ctx))
+	}
+	if v.Outcome() == verdict.Done {
 		v = d.settle(ctx, v)
 	}
 	if v.Outcome() == verdict.Done {
+		d.permit.Leave(ctx)
 		return v
 	}
+	d.permit.Release(ctx)
 	return d.tidyUp(ctx, v)
 }
 
@@ -131,12 +139,17 @@ func (d *drainer) enter(ctx context.Context) (start bool, v verdict.Verdict) {
 }
 
 // prepare decides whether a new drain is needed and may start, and takes the leases of
-// its surges. It changes nothing in the cluster.
+// its servers and surges. It changes nothing in the cluster.
 func (d *drainer) prepare(ctx context.Context) (start bool, v verdict.Verdict) {
 	if v := d.admit(ctx); v.Outcome() != verdict.Done {
 		return false, v
 	}
+	waited, v := d.awaitServers(ctx)
+	if v.Outcome() != verdict.Done {
+		return false, v
+	}
 	disturbed, err := d.leaseSurges(ctx)
+	disturbed = disturbed || waited
 	if err == nil && disturbed {
 		// Another node's drain may have moved work here, and taken room away.
 		err = d.read(ctx)

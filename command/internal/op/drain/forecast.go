@@ -43,6 +43,14 @@ func Foresee(ctx context.Context, s wait.Session, nodes []*model.Node, allocatio
 		return forecast, ctx.Err()
 	}
 
+	if !o.ProvesQuorum {
+		var err error
+		forecast.Obstacles, err = o.serverObstacles(ctx, s, nodes)
+		if err != nil {
+			return forecast, err
+		}
+	}
+
 	checks := []func(context.Context, wait.Session, *model.Node, []*model.Allocation) (verdict.Verdict, error){
 		o.metadataObstacles, o.dataObstacles, o.diskObstacles,
 		func(ctx context.Context, s wait.Session, node *model.Node, own []*model.Allocation) (verdict.Verdict, error) {

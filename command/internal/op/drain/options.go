@@ -12,6 +12,7 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/disk"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/plan"
+	"github.com/nomad-ext/nomad-ext/command/internal/op/voter"
 )
 
 // Mode is how a node is emptied.
@@ -69,6 +70,10 @@ type Options struct {
 	// service at once.
 	MaxConcurrent int
 	TurnGroup     string
+	// Servers is what a run knows of them. ProvesQuorum leaves them out of a forecast, for a
+	// caller that goes on to prove their quorum.
+	Servers      voter.Terms
+	ProvesQuorum bool
 
 	// losses are the node's lost disks, if they have been read.
 	losses *disk.Losses

@@ -12,6 +12,7 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/surge"
+	"github.com/nomad-ext/nomad-ext/command/internal/op/voter"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
 )
@@ -101,11 +102,16 @@ func RollBack(ctx context.Context, s wait.Session, node *model.Node, options Opt
 		return verdict.Passed()
 	}
 	v, _ := release(ctx, s, node, hold.Terms{Picks: options.Hold.Same})
-	if v.Outcome() != verdict.Done || options.MaxConcurrent == 0 {
+	if v.Outcome() != verdict.Done {
 		return v
 	}
 	freeing, cancel := wait.Tidy(ctx, wait.TidyLimit)
 	defer cancel()
+	// A place that stays ends by itself once the node takes work.
+	_ = voter.Free(freeing, s.Client, node.ID)
+	if options.MaxConcurrent == 0 {
+		return v
+	}
 	if _, _, err := hold.FreeTurns(freeing, s.Client, node.ID); err != nil {
 		s.Monitor.Warn(turnKept(freeing, node, err))
 	}

@@ -22,6 +22,7 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/access"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/surge"
+	"github.com/nomad-ext/nomad-ext/command/internal/op/voter"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
 )
@@ -151,6 +152,13 @@ func (r *restorer) run(ctx context.Context) (v verdict.Verdict, err error) {
 	if v.Outcome() != verdict.Done {
 		return v, nil
 	}
+	v = v.Join(voter.AwaitVotes(ctx, r.session, r.result.Node))
+	if v.Outcome() != verdict.Done {
+		return v, nil
+	}
+	if err := voter.Free(ctx, r.session.Client, r.id); err != nil {
+		return v, err
+	}
 	return v, hold.End(ctx, r.session.Client, r.id, false)
 }
 
@@ -198,12 +206,16 @@ func (r *restorer) letGo(ctx context.Context, state hold.State, obstacle verdict
 		if err := r.resumeTurns(ctx); err != nil {
 			return verdict.Verdict{}, err
 		}
-		if v := r.endTurns(ctx, r.soak(ctx, verdict.Passed())); v.Outcome() != verdict.Done {
+		if v := r.endTurns(ctx, r.soak(ctx, voter.AwaitVotes(ctx, r.session, r.result.Node))); v.Outcome() != verdict.Done {
 			return v, nil
 		}
 	}
 	if len(ours) > 0 && (hadTurn || r.options.IfOurs || r.options.Holder.RunID != "") {
-		if _, err := hold.Release(ctx, r.session, r.id, r.terms); err != nil {
+		released, err := hold.Release(ctx, r.session, r.id, r.terms)
+		if err == nil && !released.Held {
+			err = voter.Free(ctx, r.session.Client, r.id)
+		}
+		if err != nil {
 			return verdict.Verdict{}, err
 		}
 	}

@@ -4,84 +4,44 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"sync"
 	"sync/atomic"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/access"
-	"github.com/nomad-ext/nomad-ext/command/internal/op/drain"
-	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
+	"github.com/nomad-ext/nomad-ext/command/internal/run"
 )
 
-// Load is what a drain of one node would move.
-type Load struct {
-	Node *model.Node
-	// Gone is set if the node has been removed. Node then has only its ID and name.
-	Gone bool
-	// Allocations are those that are meant to run or have yet to stop, in full.
-	Allocations []*model.Allocation
-	Groups      map[verdict.Subject]Share
-	// Pinned lists the pinned jobs that run on the node.
-	Pinned []model.JobKey
+// load is what a drain of one node would move.
+type load struct {
+	node *model.Node
+	// gone is set if the node has been removed. node then has only its ID and name.
+	gone bool
+	// allocations are all that are on it, in full, and services those that need a new home.
+	allocations, services []*model.Allocation
 }
 
-// Share is a group's allocations on one node.
-type Share struct {
-	Count int
-	// Limit is how many of the group may be moving at once.
-	Limit int
-}
-
-// LoadOf sums up a node's full allocations. A job that surges can do so for only
-// one node at a time, which a share of the whole job with no room expresses.
-func LoadOf(node *model.Node, allocations []*model.Allocation, options drain.Options) Load {
-	load := Load{Node: node, Groups: map[verdict.Subject]Share{}}
-	for _, a := range allocations {
-		if a.NodeID != node.ID || (!a.Live() && a.Stopped()) {
-			continue
-		}
-		load.Allocations = append(load.Allocations, a)
-		if !a.Live() || a.JobType != model.Service {
-			continue
-		}
-		key := verdict.AboutGroup(a.JobKey(), a.TaskGroup)
-		limit := a.Group().Migrate.MaxParallel
-		if options.Consent.Of(a).Surge {
-			key.TaskGroup = ""
-			limit = 0
-		}
-		load.Groups[key] = Share{Count: load.Groups[key].Count + 1, Limit: limit}
-		if options.Consent.Of(a).Pinned {
-			load.Pinned = append(load.Pinned, a.JobKey())
-		}
-	}
-	load.Pinned = model.DistinctJobs(load.Pinned)
-	return load
-}
-
-// moves counts the allocations that need a new home.
-func (l Load) moves() (total int) {
-	for _, share := range l.Groups {
-		total += share.Count
-	}
-	return total
+func loadOf(node *model.Node, allocations []*model.Allocation) load {
+	return load{node: node, allocations: allocations, services: judge.Filter(allocations, func(a *model.Allocation) bool {
+		return a.Live() && a.JobType == model.Service
+	})}
 }
 
 // down reports whether the servers do not hear from the node.
-func (l Load) down() bool { return l.Gone || l.Node.Unreachable() }
+func (l load) down() bool { return l.gone || l.node.Unreachable() }
 
 // weigh reads what is on each node.
-func (r *Roll) weigh(ctx context.Context, nodes []*model.Node) ([]Load, error) {
+func (w *Work) weigh(ctx context.Context, nodes []*model.Node) ([]load, error) {
 	var read atomic.Int64
-	defer r.session.Monitor.Doing(func() string { return fmt.Sprintf("Reading the nodes: %d of %d", read.Load(), len(nodes)) })()
-	loads := make([]Load, len(nodes))
+	defer w.session.Monitor.Doing(func() string { return fmt.Sprintf("Reading the nodes: %d of %d", read.Load(), len(nodes)) })()
+	loads := make([]load, len(nodes))
 	var jobs jobPool
 	err := cluster.Each(ctx, nodes, func(ctx context.Context, i int, node *model.Node) error {
-		allocations, err := access.Allocations(ctx, r.session, node, r.options.Drain.AllowPartialView)
-		loads[i] = LoadOf(node, allocations, r.options.Drain)
-		jobs.share(loads[i].Allocations)
+		allocations, err := access.Allocations(ctx, w.session, node, w.options.Drain.AllowPartialView)
+		jobs.share(allocations)
+		loads[i] = loadOf(node, allocations)
 		read.Add(1)
 		return err
 	})
@@ -106,26 +66,32 @@ func (p *jobPool) share(allocations []*model.Allocation) {
 		p.jobs = map[jobEdition]*model.Job{}
 	}
 	for _, a := range allocations {
-		edition := jobEdition{a.JobKey(), a.Job.JobModifyIndex}
-		a.Job = cmp.Or(p.jobs[edition], a.Job)
-		p.jobs[edition] = a.Job
+		if a.Job != nil {
+			edition := jobEdition{a.JobKey(), a.Job.JobModifyIndex}
+			a.Job = cmp.Or(p.jobs[edition], a.Job)
+			p.jobs[edition] = a.Job
+		}
 	}
 }
 
-// loadsOf weighs the recorded nodes, in their order.
-func (r *Roll) loadsOf(ctx context.Context, records []Record) ([]Load, error) {
-	nodes, err := r.readNodes(ctx, records)
+// loadsOf reads and weighs some targets, in their order.
+func (w *Work) loadsOf(ctx context.Context, targets []model.Target) ([]load, error) {
+	nodes := make([]*model.Node, len(targets))
+	err := cluster.Each(ctx, targets, func(ctx context.Context, i int, target model.Target) (err error) {
+		nodes[i], err = w.session.Client.Node(ctx, target.ID)
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}
-	present, err := r.weigh(ctx, slices.DeleteFunc(slices.Clone(nodes), func(n *model.Node) bool { return n == nil }))
+	present, err := w.weigh(ctx, judge.Filter(nodes, func(n *model.Node) bool { return n != nil }))
 	if err != nil {
 		return nil, err
 	}
-	loads := make([]Load, len(records))
-	for i, record := range records {
+	loads := make([]load, len(targets))
+	for i, target := range targets {
 		if nodes[i] == nil {
-			loads[i] = Load{Node: &model.Node{ID: record.ID, Name: record.Name}, Gone: true}
+			loads[i] = load{node: &model.Node{ID: target.ID, Name: target.Name}, gone: true}
 			continue
 		}
 		loads[i] = present[0]
@@ -134,35 +100,23 @@ func (r *Roll) loadsOf(ctx context.Context, records []Record) ([]Load, error) {
 	return loads, nil
 }
 
-// readNodes gives each record's node in full, or nil for one that is gone.
-func (r *Roll) readNodes(ctx context.Context, records []Record) ([]*model.Node, error) {
-	nodes := make([]*model.Node, len(records))
-	err := cluster.Each(ctx, records, func(ctx context.Context, i int, record Record) (err error) {
-		nodes[i], err = r.session.Client.Node(ctx, record.ID)
-		return err
-	})
-	return nodes, err
-}
-
-func nodesOf(loads []Load) []*model.Node {
-	nodes := make([]*model.Node, len(loads))
-	for i, load := range loads {
-		nodes[i] = load.Node
+func nodesOf(loads []load) (nodes []*model.Node) {
+	for _, l := range loads {
+		nodes = append(nodes, l.node)
 	}
 	return nodes
 }
 
-func idsOfLoads(loads []Load) []string {
-	ids := make([]string, len(loads))
-	for i, load := range loads {
-		ids[i] = load.Node.ID
-	}
-	return ids
-}
-
-func allocationsOf(loads []Load) (allocations []*model.Allocation) {
-	for _, load := range loads {
-		allocations = append(allocations, load.Allocations...)
+func allocationsOf(loads []load) (allocations []*model.Allocation) {
+	for _, l := range loads {
+		allocations = append(allocations, l.allocations...)
 	}
 	return allocations
+}
+
+func targetsOf(r *run.Run, loads []load) (targets []model.Target) {
+	for _, l := range loads {
+		targets = append(targets, r.Target(l.node.ID))
+	}
+	return targets
 }

@@ -2,91 +2,79 @@ package roll
 
 import (
 	"cmp"
-	"errors"
+	"context"
 	"slices"
-	"strconv"
-	"strings"
 
-	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/budget"
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/observe"
+	"github.com/nomad-ext/nomad-ext/command/internal/op/voter"
+	"github.com/nomad-ext/nomad-ext/command/internal/run"
 )
 
-// Order puts the nodes with the least to move first. What lands on a node that is
-// yet to be done moves again, and the later a node's turn, the fewer of those are
-// left. A node that stays ineligible takes nothing, so it goes last.
-func Order(loads []Load) []Load {
-	type ranked struct {
-		Load
-		closed, size int
-	}
-	ranks := make([]ranked, len(loads))
-	for i, load := range loads {
-		ranks[i] = (ranked{Load: load, size: load.moves()})
-		if !load.Node.Eligible() {
-			ranks[i].closed = 1
+// order puts the nodes with the least to move first. What lands on a node that is yet to be
+// done moves again, and the later a node's turn, the fewer of those are left. A node that
+// stays ineligible takes nothing, so it goes last. Before that comes the leader's host, which
+// can then hand over to one that is done.
+func order(loads []load, servers voter.Outlook) []load {
+	lateness := map[string]int{}
+	for _, l := range loads {
+		switch {
+		case !l.node.Eligible():
+			lateness[l.node.ID] = 2
+		case servers.Leads(servers.On([]*model.Node{l.node})):
+			lateness[l.node.ID] = 1
 		}
 	}
-	slices.SortFunc(ranks, func(a, b ranked) int {
-		return cmp.Or(a.closed-b.closed, a.size-b.size, cmp.Compare(a.Node.Name, b.Node.Name), cmp.Compare(a.Node.ID, b.Node.ID))
+	return slices.SortedFunc(slices.Values(loads), func(a, b load) int {
+		return cmp.Or(lateness[a.node.ID]-lateness[b.node.ID], len(a.services)-len(b.services),
+			cmp.Compare(a.node.Name, b.node.Name), cmp.Compare(a.node.ID, b.node.ID))
 	})
-	ordered := make([]Load, len(ranks))
-	for i, rank := range ranks {
-		ordered[i] = rank.Load
-	}
-	return ordered
 }
 
-// lookahead is how many times a batch's size are considered for it.
-const lookahead = 4
+// chooser picks batches, for a real run and for its rehearsal alike.
+type chooser struct {
+	*Work
+	run      *run.Run
+	servers  voter.Outlook
+	observer *observe.Observer
+}
 
-// NextBatch takes the first node, and as many of the next as can go with it
-// without any group having more allocations on them than may move at once.
-// Nomad paces a group across nodes too, but not once a deadline has passed.
-// At most one node has a pinned job. The rest reuses the memory of ordered.
-func NextBatch(ordered []Load, size int) (batch, rest []Load) {
-	moving := map[verdict.Subject]int{}
-	pinned := false
-	var passed []Load
-	window := min(len(ordered), size*lookahead)
-	for _, load := range ordered[:window] {
-		fits := len(batch) < size && (!pinned || len(load.Pinned) == 0)
-		for key, share := range load.Groups {
-			fits = fits && (moving[key] == 0 || moving[key]+share.Count <= share.Limit)
+// pick gives the next batch of some candidates, or none after skipping one that is down.
+func (c chooser) pick(ctx context.Context, loads []load, size int) ([]load, error) {
+	if first := loads[0].node.ID; c.run.Target(first).Pending() {
+		if loads[0].down() {
+			return nil, c.run.SkipDown(ctx, first)
 		}
-		if !fits {
-			passed = append(passed, load)
-			continue
-		}
-		batch = append(batch, load)
-		pinned = pinned || len(load.Pinned) > 0
-		for key, share := range load.Groups {
-			moving[key] += share.Count
+		loads = slices.DeleteFunc(loads, load.down)
+		if !c.options.Steer && !c.options.Drain.Retire {
+			// Some have been given work since the order was made, and had better wait.
+			loads = order(loads, c.servers)
 		}
 	}
-	rest = ordered[len(batch):]
-	copy(rest, passed)
-	return batch, rest
-}
-
-// BatchSize is a number of nodes, or a percentage of all.
-type BatchSize struct {
-	N       int
-	Percent bool
-}
-
-// ParseBatchSize accepts 3 or 25%.
-func ParseBatchSize(text string) (BatchSize, error) {
-	digits, percent := strings.CutSuffix(strings.TrimSpace(text), "%")
-	n, err := strconv.Atoi(digits)
-	if err != nil || n < 1 || n > 1_000_000 || (percent && n > 100) {
-		return BatchSize{}, errors.New("give a number of nodes above 0, or a percentage from 1% to 100%")
+	if size == 1 || len(loads) == 1 {
+		return loads[:1], nil
 	}
-	return BatchSize{n, percent}, nil
-}
 
-// Of is the size for a roll of total nodes, rounded down but at least one.
-func (b BatchSize) Of(total int) int {
-	if b.Percent {
-		return max(1, total*b.N/100)
+	at := func(indexes []int) (batch []load) {
+		for _, i := range indexes {
+			batch = append(batch, loads[i])
+		}
+		return batch
 	}
-	return max(1, b.N)
+	hosts := make([][]*model.Allocation, len(loads))
+	for i, l := range loads {
+		hosts[i] = l.services
+	}
+	quorate := func(indexes []int) bool {
+		newest := c.servers.On(nodesOf(at(indexes[len(indexes)-1:])))
+		if len(newest) == 0 {
+			return true
+		}
+		all := c.servers.On(nodesOf(at(indexes)))
+		return len(all) == len(newest) || c.servers.Allows(all)
+	}
+	rules := budget.Rules{Consent: c.options.Drain.Consent}
+	picked, err := c.observer.Together(ctx, hosts, size, quorate, rules, c.healthGoal())
+	return at(picked), err
 }

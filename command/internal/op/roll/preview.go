@@ -1,192 +1,273 @@
 package roll
 
 import (
+	"cmp"
 	"context"
-	"fmt"
 	"slices"
-	"sort"
 	"strconv"
-	"sync/atomic"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
+	"github.com/nomad-ext/nomad-ext/command/internal/hold"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/fleet"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/quorum"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
+	"github.com/nomad-ext/nomad-ext/command/internal/observe"
+	"github.com/nomad-ext/nomad-ext/command/internal/op/access"
+	"github.com/nomad-ext/nomad-ext/command/internal/op/disk"
+	"github.com/nomad-ext/nomad-ext/command/internal/op/drain"
+	"github.com/nomad-ext/nomad-ext/command/internal/op/voter"
+	"github.com/nomad-ext/nomad-ext/command/internal/run"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
+	"github.com/nomad-ext/nomad-ext/command/internal/wait"
 )
 
 // maxPreviewed bounds the plans that are made before a run.
 const maxPreviewed = 100
 
-// previewer works out what a run would do, against the cluster as it is now.
-type previewer struct {
-	roll *Roll
-	// found is the verdict of a dry run.
-	found verdict.Verdict
-	rows  [][]string
-	// batches and taken count what has been listed, and failures the nodes among it
-	// that failed earlier and would again.
-	batches, taken, failures int
-	// returning is set if a node that is out of service now would be back by the time
-	// that the untouched ones are drained.
+// forecaster is the crew of a rehearsal, against the cluster as it is now.
+type forecaster struct {
+	chooser
+	loads map[string]load
+	// finished are the nodes that an earlier process finished, until they have been judged.
+	finished []model.Target
+	// batches are those of untouched nodes, and rows has a row of the table by node ID.
+	batches [][]load
+	table   [][]string
+	rows    map[string][]string
+	number  int
+	// returning is set if a node that is out of service now would be back by the time that
+	// the untouched ones are drained.
 	returning bool
+	// plans is what the plans have found, and obstacles what else would refuse a node.
+	plans, obstacles verdict.Verdict
 }
 
-// preview prints the order, and each batch's plan. Its verdict is that of a dry run.
-func (r *Roll) preview(ctx context.Context, loads []Load) (verdict.Verdict, error) {
-	p := &previewer{roll: r, found: verdict.Passed(), rows: [][]string{{"Batch", "Node", "ID", "Allocations", "Afterwards", "Plan"}}}
-	if err := p.begun(ctx, r.begunFirst(loads)); err != nil {
-		return p.found, err
+// Preview implements run.Work.
+func (w *Work) Preview(ctx context.Context, r *run.Run) (verdict.Verdict, error) {
+	f := &forecaster{
+		chooser: chooser{Work: w, run: r, observer: observe.New(w.session.Client)}, rows: map[string][]string{},
+		table:    [][]string{{"Batch", "Node", "ID", "Allocations", "Afterwards", "Plan"}},
+		finished: r.Targets(run.Finished), plans: verdict.Passed(), obstacles: verdict.Passed(),
 	}
-	waiting := p.waiting(loads)
-	batches, beyond := p.split(waiting)
-	var summaries []string
-	var err error
-	switch {
-	case p.failures >= r.options.MaxFailures:
-		summaries = slices.Repeat([]string{"not reached"}, len(batches))
-	case r.options.Retire:
-		summaries, err = p.planTogether(ctx, batches, nodesOf(waiting))
-	default:
-		summaries, err = p.planEach(ctx, batches)
+	untouched := len(r.Targets(model.Target.Begun)) == 0
+	if err := f.read(ctx); err != nil {
+		return verdict.Verdict{}, err
 	}
-	if err != nil {
-		return p.found, err
+	v := r.Drive(ctx, f)
+	if err := f.planAll(ctx); err != nil {
+		return v, err
 	}
-	for i, batch := range batches {
-		summary := "not planned yet"
-		if i < len(summaries) {
-			summary = summaries[i]
-		}
-		p.list(batch, slices.Repeat([]string{summary}, len(batch)))
-	}
-
-	r.session.Monitor.Table(p.rows)
-	if beyond > 0 {
-		r.session.Monitor.Tell(monitor.LeftForLater(beyond))
-	}
-	if unplanned := slices.Concat(batches[len(summaries):]...); len(unplanned) > 0 {
-		first := unplanned[0].Node
-		r.session.Monitor.Warn(verdict.Because(verdict.CodePreflightSkipped, verdict.Subject{NodeID: first.ID}, fmt.Sprintf(
-			"This plan leaves out the last %s, from %q on; each is planned when the roll reaches it", verdict.Plural(len(unplanned), "node"), first.Name)))
-	}
-	r.steering.warnOfCost(len(waiting))
-	if !r.options.DryRun {
-		return p.found, nil
-	}
-	return p.found, p.obstacles(ctx, len(batches) > 0)
-}
-
-// waiting gives the untouched nodes that would get a turn.
-func (p *previewer) waiting(loads []Load) (waiting []Load) {
-	for _, load := range loads {
-		switch record := p.roll.progress.record(load.Node.ID); {
-		case !record.pending():
-		case load.down():
-			p.roll.warnSkipped(record, "it is down or gone")
-		default:
-			p.returning = p.returning || (record.Cordoned && !load.Node.Eligible())
-			waiting = append(waiting, load)
+	left := r.Targets(model.Target.Pending)
+	if v.Outcome() != verdict.Done {
+		for _, target := range left {
+			f.addRow(target, "")[planColumn] = "not reached"
 		}
 	}
-	return waiting
-}
-
-// split makes the batches, and counts the nodes that the limit leaves out.
-func (p *previewer) split(waiting []Load) (batches [][]Load, beyond int) {
-	rest := slices.Clone(waiting)
-	for len(rest) > 0 && p.roll.room(p.taken) > 0 {
-		var batch []Load
-		batch, rest = NextBatch(rest, p.roll.room(p.taken))
-		batches = append(batches, batch)
-		p.taken += len(batch)
+	mon := w.session.Monitor
+	mon.Table(f.table)
+	if v.Outcome() == verdict.Done && len(left) > 0 {
+		mon.Tell(monitor.LimitLeaves(len(left), Noun))
 	}
-	return batches, len(rest)
-}
-
-// list adds a batch's rows, with a summary for each of its nodes.
-func (p *previewer) list(batch []Load, summaries []string) {
-	p.batches++
-	for i, load := range batch {
-		id := p.roll.options.Drain.Goal.Names.ID(load.Node.ID)
-		p.rows = append(p.rows, []string{strconv.Itoa(p.batches), load.Node.Name, id, strconv.Itoa(load.moves()), p.afterwards(load), summaries[i]})
+	mon.Warn(costOf(w.options, len(left)+len(slices.Concat(f.batches...)))...)
+	if w.options.DryRun {
+		return v.Join(f.plans).Join(f.obstacles).Join(f.foreseeServers()), ctx.Err()
 	}
-}
 
-func (p *previewer) afterwards(load Load) string {
-	r := p.roll
-	switch {
-	case load.Gone || r.options.Retire:
-		return "purged"
-	case load.Node.Eligible() || (r.progress.record(load.Node.ID).Cordoned && !r.needsMending(load)):
-		return "in service"
-	default:
-		return "ineligible"
+	// A real run only warns of a plan, since it plans again at each turn. And it must not leave
+	// a node that it has begun out of service for another's sake.
+	mon.Warn(fit.Risks(f.plans)...)
+	if !untouched {
+		return v, ctx.Err()
 	}
+	if f.obstacles.Outcome() != verdict.Done {
+		return v, run.Refusal(f.obstacles)
+	}
+	return v, run.Refusal(f.proveServers(ctx))
 }
 
-// planEach gives the summaries of as many of the first batches as can be planned now.
-func (p *previewer) planEach(ctx context.Context, batches [][]Load) (summaries []string, err error) {
-	batches = batches[:min(len(batches), maxPreviewed)]
-	var number atomic.Int64
-	defer p.roll.session.Monitor.Doing(func() string { return fmt.Sprintf("Planning batch %d of %d", number.Load(), len(batches)) })()
-	for _, batch := range batches {
-		number.Add(1)
-		f := p.roll.plan(ctx, batch, nil)
-		if p.returning && f.err == nil && !f.passes() {
-			// The plan lacks the nodes that will be back by then.
-			break
+// read reads the nodes that are still to do, and refuses what would fail at any node's turn.
+func (f *forecaster) read(ctx context.Context) error {
+	client := f.session.Client
+	o := &f.options.Drain
+	if err := hold.CheckReadable(ctx, client); cluster.Is(err, cluster.Denied) {
+		return hold.Denial()
+	}
+	open := f.run.Targets(func(t model.Target) bool { return !t.Over() || t.Failure != "" })
+	f.loads = f.selected
+	if f.loads == nil {
+		loads, err := f.loadsOf(ctx, open)
+		if err != nil {
+			return err
 		}
-		if err := p.accept(ctx, f); err != nil {
-			return nil, err
-		}
-		summaries = append(summaries, f.summary())
-		if cluster.Is(f.err, cluster.Unreachable) {
-			// The leader may still be working on that plan.
-			break
+		f.loads = map[string]load{}
+		for _, l := range loads {
+			f.loads[l.node.ID] = l
 		}
 	}
-	return summaries, nil
+	loads := f.known(open)
+	for _, l := range loads {
+		if err := drain.RefuseFromInside(ctx, l.node, l.allocations, o.DrainGoal()); err != nil {
+			return err
+		}
+	}
+	err := access.CheckNames(ctx, client, o.Consent)
+	if err == nil {
+		f.servers, err = voter.Look(ctx, client, nodesOf(loads))
+		f.servers.Recorded = f.run.Servers()
+	}
+	if err == nil && len(o.AcceptedDisks) > 0 {
+		// The same command may name a disk of a node that is done by now.
+		nodes := nodesOf(loads)
+		for _, target := range f.run.Targets(model.Target.Over) {
+			nodes = append(nodes, &model.Node{ID: target.ID, Name: target.Name})
+		}
+		o.AcceptedDisks, err = disk.ResolveAccepted(ctx, client, nodes, o.AcceptedDisks)
+	}
+	// Asking about the token takes a request that looks like a write, which a dry run spares.
+	if err != nil || f.options.DryRun {
+		return err
+	}
+	lacks, err := o.Lacks(ctx, client, allocationsOf(loads))
+	refusal := verdict.Passed()
+	for _, lack := range lacks {
+		refusal.Add(verdict.Part{Reason: lack, State: verdict.Failed})
+	}
+	return cmp.Or(err, run.Refusal(refusal))
 }
 
-// planTogether is planEach for -retire. A retired node's work stays where it lands, so
-// it adds up: if all of it fits, every batch does. Otherwise the first that does not is
-// found by halving.
-func (p *previewer) planTogether(ctx context.Context, batches [][]Load, avoid []*model.Node) ([]string, error) {
-	if len(batches) == 0 {
+func (f *forecaster) known(targets []model.Target) (loads []load) {
+	for _, target := range targets {
+		loads = append(loads, f.loads[target.ID])
+	}
+	return loads
+}
+
+func (f *forecaster) Choose(ctx context.Context, candidates []model.Target, size int) ([]model.Target, error) {
+	batch, err := f.pick(ctx, f.known(candidates), size)
+	if len(batch) > 0 {
+		f.number++
+	}
+	if len(batch) > 0 && candidates[0].Pending() {
+		f.batches = append(f.batches, batch)
+	}
+	return targetsOf(f.run, batch), err
+}
+
+func (f *forecaster) Watch(ctx context.Context, _ bool) (map[string]verdict.Verdict, error) {
+	finished := f.finished
+	f.finished = nil
+	if !f.options.DryRun || f.options.Drain.Retire {
 		return nil, nil
 	}
-	defer p.roll.session.Monitor.Doing(func() string { return "Planning where the work of the retired nodes goes" })()
-	planFirst := func(count int) forecast { return p.roll.plan(ctx, slices.Concat(batches[:count]...), avoid) }
-	count := len(batches)
-	whole := planFirst(count)
-	for whole.tooLarge() && count > 1 {
-		count /= 2
-		whole = planFirst(count)
-	}
-	if err := p.accept(ctx, whole); err != nil {
-		return nil, err
-	}
-	fits := string(fit.Fits)
-	fitting := 0
-	if whole.err == nil && whole.summary() != fits {
-		fitting = sort.Search(count-1, func(i int) bool { return planFirst(i+1).summary() != fits })
-	}
-	return append(slices.Repeat([]string{fits}, fitting), slices.Repeat([]string{whole.summary()}, count-fitting)...), ctx.Err()
+	return f.judgeFinished(ctx, finished, func(ctx context.Context, _ model.Target, step observe.Step) verdict.Verdict {
+		now, err := f.session.Once(ctx, step)
+		return fleet.Prospects(now).Join(wait.FailedIf(ctx, err))
+	})
 }
 
-// accept takes in a plan. A real run only warns, since it plans again at each turn.
-func (p *previewer) accept(ctx context.Context, f forecast) error {
-	r := p.roll
+const (
+	afterwardsColumn = 4
+	planColumn       = 5
+)
+
+func (f *forecaster) addRow(target model.Target, batch string) []string {
+	l := f.loads[target.ID]
+	row := []string{batch, target.Name, f.session.Monitor.Names().ID(target.ID), strconv.Itoa(len(l.services)), "in service", ""}
 	switch {
-	case ctx.Err() != nil:
-		return ctx.Err()
-	case f.err != nil && r.options.Drain.Preflight == fit.PreflightStrict:
-		return f.err
-	case r.options.DryRun:
-		p.found = p.found.Join(r.judgePlan(ctx, f))
-	default:
-		r.session.Monitor.Warn(fit.Risks(f.verdict)...)
+	case l.gone || f.options.Drain.Retire:
+		row[afterwardsColumn] = "purged"
+	case !l.node.Eligible():
+		row[afterwardsColumn] = "ineligible"
 	}
-	return nil
+	f.table = append(f.table, row)
+	f.rows[target.ID] = row
+	return row
+}
+
+func (f *forecaster) Take(turn *run.Turn) run.Passage {
+	target := turn.Before
+	row := f.addRow(target, strconv.Itoa(f.number))
+	return &run.Foreseen{
+		Turn: turn, Summary: &row[planColumn], Real: &passage{crew: &crew{Work: f.Work, run: f.run}, turn: turn},
+		Start: func(ctx context.Context, phase model.Phase) (string, verdict.Verdict) {
+			v, err := f.start(ctx, f.loads[target.ID], phase)
+			return "not planned yet", v.Join(wait.FailedIf(ctx, err))
+		},
+	}
+}
+
+// start foresees how a node goes on from a phase. An untouched one is planned later, with its batch.
+func (f *forecaster) start(ctx context.Context, l load, phase model.Phase) (verdict.Verdict, error) {
+	v := verdict.Passed()
+	target := f.run.Target(l.node.ID)
+	switch {
+	case l.gone && (phase == model.PhasePurging || phase == model.PhaseRestarting):
+		return v, nil
+	case l.gone:
+		return v, removed(target)
+	case l.node.Eligible() && f.planned(l):
+		return v, nil
+	}
+	state, err := hold.Read(ctx, f.session.Client, l.node.ID)
+	if err != nil || state.Node == nil {
+		return v, err
+	}
+	others := func(held model.Hold) bool { return held.Purpose != model.ForRun }
+	ours := target.Cordoned || (state.Standing.Returns() && !slices.ContainsFunc(state.Standing.Holds(), others))
+	if ours && !l.node.Eligible() && !f.options.Drain.Retire {
+		f.returning = true
+		f.rows[target.ID][afterwardsColumn] = "in service"
+	}
+	if phase != model.PhaseDraining || f.planned(l) || !f.options.DryRun {
+		return v, nil
+	}
+	return f.drainAgain(ctx, l, state)
+}
+
+// planned reports whether a node is in the last batch of untouched ones.
+func (f *forecaster) planned(l load) bool {
+	return len(f.batches) > 0 && slices.Contains(nodesOf(f.batches[len(f.batches)-1]), l.node)
+}
+
+// drainAgain foresees a drain that was begun: from what has left the node, and from a plan of
+// what is still there.
+func (f *forecaster) drainAgain(ctx context.Context, l load, state hold.State) (verdict.Verdict, error) {
+	if !l.node.Eligible() {
+		moves := observe.NewDrain(l.node.ID, f.options.Drain.DrainGoal())
+		moves.Begin(state.Spell())
+		moves.Recall(l.node, state.Owed())
+		now, err := f.session.Once(ctx, moves.Step)
+		if v := fleet.Prospects(now); err != nil || v.Outcome() != verdict.Done {
+			return v, err
+		}
+	}
+	forecast, err := f.foresee(ctx, []load{l})
+	return forecast.Admit(f.options.Drain), err
+}
+
+// foreseeServers gives the forecast for each host that is a server.
+func (f *forecaster) foreseeServers() verdict.Verdict {
+	v := verdict.Passed()
+	for _, node := range nodesOf(slices.Concat(f.batches...)) {
+		if hosts := []*model.Node{node}; len(f.servers.On(hosts)) > 0 {
+			v = v.Join(f.servers.ForNodes(hosts))
+		}
+	}
+	return v
+}
+
+// proveServers is foreseeServers by a barrier.
+func (f *forecaster) proveServers(ctx context.Context) verdict.Verdict {
+	if f.servers.Blind() || f.servers.TooFew() {
+		return f.foreseeServers()
+	}
+	var hosts []quorum.Departure
+	for _, node := range nodesOf(slices.Concat(f.batches...)) {
+		if servers := f.servers.On([]*model.Node{node}); len(servers) > 0 {
+			hosts = append(hosts, quorum.Departure{Servers: servers, NodeID: node.ID})
+		}
+	}
+	return voter.EachSpared(ctx, f.session, hosts)
 }

@@ -1,31 +1,28 @@
-// Package roll takes a fleet through drain, hook and restore. It adds order and
-// stored progress to the planner, the drain and the restore.
+// Package roll takes a fleet through drain, hook and restore. It is a kind of run, and adds
+// the order of the nodes to the drain and the restore.
 package roll
 
 import (
 	"context"
-	"crypto/rand"
-	"fmt"
+	"slices"
 	"strings"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/hold"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/fleet"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
-	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
-	"github.com/nomad-ext/nomad-ext/command/internal/op/access"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/drain"
+	"github.com/nomad-ext/nomad-ext/command/internal/op/voter"
+	"github.com/nomad-ext/nomad-ext/command/internal/run"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
 )
 
-// tidyLimit bounds the undoing of our own changes at the end of a run.
-const tidyLimit = time.Minute
+// Noun is what this kind of run calls a target.
+const Noun = "node"
 
-// Options describe a roll.
+// Options describe what is done to each node.
 type Options struct {
 	Drain   drain.Options
 	Exec    string
@@ -34,197 +31,131 @@ type Options struct {
 	RestartGrace time.Duration
 	Verify       []string
 	Soak         time.Duration
-	NodeTimeout  time.Duration
-	BatchSize    BatchSize
-	MaxFailures  int
-	// Limit is how many nodes this process does, or 0 for all.
-	Limit         int
-	Steer, Retire bool
-	RetryFailed   bool
-	// Skip names the nodes to pass over.
-	Skip   []string
-	DryRun bool
-	// Quiet says that a hook's output is not shown as it comes.
-	Quiet bool
-	// RunID is generated if it is empty.
-	RunID string
-	// Selection stands for the nodes that were asked for, and is empty if none
-	// were. Select reads them, and is called only for a new run.
-	Selection string
-	Select    func(context.Context) ([]*model.Node, error)
-	// Confirm, if set, must agree before anything but the claim is written.
-	Confirm func(context.Context) error
+	Steer        bool
+	DryRun       bool
+	// Select reads the nodes that were asked for.
+	Select func(context.Context) ([]*model.Node, error)
 }
 
-// Roll is one process's part in a run.
-type Roll struct {
-	session  wait.Session
-	options  Options
-	progress *progress
-	steering *steering
-	// resumed is set if an earlier process began the run.
-	resumed bool
-	// skipping holds the IDs of the nodes that -skip names, and that are not over.
-	skipping map[string]bool
-	// pinned are the jobs that -pinned covers.
-	pinned []model.JobKey
-	// taken counts the nodes that count towards the limit.
-	taken int
-
-	// running is set while nodes are being worked on.
-	running atomic.Bool
-	// intake ends, with the reason, once no more nodes are to be started.
-	intake    context.Context
-	endIntake context.CancelCauseFunc
-
-	// advised is set once a failure has said how to go on.
-	advised atomic.Bool
-
-	mu sync.Mutex
-	// failures holds the verdict of each node that failed in this process.
-	failures map[string]verdict.Verdict
-	// phaseBegan holds when each node in hand entered its phase.
-	phaseBegan map[string]time.Time
+// Work is a roll of nodes.
+type Work struct {
+	session wait.Session
+	options Options
+	// selected holds the loads that Select has read, by node ID.
+	selected map[string]load
 }
 
 // New prepares a roll.
-func New(s wait.Session, options Options) *Roll {
-	options.Drain.Retire = options.Retire
-	r := &Roll{
-		session: s, options: options, progress: &progress{client: s.Client},
-		failures: map[string]verdict.Verdict{}, phaseBegan: map[string]time.Time{},
-	}
-	r.steering = &steering{roll: r, on: options.Steer && !options.Retire}
-	r.intake, r.endIntake = context.WithCancelCause(context.Background())
-	return r
+func New(s wait.Session, options Options) *Work {
+	// The run's drains prove the servers' quorum, so its plans need not foresee that.
+	options.Drain.ProvesQuorum = true
+	options.Drain.Hold.Purpose = model.ForRun
+	options.Drain.Hold.Message = options.Drain.Meta["message"]
+	return &Work{session: s, options: options}
 }
 
-// ID is the run's name, once it is known.
-func (r *Roll) ID() string { return r.progress.id }
-
-// Run rolls the nodes, or resumes doing so.
-func (r *Roll) Run(ctx context.Context) verdict.Verdict {
-	if err := access.CheckView(ctx, r.session, r.options.Drain.AllowPartialView); err != nil {
-		return wait.Failed(ctx, err)
-	}
-	stored, err := r.hasVariables(ctx)
-	if err != nil {
-		return wait.Failed(ctx, err)
-	}
-	r.progress.id = r.options.RunID
-	if r.options.RunID == "" && stored && !r.options.DryRun {
-		r.progress.id = "roll-" + time.Now().UTC().Format("20060102-150405-") + strings.ToLower(rand.Text()[:4])
-	}
-	if !stored || r.options.DryRun {
-		return r.run(ctx)
-	}
-	return r.claimed(ctx, func(ctx context.Context) verdict.Verdict {
-		defer r.heedStop(ctx)()
-		return r.run(ctx)
-	})
-}
-
-// holder is this process, as holds name it.
-func (r *Roll) holder() model.Holder {
-	holder := r.options.Drain.Hold.Holder
-	holder.RunID = r.progress.id
-	return holder
-}
-
-// healthGoal is how far a node that returns, and a pinned job, is followed. -until
-// is about replacements alone.
-func (r *Roll) healthGoal() judge.Goal {
-	goal := r.options.Drain.Goal
-	goal.Until = judge.UntilHealthy
-	return goal
-}
-
-func (r *Roll) hasVariables(ctx context.Context) (bool, error) {
-	stored, err := r.session.Client.HasVariables(ctx)
-	if err != nil || stored {
-		return stored, err
-	}
-	missing := verdict.Because(verdict.CodeUnsupported, verdict.Subject{},
-		"Nomad before 1.4 has no variables, so -run-id, -limit, resuming, -stop, -abort and the guard against two rolls at once are not available")
-	if r.options.RunID != "" || r.options.Limit > 0 {
-		return false, missing
-	}
-	r.session.Monitor.Warn(missing)
-	return false, nil
-}
-
-// claimed does some work while holding the cluster.
-func (r *Roll) claimed(ctx context.Context, work func(context.Context) verdict.Verdict) verdict.Verdict {
-	claim, err := hold.AcquireClaim(ctx, r.session, r.holder())
-	if err != nil {
-		return wait.Failed(ctx, err)
-	}
-	r.progress.claim = claim
-	v := work(claim.Bind(ctx))
-	return v.Join(r.tidy(ctx, "give up the claim", claim.Release))
-}
-
-// tidy undoes something even after a signal, but not after losing the claim.
-func (r *Roll) tidy(ctx context.Context, what string, undo func(context.Context) error) verdict.Verdict {
-	ctx, cancel := wait.Tidy(ctx, tidyLimit)
-	defer cancel()
-	err := undo(ctx)
-	if err == nil {
-		return verdict.Passed()
-	}
-	cause := wait.Cause(ctx, err)
-	if cause.Code != verdict.CodeClaimLost {
-		cause = verdict.Because(verdict.CodeTidyFailed, verdict.Subject{},
-			fmt.Sprintf("Could not %s; run node-roll -abort -run-id=%s", what, r.progress.id), cause.Message)
-	}
-	return verdict.Of(verdict.Failed, cause)
-}
-
-func (r *Roll) run(ctx context.Context) verdict.Verdict {
-	loads, err := r.prepare(ctx)
-	if err != nil {
-		return wait.Failed(ctx, err)
-	}
-	preview, err := r.preview(ctx, loads)
-	if err != nil {
-		return wait.Failed(ctx, err)
-	}
-	if r.options.DryRun {
-		return preview
-	}
-	if v := r.begin(ctx, len(loads) > 0); v.Outcome() != verdict.Done {
-		return v
-	}
-
-	r.running.Store(true)
-	r.session.Monitor.SetPanel(r.panel)
-	v := r.batches(ctx)
-	r.running.Store(false)
-	r.session.Monitor.SetPanel(nil)
-	r.advise()
-	return r.outcome(v).Join(r.tidy(ctx, "return the untouched nodes to service", r.releasePending))
-}
-
-// begin asks whether to go ahead, stores the run, and waits until the cluster is its own.
-func (r *Roll) begin(ctx context.Context, hasWork bool) verdict.Verdict {
-	waiting, cancel := r.duringIntake(ctx)
-	defer cancel()
-	if r.options.Confirm != nil && (hasWork || len(r.skipping) > 0) {
-		if err := r.options.Confirm(waiting); err != nil {
-			return wait.Failed(waiting, err)
+// CheckRestart refuses a resume that would wait for less of a restart than its run has so far.
+func CheckRestart(stored run.Stored, now fleet.Restart) error {
+	weakestFirst := []fleet.Restart{fleet.RestartNone, fleet.RestartAgent, fleet.RestartHost}
+	for _, typed := range stored.Choices["wait-restart"] {
+		before := fleet.Restart(strings.ToLower(strings.TrimSpace(typed)))
+		if !stored.Closed && slices.Index(weakestFirst, before) > slices.Index(weakestFirst, now) {
+			return run.Weakened(stored.ID, "-wait-restart="+string(before))
 		}
 	}
-	if err := r.progress.save(ctx); err != nil {
+	return nil
+}
+
+// Noun implements run.Work.
+func (*Work) Noun() string { return Noun }
+
+// Subject implements run.Work.
+func (*Work) Subject(t model.Target) verdict.Subject { return verdict.Subject{NodeID: t.ID} }
+
+// Phases implements run.Work.
+func (w *Work) Phases() []model.Phase {
+	o := w.options
+	phases := []model.Phase{model.PhaseDraining}
+	add := func(needed bool, more ...model.Phase) {
+		if needed {
+			phases = append(phases, more...)
+		}
+	}
+	add(o.Exec != "" || o.Restart != fleet.RestartNone, model.PhaseExecuting)
+	add(!o.Drain.Retire, model.PhaseRestarting, model.PhaseRestoring)
+	add(len(o.Verify) > 0, model.PhaseVerifying)
+	add(o.Soak > 0, model.PhaseSoaking)
+	add(o.Drain.Retire, model.PhasePurging)
+	return phases
+}
+
+// Select implements run.Work.
+func (w *Work) Select(ctx context.Context) (state model.Run, err error) {
+	nodes, err := w.options.Select(ctx)
+	if err != nil {
+		return state, err
+	}
+	loads, err := w.weigh(ctx, nodes)
+	if err != nil {
+		return state, err
+	}
+	outlook, err := voter.Look(ctx, w.session.Client, nodes)
+	if !w.options.Drain.Retire {
+		state.Servers = outlook.Expected()
+	}
+	w.selected = map[string]load{}
+	for _, l := range order(loads, outlook) {
+		target := model.Target{ID: l.node.ID, Name: l.node.Name, Phase: model.PhasePending}
+		if l.down() {
+			target.Phase = model.PhaseSkipped
+		}
+		state.Targets = append(state.Targets, target)
+		w.selected[target.ID] = l
+	}
+	return state, err
+}
+
+// Perform implements run.Work.
+func (w *Work) Perform(ctx context.Context, r *run.Run) verdict.Verdict {
+	w.selected = nil
+	waiting, cancel := r.BeforeStart(ctx)
+	defer cancel()
+	if v := hold.AwaitNoTurns(waiting, w.session); v.Outcome() != verdict.Done {
+		return v
+	}
+	c, err := w.newCrew(ctx, r)
+	if err != nil {
 		return wait.Failed(ctx, err)
 	}
-	if !r.resumed && r.progress.id != "" {
-		r.session.Monitor.Tell(monitor.RunStarting(r.progress.id))
+	done, err := c.steering.start(ctx)
+	v := wait.FailedIf(ctx, err)
+	if err == nil {
+		v = r.Drive(ctx, c)
+		done()
 	}
-	if err := r.skipNamed(ctx); err != nil {
-		return wait.Failed(ctx, err)
+	return v.Join(r.Tidy(ctx, "return the untouched nodes to service", c.steering.openAll))
+}
+
+// Undo implements run.Work.
+func (w *Work) Undo(ctx context.Context, r *run.Run) error {
+	c, err := w.newCrew(ctx, r)
+	if err != nil {
+		return err
 	}
-	if r.progress.claim == nil || !hasWork {
-		return verdict.Passed()
+	if err := c.steering.openAll(ctx); err != nil {
+		return err
 	}
-	return hold.AwaitNoTurns(waiting, r.session)
+	for _, target := range r.Targets(model.Target.Begun) {
+		if err := c.undo(ctx, target); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// healthGoal is how far a node that returns is followed. -until is about replacements alone.
+func (w *Work) healthGoal() judge.Goal {
+	goal := w.options.Drain.Goal
+	goal.Until = judge.UntilHealthy
+	return goal
 }

@@ -78,7 +78,10 @@ func (p *passage) yield(ctx context.Context) verdict.Verdict {
 		v := sound(count, waiting)
 		switch {
 		case p.turn.Retry:
-			// Its hook may be what brings it back.
+			// Its hook may be what brings it back. One that comes back by itself must be seen to stop again.
+			if own := quorum.Back(count, p.name); own.State != verdict.Done {
+				v.Add(own.Lapses(quorum.Silence, verdict.Done, "", ""))
+			}
 		case hook == model.HookNotBegun:
 			v.Add(quorum.Sound(count, p.name))
 		default:
@@ -185,10 +188,12 @@ func (p *passage) awaitVote(ctx context.Context) verdict.Verdict {
 	p.forget()
 	before := p.turn.Target().Version
 	v := p.until(ctx, func(count quorum.Count) verdict.Verdict {
+		back := verdict.Verdict{Parts: []verdict.Part{quorum.Returned(count, p.name)}}
+		if back.Outcome() != verdict.Done {
+			return back
+		}
 		server, _ := count.Find(p.name)
-		v := quorum.Upgraded(server, before)
-		v.Add(quorum.Returned(count, p.name).DependentIf(true))
-		return v
+		return back.Join(quorum.Upgraded(server, before))
 	})
 	if v.Outcome() != verdict.Done {
 		return v
@@ -235,7 +240,7 @@ func (p *passage) giveBack(ctx context.Context) error {
 	if p.permit != nil {
 		p.permit.Release(ctx)
 	}
-	return voter.Release(ctx, p.Session.Client, p.name)
+	return voter.Free(ctx, p.Session.Client, p.name)
 }
 
 // Mended is never so: nothing shows that somebody has restarted a server by hand.

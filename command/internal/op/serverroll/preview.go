@@ -110,9 +110,13 @@ func (f *forecaster) Take(turn *run.Turn) run.Passage {
 	}
 	row := []string{server.Name, f.Session.Monitor.Names().ID(turn.Before.ID), server.Address, server.Version, role, ""}
 	f.rows = append(f.rows, row)
-	return &run.Foreseen{Turn: turn, Summary: &row[len(row)-1], First: func(context.Context) (string, verdict.Verdict) {
+	start := func(_ context.Context, phase model.Phase) (string, verdict.Verdict) {
+		if phase != model.PhaseYielding {
+			return "", verdict.Passed()
+		}
 		return f.foresee(server, turn.Before), verdict.Passed()
-	}}
+	}
+	return &run.Foreseen{Turn: turn, Summary: &row[len(row)-1], Start: start}
 }
 
 // foresee notes what stands in a server's way, and gives that in a few words.

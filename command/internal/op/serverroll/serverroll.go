@@ -134,7 +134,7 @@ func (w Work) Undo(ctx context.Context, r *run.Run) error { return w.release(ctx
 
 func (w Work) release(ctx context.Context, targets []model.Target) error {
 	for _, target := range targets {
-		if err := voter.Release(ctx, w.Session.Client, target.Name); err != nil {
+		if err := voter.Free(ctx, w.Session.Client, target.Name); err != nil {
 			return err
 		}
 	}

@@ -1,13 +1,15 @@
 package status
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/hold"
-	"github.com/nomad-ext/nomad-ext/command/internal/op/roll"
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/run"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
 )
 
@@ -27,17 +29,31 @@ const (
 // Roll is a stored run.
 type Roll struct {
 	RunID string
-	State RollState
+	// Command is empty if it has stored nothing yet.
+	Command string
+	State   RollState
 	// Process names the one that has the claim, if any.
 	Process         string `json:",omitempty"`
 	Finished, Total int
-	Nodes           []roll.StoredNode
+	Nodes           []Target
 	// Resume says how to go on with a run that is dead or stopped.
 	Resume string `json:",omitempty"`
 }
 
+// Target is how far one node or server of a run has come.
+type Target struct {
+	ID, Name string
+	Phase    model.Phase
+	Hook     model.HookState `json:",omitempty"`
+	// Failure says how it failed, and is empty if it has not.
+	Failure string `json:",omitempty"`
+}
+
+// Over reports whether its run has nothing left to do for it.
+func (t Target) Over() bool { return model.Target{Phase: t.Phase}.Over() }
+
 func (r *Report) readRolls(ctx context.Context, s wait.Session, claimant *hold.Claimant) error {
-	ids, err := roll.StoredIDs(ctx, s.Client)
+	ids, err := run.IDs(ctx, s.Client)
 	if err != nil {
 		return err
 	}
@@ -50,13 +66,13 @@ func (r *Report) readRolls(ctx context.Context, s wait.Session, claimant *hold.C
 			ids = append(ids, node.Hold.RunID)
 		}
 	}
-	ids = slices.DeleteFunc(ids, func(id string) bool { return roll.CheckRunID(id) != nil })
+	ids = slices.DeleteFunc(ids, func(id string) bool { return run.CheckID(id) != nil })
 	slices.Sort(ids)
 	ids = slices.Compact(ids)
 
 	rolls := make([]Roll, len(ids))
 	err = cluster.Each(ctx, ids, func(ctx context.Context, i int, id string) error {
-		stored, err := roll.ReadStored(ctx, s.Client, id)
+		stored, err := run.Read(ctx, s.Client, id)
 		if warnUnreadable(s, err) {
 			return nil
 		}
@@ -66,52 +82,53 @@ func (r *Report) readRolls(ctx context.Context, s wait.Session, claimant *hold.C
 	if err != nil {
 		return err
 	}
-	for _, run := range rolls {
-		r.adviseOnNodesOf(run)
-		if run.Total > 0 || run.Process != "" {
-			r.Rolls = append(r.Rolls, run)
+	for _, roll := range rolls {
+		r.adviseOnNodesOf(roll)
+		if roll.Total > 0 || roll.Process != "" {
+			r.Rolls = append(r.Rolls, roll)
 		}
 	}
 	return nil
 }
 
 // adviseOnNodesOf says what comes next for the nodes that a run holds.
-func (r *Report) adviseOnNodesOf(run Roll) {
+func (r *Report) adviseOnNodesOf(roll Roll) {
 	for i, node := range r.Nodes {
-		if run.RunID == "" || !node.awaitsRun || node.Hold.RunID != run.RunID {
+		if roll.RunID == "" || !node.awaitsRun || node.Hold.RunID != roll.RunID {
 			continue
 		}
-		open := slices.ContainsFunc(run.Nodes, func(n roll.StoredNode) bool { return n.ID == node.ID && !n.Over() })
+		open := slices.ContainsFunc(roll.Nodes, func(n Target) bool { return n.ID == node.ID && !n.Over() })
 		switch {
 		case !open:
-			r.Nodes[i].WaitsFor = []string{"Its roll has left it as it was; fix it, then run node-restore"}
-		case run.State != RollRunning:
+			r.Nodes[i].WaitsFor = []string{"Its roll has left it as it was; fix it, then run node-restore -force"}
+		case roll.State != RollRunning:
 			r.Nodes[i].WaitsFor = []string{"Its roll must be resumed"}
 		}
 	}
 }
 
-func describeRoll(stored roll.Stored, claimant *hold.Claimant) Roll {
-	run := Roll{RunID: stored.RunID, State: RollStopped, Total: len(stored.Nodes), Nodes: stored.Nodes}
-	for _, node := range stored.Nodes {
-		if node.Over() {
-			run.Finished++
+func describeRoll(stored run.Stored, claimant *hold.Claimant) Roll {
+	roll := Roll{RunID: stored.ID, Command: stored.Command, State: RollStopped, Total: len(stored.Targets), Nodes: []Target{}}
+	for _, t := range stored.Targets {
+		roll.Nodes = append(roll.Nodes, Target{ID: t.ID, Name: t.Name, Phase: t.Phase, Hook: t.Hook, Failure: run.Failure(t)})
+		if t.Over() && t.Failure == "" {
+			roll.Finished++
 		}
 	}
-	claimed := claimant != nil && claimant.RunID == stored.RunID
+	claimed := claimant != nil && claimant.RunID == stored.ID
 	switch {
 	case claimed && claimant.Live:
-		run.State = RollRunning
+		roll.State = RollRunning
 	case claimed:
-		run.State = RollDead
-	case run.Finished == run.Total:
-		run.State = RollDone
+		roll.State = RollDead
+	case roll.Finished == roll.Total:
+		roll.State = RollDone
 	}
 	if claimed {
-		run.Process = claimant.Description
+		roll.Process = claimant.Description
 	}
-	if run.State == RollDead || run.State == RollStopped {
-		run.Resume = fmt.Sprintf("Run the same node-roll command with -run-id=%s, or add -abort", run.RunID)
+	if roll.State == RollDead || roll.State == RollStopped {
+		roll.Resume = fmt.Sprintf("Run the same %s command with -run-id=%s, or add -abort", cmp.Or(roll.Command, "roll"), roll.RunID)
 	}
-	return run
+	return roll
 }

@@ -12,7 +12,6 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/hold"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/access"
-	"github.com/nomad-ext/nomad-ext/command/internal/op/roll"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
 )
@@ -23,6 +22,7 @@ type Report struct {
 	Rolls        []Roll
 	Turns        []hold.TurnGroup
 	RaisedCounts []RaisedCount
+	Servers      Servers
 	Reboots      []Reboot
 	// Freeze is nil unless one stands.
 	Freeze *freeze.Freeze
@@ -30,7 +30,10 @@ type Report struct {
 
 // Empty is the report of a cluster with nothing under way.
 func Empty() Report {
-	return Report{Nodes: []Node{}, Rolls: []Roll{}, Turns: []hold.TurnGroup{}, RaisedCounts: []RaisedCount{}, Reboots: []Reboot{}}
+	return Report{
+		Nodes: []Node{}, Rolls: []Roll{}, Turns: []hold.TurnGroup{}, RaisedCounts: []RaisedCount{}, Reboots: []Reboot{},
+		Servers: Servers{Members: []Server{}},
+	}
 }
 
 // Read reports on the named nodes, or on the whole cluster if there are none.
@@ -61,8 +64,10 @@ func Read(ctx context.Context, s wait.Session, named []*model.Node) (Report, err
 		report.narrow(func(id string) bool {
 			return slices.ContainsFunc(named, func(n *model.Node) bool { return n.ID == id })
 		})
+		return report, nil
 	}
-	return report, nil
+	err = report.readServers(ctx, s)
+	return report, err
 }
 
 // readVariables reads the rolls, the turns and the reboots.
@@ -115,7 +120,7 @@ func warnUnreadable(s wait.Session, err error) bool {
 func (r *Report) narrow(named func(id string) bool) {
 	r.RaisedCounts = slices.DeleteFunc(r.RaisedCounts, func(c RaisedCount) bool { return !named(c.NodeID) })
 	r.Rolls = slices.DeleteFunc(r.Rolls, func(run Roll) bool {
-		return !slices.ContainsFunc(run.Nodes, func(n roll.StoredNode) bool { return named(n.ID) })
+		return !slices.ContainsFunc(run.Nodes, func(n Target) bool { return named(n.ID) })
 	})
 	r.Turns = slices.DeleteFunc(r.Turns, func(group hold.TurnGroup) bool {
 		hasTurn := slices.ContainsFunc(group.Turns, func(t hold.TurnStatus) bool { return named(t.NodeID) })

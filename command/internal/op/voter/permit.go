@@ -152,10 +152,13 @@ func (p *Permit) judge(ctx context.Context, o *observe.Observer, prover *Prover)
 	return quorum.MayGo(p.count, p.departure), err
 }
 
+// Placed reports whether the host has a place. A nil permit has none, and may be used like any other.
+func (p *Permit) Placed() bool { return p != nil && p.held != nil }
+
 // Confirm is for just before the host goes, which may be long after it asked. It proves anew
 // that the others keep quorum, hands leadership over, and makes the place outlast this process.
 func (p *Permit) Confirm(ctx context.Context) verdict.Verdict {
-	if p.held == nil {
+	if !p.Placed() {
 		return verdict.Passed()
 	}
 	v := p.prove(ctx)
@@ -227,7 +230,7 @@ func (p *Permit) Release(ctx context.Context) { p.end(ctx, (*lease.Held[model.Se
 // end needs no answer from Nomad: a place that is not kept lapses with its process, and one
 // that is says how to end it.
 func (p *Permit) end(ctx context.Context, giveUp func(*lease.Held[model.ServerAbsence], context.Context) error) {
-	if p.held == nil {
+	if !p.Placed() {
 		return
 	}
 	ctx, cancel := wait.Tidy(ctx, quorum.Silence/3)

@@ -68,11 +68,25 @@ func others(all []seen, owner, session string) (counted []quorum.Other) {
 	return counted
 }
 
-// Release gives up the places that are kept for a node, or for a server that is not rolled as one.
-func Release(ctx context.Context, client *cluster.Client, owner string) error {
-	return places.Amend(ctx, client, func(stored []place) []place {
-		return slices.DeleteFunc(stored, func(p place) bool { return p.Owner == owner && p.Kept })
+// Release gives up the places that are kept for a node, or for a server that is not rolled as
+// one, and reports whether there were any. A token that cannot read them has none.
+func Release(ctx context.Context, client *cluster.Client, owner string) (released bool, err error) {
+	owned := func(p place) bool { return p.Owner == owner && p.Kept }
+	err = places.Amend(ctx, client, func(stored []place) []place {
+		released = released || slices.ContainsFunc(stored, owned)
+		return slices.DeleteFunc(stored, owned)
 	})
+	if ledger.Unavailable(err) || ledger.Unreadable(err) {
+		// A node's place ends by itself once the node takes work.
+		return false, nil
+	}
+	return released, err
+}
+
+// Free is Release for a caller that need not know whether there were any.
+func Free(ctx context.Context, client *cluster.Client, owner string) error {
+	_, err := Release(ctx, client, owner)
+	return err
 }
 
 // keptFor names the servers whose places are kept for a node.

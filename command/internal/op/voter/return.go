@@ -13,9 +13,9 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
 )
 
-// AwaitReturn waits until the servers on a node's host, if any, vote again, and gives up
-// their place. A node is ready 10 to 20 s before that.
-func AwaitReturn(ctx context.Context, s wait.Session, node *model.Node) verdict.Verdict {
+// AwaitVotes waits until the servers on a node's host, if any, vote again. A node is ready
+// 10 to 20 s before that.
+func AwaitVotes(ctx context.Context, s wait.Session, node *model.Node) verdict.Verdict {
 	names, err := expectedBack(ctx, s.Client, node)
 	if err != nil {
 		return wait.Failed(ctx, err)
@@ -41,12 +41,6 @@ func AwaitReturn(ctx context.Context, s wait.Session, node *model.Node) verdict.
 		// Whoever goes next proves the servers for itself, so a weak token need not keep a node out.
 		s.Monitor.Warn(verdict.Because(verdict.CodeVotePending, verdict.Subject{NodeID: node.ID, Server: names[0]},
 			quorum.Named(names)+" may not vote yet", blind.Error()))
-	}
-	if v.Outcome() != verdict.Done {
-		return v
-	}
-	if err := Release(ctx, s.Client, node.ID); err != nil && !ledger.Unavailable(err) && !ledger.Unreadable(err) {
-		return wait.Failed(ctx, err)
 	}
 	return v
 }
