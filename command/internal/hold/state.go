@@ -49,6 +49,16 @@ func Read(ctx context.Context, client *cluster.Client, id string) (State, error)
 		return state, err
 	}
 	state.Standing = owner.StandingOf(node, stored.Value.Absence)
+	if state.Standing.Absence == nil && !node.Eligible() && fault == nil {
+		// A hold that was taken between the two reads would pass for somebody else's.
+		again, err := ledger.Nodes.Read(ctx, client, id)
+		if err != nil {
+			return State{}, err
+		}
+		if again.Index != stored.Index {
+			return Read(ctx, client, id)
+		}
+	}
 
 	meta := node.Meta
 	if state.Standing.Absence == nil && !node.Eligible() && node.Mark() == nil {

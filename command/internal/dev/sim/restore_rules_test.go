@@ -1,6 +1,7 @@
 package sim_test
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -16,7 +17,8 @@ func TestRestoreAnswersForTheNodesWork(t *testing.T) {
 	for _, guard := range []string{"-guard", "-guard=false"} {
 		s.play("and ends a drain under way with "+guard, func(w *sim.World) {
 			w.Submit(sim.Batch("report"), sim.System("logs"))
-			drain := drainJSON(w, guard, "n1").says("finish")
+			drain := drainJSON(w, guard, "n1")
+			w.Sleep(time.Minute)
 			restoreJSON(w, "n1").exits(0)
 			drain.exits(1, verdict.CodeDrainCanceled)
 			expectInService(w, "n1")
@@ -51,6 +53,21 @@ func TestRestoreAnswersForTheNodesWork(t *testing.T) {
 		first.exits(0)
 		second.exits(0)
 	})
+}
+
+func TestARestoreNeverTakesANewHoldForAStrangers(t *testing.T) {
+	for delay := time.Duration(0); delay < 40*time.Millisecond && !t.Failed(); delay += time.Millisecond {
+		sim.Run(t, sim.Nodes(1), func(w *sim.World) {
+			w.Submit(sim.Batch("report"))
+			drainJSON(w, "n1")
+			w.Sleep(delay)
+			restore := restoreJSON(w, "-timeout=1m", "n1")
+			restore.Wait()
+			if strings.Contains(restore.Output(), "made ineligible without a drain") {
+				w.Errorf("a restore that began %s after the drain did not know its hold", delay)
+			}
+		})
+	}
 }
 
 func TestStatusShowsTheRestBesideAnUnreadableRecord(t *testing.T) {
