@@ -51,18 +51,18 @@ linters:
           list-mode: lax
           files: ["**/internal/{ledger,wait,observe,monitor,judge,cluster,consul,host,crash,verdict,model}/**"]
           deny: [{ pkg: github.com/nomad-ext/nomad-ext/command/internal/lease }]
-        below-ledger:
-          list-mode: lax
-          files: ["**/internal/{wait,observe,monitor,judge,cluster,consul,host,crash,verdict,model}/**"]
-          deny: [{ pkg: github.com/nomad-ext/nomad-ext/command/internal/ledger }]
         below-wait:
           list-mode: lax
-          files: ["**/internal/{observe,monitor,judge,cluster,consul,host,crash,verdict,model}/**"]
+          files: ["**/internal/{observe,ledger,monitor,judge,cluster,consul,host,crash,verdict,model}/**"]
           deny: [{ pkg: github.com/nomad-ext/nomad-ext/command/internal/wait }]
         below-observe:
           list-mode: lax
-          files: ["**/internal/{monitor,judge,cluster,consul,host,crash,verdict,model}/**"]
+          files: ["**/internal/{ledger,monitor,judge,cluster,consul,host,crash,verdict,model}/**"]
           deny: [{ pkg: github.com/nomad-ext/nomad-ext/command/internal/observe }]
+        below-ledger:
+          list-mode: lax
+          files: ["**/internal/{monitor,judge,cluster,consul,host,crash,verdict,model}/**"]
+          deny: [{ pkg: github.com/nomad-ext/nomad-ext/command/internal/ledger }]
         below-monitor:
           list-mode: lax
           files: ["**/internal/{judge,cluster,consul,host,crash,verdict,model}/**"]
@@ -102,11 +102,6 @@ linters:
   exclusions:
     presets:
       - std-error-handling
-    rules:
-      - linters: [gocyclo, lll]
-        path: internal/(hold|op/(drain|move|surge|restore|reboot|status|storage)|judge/(owner|budget))/
-      - linters: [gocyclo, lll]
-        path: internal/judge/(drained/(owed|guard)|fleet/ready)\.go
 
 formatters:
   enable:
