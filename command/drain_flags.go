@@ -54,9 +54,11 @@ func (d *drainFlags) declareConsent(f *flagSet, m *Meta, c definition) {
 	jobs := func(patterns *consent.Patterns, risk consent.Risk, usage string) {
 		f.list((*[]string)(patterns), string(risk), "job", usage, m.predict(c, m.findJobs(cluster.AllNamespaces)))
 	}
-	jobs(&given.Surge, consent.Surge, "Start extra instances of this job elsewhere before it moves. Takes * and ?, and job@namespace.")
+	jobs(&given.Surge, consent.Surge,
+		"Start extra instances of this job elsewhere before it moves. Takes * and ?, and job@namespace.")
 	jobs(&given.Pinned, consent.Pinned, "Let this job wait for its node if it has nowhere else to go.")
-	jobs(&given.Anytime, consent.Anytime, "Let this job be interrupted: it has no budget, and the deadline may cut its batch work off.")
+	jobs(&given.Anytime, consent.Anytime,
+		"Let this job be interrupted: it has no budget, and the deadline may cut its batch work off.")
 	jobs(&given.Disposable, consent.Disposable, "Let this job's local data be left behind or lost.")
 }
 
@@ -69,8 +71,9 @@ func (d *drainFlags) declareGuard(f *flagSet) {
 
 // declareRegardless declares -regardless, for the commands that are about one drain.
 func (d *drainFlags) declareRegardless(f *flagSet) {
-	f.toggle(&d.regardless, "regardless", "The host goes down whatever happens: refuse nothing, and move all that gains from moving. "+
-		"Implied in a systemd stop command.")
+	f.toggle(&d.regardless, "regardless",
+		"The host goes down whatever happens: refuse nothing, and move all that gains from moving. "+
+			"Implied in a systemd stop command.")
 }
 
 // declareWait declares the flags that say what a drain waits for.
@@ -82,11 +85,13 @@ func (d *drainFlags) declareWait(f *flagSet, m *Meta) {
 		fit.PreflightAuto, fit.PreflightStrict, fit.PreflightOff)
 	f.list(&d.values.Gates, "gate", "command",
 		"A shell command that must exit 0, once Nomad's conditions hold, before the node counts as safe.", nil)
-	f.toggle(new(bool), "require-verified-disks", "Accepted for compatibility; a disk whose arrival cannot be verified always fails.")
+	f.toggle(new(bool), "require-verified-disks",
+		"Accepted for compatibility; a disk whose arrival cannot be verified always fails.")
 	f.list(&d.values.AcceptedDisks, "accept-lost-disk", "allocation",
 		"Go on although this allocation's disk was lost, and may lie only on the node.", nil)
 	d.values.Rollback = true
-	f.toggle(&d.values.Rollback, "rollback", "On failure, return the node to service. -rollback=false keeps a failed drain in force.")
+	f.toggle(&d.values.Rollback, "rollback",
+		"On failure, return the node to service. -rollback=false keeps a failed drain in force.")
 	m.declareGrace(f, defaultGrace)
 	m.declareFollowing(f)
 }

@@ -33,9 +33,11 @@ func (m *Meta) declareFollowing(f *flagSet) {
 
 // declareNotify declares the flags by which unattended work is heard of.
 func (m *Meta) declareNotify(f *flagSet) {
-	f.required("notify", "command", "A shell command that gets a JSON event on standard input when a host starts, is back, fails or is stuck.",
+	f.required("notify", "command",
+		"A shell command that gets a JSON event on standard input when a host starts, is back, fails or is stuck.",
 		nil, func(text string) { m.notify.Command = text })
-	f.duration(&m.notify.After, "notify-after", defaultNotifyAfter, "How long a host may wait without progress before -notify hears of it.")
+	f.duration(&m.notify.After, "notify-after", defaultNotifyAfter,
+		"How long a host may wait without progress before -notify hears of it.")
 }
 
 // declareGeneral declares the flags of every command, with defaults from Nomad's

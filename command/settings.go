@@ -53,13 +53,14 @@ type configurable interface {
 func declareSettings(f *flagSet) {
 	const usage = `Read variables, and flags that override those before this one, from a file. A leading "-" makes it optional.`
 	given := false
-	f.custom(flagInfo{name: "settings", value: "file", usage: usage, predictor: complete.PredictFiles("*")}, func(path string) error {
-		if given || path == "" {
-			return errors.New("name one file, once")
-		}
-		given = true
-		return nil
-	})
+	f.custom(flagInfo{name: "settings", value: "file", usage: usage, predictor: complete.PredictFiles("*")},
+		func(path string) error {
+			if given || path == "" {
+				return errors.New("name one file, once")
+			}
+			given = true
+			return nil
+		})
 }
 
 // tryFlags is the start of every try.

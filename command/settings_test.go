@@ -38,7 +38,8 @@ NOMAD_EXT_DRAIN_OPTIONS=-force
 func TestABadSettingStopsAReboot(t *testing.T) {
 	for _, line := range []string{
 		`NOMAD_EXT_REBOOT_WINDOWS="Sat 02:00-05:00"`, `nomad_ext_reboot_window="Sat 02:00-05:00"`, `NOMAD_REBOOT_WINDOW=x`,
-		`NOMAD_EXT_REBOOT_WINDOW="Sat 02:00-05:00`, "NOMAD_EXT_REBOOT_WINDOW=\u201cSat 02:00-05:00\u201d", `NOMAD_EXT_REBOOT_WINDOW=$UNSET`,
+		`NOMAD_EXT_REBOOT_WINDOW="Sat 02:00-05:00`,
+		"NOMAD_EXT_REBOOT_WINDOW=\u201cSat 02:00-05:00\u201d", `NOMAD_EXT_REBOOT_WINDOW=$UNSET`,
 		`NOMAD_EXT_REBOOT_OPTIONS=-max-concurent=2`, `NOMAD_EXT_REBOOT_OPTIONS="-gate=test -e /x"`, `NOMAD_EXT_REBOOT_OPTIONS=db`,
 	} {
 		_, faults := withSettings(t, &NodeRebootCommand{Meta: Meta{Context: t.Context()}}, "# first\n"+line, "-settings=file")
@@ -62,7 +63,8 @@ NOMAD_TOKEN=secret
 `
 	meta := Meta{Context: t.Context()}
 	got, faults := withSettings(t, &NodeDrainWaitCommand{Meta: meta}, text, "-self", "-regardless", "-deadline=1m", "-settings=file")
-	if !strings.HasSuffix(got, "=file|-gate=a|-timeout|1m") || !faults.urgent || len(faults.lines) != 3 || os.Getenv("NOMAD_TOKEN") != "secret" {
+	if !strings.HasSuffix(got, "=file|-gate=a|-timeout|1m") || !faults.urgent ||
+		len(faults.lines) != 3 || os.Getenv("NOMAD_TOKEN") != "secret" {
 		t.Errorf("got %s, %+v", got, faults)
 	}
 	got, faults = withSettings(t, &NodeRestoreCommand{Meta: meta}, text, "-self", "-if-ours", "-settings=file")

@@ -61,7 +61,8 @@ func (f Freeze) String() string {
 
 // Reason is why something does not start.
 func (f Freeze) Reason() verdict.Reason {
-	return verdict.Because(verdict.CodeFrozen, verdict.Subject{}, "The cluster is "+f.String(), `"nomad-ext freeze -end" lifts the freeze`)
+	return verdict.Because(verdict.CodeFrozen, verdict.Subject{},
+		"The cluster is "+f.String(), `"nomad-ext freeze -end" lifts the freeze`)
 }
 
 // Start freezes the cluster, for a length of time or, with 0, until End. It replaces a

@@ -65,7 +65,9 @@ func (c *Claimant) reason() verdict.Reason {
 // takes over from the same run's last process once that is dead, and is refused otherwise.
 func AcquireClaim(ctx context.Context, s wait.Session, holder model.Holder) (*Claim, error) {
 	refusing := claims
-	refusing.Judge = func(_ context.Context, _ *observe.Observer, place model.Place[model.Claim], life lease.Life) (lease.Standing, error) {
+	refusing.Judge = func(
+		_ context.Context, _ *observe.Observer, place model.Place[model.Claim], life lease.Life,
+	) (lease.Standing, error) {
 		claimant := claimantOf(place)
 		if place.Owner != holder.RunID || life == lease.Alive {
 			return lease.Standing{}, claimant.reason()
@@ -96,7 +98,8 @@ func noRun(client *cluster.Client) observe.Step {
 		}
 		run := claimantOf(places[0].Place)
 		reason := run.reason()
-		reason.Message = fmt.Sprintf("Waiting for a turn: %s run %q is under way, from %s", places[0].Holder.Command, run.RunID, run.Description)
+		reason.Message = fmt.Sprintf("Waiting for a turn: %s run %q is under way, from %s",
+			places[0].Holder.Command, run.RunID, run.Description)
 		return verdict.Of(verdict.Waiting, reason), nil
 	}
 }

@@ -141,7 +141,9 @@ func reopen(ctx context.Context, s wait.Session, terms Terms, result *Released) 
 			allocations = slices.DeleteFunc(slices.Clone(allocations), func(a *model.Allocation) bool { return !a.JobType.Finite() })
 		}
 		if terms.Brief {
-			allocations = judge.Filter(allocations, func(a *model.Allocation) bool { return a.DesiredTransition.Migrate && a.NextAllocation == "" })
+			allocations = judge.Filter(allocations, func(a *model.Allocation) bool {
+				return a.DesiredTransition.Migrate && a.NextAllocation == ""
+			})
 		}
 		return owner.Stopped(node, allocations, names)
 	})
@@ -160,8 +162,8 @@ func reopen(ctx context.Context, s wait.Session, terms Terms, result *Released) 
 		unpicked = terms
 	}
 	result.Obstacle = unpicked.Obstacle(state, names)
-	if result.Obstacle != nil {
-		result.Held = true
+	result.Held = result.Obstacle != nil
+	if result.Held {
 		return nil
 	}
 	if err := s.Client.Write().SetEligible(ctx, state.Node, true); err != nil {

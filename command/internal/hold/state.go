@@ -103,6 +103,9 @@ func (s *State) inherit() {
 	s.Record.Owed = nil
 }
 
+// Remembered reports whether the ledger can be used for the node.
+func (s State) Remembered() bool { return s.Fault == nil }
+
 // Drained reports whether a drain has been sent since the node left service.
 func (s State) Drained() bool { return owner.Drained(s.Node, s.Standing.Absence) }
 
@@ -185,7 +188,7 @@ func Amend(ctx context.Context, client *cluster.Client, id string, change func(S
 		if err := change(state, &record); err != nil {
 			return state, err
 		}
-		if state.Fault != nil {
+		if !state.Remembered() {
 			// Only this process will know.
 			state.Record = record
 			state.Standing = owner.StandingOf(state.Node, record.Absence)
@@ -227,20 +230,23 @@ func Sweep(ctx context.Context, client *cluster.Client, except string) {
 		return
 	}
 	_ = cluster.Each(ctx, ids, func(ctx context.Context, _ int, id string) error {
-		if stub := stubs[id]; stub != nil && !stub.Eligible() {
-			return nil
-		}
-		state, err := Read(ctx, client, id)
-		last := state.stored.Value.Absence
-		switch {
-		case err != nil || state.Fault != nil:
-		case state.Node == nil:
-			_ = ledger.Nodes.Delete(ctx, client, state.stored)
-		case last != nil && state.Standing.Absence == nil && (!last.Returning() || !last.WasEligible):
-			_, _ = state.store(ctx, client, ended(state.Record, nil))
+		if stub := stubs[id]; stub == nil || stub.Eligible() {
+			sweep(ctx, client, id)
 		}
 		return nil
 	})
+}
+
+func sweep(ctx context.Context, client *cluster.Client, id string) {
+	state, err := Read(ctx, client, id)
+	last := state.stored.Value.Absence
+	switch {
+	case err != nil || state.Fault != nil:
+	case state.Node == nil:
+		_ = ledger.Nodes.Delete(ctx, client, state.stored)
+	case last != nil && state.Standing.Absence == nil && (!last.Returning() || !last.WasEligible):
+		_, _ = state.store(ctx, client, ended(state.Record, nil))
+	}
 }
 
 // ended gives a record without its absence, and with only the given allocations owed.

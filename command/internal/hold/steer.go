@@ -28,8 +28,12 @@ var steering = lease.Lease[[]string]{
 
 // Steer keeps some nodes out of service while place runs. The holds lapse with this
 // process: see Lapse.
-func Steer(ctx context.Context, s wait.Session, holder model.Holder, ids []string, place func(context.Context) error) (err error) {
-	request := lease.Request[[]string]{Place: model.Place[[]string]{Owner: steeringOwner, Kept: true, Holder: holder, Note: ids}, Limit: 1}
+func Steer(
+	ctx context.Context, s wait.Session, holder model.Holder, ids []string, place func(context.Context) error,
+) (err error) {
+	request := lease.Request[[]string]{
+		Place: model.Place[[]string]{Owner: steeringOwner, Kept: true, Holder: holder, Note: ids}, Limit: 1,
+	}
 	held, v := steering.Acquire(ctx, s, request)
 	if held == nil {
 		return v.Err()

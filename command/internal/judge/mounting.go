@@ -54,7 +54,9 @@ func otherHolder(volume *model.CSIVolume, a *model.Allocation) *model.Allocation
 	if volume == nil || !volume.SingleNode() || volume.ClaimedBy(a.ID) {
 		return nil
 	}
-	i := slices.IndexFunc(volume.Allocations, func(b model.Allocation) bool { return b.NodeID != a.NodeID && volume.ClaimedBy(b.ID) })
+	i := slices.IndexFunc(volume.Allocations, func(b model.Allocation) bool {
+		return b.NodeID != a.NodeID && volume.ClaimedBy(b.ID)
+	})
 	if i < 0 {
 		return nil
 	}

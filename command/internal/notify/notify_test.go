@@ -80,7 +80,8 @@ func TestEventsArriveInOrderAndWithoutTheToken(t *testing.T) {
 		t.Fatal(l.heard())
 	}
 	last := l.events[1]
-	if last.Target.Name != "web-1" || last.Reasons[0].Code != verdict.CodeTimeout || strings.Contains(fmt.Sprint(last), "secret-token") {
+	if last.Target.Name != "web-1" || last.Reasons[0].Code != verdict.CodeTimeout ||
+		strings.Contains(fmt.Sprint(last), "secret-token") {
 		t.Errorf("%+v", last)
 	}
 }

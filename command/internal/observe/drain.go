@@ -169,7 +169,9 @@ func (d *Drain) settleEarlier() {
 }
 
 func (d *Drain) read(ctx context.Context, o *Observer) (drained.Snapshot, error) {
-	snapshot := drained.Snapshot{NodeID: d.nodeID, Vanished: d.vanished, Raised: d.Raised, WasDown: d.WasDown, Undrained: d.Undrained}
+	snapshot := drained.Snapshot{
+		NodeID: d.nodeID, Vanished: d.vanished, Raised: d.Raised, WasDown: d.WasDown, Undrained: d.Undrained,
+	}
 	var err error
 	snapshot.Node, err = o.View.WatchNode(ctx, d.nodeID)
 	if err != nil || snapshot.Node == nil {

@@ -75,7 +75,9 @@ func (p *Purges) purged(ctx context.Context, client *cluster.Client, leftovers [
 // lookFromAfar finds the purges whose tasks may still be stopping on the node. A client
 // reports on an allocation as it stops it, purged or not, so a node that has been
 // silent since a purge had nothing of that job.
-func (p *Purges) lookFromAfar(ctx context.Context, client *cluster.Client, node *model.Node, allocations []*model.Allocation) error {
+func (p *Purges) lookFromAfar(
+	ctx context.Context, client *cluster.Client, node *model.Node, allocations []*model.Allocation,
+) error {
 	stops, err := client.RecentStops(ctx)
 	if err != nil && !cluster.Is(err, cluster.Denied) {
 		return err

@@ -31,7 +31,9 @@ func Connect() error {
 	if err != nil {
 		return err
 	}
-	if slices.ContainsFunc(interfaces, func(i net.Interface) bool { return i.Flags&net.FlagUp != 0 && i.Flags&net.FlagLoopback == 0 }) {
+	if slices.ContainsFunc(interfaces, func(i net.Interface) bool {
+		return i.Flags&net.FlagUp != 0 && i.Flags&net.FlagLoopback == 0
+	}) {
 		return errors.New("this network namespace has more than loopback")
 	}
 	return errors.Join(run("ip", "link", "set", "lo", "up"), run("ip", "address", "replace", Outside+"/24", "dev", "lo"))

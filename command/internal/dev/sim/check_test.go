@@ -149,7 +149,8 @@ func TestCheckRefusesExactlyTheNodesWhoseDrainIsRefused(t *testing.T) {
 func checkAgainstDrains(w *sim.World) {
 	for range 2 + w.Random.IntN(5) {
 		w.AddNode(nomad.NodeConfig{
-			MemoryMB: pick(w, 1024, 2048, 4096, 16384), Datacenter: pick(w, "dc1", "dc1", "dc2"), HostVolumes: pick(w, nil, []string{"data"}),
+			MemoryMB: pick(w, 1024, 2048, 4096, 16384), Datacenter: pick(w, "dc1", "dc1", "dc2"),
+			HostVolumes: pick(w, nil, []string{"data"}),
 		})
 	}
 	jobs := make([]*api.Job, 1+w.Random.IntN(6))

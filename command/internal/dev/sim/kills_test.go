@@ -72,18 +72,22 @@ func withPinned() []*api.Job {
 var operations = map[string]operation{
 	"drain":       {jobs: ordinaryJobs, host: "n1", args: []string{"node-drain-wait", "-self"}, floors: map[string]int{"web": 1}},
 	"plain drain": {jobs: ordinaryJobs, host: "n1", args: []string{"node-drain-wait", "-self", "-guard=false"}},
-	"regardless":  {jobs: ordinaryJobs, host: "n1", args: []string{"node-drain-wait", "-self", "-regardless"}, floors: map[string]int{"web": 1}},
-	"pinned":      {jobs: withPinned, host: "n1", args: []string{"node-drain-wait", "-self"}, floors: map[string]int{"web": 1}},
-	"surge":       {jobs: twoGroups, host: "n1", args: []string{"node-drain-wait", "-self"}, floors: map[string]int{"web": 2}},
+	"regardless": {
+		jobs: ordinaryJobs, host: "n1", args: []string{"node-drain-wait", "-self", "-regardless"}, floors: map[string]int{"web": 1},
+	},
+	"pinned": {jobs: withPinned, host: "n1", args: []string{"node-drain-wait", "-self"}, floors: map[string]int{"web": 1}},
+	"surge":  {jobs: twoGroups, host: "n1", args: []string{"node-drain-wait", "-self"}, floors: map[string]int{"web": 2}},
 	"turn": {
-		jobs: ordinaryJobs, host: "n1", args: []string{"node-drain-wait", "-self", "-max-concurrent=1"}, floors: map[string]int{"web": 1},
+		jobs: ordinaryJobs, host: "n1",
+		args: []string{"node-drain-wait", "-self", "-max-concurrent=1"}, floors: map[string]int{"web": 1},
 	},
 	"restore": {
 		jobs: withPinned, before: [][]string{{"node-drain-wait", "-max-concurrent=1", "n1"}},
 		host: "n1", args: []string{"node-restore", "-self"}, floors: map[string]int{"web": 2},
 	},
 	"roll": {
-		jobs: ordinaryJobs, host: "desk", args: []string{"node-roll", "-yes", "-run-id=r", "-exec=patch", "-wait-restart=none", "n1", "n2"},
+		jobs: ordinaryJobs, host: "desk",
+		args:   []string{"node-roll", "-yes", "-run-id=r", "-exec=patch", "-wait-restart=none", "n1", "n2"},
 		floors: map[string]int{"web": 1},
 	},
 }
@@ -100,7 +104,7 @@ func (o operation) play(w *sim.World, arm func(*sim.Process), rerunOn string) st
 		w.Run(args...).Expect(0)
 	}
 	expectFloors(w, o.floors)
-	data := dataOf(w, "db")
+	data := database(w)
 
 	p := w.StartOn(o.host, o.args...)
 	arm(p)
@@ -114,14 +118,15 @@ func (o operation) play(w *sim.World, arm func(*sim.Process), rerunOn string) st
 		w.StartOn(rerunOn, args...).Expect(0)
 	}
 	state := endState(w, jobs)
-	if got := dataOf(w, "db"); got != data {
+	if got := database(w); got != data {
 		w.Errorf("the database holds %q, and held %q", got, data)
 	}
 	return state
 }
 
-func dataOf(w *sim.World, job string) string {
-	for _, i := range w.Running(job) {
+// database gives what the job "db" has on its disk.
+func database(w *sim.World) string {
+	for _, i := range w.Running("db") {
 		return i.Data()
 	}
 	return ""

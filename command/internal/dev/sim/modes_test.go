@@ -114,7 +114,7 @@ func TestRegardlessMovesWhatGainsAndKeepsADiskThatHasNowhereToGo(t *testing.T) {
 	sim.Run(t, sim.Nodes(2), func(w *sim.World) {
 		db := sim.Database("db").Constrain(api.NewConstraint("${node.unique.name}", "=", "n1"))
 		w.SubmitOn("n1", db, sim.Service("web", 2), sim.Service("broken", 2))
-		data := dataOf(w, "db")
+		data := database(w)
 		w.Behave(func(i *nomad.Instance) { i.Sick = i.Job == "broken" })
 
 		shutdown := w.StartOn("n1", "node-drain-wait", "-self", "-preflight=off", "-json")
@@ -133,7 +133,7 @@ func TestRegardlessMovesWhatGainsAndKeepsADiskThatHasNowhereToGo(t *testing.T) {
 		w.StartOn("n1", "node-restore", "-self", "-if-ours").Expect(0)
 		w.Settle()
 		expectInService(w, "n1")
-		if dataOf(w, "db") != data {
+		if database(w) != data {
 			w.Error("the data is gone")
 		}
 	})

@@ -31,7 +31,9 @@ func TestRestoreAnswersForTheNodesWork(t *testing.T) {
 		w.Submit(taking(5000, sim.System("huge")))
 		// The second run finds the node in service, and must say the same.
 		for range 2 {
-			var document struct{ Reasons []struct{ Code, JobID string } }
+			var document struct {
+				Reasons []struct{ Code, JobID string }
+			}
 			restoreJSON(w, "n1").exits(2).decode(&document)
 			expectSame(w, "reasons", document.Reasons, "[{placement-blocked huge}]")
 			expectInService(w, "n1")

@@ -67,7 +67,9 @@ func (r Rules) Obstacles(j *judge.Judgement, allocations []*model.Allocation, st
 func tooManyStranded(
 	a *model.Allocation, service Service, allocations []*model.Allocation, stranded map[verdict.Subject]bool,
 ) *verdict.Reason {
-	here := judge.Filter(allocations, func(b *model.Allocation) bool { return b.JobKey() == service.Job && service.Has(b.TaskGroup) })
+	here := judge.Filter(allocations, func(b *model.Allocation) bool {
+		return b.JobKey() == service.Job && service.Has(b.TaskGroup)
+	})
 	waiting := len(judge.Filter(here, func(b *model.Allocation) bool { return stranded[judge.GroupOf(b)] }))
 	if len(here) >= service.Count || service.Count-waiting >= service.Floor {
 		return nil

@@ -169,7 +169,8 @@ func (m *moveJudge) heldBack(q *queue, detail *judge.JobDetail) (part verdict.Pa
 	}
 	subject := q.service.Subject()
 	subject.DeploymentID = deployment.ID
-	message := fmt.Sprintf("%s waits for deployment %q, which is replacing its instances too", q.service.Name, m.Names.ID(deployment.ID))
+	message := fmt.Sprintf("%s waits for deployment %q, which is replacing its instances too",
+		q.service.Name, m.Names.ID(deployment.ID))
 	return judge.Waiting(verdict.CodeDeploymentActive, subject, message).AsNotable(), true
 }
 

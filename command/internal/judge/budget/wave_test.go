@@ -42,7 +42,9 @@ func (s *moveScene) service(id string, here, there, maxParallel int) {
 	group.Migrate.MaxParallel = maxParallel
 	group.Update.MaxParallel = 1
 	job := &model.Job{ID: id, Namespace: "default", Type: model.Service, TaskGroups: []*model.TaskGroup{group}}
-	s.evidence.Jobs[job.Key()] = &judge.JobState{Key: job.Key(), Specs: map[uint64]*model.Job{0: job}, Detail: &judge.JobDetail{Job: job}}
+	s.evidence.Jobs[job.Key()] = &judge.JobState{
+		Key: job.Key(), Specs: map[uint64]*model.Job{0: job}, Detail: &judge.JobDetail{Job: job},
+	}
 	for i := range here + there {
 		node := "there"
 		if i < here {
@@ -54,9 +56,11 @@ func (s *moveScene) service(id string, here, there, maxParallel int) {
 
 func (s *moveScene) instance(job *model.Job, id, node string) *model.Allocation {
 	a := &model.Allocation{
-		ID: id, Name: id, Namespace: "default", JobID: job.ID, JobType: model.Service, TaskGroup: "g", NodeID: node, NodeName: node, Job: job,
+		ID: id, Name: id, Namespace: "default", JobID: job.ID,
+		JobType: model.Service, TaskGroup: "g", NodeID: node, NodeName: node, Job: job,
 		DesiredStatus: model.DesiredRun, ClientStatus: model.ClientRunning, DeploymentStatus: model.Health{Healthy: new(true)},
-		TaskStates: map[string]model.TaskState{"main": {State: model.TaskRunning, StartedAt: time.Unix(1, 0)}}, CreateIndex: uint64(len(s.byID)),
+		TaskStates:  map[string]model.TaskState{"main": {State: model.TaskRunning, StartedAt: time.Unix(1, 0)}},
+		CreateIndex: uint64(len(s.byID)),
 	}
 	s.byID[id] = a
 	state := s.evidence.Jobs[job.Key()]
@@ -91,7 +95,9 @@ func (s *moveScene) deploy(status model.DeploymentStatus, share model.Deployment
 	next := *s.web().Detail.Job
 	next.Version = 1
 	s.web().Detail.Job = &next
-	s.web().Detail.Deployments = []*model.Deployment{{ID: "d", JobVersion: 1, Status: status, TaskGroups: map[string]model.DeploymentGroup{"g": share}}}
+	s.web().Detail.Deployments = []*model.Deployment{
+		{ID: "d", JobVersion: 1, Status: status, TaskGroups: map[string]model.DeploymentGroup{"g": share}},
+	}
 }
 
 func (s *moveScene) canary(node string) {
@@ -166,7 +172,9 @@ func TestWhoseTurnItIs(t *testing.T) {
 				makeUnhealthy(s.byID["web0"])
 				makeUnhealthy(s.byID["web1"])
 			}},
-		{name: "at any time", here: 2, wave: "web0 web1", change: func(s *moveScene) { s.web().Detail.Job.Meta.Move = model.MoveAnytime }},
+		{name: "at any time", here: 2, wave: "web0 web1", change: func(s *moveScene) {
+			s.web().Detail.Job.Meta.Move = model.MoveAnytime
+		}},
 		{name: "a count that was submitted again since its surge", here: 1, maxParallel: 1, wave: "web0",
 			change: func(s *moveScene) { s.goal.Rules.Raised = raised }},
 		{name: "regardless, past a bad replacement", here: 3, maxParallel: 1, wave: "web1",
@@ -226,7 +234,9 @@ func TestWhoseTurnItIs(t *testing.T) {
 			change: func(s *moveScene) { s.deploy(model.DeploymentPaused, model.DeploymentGroup{}) }},
 		{name: "a canary is no spare", here: 2, maxParallel: 1, wave: "web0", change: func(s *moveScene) { s.canary("there") }},
 		{name: "a canary goes last", here: 1, maxParallel: 1, wave: "web0", change: func(s *moveScene) { s.canary("here") }},
-		{name: "a canary beside a healthy group", there: 1, maxParallel: 1, wave: "canary", change: func(s *moveScene) { s.canary("here") }},
+		{name: "a canary beside a healthy group", there: 1, maxParallel: 1, wave: "canary", change: func(s *moveScene) {
+			s.canary("here")
+		}},
 		{name: "a canary that is all that runs", there: 1, maxParallel: 1, code: verdict.CodeGroupShort,
 			change: func(s *moveScene) {
 				s.canary("here")
@@ -305,7 +315,8 @@ func TestNoRoomEndsAsUnplacedOnceTheOtherMovesHave(t *testing.T) {
 	if v.State(false) != verdict.Waiting || AfterGrace(v).State(false) != verdict.Unplaced {
 		t.Errorf("got %v, then %v", v.State(false), AfterGrace(v).State(false))
 	}
-	s.snapshot.UnderWay = verdict.Of(verdict.Waiting, verdict.Because(verdict.CodeDiskCopying, verdict.Subject{JobID: "db"}, "copying"))
+	s.snapshot.UnderWay = verdict.Of(verdict.Waiting,
+		verdict.Because(verdict.CodeDiskCopying, verdict.Subject{JobID: "db"}, "copying"))
 	v, _ = s.judge()
 	if state := AfterGrace(v).State(false); state != verdict.Waiting {
 		t.Errorf("%v with a disk still on its way", state)

@@ -46,7 +46,9 @@ func BadReplacements(drain verdict.Verdict, nodeID string) []*model.Allocation {
 // has given up on. The drain's own rules would wait for a reschedule.
 func MarkFailedMoves(moves []Move, v verdict.Verdict) {
 	for i, move := range moves {
-		if slices.ContainsFunc(v.Parts, func(p verdict.Part) bool { return p.Code == verdict.CodeAllocFailed && p.AllocID == move.NewID }) {
+		if slices.ContainsFunc(v.Parts, func(p verdict.Part) bool {
+			return p.Code == verdict.CodeAllocFailed && p.AllocID == move.NewID
+		}) {
 			moves[i].Status = MoveFailed
 		}
 	}

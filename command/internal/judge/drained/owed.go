@@ -75,13 +75,7 @@ func (d *drainJudge) stillOwed(job *judge.JobView, a *model.Allocation) (owed, k
 		return known, known
 	}
 	if next := job.Next(a); next != nil {
-		copying := judge.Migrates(a) && job.Linked(a) != nil && next.Live() && !next.CopyOver()
-		recent := after(next.CreateIndex, d.seen.Left)
-		if a.WasLost() && judge.Migrates(a) && !recent && next.NodeID != a.NodeID {
-			// A loss from the node's time in service is not this drain's.
-			d.warnStranded(a, "was replaced while this node was down")
-		}
-		return next.NodeID != a.NodeID && (copying || recent), true
+		return d.leftForThis(job, a, next), true
 	}
 	if job.Replaced(a) {
 		// Its replacement is unlisted: collected since, or too new for the list.
@@ -91,9 +85,29 @@ func (d *drainJudge) stillOwed(job *judge.JobView, a *model.Allocation) (owed, k
 	if detail == nil {
 		return false, false
 	}
+	return d.awaitsReplacement(job, detail, a), true
+}
+
+// leftForThis reports whether an allocation's replacement is this drain's concern.
+func (d *drainJudge) leftForThis(job *judge.JobView, a, next *model.Allocation) bool {
+	if next.NodeID == a.NodeID {
+		return false
+	}
+	copying := judge.Migrates(a) && job.Linked(a) != nil && next.Live() && !next.CopyOver()
+	recent := after(next.CreateIndex, d.seen.Left)
+	if a.WasLost() && judge.Migrates(a) && !recent {
+		// A loss from the node's time in service is not this drain's.
+		d.warnStranded(a, "was replaced while this node was down")
+	}
+	return copying || recent
+}
+
+// awaitsReplacement reports whether Nomad has yet to replace an allocation, and will.
+func (d *drainJudge) awaitsReplacement(job *judge.JobView, detail *judge.JobDetail, a *model.Allocation) bool {
 	current := detail.Job
-	if current.Wants(a.TaskGroup) == 0 || a.CreateIndex < current.CreateIndex || (a.JobType.Finite() && a.JobVersion != current.Version) {
-		return false, true
+	outdated := a.JobType.Finite() && a.JobVersion != current.Version
+	if current.Wants(a.TaskGroup) == 0 || a.CreateIndex < current.CreateIndex || outdated {
+		return false
 	}
 	blocked, _ := detail.Blocked(a.TaskGroup)
 	open := blocked != nil || detail.Due() != nil
@@ -106,13 +120,14 @@ func (d *drainJudge) stillOwed(job *judge.JobView, a *model.Allocation) (owed, k
 		if !coming && judge.Migrates(a) {
 			d.warnStranded(a, "failed here earlier and is not being rescheduled")
 		}
-		return coming, true
+		return coming
 	}
 	// A service stays short until its next evaluation, even if none is open.
-	return len(job.Members(a.TaskGroup)) < current.Wants(a.TaskGroup) && (open || !a.JobType.Finite()), true
+	return len(job.Members(a.TaskGroup)) < current.Wants(a.TaskGroup) && (open || !a.JobType.Finite())
 }
 
 func (d *drainJudge) warnStranded(a *model.Allocation, cause string) {
-	d.Warn(verdict.CodeDiskStranded, verdict.AboutAllocation(a), d.Names.Allocation(a)+" "+cause+", so its disk is still on this node",
+	d.Warn(verdict.CodeDiskStranded, verdict.AboutAllocation(a),
+		d.Names.Allocation(a)+" "+cause+", so its disk is still on this node",
 		"To keep its data, run: nomad-ext alloc-disk-save -output=FILE "+a.ID)
 }

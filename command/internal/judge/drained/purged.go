@@ -76,7 +76,8 @@ func WithPurges(drain verdict.Verdict, p Purges, node *model.Node, listed map[st
 		subject.NodeID = node.ID
 		cause := fmt.Sprintf("Job %q was purged, and may have run on %q", purge.Job, node.Name)
 		if purge.Age < purge.Allowance {
-			j.Add(judge.Waiting(verdict.CodeAllocStopping, subject, fmt.Sprintf("%s; allowing %s for its tasks to stop", cause, purge.Allowance),
+			j.Add(judge.Waiting(verdict.CodeAllocStopping, subject,
+				fmt.Sprintf("%s; allowing %s for its tasks to stop", cause, purge.Allowance),
 				"On the node itself, as root and with agent:read, this command sees whether they have").Polled())
 		} else {
 			j.Warn(verdict.CodeStopUnseen, subject, fmt.Sprintf("%s; its longest shutdown (%s) has passed", cause, purge.Allowance))

@@ -26,7 +26,8 @@ func TestWhenAPurgeKeepsANodeUnsafe(t *testing.T) {
 		// now is the state at once, and later after any grace period.
 		now, later verdict.State
 	}{
-		"its processes run":            {verdict.Passed(), sighted(model.Leftover{Processes: []string{"7"}}), verdict.Waiting, verdict.Waiting},
+		"its processes run": {verdict.Passed(),
+			sighted(model.Leftover{Processes: []string{"7"}}), verdict.Waiting, verdict.Waiting},
 		"only its directory is left":   {verdict.Passed(), sighted(model.Leftover{}), verdict.Waiting, verdict.Done},
 		"its poststop task has ended":  {unbounded, sighted(), verdict.Done, verdict.Done},
 		"which cannot be seen":         {unbounded, drained.Purges{}, verdict.Failed, verdict.Failed},

@@ -98,7 +98,8 @@ func (j *planJudge) diskDoubts(a *model.Allocation) (doubts []doubt) {
 		} else {
 			details = append(details, orLoseIt...)
 		}
-		d.warning = verdict.Because(verdict.CodeDiskCannotTravel, subject, name+" has a disk that Nomad may not be able to copy", details...)
+		d.warning = verdict.Because(verdict.CodeDiskCannotTravel, subject,
+			name+" has a disk that Nomad may not be able to copy", details...)
 		doubts = append(doubts, d)
 	}
 	if disposable {

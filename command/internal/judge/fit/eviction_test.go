@@ -18,8 +18,11 @@ func TestWhenAMoveMayPreemptOtherWork(t *testing.T) {
 		says    string
 	}{
 		"it can be spared, and fits": {func(*planScene, *model.Allocation, *Evictions) {}, Fits, ""},
-		"it was not looked into":     {func(_ *planScene, _ *model.Allocation, e *Evictions) { *e = Evictions{} }, DoesNotFit, "foreseen"},
-		"it fits nowhere":            {func(_ *planScene, _ *model.Allocation, e *Evictions) { e.Trials = noRoom(mail) }, DoesNotFit, "nowhere"},
+		"it was not looked into": {func(_ *planScene, _ *model.Allocation, e *Evictions) { *e = Evictions{} },
+			DoesNotFit, "foreseen"},
+		"it fits nowhere": {func(_ *planScene, _ *model.Allocation, e *Evictions) {
+			e.Trials = noRoom(mail)
+		}, DoesNotFit, "nowhere"},
 		"it takes the mover's room": {func(s *planScene, _ *model.Allocation, e *Evictions) { e.Trials = noRoom(s.group.Subject) },
 			DoesNotFit, "nowhere"},
 		"it would preempt in turn": {func(_ *planScene, _ *model.Allocation, e *Evictions) {
@@ -29,7 +32,9 @@ func TestWhenAMoveMayPreemptOtherWork(t *testing.T) {
 			e.Budgets[mail].Instances[1].Standing = budget.Idle
 		},
 			DoesNotFit, "cannot spare"},
-		"it has a disk":    {func(_ *planScene, a *model.Allocation, _ *Evictions) { a.Group().EphemeralDisk.Migrate = true }, DoesNotFit, "disk"},
+		"it has a disk": {func(_ *planScene, a *model.Allocation, _ *Evictions) {
+			a.Group().EphemeralDisk.Migrate = true
+		}, DoesNotFit, "disk"},
 		"it is batch work": {func(_ *planScene, a *model.Allocation, _ *Evictions) { a.JobType = model.Batch }, DoesNotFit, "cut off"},
 		"which may be cut off": {func(_ *planScene, a *model.Allocation, _ *Evictions) {
 			a.JobType = model.Batch

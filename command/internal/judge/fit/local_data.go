@@ -33,7 +33,8 @@ func LocalData(allocations []*model.Allocation, goal drained.Goal) verdict.Verdi
 		sticky := judge.HasLocalData(a) && !judge.Migrates(a)
 		switch {
 		case sticky && a.JobType == model.Service && judge.Staying(a) && (!goal.MayKill || goal.Retire):
-			refuse(verdict.CodeDiskLeftBehind, a, " has a sticky disk that does not migrate, so its replacement would start on an empty one",
+			refuse(verdict.CodeDiskLeftBehind, a,
+				" has a sticky disk that does not migrate, so its replacement would start on an empty one",
 				"leave its data behind", "To take the data along, set migrate = true in its ephemeral_disk block")
 		case goal.Retire && abandoned(a):
 			refuse(verdict.CodeDiskStranded, a, fmt.Sprintf(" has left its disk on node %q, which is to be retired", a.NodeName),

@@ -51,7 +51,9 @@ func Admit(forecast Forecast, preflight Preflight) verdict.Verdict {
 	if forecast.Fault != nil {
 		plan.Warnings = judge.Filter(plan.Warnings, func(w verdict.Reason) bool { return w.Code != verdict.CodeFitUnsure })
 	}
-	stranded := slices.IndexFunc(forecast.Fits, func(f Group) bool { return f.MigratingDisk && f.KeepsData && f.Status == DoesNotFit })
+	stranded := slices.IndexFunc(forecast.Fits, func(f Group) bool {
+		return f.MigratingDisk && f.KeepsData && f.Status == DoesNotFit
+	})
 	unsettled := plan.Outcome() == verdict.Unplaced || (plan.Outcome() != verdict.Done && len(doomed) == 0)
 	v.Warnings = plan.Warnings
 	v.Add(doomed...)

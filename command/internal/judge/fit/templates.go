@@ -87,7 +87,9 @@ func calls(command *parse.CommandNode, function string) bool {
 // variableDoubts is about variables that were deleted after a group's tasks started.
 // Those run on, and a new one waits for its template for ever.
 func (j *planJudge) variableDoubts(group Displaced) []doubt {
-	missing := judge.Filter(group.Variables, func(key model.VariableKey) bool { return slices.Contains(j.seen.MissingVariables, key) })
+	missing := judge.Filter(group.Variables, func(key model.VariableKey) bool {
+		return slices.Contains(j.seen.MissingVariables, key)
+	})
 	if len(missing) == 0 {
 		return nil
 	}

@@ -37,7 +37,8 @@ func Ready(id string, node *model.Node, stats *model.HostStats, needs DriverNeed
 		return j.Found
 	}
 	if predatesBoot(node, stats) {
-		agent = judge.Waiting(verdict.CodeNodeNotReady, agent.Subject, fmt.Sprintf("Node %s has booted, and has yet to report its drivers", j.Names.Node(node))).
+		agent = judge.Waiting(verdict.CodeNodeNotReady, agent.Subject,
+			fmt.Sprintf("Node %s has booted, and has yet to report its drivers", j.Names.Node(node))).
 			Lapses(registrationGrace, verdict.Done, "", agent.Message)
 	}
 	drivers := driverParts(j, node, needs)
@@ -110,7 +111,8 @@ func driverParts(j *judge.Judgement, node *model.Node, needs DriverNeeds) []verd
 			passedOver = append(passedOver, "Its "+trouble)
 			continue
 		}
-		part := judge.Waiting(verdict.CodeNodeNotReady, verdict.Subject{NodeID: node.ID}, fmt.Sprintf("Node %s: %s", j.Names.Node(node), trouble)).AsNotable()
+		part := judge.Waiting(verdict.CodeNodeNotReady, verdict.Subject{NodeID: node.ID},
+			fmt.Sprintf("Node %s: %s", j.Names.Node(node), trouble)).AsNotable()
 		if !node.Eligible() {
 			part.Details = []string{`Mend it, or go on without it: "node-restore -force"`}
 		}

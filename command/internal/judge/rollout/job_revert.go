@@ -19,7 +19,9 @@ func (t *jobJudge) wayBack() []string {
 		t.Want(judge.WantHistory{Job: state.Key})
 		return nil
 	}
-	i := slices.IndexFunc(state.History, func(job *model.Job) bool { return job.Stable && !job.Stop && job.Version < t.pinned.Version })
+	i := slices.IndexFunc(state.History, func(job *model.Job) bool {
+		return job.Stable && !job.Stop && job.Version < t.pinned.Version
+	})
 	if i < 0 {
 		return nil
 	}

@@ -77,7 +77,8 @@ func (a arrival) madeEarly() bool {
 // up, though a copy would have brought them all.
 func (a arrival) madeLate(source *model.Listing) bool {
 	root, known := a.rootTime()
-	brought := source.Usable() && !slices.ContainsFunc(a.receiver.TaskNames(), func(name string) bool { return !source.Has(name + "/local") })
+	brought := source.Usable() &&
+		!slices.ContainsFunc(a.receiver.TaskNames(), func(name string) bool { return !source.Has(name + "/local") })
 	return known && brought && !a.setup.IsZero() && root.After(a.setup)
 }
 

@@ -56,8 +56,12 @@ func TestCompareDisk(t *testing.T) {
 			stopped: full, arrived: copied.With(rewrite).With(DiskTree{"alloc/": 2000}), want: storage.DiskUnverified,
 		},
 		"copied, first events pushed out": {stopped: full, arrived: copied, eventsGone: true, want: storage.DiskUnverified},
-		"copied, all touched":             {stopped: full, arrived: copied.With(busy).With(DiskTree{"./": 901}), want: storage.DiskVerified},
-		"failed, all touched":             {stopped: full, arrived: rebuilt.With(busy).With(DiskTree{"./": 1001}), want: storage.DiskLost},
+		"copied, all touched": {
+			stopped: full, arrived: copied.With(busy).With(DiskTree{"./": 901}), want: storage.DiskVerified,
+		},
+		"failed, all touched": {
+			stopped: full, arrived: rebuilt.With(busy).With(DiskTree{"./": 1001}), want: storage.DiskLost,
+		},
 		"all touched, too close to tell": {stopped: full, arrived: rebuilt.With(busy).With(DiskTree{"./": 995}),
 			want: storage.DiskUnverified},
 		"all touched, and times in seconds": {stopped: full, arrived: rebuilt.With(busy).With(DiskTree{"./": 0}),

@@ -32,7 +32,8 @@ func CheckNames(ctx context.Context, client *cluster.Client, given consent.Given
 					fmt.Sprintf("There is no job %q%s, which -%s names", pattern, inNamespace(given.Namespace), flag.Risk))
 			case len(found) > 1:
 				return verdict.Because(verdict.CodeAmbiguous, verdict.Subject{}, fmt.Sprintf(
-					"-%s=%s matches jobs in %d namespaces; pass -namespace, or name each that you mean:", flag.Risk, pattern, len(found)), found...)
+					"-%s=%s matches jobs in %d namespaces; pass -namespace, or name each that you mean:",
+					flag.Risk, pattern, len(found)), found...)
 			}
 		}
 	}

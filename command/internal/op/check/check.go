@@ -154,18 +154,19 @@ func (c *checker) weighServices(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	_, err = gather(ctx, c, "services", judge.Filter(keys, c.covers), func(ctx context.Context, key model.JobKey) ([]risk.Finding, error) {
-		spec, err := client.Specification(ctx, key)
-		if err != nil || spec == nil {
-			return nil, err
-		}
-		var findings []risk.Finding
-		rule := func(j *judge.Judgement) { findings = risk.Standing(j, spec.Outline) }
-		if _, err := c.session.Once(ctx, observe.Job(spec.Outline, c.Drain.Goal, rule)); err != nil {
-			return nil, err
-		}
-		return findings, nil
-	})
+	_, err = gather(ctx, c, "services",
+		judge.Filter(keys, c.covers), func(ctx context.Context, key model.JobKey) ([]risk.Finding, error) {
+			spec, err := client.Specification(ctx, key)
+			if err != nil || spec == nil {
+				return nil, err
+			}
+			var findings []risk.Finding
+			rule := func(j *judge.Judgement) { findings = risk.Standing(j, spec.Outline) }
+			if _, err := c.session.Once(ctx, observe.Job(spec.Outline, c.Drain.Goal, rule)); err != nil {
+				return nil, err
+			}
+			return findings, nil
+		})
 	return err
 }
 

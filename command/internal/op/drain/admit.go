@@ -109,7 +109,9 @@ func (d *drainer) needsLedger() bool {
 // not have. The plan finds out about its own.
 func (o Options) Lacks(ctx context.Context, client *cluster.Client, allocations []*model.Allocation) ([]verdict.Reason, error) {
 	var lacks []verdict.Reason
-	ask := func(capability, purpose string, needing []*model.Allocation, may func(context.Context, *model.Allocation) (bool, error)) error {
+	ask := func(
+		capability, purpose string, needing []*model.Allocation, may func(context.Context, *model.Allocation) (bool, error),
+	) error {
 		for _, a := range oneOfEachNamespace(needing) {
 			allowed, err := may(ctx, a)
 			if err != nil {

@@ -29,7 +29,9 @@ type Forecast struct {
 
 // Foresee looks for all that would refuse a drain of some full nodes, together. It is the
 // drain's own preflight, and writes nothing. The allocations are all that are on them.
-func Foresee(ctx context.Context, s wait.Session, nodes []*model.Node, allocations []*model.Allocation, o Options) (Forecast, error) {
+func Foresee(
+	ctx context.Context, s wait.Session, nodes []*model.Node, allocations []*model.Allocation, o Options,
+) (Forecast, error) {
 	var forecast Forecast
 	if o.Preflight != fit.PreflightOff && !o.Planned {
 		var err error
@@ -97,7 +99,9 @@ func (f Forecast) Admit(o Options) verdict.Verdict {
 }
 
 // metadataObstacles refuses what flags and metadata ask for, and cannot be had.
-func (o Options) metadataObstacles(_ context.Context, _ wait.Session, _ *model.Node, own []*model.Allocation) (verdict.Verdict, error) {
+func (o Options) metadataObstacles(
+	_ context.Context, _ wait.Session, _ *model.Node, own []*model.Allocation,
+) (verdict.Verdict, error) {
 	v := verdict.Passed()
 	if o.Mode == Guarded {
 		for _, reason := range consent.Unknown(own) {
@@ -113,12 +117,16 @@ func (o Options) metadataObstacles(_ context.Context, _ wait.Session, _ *model.N
 }
 
 // dataObstacles refuses the data that would stay behind, and the containers that would run on.
-func (o Options) dataObstacles(_ context.Context, _ wait.Session, node *model.Node, own []*model.Allocation) (verdict.Verdict, error) {
+func (o Options) dataObstacles(
+	_ context.Context, _ wait.Session, node *model.Node, own []*model.Allocation,
+) (verdict.Verdict, error) {
 	return drained.WithStrays(fit.LocalData(own, o.DrainGoal()), node, own, o.DrainGoal()), nil
 }
 
 // diskObstacles refuses a node that has lost a disk: whatever cost one may cost the next.
-func (o Options) diskObstacles(ctx context.Context, s wait.Session, node *model.Node, own []*model.Allocation) (verdict.Verdict, error) {
+func (o Options) diskObstacles(
+	ctx context.Context, s wait.Session, node *model.Node, own []*model.Allocation,
+) (verdict.Verdict, error) {
 	if o.losses == nil {
 		state, err := hold.Read(ctx, s.Client, node.ID)
 		if err != nil || state.Node == nil {
@@ -140,7 +148,9 @@ func (o Options) diskObstacles(ctx context.Context, s wait.Session, node *model.
 }
 
 // moveObstacles refuses the services that the guard could never move.
-func (o Options) moveObstacles(ctx context.Context, s wait.Session, own []*model.Allocation, lines []fit.Group) (verdict.Verdict, error) {
+func (o Options) moveObstacles(
+	ctx context.Context, s wait.Session, own []*model.Allocation, lines []fit.Group,
+) (verdict.Verdict, error) {
 	services := o.guarded(stayingServices(own))
 	if len(services) == 0 {
 		return verdict.Passed(), nil

@@ -67,7 +67,9 @@ func (d *drainer) forgetful(ctx context.Context) {
 
 // holdRequest describes our hold, and what is on the node.
 func (d *drainer) holdRequest(ctx context.Context) (request hold.Request, err error) {
-	request = hold.Request{Hold: d.options.Hold, Allocations: d.allocations, Forgetful: d.options.Mode == Regardless || !d.needsLedger()}
+	request = hold.Request{
+		Hold: d.options.Hold, Allocations: d.allocations, Forgetful: d.options.Mode == Regardless || !d.needsLedger(),
+	}
 	request.Hold.Message = d.options.Meta["message"]
 	if d.turn != nil {
 		request.Hold.Turn = d.options.TurnGroup

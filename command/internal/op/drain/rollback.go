@@ -49,7 +49,8 @@ func (d *drainer) leave(ctx context.Context) {
 	err := d.own.Settle(ctx, model.HoldLeft, d.seen)
 	if err != nil && d.losses.Any() {
 		d.session.Monitor.Warn(verdict.Because(verdict.CodeHoldUnrecorded, d.subject(),
-			fmt.Sprintf("The lost disks of node %q cannot be recorded, so a later run may not know of them", d.state.Node.Name), err.Error()))
+			fmt.Sprintf("The lost disks of node %q cannot be recorded, so a later run may not know of them", d.state.Node.Name),
+			err.Error()))
 	}
 }
 

@@ -54,7 +54,8 @@ func (d *drainer) leaseSurges(ctx context.Context) (disturbed bool, err error) {
 
 func (d *drainer) warnLateSurge() {
 	if len(d.surge.Raised()) == 0 {
-		d.session.Monitor.Warn(verdict.Because(verdict.CodeSurgeSkipped, d.subject(), "It is too late for -surge: the drain is under way"))
+		d.session.Monitor.Warn(verdict.Because(verdict.CodeSurgeSkipped, d.subject(),
+			"It is too late for -surge: the drain is under way"))
 	}
 }
 

@@ -84,7 +84,9 @@ func (d *drainer) lateSwitches() (late []string) {
 	if strategy == nil {
 		return nil
 	}
-	hasSystem := slices.ContainsFunc(d.allocations, func(a *model.Allocation) bool { return a.JobType == model.System && judge.Staying(a) })
+	hasSystem := slices.ContainsFunc(d.allocations, func(a *model.Allocation) bool {
+		return a.JobType == model.System && judge.Staying(a)
+	})
 	if d.options.IgnoreSystem && !strategy.IgnoreSystemJobs && hasSystem {
 		late = append(late, "The drain under way stops system jobs; -ignore-system only leaves them out of this wait")
 	}

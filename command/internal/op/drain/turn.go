@@ -95,6 +95,7 @@ func (d *drainer) endTurn(ctx context.Context) {
 
 func turnKept(ctx context.Context, node *model.Node, err error) verdict.Reason {
 	return verdict.Because(verdict.CodeTurnKept, verdict.Subject{NodeID: node.ID},
-		fmt.Sprintf(`Node %q may still have its turn; "nomad-ext node-restore -release-turn %s" frees it`, node.Name, model.Short(node.ID)),
+		fmt.Sprintf(`Node %q may still have its turn; "nomad-ext node-restore -release-turn %s" frees it`,
+			node.Name, model.Short(node.ID)),
 		wait.Cause(ctx, err).Message)
 }

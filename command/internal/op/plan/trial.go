@@ -90,7 +90,9 @@ func (p *planner) try(ctx context.Context, stand *standIn, priority int) (trial 
 	job.Priority = &priority
 	job.TaskGroups = slices.Clone(job.TaskGroups)
 	// A real drain places groups in whatever order their evaluations run.
-	cluster.Chance().Shuffle(len(job.TaskGroups), func(i, j int) { job.TaskGroups[i], job.TaskGroups[j] = job.TaskGroups[j], job.TaskGroups[i] })
+	cluster.Chance().Shuffle(len(job.TaskGroups), func(i, j int) {
+		job.TaskGroups[i], job.TaskGroups[j] = job.TaskGroups[j], job.TaskGroups[i]
+	})
 	result, err := p.client.Plan(ctx, &job, p.exclusion.size(&job))
 	if err != nil {
 		return fit.Trial{}, false, err

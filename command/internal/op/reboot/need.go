@@ -43,7 +43,8 @@ func bootedSince(ctx context.Context, s wait.Session, node *model.Node, since ti
 		return false, err
 	}
 	if stats == nil {
-		return false, verdict.Because(verdict.CodeNodeNotReady, verdict.Subject{NodeID: node.ID}, fmt.Sprintf("Node %q does not report its uptime", node.Name))
+		return false, verdict.Because(verdict.CodeNodeNotReady, verdict.Subject{NodeID: node.ID},
+			fmt.Sprintf("Node %q does not report its uptime", node.Name))
 	}
 	return time.Duration(stats.Uptime)*time.Second < time.Since(since), nil
 }

@@ -168,7 +168,7 @@ func (r *restorer) leaseSurges(ctx context.Context, state hold.State) (*surge.Su
 	client := r.session.Client
 	raised := surge.New(r.session, r.options.Holder, state.Node, fit.Goal{Drain: drained.Goal{Goal: r.options.Goal}})
 	othersHold := slices.ContainsFunc(state.Standing.Holds(), func(held model.Hold) bool { return !r.terms.Picks(held) })
-	if state.Node == nil || state.Fault != nil || othersHold {
+	if state.Node == nil || !state.Remembered() || othersHold {
 		return raised, state, nil
 	}
 	var allocations []*model.Allocation
@@ -250,7 +250,8 @@ func (r *restorer) release(ctx context.Context, before hold.State) (verdict.Verd
 	node := r.result.Node
 	if run := before.Standing.Find(model.ForRun); run != nil && r.options.Holder.RunID == "" {
 		r.session.Monitor.Warn(verdict.Because(verdict.CodeHeldByRoll, verdict.Subject{NodeID: r.id}, fmt.Sprintf(
-			"Node %s is held by %s; if its hook failed, that roll will now count it as fixed", r.options.Goal.Names.Node(node), run.Holder)))
+			"Node %s is held by %s; if its hook failed, that roll will now count it as fixed",
+			r.options.Goal.Names.Node(node), run.Holder)))
 	}
 	if !node.Eligible() {
 		r.session.Monitor.Tell(monitor.Returning(node))
@@ -260,7 +261,7 @@ func (r *restorer) release(ctx context.Context, before hold.State) (verdict.Verd
 		return verdict.Verdict{}, err
 	}
 	if released.Obstacle != nil {
-		return r.leaveAlone(*released.Obstacle), nil
+		return r.leaveAlone(*released.Obstacle), nil //nolint:nilerr // The obstacle is in the verdict.
 	}
 	r.result.Changed = released.Changed
 	if released.Changed {

@@ -74,7 +74,8 @@ func (r *Report) readNodes(ctx context.Context, s wait.Session, stubs []*model.N
 	err = cluster.Each(ctx, stubs, func(ctx context.Context, i int, stub *model.Node) (err error) {
 		earlier, _ := legacy.ReadNode(stub, nil)
 		suspects[i] = earlier.Surged
-		notable := !stub.Eligible() || stub.Status != model.NodeReady || slices.Contains(recorded, stub.ID) || len(earlier.LostDisks) > 0
+		notable := !stub.Eligible() || stub.Status != model.NodeReady ||
+			slices.Contains(recorded, stub.ID) || len(earlier.LostDisks) > 0
 		if !all && !notable {
 			return nil
 		}
@@ -138,7 +139,8 @@ func describe(state hold.State) Node {
 	if n.Eligible() && n.Status != model.NodeReady {
 		node.NotOurs = fmt.Sprintf("it is %s", n.Status)
 	}
-	node.LostDisks = append(node.LostDisks, judge.Filter(state.Record.LostDisks, func(disk model.LostDisk) bool { return !disk.Accepted })...)
+	node.LostDisks = append(node.LostDisks,
+		judge.Filter(state.Record.LostDisks, func(disk model.LostDisk) bool { return !disk.Accepted })...)
 	return node
 }
 
@@ -152,7 +154,8 @@ func waitsFor(ctx context.Context, s wait.Session, state hold.State) (lines []st
 	}
 	if absence == nil {
 		for _, owed := range state.Owed() {
-			lines = append(lines, fmt.Sprintf("The move of %s did not end well; its next drain answers for that, unless node-restore comes first", owed.Name))
+			lines = append(lines,
+				fmt.Sprintf("The move of %s did not end well; its next drain answers for that, unless node-restore comes first", owed.Name))
 		}
 	}
 	switch {
@@ -195,7 +198,9 @@ func openParts(ctx context.Context, s wait.Session, state hold.State) []string {
 	ctx, cancel := context.WithTimeout(ctx, judgeWithin)
 	defer cancel()
 	node := state.Node
-	goal := drained.Goal{Goal: judge.Goal{Until: judge.UntilHealthy, MaxReschedules: math.MaxInt, Names: s.Monitor.Names()}, MayKill: true}
+	goal := drained.Goal{
+		Goal: judge.Goal{Until: judge.UntilHealthy, MaxReschedules: math.MaxInt, Names: s.Monitor.Names()}, MayKill: true,
+	}
 	if absence := state.Standing.Absence; absence != nil {
 		goal.IgnoreSystem = absence.IgnoreSystem
 		for _, key := range absence.Pinned {

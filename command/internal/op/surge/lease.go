@@ -124,7 +124,9 @@ func (s *Surge) wanted(allocations []*model.Allocation) []model.JobKey {
 // this node's surge and can simply go on.
 func (s *Surge) acquire(ctx context.Context, key model.JobKey, patience Patience) (waited bool, err error) {
 	jobLease := leaseOf(key)
-	jobLease.Judge = func(ctx context.Context, o *observe.Observer, place model.Place[model.Raise], life lease.Life) (lease.Standing, error) {
+	jobLease.Judge = func(
+		ctx context.Context, o *observe.Observer, place model.Place[model.Raise], life lease.Life,
+	) (lease.Standing, error) {
 		waited = true
 		return s.judgePlace(ctx, o, place, life, patience)
 	}
@@ -174,7 +176,9 @@ func (s *Surge) judgePlace(
 	if err != nil || v.Outcome() == verdict.Done {
 		return lease.Standing{State: lease.Orphaned}, err
 	}
-	return lease.Standing{Why: fmt.Sprintf(`it is still raised for node %[1]q, and must stay so (see "nomad-ext status %[1]s")`, place.Name)}, nil
+	return lease.Standing{
+		Why: fmt.Sprintf(`it is still raised for node %[1]q, and must stay so (see "nomad-ext status %[1]s")`, place.Name),
+	}, nil
 }
 
 // Earlier gives the surge that an earlier release left in force on a job, or nil.

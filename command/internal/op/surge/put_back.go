@@ -43,7 +43,9 @@ func (s *Surge) review(ctx context.Context, l *leased) (*cluster.WholeJob, error
 			return nil, err
 		}
 		resubmitted := raise.Digest != "" && raise.Digest != job.Digest()
-		ours = judge.Filter(raise.StillRaised(job.Outline), func(group string) bool { return !resubmitted && scaledByUs(events, group) })
+		ours = judge.Filter(raise.StillRaised(job.Outline), func(group string) bool {
+			return !resubmitted && scaledByUs(events, group)
+		})
 		s.warnChanged(job.Outline, raise, ours)
 		if err := s.untag(l.place.Guard(ctx), job.Outline); err != nil {
 			return nil, err

@@ -70,7 +70,9 @@ func (s *Surge) candidates(ctx context.Context, some, all []*model.Allocation) (
 }
 
 // candidatesOf sorts the groups of one job's allocations on the node.
-func (s *Surge) candidatesOf(ctx context.Context, key model.JobKey, displaced []*model.Allocation) ([]candidate, verdict.Verdict, error) {
+func (s *Surge) candidatesOf(
+	ctx context.Context, key model.JobKey, displaced []*model.Allocation,
+) ([]candidate, verdict.Verdict, error) {
 	v := verdict.Passed()
 	whole, err := s.session.Client.WholeJob(ctx, key)
 	if err != nil || whole == nil {
@@ -142,12 +144,14 @@ func decline(c candidate, state verdict.State, why string, details ...string) ve
 	name := judge.GroupName(key, c.group.Name)
 	if !c.insisted {
 		v := verdict.Passed()
-		v.Warnings = append(v.Warnings, verdict.Because(verdict.CodeSurgeSkipped, c.subject(), name+" moves without a surge: "+why, details...))
+		v.Warnings = append(v.Warnings,
+			verdict.Because(verdict.CodeSurgeSkipped, c.subject(), name+" moves without a surge: "+why, details...))
 		return v
 	}
 	advice := []string{"To move it without one, leave it out of -surge"}
 	if c.job.WishesOf(c.group.Name).Move == model.MoveSurge {
 		advice = consent.Anytime.Advice("move it without one", key)
 	}
-	return verdict.Of(state, verdict.Because(verdict.CodeSurgeRefused, c.subject(), name+" cannot surge: "+why, slices.Concat(details, advice)...))
+	return verdict.Of(state,
+		verdict.Because(verdict.CodeSurgeRefused, c.subject(), name+" cannot surge: "+why, slices.Concat(details, advice)...))
 }

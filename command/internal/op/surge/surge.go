@@ -185,7 +185,9 @@ func (s *Surge) untag(ctx context.Context, current *model.Job) error {
 	if err != nil {
 		return err
 	}
-	tagged := judge.Filter(versions, func(job *model.Job) bool { return job.VersionTag != nil && *job.VersionTag == *current.VersionTag })
+	tagged := judge.Filter(versions, func(job *model.Job) bool {
+		return job.VersionTag != nil && *job.VersionTag == *current.VersionTag
+	})
 	slices.SortFunc(tagged, func(a, b *model.Job) int { return cmp.Compare(b.Version, a.Version) })
 	for _, job := range tagged[:max(len(tagged)-1, 0)] {
 		if err := s.session.Client.Write().Untag(ctx, job); err != nil {
