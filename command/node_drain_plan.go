@@ -53,7 +53,7 @@ nothing. Exits 0 if all fits, 2 if something does not or the answer is unsure,
 and 1 if it cannot tell.
 
 It takes node-drain-wait's flags, so that it previews that very drain.`,
-		acl: `node:read, and read-job and submit-job on namespace "*".`,
+		acl: `the manual's read-only policy: node:read, and read-job and plan-job on namespace "*".`,
 		examples: `
 nomad-ext node-drain-plan worker-3
 nomad-ext node-drain-plan -deadline=10m worker-3 worker-4

@@ -65,7 +65,7 @@ func scalingRequest(key model.JobKey, group, message string, meta map[string]str
 }
 
 // Scale sets a group's count, and records meta with the change. Servers before
-// 1.8.4 may not check that the job is still as it was read.
+// 2.0.1 check that the job is still as it was read before their write, and not in it.
 func (w Writer) Scale(
 	ctx context.Context, job *model.Job, group string, count int, message string, meta map[string]string,
 ) error {

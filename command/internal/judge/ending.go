@@ -303,7 +303,7 @@ func (j *Judgement) Unseen(a *model.Allocation, group *model.TaskGroup, cause st
 	return Failed(verdict.CodeStopUnbounded, subject,
 		fmt.Sprintf("%s %s, and its poststop task %q may still be running", j.Names.Allocation(a), cause, subject.Task),
 		fmt.Sprintf("Nomad no longer reports on it, and gives it no time limit; check on %q that it has ended.", a.NodeName),
-		"Running this command again tells nothing more of that task.")
+		"A drain that runs there, as root and with agent:read, sees that by itself.")
 }
 
 // WaitedOut judges an allocation whose end cannot be watched by the longest

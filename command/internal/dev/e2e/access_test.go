@@ -45,7 +45,7 @@ func (w *world) wantNoWrite(code, phrase string) {
 func TestAPartialViewIsRefusedBeforeAnyWrite(t *testing.T) {
 	w := newGuardedWorld(t, 1)
 	hidden := w.place(inSecret(testcluster.SystemJob("hidden")))[0]
-	minimal := w.policy("node-drain-wait")
+	minimal := w.policy("plain drain")
 
 	for name, c := range map[string]struct{ rules, phrase string }{
 		"no namespace":      {writeNodes, `read-job on namespace "*"`},
@@ -121,7 +121,7 @@ func TestTheManualsPoliciesAreEnough(t *testing.T) {
 	public := testcluster.BatchJob("public", "true")
 	w.place(public, n2)
 	done := w.allocations(public)[0]
-	minimal := w.as(w.policy("node-drain-wait"))
+	minimal := w.as(w.policy("plain drain"))
 
 	w.sub("one namespace for its evaluations and allocations", func(w *world) {
 		evals := w.as(w.policy("eval-monitor"))
@@ -136,24 +136,20 @@ func TestTheManualsPoliciesAreEnough(t *testing.T) {
 	})
 	w.sub("-self on a server", func(w *world) {
 		w.run(1, "node-drain-wait", "-self").says("only a server")
-		w.as(w.policy("node-drain-wait")).run(1, "node-drain-wait", "-self").says("only a server")
+		w.as(w.policy("plain drain")).run(1, "node-drain-wait", "-self").says("only a server")
 	})
-	w.sub("-self without agent:read, and a disk without read-fs", func(w *world) {
-		p := w.with(minimal.env...).with("NOMAD_ADDR="+n1.Addr, "NOMAD_NAMESPACE=default").run(0, "node-drain-wait", "-json", "-self")
+	w.sub("the least token is refused a safe drain, and cannot verify a disk", func(w *world) {
+		self := w.with(minimal.env...).with("NOMAD_ADDR="+n1.Addr, "NOMAD_NAMESPACE=default")
+		self.drainJSON("-self").exits(1).says("alloc-lifecycle", "read-fs", "nomad-ext/*", "submit-job").reason("permission-denied")
+		w.wantInService(n1, true)
+		p := self.drainJSON("-self", "-guard=false").exits(1).says("read-fs")
 		wantDisks(p, map[string]string{"db": "unverified"})
-		if !strings.Contains(p.warning("disk-unverified").Message, "read-fs") {
-			p.fail("it does not say why")
-		}
 		w.wantEmpty(n1)
 		w.wantDiskFilled(n2, w.wantHealthy(db, 1)[0].ID)
-	})
-	w.sub("-require-verified-disks", func(w *world) {
-		w.with(minimal.env...).run(1, "node-drain-wait", "-json", "-require-verified-disks", "n1").reason("disk-unverified")
-		p := w.as(w.policy("node-drain-wait, with every feature")).run(0, "node-drain-wait", "-json", "-require-verified-disks", "n1")
-		wantDisks(p, map[string]string{"db": "verified"})
+		wantDisks(w.as(w.policy("operator")).drainJSON("n1").exits(0), map[string]string{"db": "verified"})
 	})
 	w.sub("node-restore", func(w *world) {
-		w.as(w.policy("node-restore")).with("NOMAD_ADDR="+n1.Addr).run(0, "node-restore", "-self")
+		w.as(w.policy("plain drain")).with("NOMAD_ADDR="+n1.Addr).run(0, "node-restore", "-self")
 		w.wantInService(n1, true)
 	})
 }
@@ -162,7 +158,7 @@ func TestABadTokenIsReportedAsThat(t *testing.T) {
 	w := newWorldWith(t, testcluster.Config{ACL: true, Clients: make([]testcluster.Client, 1)})
 	finish := w.latch("finish")
 	work := w.place(testcluster.BatchJob("work", finish.wait()))[0]
-	valid, err := w.NewToken(w.policy("node-drain-wait"))
+	valid, err := w.NewToken(w.policy("plain drain"))
 	w.must(err)
 	wantRejected := func(w *world, secret, phrase string) {
 		for _, agent := range []*testcluster.Agent{w.Servers[0], w.Clients[0]} {

@@ -17,7 +17,7 @@ func TestCheckWithTheManualsPolicy(t *testing.T) {
 	}
 	n1 := w.Clients[0]
 	w.place(inSecret(migrating(testcluster.ServiceJob("db", 1))), n1)
-	policy := w.policy("check")
+	policy := w.policy("read-only")
 	behind, proxy := w.as(policy).behindProxy(w.Servers[0])
 	behind.run(0, "check", "-json").warning("downtime")
 
@@ -31,7 +31,8 @@ func TestCheckWithTheManualsPolicy(t *testing.T) {
 
 	w.deregister(tied, true)
 	w.as(policy+denySecret).run(1, "check", "-json").reason("partial-view")
-	for _, capability := range []string{"list-jobs", "read-fs", "submit-job"} {
-		w.as(strings.ReplaceAll(policy, `"`+capability+`", `, "")).run(1, "check").says(capability)
+	for _, capability := range []string{"list-jobs", "read-fs"} {
+		w.as(strings.ReplaceAll(policy, `"`+capability+`",`, "")).run(1, "check").says(capability)
 	}
+	w.as(strings.NewReplacer(`"plan-job",`, "", `, "submit-job"`, "").Replace(policy)).run(1, "check").says("plan-job")
 }

@@ -85,7 +85,7 @@ func TestFinishedAllocationsAreNotDownloaded(t *testing.T) {
 		w.submit(web)
 		w.must(fleet.Quiet(w.ctx()))
 		other := w.addStandIn(fleet, "b", "")
-		metered, proxy := w.as(w.policy("node-drain-wait")).behindProxy(w.Servers[0])
+		metered, proxy := w.as(w.policy("plain drain")).behindProxy(w.Servers[0])
 		proxy.SetIntercept(standin.AnswerStats)
 		metered.run(0, "node-drain-wait", "-json", "a").moved("web", "healthy")
 		w.wantSame("the service's node", w.live(web)[0].NodeID, other)
@@ -107,7 +107,7 @@ func TestFinishedAllocationsAreNotDownloaded(t *testing.T) {
 		w.must(err)
 		w.submit(inSecret(testcluster.SystemJob("hidden")))
 		w.must(fleet.Quiet(w.ctx()))
-		blind, proxy := w.as(w.policy("node-drain-wait") + denySecret).behindProxy(w.Servers[0])
+		blind, proxy := w.as(w.policy("plain drain") + denySecret).behindProxy(w.Servers[0])
 		var refused atomic.Int32
 		proxy.SetIntercept(func(answer http.ResponseWriter, r *http.Request) bool {
 			if !strings.HasPrefix(r.URL.Path, "/v1/acl/policy/") {

@@ -132,7 +132,7 @@ func TestPreflight(t *testing.T) {
 		}
 		return p
 	}
-	reader := w.as(w.policy("node-drain-wait"))
+	reader := w.as(w.policy("plain drain"))
 	unchanged(w.as(w.policy("node-drain-plan")), 2, "node-drain-plan").reason("does-not-fit")
 	unchanged(reader, 1, "node-drain-plan").says("submit-job").reason("permission-denied")
 	unchanged(w.as(`node { policy = "read" }`), 1, "node-drain-plan").reason("partial-view")
@@ -141,7 +141,7 @@ func TestPreflight(t *testing.T) {
 
 	_, err := w.API.Namespaces().Register(&api.Namespace{Name: "scratch"}, nil)
 	w.must(err)
-	scratch := w.as(w.policy("node-drain-wait") + `namespace "scratch" { capabilities = ["read-job", "submit-job"] }`)
+	scratch := w.as(w.policy("plain drain") + `namespace "scratch" { capabilities = ["read-job", "submit-job"] }`)
 	unchanged(scratch, 2, "node-drain-plan").reason("does-not-fit")
 
 	db := migrating(sized("db", 1, 600))

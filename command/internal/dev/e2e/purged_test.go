@@ -29,7 +29,7 @@ func TestAPurgedJobsTaskKeepsItsNodeUnsafe(t *testing.T) {
 		const killTimeout = 8 * time.Second
 		db.TaskGroups[0].Tasks[0].KillTimeout = new(killTimeout)
 		w.place(db, n1)
-		afar := w.as(strings.Replace(w.policy("every protection"), `agent { policy = "read" }`, "", 1))
+		afar := w.as(strings.Replace(w.policy("operator"), `agent { policy = "read" }`, "", 1))
 		purgedAt := time.Now()
 		w.deregister(db, true)
 		drain := afar.drainJSON("n1").exits(0)

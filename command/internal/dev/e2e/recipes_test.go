@@ -14,7 +14,7 @@ import (
 func TestRecipes(t *testing.T) {
 	client := testcluster.Client{HostVolumes: []string{"etcd"}}
 	w := newWorldWith(t, testcluster.Config{ACL: true, Clients: []testcluster.Client{client, client}})
-	w = w.as(w.policy("every protection"))
+	w = w.as(w.policy("operator"))
 	n1 := w.Clients[0]
 	n2 := w.Clients[1]
 	guide := w.guide("recipes.md")

@@ -34,7 +34,7 @@ func (w *world) wantRunningOn(job *api.Job, agent *testcluster.Agent) {
 func TestRestoreUndoesOnlyOurOwnDrain(t *testing.T) {
 	w := newWorldWith(t, testcluster.Config{ACL: true, Clients: make([]testcluster.Client, 1)})
 	n1 := w.Clients[0]
-	token := w.as(w.policy("node-restore")).env
+	token := w.as(w.policy("plain drain")).env
 	ours := func(w *world) { w.run(0, "node-drain-wait", "n1") }
 	theirs := func(w *world) { w.operatorDrains(n1) }
 	cordon := func(w *world) { w.setEligible(n1, false) }
@@ -103,7 +103,7 @@ func TestRestoreUndoesOnlyOurOwnDrain(t *testing.T) {
 func TestRestoreWaitsForTheAgentAndItsSystemJobs(t *testing.T) {
 	w := newWorldWith(t, testcluster.Config{ACL: true, Clients: []testcluster.Client{{MemoryMB: 1000}}})
 	n1 := w.Clients[0]
-	token := w.as(w.policy("node-restore")).env
+	token := w.as(w.policy("plain drain")).env
 	started := w.latch("started")
 	logs := prestart(testcluster.SystemJob("logs"), started.wait())
 	elsewhere := testcluster.SystemJob("elsewhere").Constrain(api.NewConstraint("${node.unique.name}", "=", "absent"))
@@ -175,7 +175,7 @@ func TestRestoreAfterThePowerWasOff(t *testing.T) {
 	n1 := w.Clients[0]
 	logs := testcluster.SystemJob("logs")
 	w.place(logs)
-	self := w.as(w.policy("node-restore")).with("NOMAD_ADDR=" + n1.Addr)
+	self := w.as(w.policy("plain drain")).with("NOMAD_ADDR=" + n1.Addr)
 	w.run(0, "node-drain-wait", "n1")
 	w.must(n1.Kill())
 	w.await("the node to be down", func() bool { return w.node(n1).Status == "down" })

@@ -184,7 +184,7 @@ func TestRollBesideOtherWork(t *testing.T) {
 	if w.withoutVariables() {
 		return
 	}
-	operator := w.as(w.policy("node-roll"))
+	operator := w.as(w.policy("roll"))
 	on := func(job *api.Job, nodes string) *api.Job {
 		return job.Constrain(api.NewConstraint("${node.unique.name}", "regexp", nodes))
 	}

@@ -21,7 +21,7 @@ func TestRollResumesEachWayOfFailing(t *testing.T) {
 		return
 	}
 	w.as(releasedRollPolicy).run(1, "node-roll", "-json", "-yes", "-all").says("nomad-ext/*").reason("permission-denied")
-	w = w.as(w.policy("node-roll"))
+	w = w.as(w.policy("roll"))
 	n1 := w.Clients[0]
 	n2 := w.Clients[1]
 	roll := func(w *world, id string, flags ...string) *process {
@@ -89,7 +89,7 @@ func TestRollResumesEachWayOfFailing(t *testing.T) {
 		w.setEligible(w.Clients[2], false)
 		args := []string{"node-roll", "-json", "-yes", "-run-id=full", "-guard=false", "-preflight=off", "-placement-grace=1s", "n1"}
 		// A token that cannot guard is refused, and does not fall back to Nomad's drain.
-		w.as(strings.ReplaceAll(w.policy("node-roll"), `, "alloc-lifecycle"`, "")).
+		w.as(strings.ReplaceAll(w.policy("roll"), `, "alloc-lifecycle"`, "")).
 			run(1, "node-roll", "-json", "-yes", "n1").says("alloc-lifecycle").reason("permission-denied")
 		w.wantInService(n1, true)
 		w.run(2, args...)

@@ -25,7 +25,7 @@ func TestRollRestartsAFleetAndMovesEachAllocationOnce(t *testing.T) {
 	w.place(single, w.Clients[2])
 	logs := testcluster.SystemJob("logs").Constrain(api.NewConstraint("${node.unique.name}", "=", "n2"))
 	w.place(logs)
-	operator := w.as(w.policy("node-roll"))
+	operator := w.as(w.policy("roll"))
 	h := w.newHook()
 
 	through, proxy := operator.behindProxy(w.Servers[0])

@@ -92,7 +92,7 @@ func TestServerRollUpgrades(t *testing.T) {
 	leader, followers := w.roles()
 	w = w.with("NOMAD_ADDR=" + w.Server(leader).Addr)
 
-	operator := w.as(w.policy("server-roll"))
+	operator := w.as(w.policy("roll"))
 	operator.run(0, "server-roll", "-dry-run").says("Forecast", "leader")
 	w.as(`node { policy = "read" }`).run(1, "server-roll", "-json", "-yes", r.flag()).reason("permission-denied")
 	operator.run(1, "server-roll", "-json", "-yes", r.flag(), "s9").reason("not-found")
@@ -154,8 +154,8 @@ func TestHostsThatAreServersKeepQuorum(t *testing.T) {
 	}
 	leader, followers := w.roles()
 	w = w.with("NOMAD_ADDR=" + w.Server(leader).Addr)
-	operator := w.as(w.policy("every protection"))
-	blind := w.as(strings.Replace(w.policy("every protection"), `operator { policy = "read" }`, "", 1))
+	operator := w.as(w.policy("operator"))
+	blind := w.as(strings.Replace(w.policy("operator"), `operator { policy = "read" }`, "", 1))
 
 	blind.run(0, "node-drain-wait", "n4")
 	blind.run(1, "node-drain-wait", "-json", followers[0]).says("operator").reason("permission-denied")

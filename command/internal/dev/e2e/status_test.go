@@ -82,7 +82,7 @@ func TestStatusNamesWhoHoldsANode(t *testing.T) {
 		}
 		roll := []string{"node-roll", "-json", "-yes", "-run-id=may", "-exec=exit 1", noRestart, "n1"}
 		w.run(1, roll...).reason("hook-failed")
-		boot := w.as(w.policy("node-restore"))
+		boot := w.as(w.policy("plain drain"))
 		boot.run(0, "node-drain-wait", "-preflight=off", "n1")
 		boot.run(0, "node-restore", "-json", "-if-ours", "n1").says(`run "may"`).warning("not-ours")
 		w.wantInService(n1, false)

@@ -128,7 +128,7 @@ func TestSurgeKeepsTheJobAsItWas(t *testing.T) {
 			_, err := w.API.Jobs().TagVersion("mounts", 0, "golden", "", nil)
 			w.must(err)
 		}
-		w.as(w.policy("node-drain-wait, with every feature")).run(0, "node-drain-wait", "-surge=mounts", "n1")
+		w.as(w.policy("operator")).run(0, "node-drain-wait", "-surge=mounts", "n1")
 		w.wantCount(job, 1, 1)
 		versions, _, _, err := w.API.Jobs().Versions("mounts", false, nil)
 		w.must(err)

@@ -91,7 +91,7 @@ func TestSurgeLosesNoRequest(t *testing.T) {
 		}
 		return fmt.Errorf("none of %d instances answered: %w", len(instances), err)
 	})
-	p := w.as(w.policy("node-drain-wait, with every feature")).start("node-drain-wait", "-surge=web", "n1")
+	p := w.as(w.policy("operator")).start("node-drain-wait", "-surge=web", "n1")
 	<-p.ended
 	if requests, lost := stop(); requests < 20 || len(lost) > 0 {
 		p.fail(fmt.Sprintf("%d requests, lost: %v", requests, lost))

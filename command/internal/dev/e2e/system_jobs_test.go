@@ -18,7 +18,7 @@ func undecidable(job *api.Job, from string) *api.Job {
 func TestASystemJobIsWholeOnEveryNodeThatItBelongsOn(t *testing.T) {
 	w := newWorldWith(t, testcluster.Config{ACL: true, Clients: []testcluster.Client{{MemoryMB: 1000}, {MemoryMB: 1000}}})
 	n2 := w.Clients[1]
-	restorer := w.as(w.policy("node-restore")).env
+	restorer := w.as(w.policy("plain drain")).env
 
 	w.scene("no room here, nor elsewhere", func(w *world) {
 		w.submit(memory(testcluster.SystemJob("huge"), 2000))

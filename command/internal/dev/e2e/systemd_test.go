@@ -14,7 +14,7 @@ import (
 )
 
 // hostPolicy is the one that the manual gives to a host.
-const hostPolicy = "every protection"
+const hostPolicy = "host"
 
 func TestShippedSystemd(t *testing.T) {
 	if !inPrivateNetwork(t) {

@@ -120,7 +120,7 @@ func TestFourHostsRebootAtOnce(t *testing.T) {
 	w.place(web)
 	w.place(db)
 	checks := []func(){w.neverDown(web), w.atMostOut(1)}
-	hosts := w.as(w.policy("turns"))
+	hosts := w.as(w.policy("host"))
 	drains := map[*testcluster.Agent]*process{}
 	for _, agent := range w.Clients {
 		drains[agent] = hosts.drainJSON(agent.Name, "-max-concurrent=1", "-preflight=strict")
@@ -163,7 +163,7 @@ func TestTurnsEnd(t *testing.T) {
 		w.wantSame("turns left", len(w.status().Turns), 0)
 	}
 	w.scene("a token without variables", func(w *world) {
-		through, proxy := w.as(w.policy("node-drain-wait")).behindProxy(w.Servers[0])
+		through, proxy := w.as(w.policy("plain drain")).behindProxy(w.Servers[0])
 		through.run(1, "node-drain-wait", "-json", one, "n1").reason("permission-denied")
 		through.run(1, "node-drain-wait", "-json", "-turn-group=a", "n1").reason("usage")
 		w.wantSame("writes", proxy.Stats().Writes, 0)
@@ -202,7 +202,7 @@ func TestTurnsEnd(t *testing.T) {
 	w.scene("a roll and a host wait for each other", func(w *world) {
 		w.run(0, "node-drain-wait", one, "n1")
 		hook := w.newHook()
-		roll := w.as(w.policy("node-roll")).start("node-roll", "-yes", "-run-id=june", noRestart, hook.flag(),
+		roll := w.as(w.policy("roll")).start("node-roll", "-yes", "-run-id=june", noRestart, hook.flag(),
 			"n2").says("waits for hosts")
 		host := w.drainJSON("n3", one).says(`run "june"`)
 		w.wantInService(w.Clients[1], true)

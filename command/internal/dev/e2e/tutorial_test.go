@@ -16,7 +16,7 @@ func TestTutorial(t *testing.T) {
 	if !w.AtLeast("1.4") {
 		t.Skip("a roll can be resumed only from Nomad 1.4")
 	}
-	w = w.as(w.policy("every protection"))
+	w = w.as(w.policy("operator"))
 	n1 := w.Clients[0]
 	n2 := w.Clients[1]
 	sample := testcluster.ServiceJob("sample", 2)

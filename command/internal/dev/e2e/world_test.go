@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"testing"
 	"time"
@@ -73,18 +72,6 @@ func (w *world) as(rules string) *world {
 	token, err := w.NewToken(rules)
 	w.must(err)
 	return w.with("NOMAD_TOKEN=" + token.SecretID)
-}
-
-// policy is the ACL policy that the manual gives under a name.
-func (w *world) policy(name string) string {
-	w.t.Helper()
-	page, err := os.ReadFile(filepath.Join(root, "website/docs/acl.md"))
-	w.must(err)
-	match := regexp.MustCompile("(?s)```hcl\n# " + regexp.QuoteMeta(name) + "\n(.*?)```").FindSubmatch(page)
-	if match == nil {
-		w.t.Fatalf("the manual has no policy %q", name)
-	}
-	return string(match[1])
 }
 
 func (w *world) must(err error) {

@@ -86,13 +86,17 @@ func WithPurges(drain verdict.Verdict, p Purges, node *model.Node, listed map[st
 	return drain.Join(j.Found)
 }
 
+// Guesses reports whether a part is about an end that the servers cannot show.
+func Guesses(part verdict.Part) bool {
+	return part.Code == verdict.CodeStopUnbounded || (part.Lapse != nil && part.Lapse.Code == verdict.CodeStopUnseen)
+}
+
 // seenToStop drops the guesses about allocations that have left the API, since their
 // directories tell.
 func seenToStop(parts []verdict.Part, node *model.Node, listed map[string]bool) []verdict.Part {
 	parts = slices.Clone(parts)
 	for i, part := range parts {
-		guess := part.Code == verdict.CodeStopUnbounded || (part.Lapse != nil && part.Lapse.Code == verdict.CodeStopUnseen)
-		if guess && part.NodeID == node.ID && !listed[part.AllocID] {
+		if Guesses(part) && part.NodeID == node.ID && !listed[part.AllocID] {
 			parts[i] = judge.Done(part.Subject, "")
 		}
 	}

@@ -63,9 +63,6 @@ func (m moves) Follow(ctx context.Context, o *observe.Observer, targets []*model
 		m.observer.Goal.Goal.Until = judge.UntilHealthy
 	}
 	v, err := m.storage.BesideMoves(m.losses.Excuse(m.observer.Step))(ctx, o)
-	if err == nil {
-		err = m.storage.Watch(ctx, o)
-	}
 	if err == nil && v.Has(verdict.CodePlacementBlocked) {
 		_, err = m.tellBlocked(ctx)
 	}

@@ -89,22 +89,6 @@ func (k *Keeper) Around(drain observe.Step) observe.Step {
 	}
 }
 
-// BesideMoves is Around for the time before Nomad's drain. It only keeps a purged task from
-// failing the moves, where its end can be seen later.
-func (k *Keeper) BesideMoves(drain observe.Step) observe.Step {
-	return func(ctx context.Context, o *observe.Observer) (verdict.Verdict, error) {
-		v, err := drain(ctx, o)
-		if err != nil || !v.Has(verdict.CodeStopUnbounded) {
-			return v, err
-		}
-		allocations, err := o.View.WatchNodeAllocations(ctx, k.latest.Node)
-		if err != nil {
-			return v, err
-		}
-		return k.withPurges(ctx, o, v, k.latest.Node, allocations)
-	}
-}
-
 func (k *Keeper) withPurges(
 	ctx context.Context, o *observe.Observer, v verdict.Verdict, node *model.Node, allocations []*model.Allocation,
 ) (verdict.Verdict, error) {
@@ -160,19 +144,30 @@ func (k *Keeper) followDeadline(s storage.Snapshot) {
 	k.forceDeadline = strategy.ForceDeadline
 }
 
-// Watch keeps up with the node's volumes while something else is waited for. Its events
-// would not last until the end of a long drain.
-func (k *Keeper) Watch(ctx context.Context, o *observe.Observer) error {
-	if !slices.ContainsFunc(k.latest.Allocations, func(a *model.Allocation) bool { return len(a.CSIVolumes()) > 0 }) {
-		return nil
-	}
-	s, err := k.read(ctx, o)
-	if err == nil && s.Node != nil {
+// BesideMoves is Around for the time before Nomad's drain. It keeps up with the node's
+// volumes, whose events would not last until the end of a long drain, and looks after
+// allocations that are purged as they move.
+func (k *Keeper) BesideMoves(moves observe.Step) observe.Step {
+	return func(ctx context.Context, o *observe.Observer) (verdict.Verdict, error) {
+		v, err := moves(ctx, o)
+		guesses := slices.ContainsFunc(v.Parts, drained.Guesses)
+		if err != nil || (!guesses && !slices.ContainsFunc(k.latest.Allocations, hasVolumes)) {
+			return v, err
+		}
+		s, err := k.read(ctx, o)
+		if err != nil || s.Node == nil {
+			return v, err
+		}
 		s.Moving = true
 		k.note(s)
+		if !guesses {
+			return v, nil
+		}
+		return k.withPurges(ctx, o, v, s.Node, s.Allocations)
 	}
-	return err
 }
+
+func hasVolumes(a *model.Allocation) bool { return len(a.CSIVolumes()) > 0 }
 
 // note keeps what a snapshot shows of each volume.
 func (k *Keeper) note(s storage.Snapshot) {
