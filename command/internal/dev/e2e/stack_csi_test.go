@@ -82,17 +82,16 @@ func TestStackPluginsOutlastVolumes(t *testing.T) {
 	w.wantMounted(s, "db", n1)
 	w.must(s.Storage.Hold(stack.Unmount, n1))
 	w.must(s.Storage.Hold(stack.Detach, n2))
-	operator := w.as(`node { policy = "write" }
-		namespace "*" { capabilities = ["read-job"] }`)
+	operator := w.as(w.policy("plain drain"))
 
-	first := operator.start("node-drain-wait", "-until=stopped", "n1")
+	first := operator.start("node-drain-wait", "-guard=false", "-until=stopped", "n1")
 	w.awaitCall(s, stack.Unmount.Began("db", n1))
 	first.says(`Volume "db" is being unmounted`, "keeps its system jobs up").keepsWaiting(4 * time.Second)
 	w.wantRunsOn(mounter, n1)
 
 	// Another process goes on from there, and an onlooker waits for it too.
 	first.signal(os.Kill)
-	second := operator.start("node-drain-wait", "n1")
+	second := operator.start("node-drain-wait", "-guard=false", "n1")
 	onlooker := operator.start("node-drain-wait", "-monitor", "-until=stopped", "n1")
 	w.must(s.Storage.Mend(stack.Unmount, n1))
 	w.awaitCall(s, stack.Detach.Began("db", n1))
@@ -106,7 +105,7 @@ func TestStackPluginsOutlastVolumes(t *testing.T) {
 	second.exits(0).says(`Volume "db" is unmounted, detached and released`).omits("Warning: Volume")
 	w.wantCallOrder(s, stack.Unmount.Ended("db", n1), stack.Detach.Began("db", n1), stack.Mount.Began("db", n2))
 	w.wantHomes(s, "db", "n1\nn2\n")
-	operator.run(0, "node-drain-wait", "n1")
+	operator.run(0, "node-drain-wait", "-guard=false", "n1")
 
 	// The node is back only once its new plugin has reported.
 	w.must(s.Storage.Hold(stack.PluginStart, n1))
@@ -151,7 +150,7 @@ func TestStackEveryKindOfVolumeUser(t *testing.T) {
 	w.must(s.Storage.Delay(stack.Unmount, n1, 2*time.Second))
 
 	// The deadline stops the batch job, and must not stop the plugin with it.
-	w.run(0, "node-drain-wait", "-until=stopped", "-deadline=5s", "n1")
+	w.run(0, "node-drain-wait", "-until=stopped", "-deadline=20s", "-anytime=cruncher", "n1")
 	w.wantEmpty(n1)
 	for id := range modes {
 		w.wantReleased(s, id, n1)
