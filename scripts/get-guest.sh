@@ -35,7 +35,7 @@ make_disk() {
 	mkdir "$root/kit"
 	ln -s /kit/nomad "$root/usr/bin/nomad"
 	systemctl --root="$root" --quiet enable test-shell systemd-networkd
-	systemctl --root="$root" --quiet mask getty.target ldconfig.service
+	systemctl --root="$root" --quiet mask getty.target ldconfig.service systemd-networkd-wait-online.service
 	# Docker is off until a test asks for it, and nothing looks for updates.
 	for unit in 'docker.*' 'containerd.*' 'apt-daily*' 'e2scrub*' 'fstrim*' 'dpkg-db*'; do
 		find "$root/etc/systemd/system" -path '*.wants/*' -name "$unit" -delete

@@ -25,4 +25,4 @@ GUEST_DEB=$(echo "$PWD"/dist/*_amd64.deb)
 export GUEST_DIR GUEST_DEB
 
 go test -tags shipping -exec 'setpriv --pdeathsig KILL unshare --net --pid --mount-proc --fork --kill-child' \
-	-count=1 -timeout 2h -parallel 1 -v -run '^TestGuest' ./command/internal/dev/e2e "$@"
+	-count=1 -timeout 4h -parallel 1 -v -run '^TestGuest' ./command/internal/dev/e2e "$@"

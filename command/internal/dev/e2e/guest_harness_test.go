@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -18,7 +19,7 @@ import (
 )
 
 // guestPatience is patience for emulation on a busy machine.
-const guestPatience = 15 * time.Minute
+const guestPatience = 40 * time.Minute
 
 // vm is a guest that has the deb, and runs a client of the world's cluster.
 type vm struct {
@@ -73,16 +74,19 @@ plugin "docker" {
 }
 `
 
+// guests counts them, so that each has an address of its own.
+var guests atomic.Int32
+
 // newVMs boots a guest for each name, installs the deb, and waits for its node.
 func newVMs(w *world, names ...string) []*vm {
 	var vms []*vm
-	for i, name := range names {
+	for _, name := range names {
 		// A socket's path must be short.
 		dir, err := os.MkdirTemp("", "guest")
 		w.must(err)
 		w.t.Cleanup(func() { _ = os.RemoveAll(dir) })
 		g, err := guest.Start(w.ctx(), guest.Config{
-			Name: name, Address: fmt.Sprint("192.0.2.", 11+i), Image: os.Getenv("GUEST_DIR"), Dir: dir,
+			Name: name, Address: fmt.Sprint("192.0.2.", 10+guests.Add(1)), Image: os.Getenv("GUEST_DIR"), Dir: dir,
 			Kit: map[string]string{"nomad": w.Binary, "nomad-ext.deb": os.Getenv("GUEST_DEB")},
 		})
 		w.must(err)
@@ -217,6 +221,9 @@ func (w *world) placeOn(job *api.Job, on *testcluster.Agent) *api.AllocationList
 func keeper(id string) *api.Job {
 	job := migrating(script(testcluster.ServiceJob(id, 1), keeperScript))
 	job.TaskGroups[0].RestartPolicy = &api.RestartPolicy{Attempts: new(3), Delay: new(time.Second), Mode: new("fail")}
+	job.TaskGroups[0].Update.HealthyDeadline = new(guestPatience)
+	job.TaskGroups[0].Update.ProgressDeadline = new(2 * guestPatience)
+	job.TaskGroups[0].Migrate.HealthyDeadline = new(guestPatience)
 	return job
 }
 

@@ -113,7 +113,8 @@ func (g *Guest) makeKit() error {
 
 func (g *Guest) arguments() []string {
 	// Most of this spares the emulator work.
-	const kernelLine = "root=/dev/vda rw console=ttyS0 quiet mitigations=off cryptomgr.notests fsck.mode=skip apparmor=0 " +
+	const kernelLine = "root=/dev/vda rw console=ttyS0 quiet no_timer_check " +
+		"mitigations=off cryptomgr.notests fsck.mode=skip apparmor=0 selinux=0 " +
 		"systemd.show_status=error systemd.default_timeout_start_sec=15min systemd.condition-needs-update=0"
 	return []string{
 		"-accel", "tcg", "-smp", "1", "-m", "2048", "-nodefaults", "-display", "none", "-device", "virtio-rng-pci",
