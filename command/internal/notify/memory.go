@@ -3,6 +3,7 @@ package notify
 import (
 	"context"
 	"fmt"
+	"net/url"
 	"os"
 	"path/filepath"
 	"time"
@@ -23,7 +24,11 @@ func memoryOf(ctx context.Context, event Event) memory {
 	if directory == "" || len(event.Reasons) == 0 || event.RunID != "" {
 		return ""
 	}
-	return memory(filepath.Join(directory, fmt.Sprintf("told.%s.%s", event.Event, event.Reasons[0].Code)))
+	name := fmt.Sprintf("told.%s.%s", event.Event, event.Reasons[0].Code)
+	if event.Target != nil {
+		name += "." + url.PathEscape(event.Target.ID)
+	}
+	return memory(filepath.Join(directory, name))
 }
 
 func (m memory) recent() bool {
