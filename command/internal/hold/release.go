@@ -204,7 +204,7 @@ func End(ctx context.Context, client *cluster.Client, id string, remember bool) 
 func forgetEarlier(ctx context.Context, client *cluster.Client, state State) {
 	node := state.Node
 	stale := node.Meta[legacy.RecordKey] != "" || node.Meta[legacy.MovingKey] != ""
-	onlyCopy := state.Fault != nil && len(state.Earlier.LostDisks) > 0
+	onlyCopy := state.Fault != nil && len(state.Earlier.LostDisks)+len(state.Earlier.Surged) > 0
 	if !stale || !node.Eligible() || onlyCopy || state.Damage != nil {
 		return
 	}

@@ -168,8 +168,11 @@ func (r *restorer) leaseSurges(ctx context.Context, state hold.State) (*surge.Su
 	client := r.session.Client
 	raised := surge.New(r.session, r.options.Holder, state.Node, fit.Goal{Drain: drained.Goal{Goal: r.options.Goal}})
 	othersHold := slices.ContainsFunc(state.Standing.Holds(), func(held model.Hold) bool { return !r.terms.Picks(held) })
-	if state.Node == nil || !state.Remembered() || othersHold {
+	if state.Node == nil || othersHold {
 		return raised, state, nil
+	}
+	if state.Fault != nil {
+		return raised, state, raised.WarnLeft(ctx, state)
 	}
 	var allocations []*model.Allocation
 	var err error

@@ -194,6 +194,26 @@ func Earlier(ctx context.Context, client *cluster.Client, key model.JobKey) (*le
 	return legacy.ReadSurge(job, events), nil
 }
 
+// WarnLeft tells of those that were for a node, to a process that cannot use the ledger
+// and so cannot put their counts back.
+func (s *Surge) WarnLeft(ctx context.Context, state hold.State) error {
+	for _, key := range state.Earlier.Surged {
+		earlier, err := Earlier(ctx, s.session.Client, key)
+		if err != nil {
+			return err
+		}
+		if earlier == nil || earlier.Place.Owner != state.Node.ID {
+			continue
+		}
+		cause := wait.Cause(ctx, state.Refusal())
+		s.session.Monitor.Warn(verdict.Because(verdict.CodeSurgeLeft, verdict.AboutGroup(key, ""),
+			fmt.Sprintf("Job %q keeps its raised count", key), slices.Concat([]string{cause.Message}, cause.Details, []string{
+				fmt.Sprintf(`Once that is mended, "nomad-ext node-restore %s" puts the count back.`, state.Node.Name),
+			})...))
+	}
+	return nil
+}
+
 // inherit moves such a surge into the ledger.
 func (s *Surge) inherit(ctx context.Context, key model.JobKey) error {
 	client := s.session.Client
