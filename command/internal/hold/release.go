@@ -76,6 +76,8 @@ type Released struct {
 	// holder's sake.
 	Obstacle *verdict.Reason
 	Held     bool
+	// DrainGoesOn is set if the node is left with a drain of somebody else's under way.
+	DrainGoesOn bool
 	// Changed is set if this call has made the node eligible.
 	Changed bool
 }
@@ -100,6 +102,7 @@ func Release(ctx context.Context, s wait.Session, id string, terms Terms) (Relea
 		return result, err
 	}
 
+	result.DrainGoesOn = state.Node.Draining() && !terms.Force && !state.ownsDrain()
 	if err := cancelDrain(ctx, s.Client, state, terms.Force); err != nil {
 		return result, err
 	}
@@ -114,6 +117,12 @@ func Release(ctx context.Context, s wait.Session, id string, terms Terms) (Relea
 	return result, End(ctx, s.Client, id, false)
 }
 
+// ownsDrain reports whether the drain under way is ours.
+func (s State) ownsDrain() bool {
+	absence := s.Standing.Absence
+	return absence != nil && !s.Standing.Intruded && (absence.WasEligible || s.Node.LastDrain.Meta[model.KeyVersion] != "")
+}
+
 // cancelDrain ends our drain, or with force anybody's, and leaves the node ineligible.
 func cancelDrain(ctx context.Context, client *cluster.Client, state State, force bool) error {
 	node := state.Node
@@ -121,9 +130,8 @@ func cancelDrain(ctx context.Context, client *cluster.Client, state State, force
 	if !node.Draining() {
 		return nil
 	}
-	ours := absence != nil && !state.Standing.Intruded && (absence.WasEligible || node.LastDrain.Meta[model.KeyVersion] != "")
 	switch {
-	case ours:
+	case state.ownsDrain():
 		return client.Write().CancelDrain(ctx, node, owner.MarkOf(absence).Over(node.LastDrain.Meta))
 	case force:
 		return client.Write().CancelDrain(ctx, node, nil)

@@ -130,6 +130,9 @@ func release(ctx context.Context, s wait.Session, node *model.Node, terms hold.T
 		return rollbackFailed(ctx, s, node, err), released
 	case released.Held:
 		s.Monitor.Warn(verdict.Because(verdict.CodeNotOurs, subject, "Only our own hold was rolled back. "+released.Obstacle.Message))
+	case released.DrainGoesOn:
+		s.Monitor.Warn(verdict.Because(verdict.CodeNotOurs, subject,
+			fmt.Sprintf("The drain of node %s is somebody else's, so it is not rolled back and goes on", s.Monitor.Names().Node(node))))
 	case released.Obstacle != nil:
 		s.Monitor.Warn(verdict.Because(verdict.CodeRolledBack, subject, "The drain was rolled back. "+released.Obstacle.Message))
 	case released.Changed:
