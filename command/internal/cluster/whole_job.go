@@ -37,10 +37,7 @@ func (j *WholeJob) UnmarshalJSON(data []byte) error {
 
 // WholeJob reads a job's current version, or nil if there is none.
 func (c *Client) WholeJob(ctx context.Context, key model.JobKey) (*WholeJob, error) {
-	q := jobQuery(key)
-	return query[*WholeJob]{
-		call: q.call, path: q.path, optional: true, check: object(func(j *WholeJob) string { return jobID(j.Outline) }),
-	}.get(ctx, c)
+	return currentJob(key, object(func(j *WholeJob) string { return jobID(j.Outline) })).get(ctx, c)
 }
 
 // WholeJobVersions reads the versions of a job that Nomad still keeps.
