@@ -98,14 +98,14 @@ func TestAPartialViewIsRefusedBeforeAnyWrite(t *testing.T) {
 		w.with("NOMAD_TOKEN=").wantNoWrite("partial-view", `"secret"`)
 	})
 	w.sub("node:read is not enough", func(w *world) {
-		p := w.as(strings.Replace(minimal, `"write"`, `"read"`, 1)).run(1, "node-drain-wait", "-json", "n1")
+		p := w.as(strings.Replace(minimal, `"write"`, `"read"`, 1)).plainDrain("n1").exits(1)
 		if !strings.Contains(p.reason("permission-denied").Message, "node:write") {
 			p.fail("it does not name the capability")
 		}
 		w.wantInService(w.Clients[0], true)
 	})
 	w.sub("-allow-partial-view warns and goes on", func(w *world) {
-		p := w.as(minimal+denySecret).run(0, "node-drain-wait", "-json", "-allow-partial-view", "n1")
+		p := w.as(minimal+denySecret).plainDrain("n1", "-allow-partial-view").exits(0)
 		p.omits(hidden.ID[:8]).warning("partial-view")
 		w.wantInService(w.Clients[0], false)
 	})
@@ -113,6 +113,7 @@ func TestAPartialViewIsRefusedBeforeAnyWrite(t *testing.T) {
 
 func TestTheManualsPoliciesAreEnough(t *testing.T) {
 	w := newGuardedWorld(t, 2)
+	w.needsLedger()
 	n1 := w.Clients[0]
 	n2 := w.Clients[1]
 	db := inSecret(migrating(testcluster.ServiceJob("db", 1)))
@@ -136,17 +137,24 @@ func TestTheManualsPoliciesAreEnough(t *testing.T) {
 	})
 	w.sub("-self on a server", func(w *world) {
 		w.run(1, "node-drain-wait", "-self").says("only a server")
-		w.as(w.policy("plain drain")).run(1, "node-drain-wait", "-self").says("only a server")
+		w.with(minimal.env...).run(1, "node-drain-wait", "-self").says("only a server")
 	})
-	w.sub("the least token is refused a safe drain, and cannot verify a disk", func(w *world) {
+	w.sub("-self without agent:read, and a disk without read-fs", func(w *world) {
 		self := w.with(minimal.env...).with("NOMAD_ADDR="+n1.Addr, "NOMAD_NAMESPACE=default")
-		self.drainJSON("-self").exits(1).says("alloc-lifecycle", "read-fs", "nomad-ext/*", "submit-job").reason("permission-denied")
+		self.drainJSON("-self").exits(1).says("read-fs", "alloc-lifecycle", "variables", "-regardless").reason("permission-denied")
 		w.wantInService(n1, true)
-		p := self.drainJSON("-self", "-guard=false").exits(1).says("read-fs")
+
+		p := self.plainDrain("-self").exits(1)
 		wantDisks(p, map[string]string{"db": "unverified"})
+		if !strings.Contains(p.reason("disk-unverified").Message, "read-fs") {
+			p.fail("it does not say why")
+		}
+		w.wantDiskFilled(n2, w.live(db)[0].ID)
+	})
+	w.sub("with read-fs", func(w *world) {
+		p := w.as(w.policy("operator")).drainJSON("n1", "-require-verified-disks").exits(0)
+		wantDisks(p, map[string]string{"db": "verified"})
 		w.wantEmpty(n1)
-		w.wantDiskFilled(n2, w.wantHealthy(db, 1)[0].ID)
-		wantDisks(w.as(w.policy("operator")).drainJSON("n1").exits(0), map[string]string{"db": "verified"})
 	})
 	w.sub("node-restore", func(w *world) {
 		w.as(w.policy("plain drain")).with("NOMAD_ADDR="+n1.Addr).run(0, "node-restore", "-self")
@@ -208,7 +216,7 @@ func TestABadTokenIsReportedAsThat(t *testing.T) {
 	w.sub("deleted during a wait", func(w *world) {
 		holder := w.with("NOMAD_TOKEN=" + valid.SecretID)
 		waits := []*process{
-			holder.start("node-drain-wait", "-json", "n1").says("may finish its work"),
+			holder.plainDrain("n1").says("may finish its work"),
 			holder.start("alloc-wait", "-json", "-until=complete", work.ID).says(work.ID[:8]),
 		}
 		_, err := w.API.ACLTokens().Delete(valid.AccessorID, nil)
@@ -222,6 +230,7 @@ func TestABadTokenIsReportedAsThat(t *testing.T) {
 
 func TestMutualTLS(t *testing.T) {
 	w := newWorldWith(t, testcluster.Config{TLS: true, Clients: make([]testcluster.Client, 1)})
+	w.needsLedger()
 	n1 := w.Clients[0]
 	logs := w.place(testcluster.SystemJob("logs"))[0]
 	bare := w.with("NOMAD_CACERT=", "NOMAD_CLIENT_CERT=", "NOMAD_CLIENT_KEY=")
@@ -265,6 +274,7 @@ func TestAddressesAndRegions(t *testing.T) {
 		through.run(1, "eval-monitor", "-json", logs.EvalID).reason("api-unreachable")
 	})
 	w.sub("another region", func(w *world) {
+		w.needsLedger()
 		west, err := testcluster.Start(w.ctx(), testcluster.Config{Region: "west"})
 		w.must(err)
 		defer func() { w.must(west.Close()) }()

@@ -68,6 +68,7 @@ func TestIDsAndNames(t *testing.T) {
 	})
 
 	w.sub("node commands cover every namespace", func(w *world) {
+		w.needsLedger()
 		web := testcluster.ServiceJob("web", 1)
 		web.Namespace = new("team")
 		w.place(web, db)
@@ -149,6 +150,7 @@ func TestMistakesChangeNothing(t *testing.T) {
 	w.wantSame("requests", proxy.Stats().Requests, 0)
 
 	w.sub("traps that must still drain", func(w *world) {
+		w.needsLedger()
 		w.run(0, "node-drain-wait", "-m", "-h", "n1")
 		w.wantSame("message", w.node(w.Clients[0]).LastDrain.Meta["message"], "-h")
 		for _, line := range []string{"git checkout ma", "nomad-ext node-drain-wait n", "node-drain-wait n1"} {

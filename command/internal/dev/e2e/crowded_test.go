@@ -70,8 +70,6 @@ func TestFinishedAllocationsAreNotDownloaded(t *testing.T) {
 			w.must(err)
 			return slices.ContainsFunc(evals, func(e *api.Evaluation) bool { return !e.WaitUntil.IsZero() })
 		})
-		// A drain's start is rounded down to a second, and must come after the failure.
-		time.Sleep(time.Second)
 		drain := w.start("node-drain-wait", "-preflight=off", "a").says("retried").keepsWaiting(time.Second)
 		drain.signal(os.Interrupt)
 		drain.exits(1)
@@ -81,12 +79,16 @@ func TestFinishedAllocationsAreNotDownloaded(t *testing.T) {
 	})
 
 	w.sub("a drain and a restore", func(w *world) {
+		w.needsLedger()
 		web := undeployed("web", 1)
 		w.submit(web)
 		w.must(fleet.Quiet(w.ctx()))
 		other := w.addStandIn(fleet, "b", "")
-		metered, proxy := w.as(w.policy("plain drain")).behindProxy(w.Servers[0])
-		proxy.SetIntercept(standin.AnswerStats)
+		metered, proxy := w.as(w.policy("host")).behindProxy(w.Servers[0])
+		proxy.SetIntercept(func(answer http.ResponseWriter, r *http.Request) bool {
+			// A stand-in takes no signal, by which the token's right to stop is tested.
+			return strings.HasSuffix(r.URL.Path, "/signal") || standin.AnswerStats(answer, r)
+		})
 		metered.run(0, "node-drain-wait", "-json", "a").moved("web", "healthy")
 		w.wantSame("the service's node", w.live(web)[0].NodeID, other)
 		metered.run(0, "node-restore", "a")

@@ -102,6 +102,7 @@ func TestADiskIsSaved(t *testing.T) {
 
 func TestDisksThatCannotTravel(t *testing.T) {
 	w := newWorld(t, 2)
+	w.needsLedger()
 	n1 := w.Clients[0]
 	db := migrating(testcluster.ServiceJob("db", 1))
 	old := w.place(db, n1)[0]
@@ -122,7 +123,8 @@ func TestDisksThatCannotTravel(t *testing.T) {
 
 	w.must(syscall.Mkfifo(filepath.Join(data, "wal/control"), 0o600))
 	w.run(2, "node-drain-plan", "n1").says("alloc/data/wal/control")
-	w.run(1, "node-drain-wait", "-json", "n1").says("alloc/data/wal/control").reason("preflight-refused")
+	w.drainJSON("n1").exits(2).says("alloc/data/wal/control").reason("preflight-refused")
+	w.plainDrain("n1").exits(1).says("alloc/data/wal/control").reason("preflight-refused")
 	w.wantInService(n1, true)
 	drain := w.start("node-drain-wait", "-json", "-preflight=off", "n1").says("hangs at the named pipe", "find ")
 	_, advice, _ := strings.Cut(drain.text(), "find ")

@@ -114,12 +114,14 @@ func drainDisks(w *world, code int, cases ...diskCase) *process {
 		}
 	}
 
-	drain := w.start("node-drain-wait", "-json", "n1")
+	drain := w.plainDrain("n1")
 	awaitOnSpare("alloc/data")
 	drain.keepsWaiting(time.Second)
 	stop.open()
 	wantDisks(drain.exits(code), want)
 	awaitOnSpare("main/arrived")
+	// The record would tell what the first look found.
+	w.clearLedger()
 	wantDisks(w.run(code, "node-drain-wait", "-json", "-monitor", "n1"), want)
 	return drain
 }
@@ -165,7 +167,7 @@ func TestDisksAreJudgedThoughTheirAllocationsWereCollectedUnseen(t *testing.T) {
 		return nil
 	})
 
-	drain := behind.start("node-drain-wait", "-json", "n1").says(outageBegins)
+	drain := behind.plainDrain("n1").says(outageBegins)
 	for _, job := range []*api.Job{sound, broken} {
 		w.await("the move", func() bool {
 			live := w.live(job)

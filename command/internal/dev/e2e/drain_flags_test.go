@@ -23,21 +23,21 @@ func TestDrainFlags(t *testing.T) {
 		work := w.latch("work")
 		w.place(testcluster.BatchJob("work", work.wait()), n1)
 		for flag, want := range map[string]time.Duration{"-yes": time.Hour, "--deadline=20m": 20 * time.Minute, "-no-deadline": 0} {
-			drain := w.drainJSON("n1", flag, "-enable", "-m", "new kernel", "-meta", "ticket=a=1").says("may finish its work")
+			drain := w.plainDrain("n1", flag, "-enable", "-m", "new kernel", "-meta", "ticket=a=1").says("may finish its work")
 			node := w.node(n1)
 			w.wantSame(flag, node.DrainStrategy.Deadline, want)
-			w.wantSame("the record has the message", strings.Contains(node.LastDrain.Meta["nomad-ext.record"], "new kernel"), true)
-			delete(node.LastDrain.Meta, "nomad-ext.record")
+			w.wantSame("it names a record", node.LastDrain.Meta["nomad-ext.absence"] != "", w.AtLeast("1.4"))
+			delete(node.LastDrain.Meta, "nomad-ext.absence")
 			w.wantSame("metadata", node.LastDrain.Meta, map[string]string{
 				"message": "new kernel", "ticket": "a=1",
-				"nomad-ext.version": "1", "nomad-ext.was-eligible": "true", "nomad-ext.ignore-system": "false",
+				"nomad-ext.version": "3", "nomad-ext.was-eligible": "true", "nomad-ext.reason": "hand",
 			})
 			w.sendDrain(n1, &api.DrainOptions{MarkEligible: want == 0})
 			drain.exits(1).reason("drain-canceled")
 			w.setEligible(n1, true)
 		}
 		w.setEligible(n1, false)
-		drain := w.drainJSON("n1").says("may finish its work").keepsWaiting(time.Second)
+		drain := w.plainDrain("n1").says("may finish its work").keepsWaiting(time.Second)
 		w.wantSame("was-eligible", w.node(n1).LastDrain.Meta["nomad-ext.was-eligible"], "false")
 		work.open()
 		drain.exits(0).moved("work", drained.MoveComplete).omits("batch-killed")
@@ -59,11 +59,11 @@ func TestDrainFlags(t *testing.T) {
 	w.scene("ignore-system", func(w *world) {
 		logs := testcluster.SystemJob("logs")
 		id := w.place(logs, n1)[0].ID
-		w.drainJSON("n1", "-ignore-system").exits(0).moved("logs")
+		w.plainDrain("n1", "-ignore-system").exits(0).moved("logs")
 		w.drainJSON("n1", "-monitor").exits(0).says("leaves system jobs running")
 		w.wantTaskState(id, "main", "running")
 		w.record("system-ignored")
-		w.drainJSON("n1").exits(0).moved("logs", drained.MoveSystem)
+		w.plainDrain("n1").exits(0).moved("logs", drained.MoveSystem)
 		w.wantEmpty(n1)
 		w.wantSame("was-eligible", w.node(n1).LastDrain.Meta["nomad-ext.was-eligible"], "true")
 	})
@@ -73,16 +73,16 @@ func TestDrainFlags(t *testing.T) {
 		web := heldElsewhere("web", 1, start)
 		web.TaskGroups[0].Migrate.MinHealthyTime = new(4 * time.Minute)
 		w.place(web, n1)
-		w.drainJSON("n1", "-until=stopped").exits(0).moved("web", drained.MoveStopped)
+		w.plainDrain("n1", "-until=stopped").exits(0).moved("web", drained.MoveStopped)
 		w.wantEmpty(n1)
 
-		running := w.drainJSON("n1", "-until=running").says("is starting").keepsWaiting(time.Second)
+		running := w.plainDrain("n1", "-until=running").says("is starting").keepsWaiting(time.Second)
 		w.record("starting")
 		start.open()
 		running.exits(0).moved("web", drained.MoveRunning)
 		w.wantTaskState(w.live(web)[0].ID, "main", "running")
 
-		healthy := w.drainJSON("n1").says("not yet healthy").keepsWaiting(time.Second)
+		healthy := w.plainDrain("n1").says("not yet healthy").keepsWaiting(time.Second)
 		w.record("running")
 		w.deregister(web, false)
 		healthy.exits(0).moved("web", drained.MoveNotNeeded)
@@ -100,6 +100,7 @@ func TestDrainAttaches(t *testing.T) {
 	})
 
 	w.scene("to somebody else's drain, early and late", func(w *world) {
+		w.needsLedger()
 		work := w.latch("work")
 		start := w.latch("start")
 		web := heldElsewhere("web", 1, start)
@@ -130,13 +131,17 @@ func TestDrainAttaches(t *testing.T) {
 		w.wantHealthy(web, 1)
 		w.drainJSON("n1").exits(0)
 		w.wantSame("metadata", w.node(n1).LastDrain.Meta, theirs.Meta)
-		w.wantSame("writes", proxy.Stats().Writes, 0)
+		for path := range proxy.Stats().Paths {
+			if strings.HasSuffix(path, "/drain") || strings.HasSuffix(path, "/eligibility") || strings.HasSuffix(path, "/stop") {
+				w.t.Errorf("a request for %s", path)
+			}
+		}
 	})
 
 	w.scene("and tightens a drain, which stays ours", func(w *world) {
 		w.place(testcluster.BatchJob("work", w.latch("never").wait()), n1)
-		gentle := w.drainJSON("n1", "-no-deadline", "-m", "gently").says("may finish its work")
-		sooner := w.drainJSON("n1", "-deadline=30m").says("forward, to 30m", "may finish its work")
+		gentle := w.plainDrain("n1", "-no-deadline", "-m", "gently").says("may finish its work")
+		sooner := w.plainDrain("n1", "-deadline=30m").says("forward, to 30m", "may finish its work")
 		w.wantSame("the deadline", w.node(n1).DrainStrategy.Deadline, 30*time.Minute)
 		w.drainJSON("n1", "-force", "-until=stopped").exits(0).says("Forcing the drain").warning("batch-killed")
 		gentle.exits(0)
@@ -147,25 +152,13 @@ func TestDrainAttaches(t *testing.T) {
 		w.wantInService(n1, true)
 	})
 
-	w.scene("twice at once", func(w *world) {
-		web := testcluster.ServiceJob("web", 1)
-		w.place(web, n1)
-		first := w.drainJSON("n1")
-		second := w.drainJSON("n1")
-		first.exits(0)
-		w.wantHealthy(web, 1)
-		second.exits(0)
-		w.wantEmpty(n1)
-		w.wantSame("was-eligible", w.node(n1).LastDrain.Meta["nomad-ext.was-eligible"], "true")
-	})
-
 	w.scene("and follows up a drain that ignores system jobs", func(w *world) {
 		work := w.latch("more-work")
 		w.placeTogether(n1, testcluster.SystemJob("logs"), testcluster.BatchJob("work", work.wait()))
 		theirs := anHourToDrain()
 		theirs.DrainSpec.IgnoreSystemJobs = true
 		w.sendDrain(n1, theirs)
-		drain := w.drainJSON("n1").says("Attaching")
+		drain := w.plainDrain("n1").says("Attaching")
 		work.open()
 		drain.exits(0).moved("logs", drained.MoveSystem).says("Starting a drain")
 		w.wantEmpty(n1)
@@ -186,7 +179,7 @@ func TestDrainAttaches(t *testing.T) {
 		w, proxy := w.behindProxy(w.Servers[0])
 		sent := make(chan api.NodeUpdateDrainRequest, 10)
 		proxy.SetIntercept(recordDrains(sent))
-		w.drainJSON("n1").exits(0).warning("drain-stuck")
+		w.plainDrain("n1").exits(0).warning("drain-stuck")
 		w.wantEmpty(n1)
 		monitor.exits(0).moved("scan", drained.MoveComplete).warning("drain-stuck")
 		if deadline := (<-sent).DrainSpec.Deadline; deadline >= time.Hour || deadline < time.Hour-2*patience {

@@ -27,12 +27,12 @@ func TestDrainWithoutRoom(t *testing.T) {
 		web := heldElsewhere("web", 1, start)
 		old := w.place(web, n1)[0]
 		w.setEligible(n2, false)
-		blocked := w.drainJSON("n1", "-placement-grace=1s").exits(2).moved("web", drained.MoveUnplaced).reason("placement-blocked")
+		blocked := w.plainDrain("n1", "-placement-grace=1s").exits(2).moved("web", drained.MoveUnplaced).reason("placement-blocked")
 		w.wantSame("subject", blocked.JobID+"."+blocked.TaskGroup, "web.g")
 		w.record("blocked")
 		w.wantInService(n1, false)
 
-		drain := w.drainJSON("n1", "-placement-grace=2m").says("has no room yet")
+		drain := w.plainDrain("n1", "-placement-grace=2m").says("has no room yet")
 		w.setEligible(n2, true)
 		drain.says("is starting").keepsWaiting(time.Second)
 		w.record("unlinked-starting")
@@ -46,15 +46,15 @@ func TestDrainWithoutRoom(t *testing.T) {
 	w.scene("three allocations, and rollback", func(w *world) {
 		web := memory(testcluster.ServiceJob("web", 3), 1000)
 		w.place(web, n1)
-		blocked := w.drainJSON("n1", "-placement-grace=1s").exits(2).reason("placement-blocked")
+		blocked := w.plainDrain("n1", "-placement-grace=1s").exits(2).reason("placement-blocked")
 		if !strings.Contains(strings.Join(blocked.Details, "\n"), `"memory" is exhausted on 1 node`) {
 			w.t.Fatalf("the scheduler's reasons are missing: %q", blocked.Details)
 		}
 		w.wantSame("still draining", w.node(n1).DrainStrategy != nil, true)
-		w.drainJSON("n1", "-until=stopped", "-placement-grace=0").exits(2)
+		w.plainDrain("n1", "-until=stopped", "-placement-grace=0").exits(2)
 		w.record("three-blocked")
 
-		timedOut := w.drainJSON("n1", "-placement-grace=1h", "-timeout=5s", "-rollback").exits(2)
+		timedOut := w.plainDrain("n1", "-placement-grace=1h", "-timeout=5s", "-rollback").exits(2)
 		timedOut.reason("timeout")
 		timedOut.warning("rolled-back")
 		w.wantInService(n1, true)
@@ -64,7 +64,7 @@ func TestDrainWithoutRoom(t *testing.T) {
 		web := testcluster.ServiceJob("web", 2)
 		w.place(web, n1)
 		w.setEligible(n2, false)
-		drain := w.drainJSON("n1", "-placement-grace=2m").says("has no room yet")
+		drain := w.plainDrain("n1", "-placement-grace=2m").says("has no room yet")
 		w.setEligible(n2, true)
 		drain.exits(0).moved("web", drained.MoveHealthy, drained.MoveHealthy)
 		w.wantEmpty(n1)
@@ -87,14 +87,14 @@ func TestDrainWithoutRoom(t *testing.T) {
 		w.placeTogether(n1, web, testcluster.BatchJob("work", "exec sleep 3600"))
 		w.setEligible(n1, false)
 		flags := []string{"-placement-grace=0", "-rollback", "-fail-fast"}
-		w.drainJSON("n1", flags...).exits(2).warning("rolled-back")
+		w.plainDrain("n1", flags...).exits(2).warning("rolled-back")
 		node := w.node(n1)
 		w.wantSame("node", []any{node.SchedulingEligibility, node.DrainStrategy}, []any{"ineligible", nil})
 
 		w.setEligible(n1, true)
 		w.place(web)
 		w.sendDrain(n1, anHourToDrain())
-		w.drainJSON("n1", flags...).exits(2).warning("not-ours")
+		w.plainDrain("n1", flags...).exits(2).warning("not-ours")
 		w.wantSame("still draining", w.node(n1).DrainStrategy != nil, true)
 	})
 
@@ -114,7 +114,7 @@ func TestDrainWithoutRoom(t *testing.T) {
 		w.evaluationWhere(web, func(e *api.Evaluation) bool {
 			return e.TriggeredBy == "queued-allocs" && e.Status != "blocked" && e.CreateIndex > w.nthAllocation(web, 2).CreateIndex
 		})
-		w.drainJSON("n1", "-placement-grace=1s").exits(2).moved("web", drained.MoveUnplaced).reason("placement-dropped")
+		w.plainDrain("n1", "-placement-grace=1s").exits(2).moved("web", drained.MoveUnplaced).reason("placement-dropped")
 		w.record("dropped")
 	})
 }
@@ -126,7 +126,7 @@ func TestDrainWithFailingReplacements(t *testing.T) {
 	w.scene("rescheduled", func(w *world) {
 		web := rescheduling(script(testcluster.ServiceJob("web", 1), except("n1", failsOnce(w.latch("once")))+"; exec sleep 3600"), -1)
 		w.place(web, n1)
-		w.drainJSON("n1").exits(0).moved("web", drained.MoveHealthy)
+		w.plainDrain("n1").exits(0).moved("web", drained.MoveHealthy)
 		w.wantSame("the healthy one", w.wantHealthy(web, 1)[0].ID, w.nthAllocation(web, 3).ID)
 		w.record("rescheduled")
 	})
@@ -137,7 +137,7 @@ func TestDrainWithFailingReplacements(t *testing.T) {
 		sick := prestart(testcluster.ServiceJob("sick", 1), except("n1", "sleep 3600"))
 		sick.TaskGroups[0].Migrate.HealthyDeadline = new(2 * time.Second)
 		w.placeTogether(n1, endless, final, sick)
-		drain := w.drainJSON("n1", "-max-reschedules=1").exits(1)
+		drain := w.plainDrain("n1", "-max-reschedules=1").exits(1)
 		for job, code := range map[string]string{"endless": "reschedule-limit", "final": "alloc-failed", "sick": "alloc-unhealthy"} {
 			w.wantSame(code, drain.moved(job, drained.MoveFailed).reason(code).JobID, job)
 		}
@@ -152,15 +152,16 @@ func TestDrainWithFailingReplacements(t *testing.T) {
 		web.TaskGroups[0].Count = new(3)
 		web.TaskGroups[0].Update.MaxParallel = new(3)
 		w.place(web, n1)
-		w.drainJSON("n1").exits(1).reason("alloc-failed")
+		w.plainDrain("n1").exits(1).reason("alloc-failed")
 		w.wantSame("still draining", w.node(n1).DrainStrategy != nil, true)
 	})
 
 	w.scene("while another is still starting", func(w *world) {
+		w.needsLedger()
 		start := w.latch("start")
 		slow := heldElsewhere("slow", 1, start)
 		w.placeTogether(n1, slow, brokenElsewhere("broken", 0))
-		patient := w.drainJSON("n1").says("will not reschedule it", "(slow.g[0]) is starting")
+		patient := w.drainJSON("n1", "-rollback=false").says("will not reschedule it", "(slow.g[0]) is starting")
 		w.drainJSON("n1", "-fail-fast").exits(1).moved("slow", drained.MoveWaiting).reason("alloc-failed")
 		stuck := w.drainJSON("n1", "-stuck-after=1s").exits(1).reason("alloc-stuck")
 		w.wantSame("stuck on", stuck.NodeID, w.Clients[1].NodeID)
@@ -181,7 +182,7 @@ func TestDrainOfEachJobType(t *testing.T) {
 		late := testcluster.ServiceJob("late", 1)
 		late.TaskGroups[0].Migrate.MaxParallel = new(0)
 		w.placeTogether(n1, batch, late, testcluster.SysbatchJob("scan", "exec sleep 3600"), testcluster.SystemJob("logs"))
-		drain := w.drainJSON("n1", "-deadline=2s").exits(0)
+		drain := w.plainDrain("n1", "-deadline=2s").exits(0)
 		drain.moved("scan", drained.MoveKilled).moved("logs", drained.MoveSystem).moved("late", drained.MoveHealthy)
 		if w.AtLeast("1.11") {
 			drain.moved("batch", drained.MoveKilled)
@@ -200,6 +201,7 @@ func TestDrainOfEachJobType(t *testing.T) {
 	})
 
 	w.scene("jobs that change on the way", func(w *world) {
+		w.needsLedger()
 		never := w.latch("never")
 		stopped := heldElsewhere("stopped", 1, never)
 		purged := heldElsewhere("purged", 1, never)
@@ -221,6 +223,7 @@ func TestDrainOfEachJobType(t *testing.T) {
 	})
 
 	w.scene("a job stopped just before", func(w *world) {
+		w.needsLedger()
 		exit := w.latch("exit")
 		web := lingering(testcluster.ServiceJob("web", 1), exit)
 		w.place(web, n1)
@@ -233,10 +236,11 @@ func TestDrainOfEachJobType(t *testing.T) {
 	})
 
 	w.scene("a job purged while it runs", func(w *world) {
+		w.needsLedger()
 		work := testcluster.BatchJob("work", "exec sleep 3600")
 		work.TaskGroups[0].Tasks[0].KillTimeout = new(time.Second)
 		w.place(work, n1)
-		drain := w.drainJSON("n1").says("may finish its work")
+		drain := w.drainJSON("n1").says(batchHolds)
 		w.deregister(work, true)
 		drain.exits(0).omits("stop-unseen")
 		w.wantEmpty(n1)
@@ -246,6 +250,7 @@ func TestDrainOfEachJobType(t *testing.T) {
 
 func TestDrainDuringDeployments(t *testing.T) {
 	w := newWorld(t, 2)
+	w.needsLedger()
 	n1 := w.Clients[0]
 	n2 := w.Clients[1]
 
@@ -274,7 +279,7 @@ func TestDrainDuringDeployments(t *testing.T) {
 		w.setEligible(n2, false)
 		w.run(0, "eval-monitor", "-until=running", w.submit(web))
 		w.setEligible(n2, true)
-		w.drainJSON("n1", "-deadline=1s").exits(0).moved("web", drained.MoveRunning).warning("manual-health")
+		w.drainJSON("n1").exits(0).moved("web", drained.MoveRunning).warning("manual-health")
 		w.record("manual-health")
 		w.wantEmpty(n1)
 		w.wantTaskState(w.live(web)[0].ID, "main", "running")
@@ -283,6 +288,7 @@ func TestDrainDuringDeployments(t *testing.T) {
 
 func TestDrainWhenNodesComeAndGo(t *testing.T) {
 	w := newWorldWith(t, testcluster.Config{Clients: make([]testcluster.Client, 3)})
+	w.needsLedger()
 	n1 := w.Clients[0]
 	n2 := w.Clients[1]
 	n3 := w.Clients[2]
@@ -305,7 +311,7 @@ func TestDrainWhenNodesComeAndGo(t *testing.T) {
 
 	w.scene("the node is purged", func(w *world) {
 		w.place(testcluster.BatchJob("work", "exec sleep 3600"), n1)
-		drain := w.drainJSON("n1").says("may finish its work")
+		drain := w.drainJSON("n1").says(batchHolds)
 		w.must(n1.Kill())
 		_, _, err := w.API.Nodes().Purge(n1.NodeID, nil)
 		w.must(err)
@@ -315,8 +321,10 @@ func TestDrainWhenNodesComeAndGo(t *testing.T) {
 
 func TestDrainFailsWhenTheNodeGoesDown(t *testing.T) {
 	w := newWorldWith(t, testcluster.Config{Clients: make([]testcluster.Client, 1), HeartbeatGrace: 10 * time.Second})
+	w.needsLedger()
 	w.place(testcluster.BatchJob("work", "exec sleep 3600"))
-	drain := w.drainJSON("n1").says("may finish its work")
+	drain := w.drainJSON("n1").says(batchHolds)
+	plain := w.plainDrain("n1").says("may finish its work")
 	id := w.nthAllocation(testcluster.BatchJob("work", ""), 1).ID
 	waits := []*process{
 		w.start("alloc-wait", "-json", "-until=complete", id).says("is running"),
@@ -324,6 +332,7 @@ func TestDrainFailsWhenTheNodeGoesDown(t *testing.T) {
 	}
 	w.must(w.Clients[0].Kill())
 	drain.exits(1).reason("node-down")
+	plain.exits(1).reason("node-down")
 	for _, wait := range waits {
 		wait.exits(1).reason("alloc-lost")
 	}

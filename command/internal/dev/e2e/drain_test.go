@@ -11,6 +11,7 @@ import (
 
 func TestDrainReturnsOnlyWhenTheNodeCanBeSwitchedOff(t *testing.T) {
 	w := newWorld(t, 2)
+	w.needsLedger()
 	n1 := w.Clients[0]
 	n2 := w.Clients[1]
 	slow := w.latch("slow")
@@ -23,7 +24,7 @@ func TestDrainReturnsOnlyWhenTheNodeCanBeSwitchedOff(t *testing.T) {
 	w.must(os.WriteFile(filepath.Join(n1.AllocDir(old.ID), "alloc/data/blob"), make([]byte, size), 0o644))
 
 	drain := w.with("NOMAD_ADDR="+n1.Addr).start("node-drain-wait", "-self")
-	drain.says("3 allocations, 1 migrating disk", "nothing more to evict", "is verified").keepsWaiting(time.Second)
+	drain.says("3 allocations, 1 migrating disk", "is verified", "(web.g[0]) is starting").keepsWaiting(time.Second)
 	slow.open()
 	drain.exits(0).says("is safe to stop", "stopped (system job)")
 	w.must(n1.Kill())

@@ -30,6 +30,7 @@ type heldMove struct {
 }
 
 func holdMove(w *world, via *testcluster.Agent) *heldMove {
+	w.needsLedger()
 	m := &heldMove{w: w, ready: w.latch("ready")}
 	m.job = prestart(testcluster.ServiceJob("web", 1), except("n1", m.ready.wait()))
 	old := w.place(m.job, w.Clients[0])[0]
@@ -40,7 +41,7 @@ func holdMove(w *world, via *testcluster.Agent) *heldMove {
 		m.proxies = append(m.proxies, proxy)
 		return p
 	}
-	start("node-drain-wait", "n1").says("nothing more to evict", "replaced by")
+	start("node-drain-wait", "n1").says("replaced by", "has stopped")
 	next := w.live(m.job)[0]
 	if next.ID == old.ID {
 		w.t.Fatal("the allocation did not move")
@@ -199,43 +200,43 @@ func closedPipe(w *world) *os.File {
 
 func TestOneDrainUnderLocalFaults(t *testing.T) {
 	w := newWorld(t, 1)
+	w.needsLedger()
 	n1 := w.Clients[0]
 	finish := w.latch("finish")
 	work := w.place(testcluster.BatchJob("work", finish.wait()))[0]
-	const holding = "may finish its work"
 
 	w.sub("a write whose answer is lost is not repeated", func(w *world) {
 		behind, proxy := w.behindProxy(w.Servers[0])
 		proxy.LoseNextWriteAnswer()
-		p := behind.start("node-drain-wait", "n1").says(holding)
-		if writes := proxy.Stats().Writes; writes != 1 || w.node(n1).DrainStrategy == nil {
-			t.Errorf("%d writes, want one that began a drain\n%s", writes, p.text())
-		}
-		p.signal(os.Kill)
+		behind.start("node-drain-wait", "n1").says(outageEnds, batchHolds).kill()
+		record, _, err := w.API.Variables().Read("nomad-ext/nodes/"+n1.NodeID, nil)
+		w.must(err)
+		w.wantSame("holds", strings.Count(record.Items["record"], `"Purpose"`), 1)
 	})
 	for _, signal := range []os.Signal{os.Interrupt, syscall.SIGTERM} {
-		w.sub(signal.String()+" leaves the drain running", func(w *world) {
-			p := w.start("node-drain-wait", "-json", "-rollback", "n1").says(holding)
+		w.sub(signal.String()+" rolls nothing back", func(w *world) {
+			p := w.start("node-drain-wait", "-json", "n1").says(batchHolds)
 			p.signal(signal)
 			p.exits(1).says("Still open").reason("interrupted")
-			if p.reason("alloc-running").AllocID != work.ID || w.node(n1).DrainStrategy == nil {
-				p.fail("the drain should be open, and held by " + work.ID)
+			if p.reason("alloc-running").AllocID != work.ID || w.node(n1).SchedulingEligibility != "ineligible" {
+				p.fail("the node should be out of service, and held up by " + work.ID)
 			}
 		})
 	}
 	w.sub("a signal ends an outage's retries", func(w *world) {
 		behind, proxy := w.behindProxy(w.Servers[0])
-		p := behind.start("node-drain-wait", "-json", "n1").says(holding)
+		p := behind.start("node-drain-wait", "-json", "n1").says(batchHolds)
 		proxy.SetFault(testcluster.Status503)
 		p.says(outageBegins).signal(os.Interrupt)
 		p.exits(1).reason("interrupted")
 	})
 	w.sub("-retry-for ends with the real cause", func(w *world) {
 		behind, proxy := w.behindProxy(w.Servers[0])
-		p := behind.start("node-drain-wait", "-json", "-retry-for=3s", "n1").says(holding)
+		p := behind.start("node-drain-wait", "-json", "-retry-for=3s", "n1").says(batchHolds)
 		proxy.SetFault(testcluster.Status502)
-		if !strings.Contains(p.exits(1).reason("api-unreachable").Message, "502") ||
-			strings.Count(p.stderr.String(), outageBegins) != 1 {
+		p.exits(1).reason("rollback-failed")
+		untilItGaveUp, _, _ := strings.Cut(p.stderr.String(), "Error:")
+		if !strings.Contains(p.reason("api-unreachable").Message, "502") || strings.Count(untilItGaveUp, outageBegins) != 1 {
 			p.fail("want one notice, and the 502 as the cause")
 		}
 	})
@@ -265,6 +266,7 @@ func TestOneDrainUnderLocalFaults(t *testing.T) {
 
 func TestDrainOutlastsAPurgeAndACollection(t *testing.T) {
 	w := newWorld(t, 2)
+	w.needsLedger()
 	n1 := w.Clients[0]
 	ready := w.latch("ready")
 	web := prestart(testcluster.ServiceJob("web", 1), except("n1", ready.wait()))
@@ -273,7 +275,7 @@ func TestDrainOutlastsAPurgeAndACollection(t *testing.T) {
 	w.place(testcluster.BatchJob("work",
 		"trap 'sleep 1; rm "+alive+"; exit' INT TERM; touch "+alive+"; while sleep 0.2; do :; done"), n1)
 
-	drain := w.start("node-drain-wait", "n1").says("may finish its work", "replaced by", "has stopped")
+	drain := w.start("node-drain-wait", "n1").says("replaced by", "has stopped")
 	_, _, err := w.API.Jobs().Deregister("work", true, nil)
 	w.must(err)
 	w.await("the old allocation to be collected", func() bool {
@@ -292,6 +294,7 @@ func TestDrainOutlastsAPurgeAndACollection(t *testing.T) {
 
 func TestDrainIgnoresTheLocalClock(t *testing.T) {
 	w := newWorld(t, 2)
+	w.needsLedger()
 	from := w.Clients[0]
 	to := w.Clients[1]
 	db := migrating(testcluster.ServiceJob("db", 1))
@@ -300,7 +303,6 @@ func TestDrainIgnoresTheLocalClock(t *testing.T) {
 		behind, proxy := w.behindProxy(w.Servers[0])
 		proxy.SetRewrite(testcluster.ShiftClock(shift)) //nolint:bodyclose // the proxy closes it
 		w.setEligible(to, true)
-		// The second run knows what was owed only by comparing the servers' times.
 		for range 2 {
 			wantDisks(behind.run(0, "node-drain-wait", "-json", from.Name), map[string]string{"db": "verified"})
 		}

@@ -69,6 +69,7 @@ func (w *world) shellScript(text string, args ...string) *process {
 
 func TestGuides(t *testing.T) {
 	w := newWorld(t, 2)
+	w.needsLedger()
 	n1 := w.Clients[0]
 	n2 := w.Clients[1]
 	web := testcluster.ServiceJob("web", 1)

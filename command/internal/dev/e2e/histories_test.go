@@ -38,6 +38,7 @@ func TestDrainAnswersForWhatFailedOnTheNode(t *testing.T) {
 	n2 := w.Clients[1]
 
 	w.scene("a reschedule is still to fetch the disk", func(w *world) {
+		w.needsLedger()
 		crash := w.latch("crash")
 		db := rescheduling(failsOnN1(migrating(testcluster.ServiceJob("db", 1)), crash), -1)
 		work := rescheduling(failsOnN1(migrating(testcluster.BatchJob("work", "")), crash), 1)
@@ -68,6 +69,7 @@ func TestDrainAnswersForWhatFailedOnTheNode(t *testing.T) {
 	})
 
 	w.scene("a rollout is still to fetch the disk, after its canary", func(w *world) {
+		w.needsLedger()
 		crash := w.latch("before-promotion")
 		db := rescheduling(failsOnN1(migrating(testcluster.ServiceJob("db", 2)), crash), 0)
 		db.TaskGroups[0].Update.Canary = new(1)
@@ -103,10 +105,10 @@ func TestDrainAnswersForWhatFailedOnTheNode(t *testing.T) {
 		web.TaskGroups[0].Migrate.MaxParallel = new(0)
 		id := w.place(web, n1)[0].ID
 		w.setEligible(n2, false)
-		first := w.drainJSON("n1", "-placement-grace=1s").says("max_parallel = 0")
+		first := w.plainDrain("n1", "-placement-grace=1s").says("max_parallel = 0")
 		crash.open()
 		first.exits(2).moved("web", drained.MoveUnplaced).warning("task-failed")
-		w.drainJSON("n1", "-placement-grace=1s").exits(2).moved("web", drained.MoveUnplaced)
+		w.plainDrain("n1", "-placement-grace=1s").exits(2).moved("web", drained.MoveUnplaced)
 		w.run(2, "job-wait", "-placement-grace=1s", "web")
 		w.run(2, "alloc-wait", "-follow", "-placement-grace=1s", id)
 		w.record("reschedule-blocked")
@@ -123,10 +125,14 @@ func TestDrainAnswersForWhatFailedOnTheNode(t *testing.T) {
 		w.run(0, "alloc-wait", "-until=healthy", w.nthAllocation(web, 2).ID)
 		crash.open()
 		w.awaitClientStatus(old.ID, "failed")
-		// Nomad rounds a drain's start down, and a failure in that second is the drain's.
-		w.await("the next second", func() bool { return time.Now().Unix() > time.Unix(0, w.fullAllocation(old.ID).ModifyTime).Unix() })
 		w.setEligible(n2, true)
-		drain := w.drainJSON("n1").says(`is starting on "n2"`, "has stopped").keepsWaiting(500 * time.Millisecond)
+		if w.AtLeast("1.4") {
+			guarded := w.drainJSON("n1").says("Its canary does not count", "-anytime=web")
+			w.wantLiveOn(web, n1, 1)
+			w.run(0, "node-restore", "n1")
+			guarded.exits(1).reason("drain-canceled")
+		}
+		drain := w.plainDrain("n1").says(`is starting on "n2"`, "has stopped").keepsWaiting(500 * time.Millisecond)
 		w.record("only-canary")
 		start.open()
 		drain.exits(0)
@@ -139,6 +145,7 @@ func TestDrainTellsWhatNomadDoesNot(t *testing.T) {
 	n1 := w.Clients[0]
 
 	w.scene("a poststop task fails", func(w *world) {
+		w.needsLedger()
 		app := testcluster.ServiceJob("app", 1)
 		withHook(app, "backup", api.TaskLifecycleHookPoststop, false, "exit 3")
 		id := w.place(app, n1)[0].ID
@@ -151,6 +158,7 @@ func TestDrainTellsWhatNomadDoesNot(t *testing.T) {
 	})
 
 	w.scene("a job is purged under its poststop task", func(w *world) {
+		w.needsLedger()
 		flushed := w.latch("flushed")
 		app := testcluster.ServiceJob("app", 1)
 		withHook(app, "flush", api.TaskLifecycleHookPoststop, false, flushed.wait())
@@ -166,7 +174,7 @@ func TestDrainTellsWhatNomadDoesNot(t *testing.T) {
 		web := prestart(testcluster.ServiceJob("web", 3), except("n1", "sleep 3600"))
 		web.TaskGroups[0].Migrate.HealthyDeadline = new(2 * time.Second)
 		w.place(web, n1)
-		drain := w.drainJSON("n1", "-fail-fast").exits(1).says(`Task "init" is still running`).omits("moves next")
+		drain := w.plainDrain("n1", "-fail-fast").exits(1).says(`Task "init" is still running`).omits("moves next")
 		w.wantSame("the way out", drain.warning("drain-goes-on").Details[0], "To stop it, run: nomad node drain -disable "+n1.NodeID)
 	})
 
@@ -179,7 +187,7 @@ func TestDrainTellsWhatNomadDoesNot(t *testing.T) {
 		w.setEligible(w.Clients[1], false)
 		w.run(0, "eval-monitor", "-until=running", w.submit(app))
 		w.setEligible(w.Clients[1], true)
-		w.drainJSON("n1", "-no-deadline").says("(app.quiet[0]) stays indefinitely", "update.max_parallel = 0")
+		w.plainDrain("n1", "-no-deadline").says("(app.quiet[0]) stays indefinitely", "update.max_parallel = 0")
 	})
 }
 
@@ -204,8 +212,8 @@ func TestTwoDrainsNeverShareAReplacement(t *testing.T) {
 	}) {
 		winner, loser = loser, winner
 	}
-	w.drainJSON(winner, "-placement-grace=1s").exits(0).moved("web", drained.MoveHealthy)
-	w.drainJSON(loser, "-placement-grace=1s").exits(2).moved("web", drained.MoveUnplaced)
+	w.plainDrain(winner, "-placement-grace=1s").exits(0).moved("web", drained.MoveHealthy)
+	w.plainDrain(loser, "-placement-grace=1s").exits(2).moved("web", drained.MoveUnplaced)
 }
 
 func TestALinkDoesNotOutliveAReconnect(t *testing.T) {
@@ -233,7 +241,7 @@ func TestALinkDoesNotOutliveAReconnect(t *testing.T) {
 	w.allocWait("-follow", "-until=healthy", standIn.ID).exits(0)
 
 	w.setEligible(n2, false)
-	w.drainJSON("n1", "-placement-grace=1s").exits(2).moved("web", drained.MoveUnplaced).omits("replaced by")
+	w.plainDrain("n1", "-placement-grace=1s").exits(2).moved("web", drained.MoveUnplaced).omits("replaced by")
 	w.record("reconnected-blocked")
 }
 

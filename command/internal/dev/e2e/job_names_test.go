@@ -11,6 +11,7 @@ import (
 // Nomad takes the path of each of these jobs for a question about the job "shop".
 func TestJobsWhoseIDsEndInAWordOfTheAPI(t *testing.T) {
 	w := newWorld(t, 2)
+	w.needsLedger()
 	n1 := w.Clients[0]
 	n2 := w.Clients[1]
 	var jobs []*api.Job
@@ -25,7 +26,7 @@ func TestJobsWhoseIDsEndInAWordOfTheAPI(t *testing.T) {
 	w.run(1, "job-wait", "-json", "shop/summary").reason("not-found")
 	w.setEligible(n2, true)
 
-	w.run(0, "node-drain-wait", "-guard", "-surge=shop/versions", "n1")
+	w.run(0, "node-drain-wait", "-surge=shop/versions", "n1")
 	w.wantEmpty(n1)
 	for _, job := range jobs {
 		w.wantHealthy(job, 1)

@@ -74,78 +74,76 @@ func TestJobWaitFollowsAServicesVersion(t *testing.T) {
 	})
 }
 
-func TestJobWaitWithoutADeployment(t *testing.T) {
+func TestJobWaitKnowsEachKindOfRollout(t *testing.T) {
 	w := newWorld(t, 1)
-	job := testcluster.ServiceJob("plain", 1)
-	job.TaskGroups[0].Update.MaxParallel = new(0)
-	w.submit(job)
-	w.run(0, "job-wait", "plain")
-	w.wantVersion(job, 1, 0)
+	w.scene("without a deployment", func(w *world) {
+		job := testcluster.ServiceJob("plain", 1)
+		job.TaskGroups[0].Update.MaxParallel = new(0)
+		w.submit(job)
+		w.run(0, "job-wait", "plain")
+		w.wantVersion(job, 1, 0)
 
-	job.TaskGroups[0].Count = new(2)
-	w.submit(job)
-	w.run(0, "job-wait", "plain")
-	w.wantVersion(job, 2, 1)
+		job.TaskGroups[0].Count = new(2)
+		w.submit(job)
+		w.run(0, "job-wait", "plain")
+		w.wantVersion(job, 2, 1)
 
-	job.TaskGroups[0].Count = new(1)
-	job.TaskGroups[0].Migrate.MinHealthyTime = new(time.Minute)
-	job.TaskGroups[0].ReschedulePolicy = &api.ReschedulePolicy{
-		Unlimited: new(true), Delay: new(5 * time.Second), DelayFunction: new("constant"),
-	}
-	w.submit(script(job, "echo crashing >&2; exit 4"))
-	w.run(1, "job-wait", "-json", "-max-reschedules=1", "plain").says("exit code 4", "crashing").reason("reschedule-limit")
-}
-
-func TestJobWaitSeesThroughARevert(t *testing.T) {
-	w := newWorld(t, 1)
-	deploy := func(id string, revert bool) *api.Job {
-		job := testcluster.ServiceJob(id, 1)
-		w.place(job)
-		// Only a version whose deployment has ended is stable enough to revert to.
-		w.run(0, "job-wait", id)
-		update := job.TaskGroups[0].Update
-		update.AutoRevert = &revert
-		update.MinHealthyTime = new(time.Minute)
-		update.ProgressDeadline = new(time.Duration(0))
-		if !w.AtLeast("1.4") {
-			// Nomad 1.3 refuses a progress deadline below the kill timeout, even one of 0.
-			update.MinHealthyTime = new(10 * time.Second)
-			update.HealthyDeadline = new(11 * time.Second)
-			update.ProgressDeadline = new(12 * time.Second)
+		job.TaskGroups[0].Count = new(1)
+		job.TaskGroups[0].Migrate.MinHealthyTime = new(time.Minute)
+		job.TaskGroups[0].ReschedulePolicy = &api.ReschedulePolicy{
+			Unlimited: new(true), Delay: new(5 * time.Second), DelayFunction: new("constant"),
 		}
-		return script(job, "echo broken >&2; exit 5")
-	}
-	reverted := deploy("reverted", true)
-	stuck := deploy("stuck", false)
-	eval := w.submit(reverted)
-	w.submit(stuck)
-	w.run(1, "job-wait", "-json", "-eval", eval).says("broken").reason("version-reverted")
-	w.run(1, "job-wait", "-json", "stuck").says("exit code 5", "nomad job revert -namespace=").reason("deployment-failed")
+		w.submit(script(job, "echo crashing >&2; exit 4"))
+		w.run(1, "job-wait", "-json", "-max-reschedules=1", "plain").says("exit code 4", "crashing").reason("reschedule-limit")
+	})
+	w.scene("a revert", func(w *world) {
+		deploy := func(id string, revert bool) *api.Job {
+			job := testcluster.ServiceJob(id, 1)
+			w.place(job)
+			// Only a version whose deployment has ended is stable enough to revert to.
+			w.run(0, "job-wait", id)
+			update := job.TaskGroups[0].Update
+			update.AutoRevert = &revert
+			update.MinHealthyTime = new(time.Minute)
+			update.ProgressDeadline = new(time.Duration(0))
+			if !w.AtLeast("1.4") {
+				// Nomad 1.3 refuses a progress deadline below the kill timeout, even one of 0.
+				update.MinHealthyTime = new(10 * time.Second)
+				update.HealthyDeadline = new(11 * time.Second)
+				update.ProgressDeadline = new(12 * time.Second)
+			}
+			return script(job, "echo broken >&2; exit 5")
+		}
+		reverted := deploy("reverted", true)
+		stuck := deploy("stuck", false)
+		eval := w.submit(reverted)
+		w.submit(stuck)
+		w.run(1, "job-wait", "-json", "-eval", eval).says("broken").reason("version-reverted")
+		w.run(1, "job-wait", "-json", "stuck").says("exit code 5", "nomad job revert -namespace=").reason("deployment-failed")
 
-	w.run(0, "job-wait", "reverted")
-	w.wantVersion(reverted, 1, 2)
-	w.run(1, "job-wait", "-json", "-job-version=1", "reverted").reason("version-reverted")
-}
+		w.run(0, "job-wait", "reverted")
+		w.wantVersion(reverted, 1, 2)
+		w.run(1, "job-wait", "-json", "-job-version=1", "reverted").reason("version-reverted")
+	})
+	w.scene("canaries", func(w *world) {
+		job := testcluster.ServiceJob("web", 2)
+		job.TaskGroups[0].Update.Canary = new(1)
+		w.submit(job)
+		// A first version has no canaries, so all of it is waited for.
+		w.run(0, "job-wait", "-until=canaries", "web")
+		w.wantVersion(job, 2, 0)
 
-func TestJobWaitAndCanaries(t *testing.T) {
-	w := newWorld(t, 1)
-	job := testcluster.ServiceJob("web", 2)
-	job.TaskGroups[0].Update.Canary = new(1)
-	w.submit(job)
-	// A first version has no canaries, so all of it is waited for.
-	w.run(0, "job-wait", "-until=canaries", "web")
-	w.wantVersion(job, 2, 0)
-
-	w.submit(revise(job, "1"))
-	w.run(0, "job-wait", "-until=canaries", "web")
-	w.wantHealthy(job, 3)
-	deployment, _, err := w.API.Jobs().LatestDeployment("web", nil)
-	w.must(err)
-	p := w.start("job-wait",
-		"web").says("nomad deployment promote -namespace=default " + deployment.ID).keepsWaiting(500 * time.Millisecond)
-	w.nomad("deployment", "promote", "-namespace=default", "-detach", deployment.ID)
-	p.exits(0)
-	w.wantVersion(job, 2, 1)
+		w.submit(revise(job, "1"))
+		w.run(0, "job-wait", "-until=canaries", "web")
+		w.wantHealthy(job, 3)
+		deployment, _, err := w.API.Jobs().LatestDeployment("web", nil)
+		w.must(err)
+		p := w.start("job-wait",
+			"web").says("nomad deployment promote -namespace=default " + deployment.ID).keepsWaiting(500 * time.Millisecond)
+		w.nomad("deployment", "promote", "-namespace=default", "-detach", deployment.ID)
+		p.exits(0)
+		w.wantVersion(job, 2, 1)
+	})
 }
 
 func TestJobWaitAndSystemJobs(t *testing.T) {

@@ -36,6 +36,7 @@ func TestPlanSelectsNodesAndNamesRisks(t *testing.T) {
 		w.run(1, "node-drain-plan", "-json").reason("usage")
 	})
 	w.sub("risks", func(w *world) {
+		w.needsLedger()
 		db := w.place(migrating(testcluster.ServiceJob("db", 1)), n1)[0]
 		w.must(os.WriteFile(filepath.Join(n1.AllocDir(db.ID), "alloc/data/blob"), make([]byte, 3<<20), 0o644))
 		cache := tuned(testcluster.ServiceJob("cache", 1), func(_ *api.Job, g *api.TaskGroup) {
@@ -49,9 +50,10 @@ func TestPlanSelectsNodesAndNamesRisks(t *testing.T) {
 		w.run(0, "job-wait", "-until=canaries", "cache")
 
 		own := w.with("NOMAD_ADDR=" + n1.Addr)
-		own.run(1, "node-drain-wait", "-json", "-self").says("gc_max_allocs is 2").reason("preflight-refused")
+		own.plainDrain("-self").exits(1).says("gc_max_allocs is 2").reason("preflight-refused")
+		w.drainJSON("n1").exits(2).says("gc_max_allocs is 2", "-disposable=cache").reason("preflight-refused")
 		w.wantInService(n1, true)
-		p := own.run(2, "node-drain-plan", "-json", "-self", "-deadline=20s").says("300 MB reserved, at least 3.0 MB used")
+		p := own.run(2, "node-drain-plan", "-json", "-self", "-deadline=20s", "-disposable=cache").says("300 MB reserved, at least 3.0 MB used")
 		for code, job := range map[string]string{
 			"disk-migrates": "db", "disk-left-behind": "cache", "slow-shutdown": "cache",
 			"awaiting-promotion": "cache", "batch-at-risk": "report", "disk-at-risk": "",
@@ -60,8 +62,8 @@ func TestPlanSelectsNodesAndNamesRisks(t *testing.T) {
 				p.fail("the wrong job for " + code)
 			}
 		}
-		w.run(0, "node-drain-plan", "-json", "-no-deadline", "n1").omits("batch-at-risk").omits("slow-shutdown")
-		w.run(1, "node-drain-plan", "-json", "-surge=db", "n1").reason("surge-refused")
+		w.run(2, "node-drain-plan", "-json", "-no-deadline", "n1").omits("batch-at-risk").omits("slow-shutdown")
+		w.run(2, "node-drain-plan", "-json", "-surge=db", "n1").reason("surge-refused")
 		w.run(2, "node-drain-plan", "-all").says("does not fit", "No eligible node")
 	})
 }
@@ -69,6 +71,7 @@ func TestPlanSelectsNodesAndNamesRisks(t *testing.T) {
 func TestPlanSeesMoreThanRoom(t *testing.T) {
 	w := newWorldWith(t,
 		testcluster.Config{Clients: []testcluster.Client{{HostVolumes: []string{"pg", "only"}}, {HostVolumes: []string{"pg"}}}})
+	w.needsLedger()
 	n1 := w.Clients[0]
 	w.scene("a version that failed", func(w *world) {
 		web := testcluster.ServiceJob("web", 2)
@@ -77,15 +80,12 @@ func TestPlanSeesMoreThanRoom(t *testing.T) {
 		web.TaskGroups[0].Update.HealthCheck = new("manual")
 		w.submit(newVersion(web))
 		w.nthAllocation(web, 3)
-		deployment, _, err := w.API.Jobs().LatestDeployment("web", nil)
-		w.must(err)
-		_, _, err = w.API.Deployments().Fail(deployment.ID, nil)
-		w.must(err)
+		w.failDeployment(web)
 		w.run(2, "node-drain-plan", "-json", "n1").says("version 0", "version 1").warning("failed-version")
-		w.run(2, "node-drain-wait", "-json", "-preflight=strict", "n1").reason("preflight-refused")
+		w.run(2, "node-drain-wait", "-json", "n1").reason("preflight-refused")
 		w.wantInService(n1, true)
 	})
-	w.scene("namespaces with rules of their own", func(w *world) {
+	w.scene("one namespace's rules do not switch the plan off", func(w *world) {
 		if !w.AtLeast("1.9") {
 			w.t.Skip("this Nomad has no rules for networks")
 		}
@@ -94,33 +94,35 @@ func TestPlanSeesMoreThanRoom(t *testing.T) {
 		}, nil)
 		w.must(err)
 		worker := tuned(testcluster.ServiceJob("worker", 1), func(j *api.Job, _ *api.TaskGroup) { j.Namespace = new("apps") })
-		w.placeTogether(n1, worker, withPort(testcluster.ServiceJob("db", 1)))
+		db := withPort(migrating(testcluster.ServiceJob("db", 1)))
+		db.TaskGroups[0].Networks[0].Mode = "host"
+		w.placeTogether(n1, worker, db)
 		w.run(0, "node-drain-plan", "n1")
 		w.run(2, "node-drain-plan", "-json", "-all").reason("does-not-fit")
+
+		w.setEligible(w.Clients[1], false)
+		w.drainJSON("n1").exits(2).reason("preflight-refused")
+		w.wantInService(n1, true)
+		w.wantLiveOn(db, n1, 1)
 	})
 	w.scene("a volume that only this node has", func(w *world) {
 		w.place(withVolume(testcluster.ServiceJob("db", 1), "only", false))
-		w.run(2, "node-drain-wait", "-preflight=strict",
-			"n1").says(`tied to its node by host volume "only"`, "-pinned=db").omits("add capacity")
+		w.run(2, "node-drain-wait", "n1").says(`tied to its node by host volume "only"`, "-pinned=db").omits("add capacity")
 		w.run(0, "node-drain-plan", "-json", "-pinned=d*", "n1").says("waits for its node").warning("downtime")
 		w.run(1, "node-drain-plan", "-json", "-pinned=bd", "n1").reason("not-found")
 		w.place(migrating(testcluster.ServiceJob("disk", 1)), n1)
 		w.run(1, "node-drain-plan", "-json", "-pinned=d*", "n1").reason("pinned-disk")
 	})
-	w.scene("a service that the guard may not move", func(w *world) {
-		w.place(tuned(testcluster.ServiceJob("web", 1), func(_ *api.Job, g *api.TaskGroup) { g.Migrate.MaxParallel = new(0) }), n1)
-		w.run(0, "node-drain-plan", "n1")
-		w.run(1, "node-drain-plan", "-json", "-guard", "n1").reason("guard-refused")
-	})
 	w.scene("a volume that stays behind", func(w *world) {
 		w.place(withVolume(testcluster.ServiceJob("db", 1), "pg", false), n1)
 		w.run(0, "node-drain-plan", "-json", "n1").says(`host volume "pg" stays on node "n1"`).omits("-surge")
-		w.run(0, "node-drain-wait", "-json", "-preflight=off", "n1").warning("volume-left-behind")
+		w.drainJSON("n1").exits(0).warning("volume-left-behind")
 	})
 }
 
 func TestPreflight(t *testing.T) {
 	w := newWorldWith(t, testcluster.Config{ACL: true, Clients: []testcluster.Client{{}, {MemoryMB: 500}}})
+	w.needsLedger()
 	n1 := w.Clients[0]
 	w.place(sized("web", 1, 600), n1)
 	unchanged := func(w *world, code int, args ...string) *process {
@@ -136,8 +138,8 @@ func TestPreflight(t *testing.T) {
 	unchanged(w.as(w.policy("node-drain-plan")), 2, "node-drain-plan").reason("does-not-fit")
 	unchanged(reader, 1, "node-drain-plan").says("submit-job").reason("permission-denied")
 	unchanged(w.as(`node { policy = "read" }`), 1, "node-drain-plan").reason("partial-view")
-	unchanged(reader, 1, "node-drain-wait", "-preflight=strict").says("-preflight=off").reason("preflight-refused")
-	unchanged(w, 2, "node-drain-wait", "-preflight=strict").says("-preflight=off").reason("does-not-fit")
+	unchanged(reader, 1, "node-drain-wait", "-guard=false", "-preflight=strict").says("-preflight=auto").reason("preflight-refused")
+	unchanged(w, 2, "node-drain-wait").says("-regardless").reason("does-not-fit")
 
 	_, err := w.API.Namespaces().Register(&api.Namespace{Name: "scratch"}, nil)
 	w.must(err)
@@ -146,11 +148,11 @@ func TestPreflight(t *testing.T) {
 
 	db := migrating(sized("db", 1, 600))
 	w.place(db, n1)
-	unchanged(w, 2, "node-drain-wait").says("-preflight=off").reason("preflight-refused")
+	unchanged(w, 2, "node-drain-wait", "-guard=false").says("a migrating disk has nowhere to go").reason("preflight-refused")
 	w.wantInService(n1, true)
 
 	w.reset([]*api.Job{db})
-	w.run(2, "node-drain-wait", "-json", "-placement-grace=1ms", "-rollback", "n1").warning("does-not-fit")
+	w.plainDrain("n1", "-placement-grace=1ms", "-rollback").exits(2).warning("does-not-fit")
 	w.await("the service to return", func() bool { return len(w.live(sized("web", 1, 0))) == 1 })
 	reader.run(2, "node-drain-wait", "-json", "-placement-grace=1ms", "-force", "n1").warning("preflight-skipped")
 	w.wantInService(n1, false)

@@ -175,6 +175,12 @@ func (p *process) keepsWaiting(d time.Duration) *process {
 
 func (p *process) signal(signal os.Signal) { p.w.must(p.cmd.Process.Signal(signal)) }
 
+// kill ends the process at once, and waits for that.
+func (p *process) kill() {
+	p.signal(os.Kill)
+	<-p.ended
+}
+
 // decode reads the one JSON document on an ended process's standard output.
 func decode[T any](p *process) (value T) {
 	p.w.t.Helper()

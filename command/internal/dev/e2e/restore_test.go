@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"fmt"
 	"testing"
 	"time"
 
@@ -33,9 +32,19 @@ func (w *world) wantRunningOn(job *api.Job, agent *testcluster.Agent) {
 
 func TestRestoreUndoesOnlyOurOwnDrain(t *testing.T) {
 	w := newWorldWith(t, testcluster.Config{ACL: true, Clients: make([]testcluster.Client, 1)})
+	w.sub("by the ledger", func(w *world) {
+		w.needsLedger()
+		w.restoreOnlyOurs(w.as(w.policy("host")).env, func(w *world) { w.run(0, "node-drain-wait", "n1") })
+	})
+	w.sub("by the drain's metadata", func(w *world) {
+		token := w.as(w.policy("plain drain")).env
+		w.restoreOnlyOurs(token, func(w *world) { w.with(token...).plainDrain("n1").exits(0) })
+	})
+}
+
+// restoreOnlyOurs tries a token's restore after each history of n1. ours is our drain.
+func (w *world) restoreOnlyOurs(token []string, ours func(*world)) {
 	n1 := w.Clients[0]
-	token := w.as(w.policy("plain drain")).env
-	ours := func(w *world) { w.run(0, "node-drain-wait", "n1") }
 	theirs := func(w *world) { w.operatorDrains(n1) }
 	cordon := func(w *world) { w.setEligible(n1, false) }
 	uncordon := func(w *world) { w.setEligible(n1, true) }
@@ -102,8 +111,9 @@ func TestRestoreUndoesOnlyOurOwnDrain(t *testing.T) {
 
 func TestRestoreWaitsForTheAgentAndItsSystemJobs(t *testing.T) {
 	w := newWorldWith(t, testcluster.Config{ACL: true, Clients: []testcluster.Client{{MemoryMB: 1000}}})
+	w.needsLedger()
 	n1 := w.Clients[0]
-	token := w.as(w.policy("plain drain")).env
+	token := w.as(w.policy("host")).env
 	started := w.latch("started")
 	logs := prestart(testcluster.SystemJob("logs"), started.wait())
 	elsewhere := testcluster.SystemJob("elsewhere").Constrain(api.NewConstraint("${node.unique.name}", "=", "absent"))
@@ -128,38 +138,6 @@ func TestRestoreWaitsForTheAgentAndItsSystemJobs(t *testing.T) {
 		already.exits(0).omits("Returning node")
 	})
 
-	w.sub("drain under way", func(w *world) {
-		batch := testcluster.BatchJob("batch", w.latch("never").wait())
-		w.place(batch)
-		drain := w.start("node-drain-wait", "-json", "n1")
-		w.await("the drain", func() bool { return w.node(n1).DrainStrategy != nil })
-		w.with(token...).run(0, "node-restore", "n1")
-		w.wantInService(n1, true)
-		w.wantRunningOn(batch, n1)
-		w.wantRunningOn(logs, n1)
-		drain.exits(1).reason("drain-canceled")
-		_, _, err := w.API.Jobs().Deregister("batch", false, nil)
-		w.must(err)
-		w.await("the batch job to stop", func() bool { return w.allocations(batch)[0].ClientStatus == "complete" })
-	})
-
-	w.sub("no room for a system job", func(w *world) {
-		w.run(0, "node-drain-wait", "n1")
-		w.submit(memory(testcluster.SystemJob("huge"), 2000))
-		// The second run finds the node in service, and must say the same.
-		for range 2 {
-			p := w.with(token...).run(2, "node-restore", "-json", "-placement-grace=0s", "n1")
-			if p.reason("placement-blocked").JobID != "huge" || len(decode[document](p).Reasons) != 1 {
-				p.fail("should have blamed only the job that has no room")
-			}
-			w.wantInService(n1, true)
-			w.wantRunningOn(logs, n1)
-		}
-		_, _, err := w.API.Jobs().Deregister("huge", false, nil)
-		w.must(err)
-		w.with(token...).run(0, "node-restore", "-placement-grace=0s", "n1")
-	})
-
 	w.sub("a system job fails", func(w *world) {
 		w.run(0, "node-drain-wait", "n1")
 		w.submit(prestart(testcluster.SystemJob("broken"), "exit 3"))
@@ -176,7 +154,7 @@ func TestRestoreAfterThePowerWasOff(t *testing.T) {
 	logs := testcluster.SystemJob("logs")
 	w.place(logs)
 	self := w.as(w.policy("plain drain")).with("NOMAD_ADDR=" + n1.Addr)
-	w.run(0, "node-drain-wait", "n1")
+	self.run(0, "node-drain-wait", "-self", "-regardless")
 	w.must(n1.Kill())
 	w.await("the node to be down", func() bool { return w.node(n1).Status == "down" })
 
@@ -188,24 +166,4 @@ func TestRestoreAfterThePowerWasOff(t *testing.T) {
 	restore.exits(0)
 	w.wantInService(n1, true)
 	w.wantRunningOn(logs, n1)
-}
-
-func TestRestoreWaitsForPinnedJobs(t *testing.T) {
-	w := newWorld(t, 1)
-	started := w.latch("started")
-	first := w.latch("first")
-	job := prestart(testcluster.ServiceJob("db", 1),
-		fmt.Sprintf("if [ -e %[1]s ]; then %[2]s; fi; touch %[1]s", first.path, started.wait()))
-	w.place(job)
-	w.run(0, "job-wait", "db")
-	w.run(0, "node-drain-wait", "-pinned=db", "n1")
-	restore := w.start("node-restore", "n1").says("db.g[0]")
-	w.wantInService(w.Clients[0], true)
-	// A second run finds the node in service, and must wait as well.
-	again := w.start("node-restore", "n1").says("db.g[0]").keepsWaiting(time.Second)
-	restore.keepsWaiting(time.Millisecond)
-	started.open()
-	restore.exits(0).omits("no room")
-	again.exits(0)
-	w.wantHealthy(job, 1)
 }

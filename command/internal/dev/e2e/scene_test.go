@@ -11,6 +11,9 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/drained"
 )
 
+// batchHolds is what a guarded drain says once only batch work is left.
+const batchHolds = "To let the deadline cut it off"
+
 // scene runs a subtest, and then leaves the cluster as new for the next one.
 func (w *world) scene(name string, test func(*world)) {
 	w.sub(name, func(w *world) {
@@ -41,6 +44,19 @@ func (w *world) clearStage() {
 			w.sendDrain(client, &api.DrainOptions{MarkEligible: true})
 		}
 	}
+	w.clearLedger()
+}
+
+func (w *world) clearLedger() {
+	if !w.AtLeast("1.4") {
+		return
+	}
+	records, _, err := w.API.Variables().PrefixList("nomad-ext/", nil)
+	w.must(err)
+	for _, record := range records {
+		_, err := w.API.Variables().Delete(record.Path, nil)
+		w.must(err)
+	}
 }
 
 // sendDrain changes a node's drain as another tool would.
@@ -58,6 +74,20 @@ func anHourToDrain() *api.DrainOptions {
 func (w *world) drainJSON(node string, flags ...string) *process {
 	w.t.Helper()
 	return w.start(append([]string{"node-drain-wait", "-json", node}, flags...)...)
+}
+
+// plainDrain is drainJSON for Nomad's own drain.
+func (w *world) plainDrain(node string, flags ...string) *process {
+	w.t.Helper()
+	return w.drainJSON(node, append(flags, "-guard=false")...)
+}
+
+// needsLedger skips a test of what Nomad 1.3 cannot do, which TestWithoutTheLedger shows.
+func (w *world) needsLedger() {
+	w.t.Helper()
+	if !w.AtLeast("1.4") {
+		w.t.Skip("this Nomad has no variables")
+	}
 }
 
 // placeTogether is like place for several jobs, which it starts at once.

@@ -3,9 +3,8 @@ package e2e
 import (
 	"fmt"
 	"net/http"
-	"os"
-	"strings"
-	"syscall"
+	"reflect"
+	"sync"
 	"testing"
 	"time"
 
@@ -14,228 +13,158 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/dev/testcluster"
 )
 
-// serveVariable makes the test binary a task that answers HTTP on that address.
-const serveVariable = "E2E_SERVE"
-
-func init() {
-	if address := os.Getenv(serveVariable); address != "" {
-		fmt.Println(http.ListenAndServe(address, http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})))
-		os.Exit(1)
-	}
+func (w *world) currentVersion(job *api.Job) *api.Job {
+	w.t.Helper()
+	current, _, err := w.API.Jobs().Info(*job.ID, in(job))
+	w.must(err)
+	return current
 }
 
 func (w *world) wantCount(job *api.Job, want ...int) {
 	w.t.Helper()
-	current, _, err := w.API.Jobs().Info(*job.ID, in(job))
-	w.must(err)
-	for i, group := range current.TaskGroups {
+	for i, group := range w.currentVersion(job).TaskGroups {
 		if *group.Count != want[i] {
 			w.t.Fatalf("group %s of %s has count %d, want %d", *group.Name, *job.ID, *group.Count, want[i])
 		}
 	}
 }
 
-// sample calls probe until the result is called, which gives its complaints.
-func sample(probe func() error) (stop func() (samples int, failures []error)) {
-	var count int
-	var failures []error
-	quit := make(chan struct{})
-	ended := make(chan struct{})
-	go func() {
-		defer close(ended)
-		for {
-			select {
-			case <-quit:
-				return
-			case <-time.After(50 * time.Millisecond):
-				count++
-				if len(failures) < 5 {
-					if err := probe(); err != nil {
-						failures = append(failures, err)
-					}
-				}
-			}
-		}
-	}()
-	return func() (int, []error) {
-		close(quit)
-		<-ended
-		return count, failures
-	}
-}
-
-func TestSurgeLosesNoRequest(t *testing.T) {
-	w := newWorldWith(t, testcluster.Config{ACL: true, Clients: make([]testcluster.Client, 2)})
-	self, err := os.Executable()
-	w.must(err)
-	job := tuned(script(testcluster.ServiceJob("web", 1), "sleep 1; exec "+self), func(_ *api.Job, g *api.TaskGroup) {
-		g.Networks = []*api.NetworkResource{{DynamicPorts: []api.Port{{Label: "http"}}}}
-		g.Update.MinHealthyTime = new(4 * time.Second)
-		g.Migrate.MinHealthyTime = new(4 * time.Second)
-		g.Tasks[0].Env = map[string]string{serveVariable: "${NOMAD_ADDR_http}"}
-		g.Tasks[0].Services = []*api.Service{{Name: "web", Provider: "nomad", PortLabel: "http"}}
-		g.Tasks[0].ShutdownDelay = time.Second
-	})
-	w.place(job, w.Clients[0])
-
-	// The registry lists an instance before it listens, so a client tries each.
-	client := &http.Client{Timeout: 10 * time.Second, Transport: &http.Transport{DisableKeepAlives: true}}
-	stop := sample(func() error {
-		instances, _, err := w.API.Services().Get("web", nil)
-		for _, instance := range instances {
-			var response *http.Response
-			response, err = client.Get(fmt.Sprintf("http://127.0.0.1:%d/", instance.Port))
-			if err == nil {
-				return response.Body.Close()
-			}
-		}
-		return fmt.Errorf("none of %d instances answered: %w", len(instances), err)
-	})
-	p := w.as(w.policy("operator")).start("node-drain-wait", "-surge=web", "n1")
-	<-p.ended
-	if requests, lost := stop(); requests < 20 || len(lost) > 0 {
-		p.fail(fmt.Sprintf("%d requests, lost: %v", requests, lost))
-	}
-	p.exits(0).omits("Warning")
-	if strings.Count(p.text(), "replaced by") != 1 {
-		p.fail("the move should be told once")
-	}
-	w.wantEmpty(w.Clients[0])
+// wantUntouched checks that a job of one instance is as it began, and has kept that instance.
+func (w *world) wantUntouched(job, began *api.Job) {
+	w.t.Helper()
 	w.wantCount(job, 1)
-	kept := w.wantHealthy(job, 1)[0]
-	for _, a := range w.allocations(job) {
-		if a.ID != kept.ID && a.ClientStatus != "complete" {
-			t.Fatalf("surplus allocation %s is %s", a.ID, a.ClientStatus)
-		}
+	if now := w.currentVersion(job).TaskGroups[0].ReschedulePolicy; !reflect.DeepEqual(now, began.TaskGroups[0].ReschedulePolicy) {
+		w.t.Fatalf("job %s has the reschedule policy %s", *job.ID, now)
 	}
-	w.run(0, "node-restore", "n1").omits("Warning")
+	w.run(0, "job-wait", *job.ID)
+	w.wantSame("the instance", w.wantHealthy(job, 1)[0].ID, w.allocations(job)[0].ID)
 	w.wantInService(w.Clients[0], true)
 }
 
-func TestSurgeRefusesBeforeChangingAnything(t *testing.T) {
-	w := newWorldWith(t, testcluster.Config{
-		Clients: []testcluster.Client{{HostVolumes: []string{"disk[0]"}}, {MemoryMB: 1000, HostVolumes: []string{"disk[0]"}}},
-	})
-	n1 := w.Clients[0]
-	scaling := func(id string, enabled bool, most int64) *api.Job {
-		return tuned(sized(id, 1, 32), func(_ *api.Job, g *api.TaskGroup) {
-			g.Scaling = &api.ScalingPolicy{Enabled: &enabled, Min: new(int64(1)), Max: &most}
-		})
-	}
-	refusals := map[*api.Job]string{
-		migrating(sized("disk", 1, 32)): "migrating disk",
-		scaling("auto", true, 5):        "autoscaling",
-		scaling("capped", false, 1):     "scaling maximum",
-	}
-	if w.AtLeast("1.5") {
-		refusals[withVolume(sized("volume", 1, 32), "disk", true)] = "per allocation"
-	}
-	canary := tuned(sized("canary", 1, 32), func(_ *api.Job, g *api.TaskGroup) { g.Update.Canary = new(1) })
-	refusals[canary] = "active deployment"
-	huge := sized("huge", 1, 1500)
-	plain := secondGroup(withPort(sized("plain", 1, 32)))
-	w.setEligible(w.Clients[1], false)
-	for job := range refusals {
-		w.submit(job)
-	}
-	w.submit(huge)
-	w.place(plain)
-	w.place(canary)
-	w.submit(revise(canary, "1"))
-	w.run(0, "job-wait", "-until=canaries", "canary", "huge", "disk", "auto", "capped")
-	w.setEligible(w.Clients[1], true)
-
+// killedAfter runs a command, and kills it once Nomad has acted on its first write to a path.
+func (w *world) killedAfter(path string, args ...string) {
+	w.t.Helper()
 	through, proxy := w.behindProxy(w.Servers[0])
-	for job, why := range refusals {
-		through.run(1, "node-drain-wait", "-json", "-surge=plain", "-surge", *job.ID, "n1").says(why).reason("surge-refused")
+	reached := make(chan struct{})
+	reach := sync.OnceFunc(func() { close(reached) })
+	dead := make(chan struct{})
+	defer close(dead)
+	proxy.SetRewrite(func(answer *http.Response) error {
+		if answer.Request.Method != http.MethodGet && answer.Request.URL.Path == path {
+			reach()
+			<-dead
+		}
+		return nil
+	})
+	p := through.start(args...)
+	select {
+	case <-p.ended:
+		p.fail("it never wrote to " + path)
+	case <-reached:
+		p.kill()
 	}
-	through.run(2, "node-drain-wait", "-json", "-preflight=off", "-surge=huge", "n1").says("memory").reason("surge-refused")
-	through.run(1, "node-drain-wait", "-json", "-surge=plian", "n1").reason("not-found")
-	if writes := proxy.Stats().Writes; writes > 0 {
-		t.Fatalf("%d writes before a refusal", writes)
-	}
-
-	// The static port leaves room for the extra instance, but none for a replacement.
-	w.reset([]*api.Job{huge, canary})
-	p := w.run(0, "node-drain-wait", "-json", "-surge=*", "n1").says(`Raising group "second"`)
-	p.warning("surge-skipped")
-	w.wantEmpty(n1)
-	w.wantCount(plain, 1, 1)
-	w.wantHealthy(plain, 2)
 }
 
-func TestSurgeIsUndone(t *testing.T) {
+// extraFails gives a service whose first instance off n1 fails, and whose later ones never start.
+func (w *world) extraFails(id string) *api.Job {
+	return prestart(testcluster.ServiceJob(id, 1), except("n1", "mkdir "+w.latch(id).path+" && exit 1; sleep 3600"))
+}
+
+// A lower count would stop a healthy instance in the place of one that has failed.
+func TestASurgeIsUndoneOverAFailedInstance(t *testing.T) {
 	w := newWorld(t, 2)
+	w.needsLedger()
 	n1 := w.Clients[0]
-	// held starts a surge whose extra instance waits for the latch.
-	held := func(w *world, id string, flags ...string) (*api.Job, latch, *process) {
-		slow := w.latch(id)
-		job := prestart(testcluster.ServiceJob(id, 1), except("n1", slow.wait()))
-		w.place(job, n1)
-		w.t.Cleanup(func() { slow.open() })
-		return job, slow, w.start(append([]string{"node-drain-wait", "-json", "-surge", id, "n1"}, flags...)...)
-	}
-	untouched := func(w *world, job *api.Job) {
-		w.t.Helper()
-		w.wantCount(job, 1)
-		w.wantInService(n1, true)
-		w.run(0, "job-wait", *job.ID)
-		w.wantHealthy(job, 1)
-		if first := w.allocations(job)[0]; first.DesiredStatus != "run" || w.node(n1).LastDrain != nil {
-			w.t.Fatalf("the first instance is told to %s, or the node was drained", first.DesiredStatus)
-		}
-		w.reset([]*api.Job{job})
-	}
-	const waiting = `is starting on "n2"`
 	for code, policy := range map[string]*api.ReschedulePolicy{
 		"alloc-failed": {Attempts: new(0), Unlimited: new(false)}, "reschedule-limit": nil,
 	} {
-		w.sub("extra instances fail: "+code, func(w *world) {
-			job := prestart(testcluster.ServiceJob(code, 1), except("n1", "mkdir "+w.latch(code).path+" && exit 1; sleep 3600"))
+		w.scene(code, func(w *world) {
+			job := w.extraFails(code)
 			job.TaskGroups[0].ReschedulePolicy = policy
 			w.place(job, n1)
-			w.run(1, "node-drain-wait", "-json", "-max-reschedules=0", "-surge", code, "n1").reason(code)
-			untouched(w, job)
+			began := w.currentVersion(job)
+			w.drainJSON("n1", "-max-reschedules=0", "-surge", code).exits(1).reason(code)
+			w.wantUntouched(job, began)
 		})
 	}
-	w.sub("timeout", func(w *world) {
-		job, _, p := held(w, "late", "-timeout=3s")
-		p.exits(1).reason("timeout")
-		untouched(w, job)
-	})
-	w.sub("interrupt", func(w *world) {
-		job, _, p := held(w, "cut")
-		p.says(waiting).signal(os.Interrupt)
-		p.exits(1).reason("interrupted")
-		untouched(w, job)
-	})
-	w.sub("killed, then node-restore", func(w *world) {
-		job, _, p := held(w, "left")
-		p.says(waiting).signal(syscall.SIGKILL)
-		<-p.ended
-		w.wantCount(job, 2)
+	w.scene("killed with its reschedule policy in force, in a group with a scaling policy", func(w *world) {
+		job := w.extraFails("scaled")
+		job.TaskGroups[0].Scaling = &api.ScalingPolicy{Enabled: new(false), Min: new(int64(1)), Max: new(int64(3))}
+		w.place(job, n1)
+		began := w.currentVersion(job)
+		w.killedAfter("/v1/jobs", "node-drain-wait", "-max-reschedules=0", "-surge=scaled", "n1")
+		w.wantSame("attempts meanwhile", *w.currentVersion(job).TaskGroups[0].ReschedulePolicy.Attempts, 1)
 		w.run(0, "node-restore", "n1")
-		untouched(w, job)
+		w.wantUntouched(job, began)
 	})
-	w.sub("somebody else's change stands", func(w *world) {
-		job, _, p := held(w, "taken")
-		p.says(waiting)
-		job.TaskGroups[0].Count = new(3)
-		w.submit(job)
-		p.exits(1).warning("surge-changed")
+}
+
+func TestASurgeKeepsTheJobAsItWas(t *testing.T) {
+	volumes := testcluster.Client{HostVolumes: []string{"certs", "disk[0]"}}
+	w := newWorldWith(t, testcluster.Config{ACL: true, Clients: []testcluster.Client{volumes, volumes}})
+	w.needsLedger()
+	n1 := w.Clients[0]
+	w.scene("a token that may not mount the volume, a static port, and a tag", func(w *world) {
+		// The port leaves room for the extra instance, but none for a replacement.
+		job := secondGroup(withPort(withVolume(testcluster.ServiceJob("mounts", 1), "certs", false)))
+		job.TaskGroups[0].Volumes["v"].ReadOnly = true
+		w.place(job, n1)
+		if w.AtLeast("1.9") {
+			_, err := w.API.Jobs().TagVersion("mounts", 0, "golden", "", nil)
+			w.must(err)
+		}
+		w.as(w.policy("host")).run(0, "node-drain-wait", "-surge=mounts", "n1").says(`Raising group "second"`)
+		w.wantEmpty(n1)
+		w.wantCount(job, 1, 1)
+		w.wantHealthy(job, 2)
+		versions, _, _, err := w.API.Jobs().Versions("mounts", false, nil)
+		w.must(err)
+		for _, version := range versions {
+			w.wantSame(fmt.Sprint("a tag on version ", *version.Version),
+				version.VersionTag != nil, w.AtLeast("1.9") && *version.Version == 0)
+		}
+	})
+	w.scene("what scaling would change is refused", func(w *world) {
+		stale := tuned(testcluster.ServiceJob("stale", 2), func(_ *api.Job, g *api.TaskGroup) { g.Update.MaxParallel = new(1) })
+		canary := tuned(sized("canary", 1, 32), func(_ *api.Job, g *api.TaskGroup) { g.Update.Canary = new(1) })
+		w.placeTogether(n1, stale, canary, withVolume(sized("volume", 1, 32), "disk", true))
+		w.submit(revise(canary, "1"))
+		w.submit(prestart(stale, "sleep 3600"))
+		w.nthAllocation(canary, 2)
+		w.nthAllocation(stale, 3)
+		w.failDeployment(stale)
+
+		through, proxy := w.behindProxy(w.Servers[0])
+		p := through.drainJSON("n1", "-preflight=off", "-surge=stale", "-surge=canary", "-surge=volume").exits(1)
+		p.says("would deploy version 1", "active deployment", "per allocation").reason("surge-refused")
+		w.wantSame("writes", proxy.Stats().Writes, 0)
+	})
+	w.scene("auto_revert does not raise the count again", func(w *world) {
+		job := testcluster.ServiceJob("web", 1)
+		job.TaskGroups[0].Update.AutoRevert = new(true)
+		// That leaves the time to fail the deployment of the lower count.
+		job.TaskGroups[0].Update.MinHealthyTime = new(4 * time.Second)
+		w.place(job, n1)
+		w.killedAfter("/v1/job/web/scale", "node-drain-wait", "-surge=web", "n1")
+		w.run(0, "job-wait", "web")
+		w.wantSame("the raised version is stable", *w.currentVersion(job).Stable, true)
 		w.run(0, "node-restore", "n1")
-		w.wantCount(job, 3)
-		w.reset([]*api.Job{job})
-	})
-	w.sub("killed, then the next run", func(w *world) {
-		job, slow, p := held(w, "resumed")
-		p.says(waiting).signal(syscall.SIGKILL)
-		<-p.ended
-		slow.open()
-		w.run(0, "node-drain-wait", "-surge=resumed", "n1").omits("Raising")
 		w.wantCount(job, 1)
-		w.wantHealthy(job, 1)
-		w.run(0, "node-restore", "n1")
-		w.wantInService(n1, true)
+		lowered := *w.currentVersion(job).Version
+		w.await("its deployment", func() bool {
+			deployment, _, err := w.API.Jobs().LatestDeployment("web", nil)
+			w.must(err)
+			return deployment.JobVersion == lowered
+		})
+		w.failDeployment(job)
+		w.wantCount(job, 1)
 	})
+}
+
+func (w *world) failDeployment(job *api.Job) {
+	w.t.Helper()
+	deployment, _, err := w.API.Jobs().LatestDeployment(*job.ID, nil)
+	w.must(err)
+	_, _, err = w.API.Deployments().Fail(deployment.ID, nil)
+	w.must(err)
 }

@@ -13,10 +13,8 @@ import (
 // The token shows that the policy which the manual leads with needs no addition.
 func TestTutorial(t *testing.T) {
 	w := newWorldWith(t, testcluster.Config{ACL: true, Clients: make([]testcluster.Client, 2)})
-	if !w.AtLeast("1.4") {
-		t.Skip("a roll can be resumed only from Nomad 1.4")
-	}
-	w = w.as(w.policy("operator"))
+	w.needsLedger()
+	w = w.as(w.policy("every protection"))
 	n1 := w.Clients[0]
 	n2 := w.Clients[1]
 	sample := testcluster.ServiceJob("sample", 2)

@@ -75,7 +75,7 @@ func (p *Proxy) forward(w http.ResponseWriter, r *http.Request, body []byte) Fau
 
 func (p *Proxy) rewrite(response *http.Response) error {
 	rewrite := p.current().rewrite
-	if rewrite == nil {
+	if rewrite == nil || response.StatusCode == http.StatusNoContent {
 		return nil
 	}
 	if response.Header.Get("Content-Encoding") == "gzip" {

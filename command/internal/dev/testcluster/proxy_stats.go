@@ -42,8 +42,10 @@ func (p *Proxy) count(r *http.Request) {
 }
 
 func isWrite(r *http.Request) bool {
-	return r.Method != http.MethodGet && r.Method != http.MethodHead &&
-		!strings.HasSuffix(r.URL.Path, "/plan") && !strings.HasPrefix(r.URL.Path, "/v1/search")
+	// The only signal that we send is to no task, as a test of the token.
+	question := strings.HasSuffix(r.URL.Path, "/plan") || strings.HasSuffix(r.URL.Path, "/signal") ||
+		strings.HasPrefix(r.URL.Path, "/v1/search")
+	return r.Method != http.MethodGet && r.Method != http.MethodHead && !question
 }
 
 type countedListener struct {
