@@ -93,8 +93,12 @@ func releasePart(j *judge.Judgement, s Snapshot, use VolumeUse) verdict.Part {
 		// Nothing is said, or a drain would list the volumes of long ago.
 		return judge.Done(subject, "")
 	}
+	warned := len(j.Found.Warnings)
 	if part, open := unmountPart(j, s, use, mounters); open {
 		return part
+	}
+	if len(j.Found.Warnings) > warned {
+		released.Message = ""
 	}
 	if controller := s.controllerCutOff(use, mounters); controller != nil && !attachedElsewhere(use.Volume, s.Node.ID) {
 		return detachInDoubt(j, s, use, controller)

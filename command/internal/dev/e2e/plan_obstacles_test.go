@@ -37,3 +37,10 @@ func TestWhatQueuedWorkMeans(t *testing.T) {
 	w.setEligible(w.Clients[0], false)
 	w.run(2, "job-wait", "-placement-grace=0", "huge").says("No eligible node").omits("memory")
 }
+
+func TestAClientsLimitsAreAskedForAtItsOwnAddress(t *testing.T) {
+	w := newWorldWith(t, testcluster.Config{TLS: true, Clients: []testcluster.Client{{GCDiskThreshold: 1}, {}}})
+	w.place(migrating(testcluster.ServiceJob("db", 1)), w.Clients[0])
+	w.drainJSON("n1", "-allow-unsure").exits(1).says("gc_disk_usage_threshold is 1", "-disposable=db").reason("disk-at-risk")
+	w.wantInService(w.Clients[0], true)
+}
