@@ -23,7 +23,8 @@ func TestShippedAlerts(t *testing.T) {
 	w.with("NOMAD_ADDR="+w.Clients[1].Addr).run(0, "node-reboot", "-if=true", "-exec=false")
 
 	gauges := w.run(0, "status", "-format=prometheus").says(
-		"\nnomad_ext_nodes_held 1\n", `nomad_ext_node_held_seconds{node="say \"hi\" \\ {x}",`, `nomad_ext_turn_seconds{turn_group="default",`,
+		"\nnomad_ext_nodes_held 1\n", `nomad_ext_node_held_seconds{node="say \"hi\" \\ {x}",`,
+		`nomad_ext_turn_seconds{turn_group="default",`,
 		"\nnomad_ext_reboots_due 1\n", `reason="frozen"} 1`, "\nnomad_ext_frozen 1\n", "\nnomad_ext_status_warnings 0\n")
 	check := w.command("promtool", "check", "metrics")
 	check.cmd.Stdin = strings.NewReader(gauges.text())

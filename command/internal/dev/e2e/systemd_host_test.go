@@ -61,6 +61,8 @@ Restart=on-failure
 WantedBy=multi-user.target
 `
 
+var machineLogs = []string{"console", "nomad.log", "nomad-ext-restore.log", "nomad-ext-reboot.log", "nomad-ext-shutdown.log"}
+
 // machine is a private systemd that runs a Nomad client. Its /etc is in work.
 type machine struct {
 	agent     *testcluster.Agent
@@ -103,7 +105,7 @@ func newMachines(w *world, names ...string) []*machine {
 		m.write(w, units+"service.d/log.conf", "[Service]\nStandardOutput=append:"+m.work+"/%N.log\n")
 		m.write(w, units+"nomad.service", fmt.Sprintf(packagedUnit, kind))
 		w.t.Cleanup(func() {
-			for _, file := range []string{"console", "nomad.log", "nomad-ext-restore.log", "nomad-ext-reboot.log", "nomad-ext-shutdown.log"} {
+			for _, file := range machineLogs {
 				if log := m.read(file); w.t.Failed() {
 					w.t.Logf("%s of %s ends:\n%s", file, name, log[max(0, len(log)-6000):])
 				}

@@ -129,7 +129,8 @@ func TestShippedSystemdReboots(t *testing.T) {
 
 	last.settings(w)
 	last.run(w, guide("With unattended upgrades"))
-	last.start(w, "nomad-ext node-reboot -json -exec=false -settings=/etc/nomad-ext/nomad-ext.env -if=false").exits(0).says("T02:00:00")
+	last.start(w, "nomad-ext node-reboot -json -exec=false -settings=/etc/nomad-ext/nomad-ext.env -if=false").
+		exits(0).says("T02:00:00")
 	w.wantSame("apt's setting", last.run(w, "cat /etc/apt/apt.conf.d/*"), `Unattended-Upgrade::Automatic-Reboot "false";`)
 
 	last.run(w, "systemctl disable --now nomad-ext-reboot.timer")

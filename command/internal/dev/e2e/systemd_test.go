@@ -29,7 +29,8 @@ func TestShippedSystemd(t *testing.T) {
 	m := newMachines(w, "host")[0]
 	node := m.agent
 	m.write(w, "usr/lib/systemd/system/docker.service", "[Service]\nExecStart=sleep infinity\n")
-	m.write(w, "usr/lib/systemd/system/tunnel.service", "[Service]\nExecStart=sleep infinity\n[Install]\nWantedBy=multi-user.target\n")
+	m.write(w, "usr/lib/systemd/system/tunnel.service",
+		"[Service]\nExecStart=sleep infinity\n[Install]\nWantedBy=multi-user.target\n")
 
 	settings := func(w *world, options string) {
 		m.settings(w, "NOMAD_TOKEN="+token.SecretID, fmt.Sprintf("NOMAD_EXT_DRAIN_OPTIONS=%q", options))
@@ -167,9 +168,7 @@ func TestShippedSystemd(t *testing.T) {
 		settings(w, "-no-such-flag -m=kept")
 		m.run(w, `sed -i '1i NOMAD_EXT_TYPO="a' /etc/nomad-ext/nomad-ext.env; systemctl stop nomad`)
 		w.wantSame("the drain's message", w.node(node).LastDrain.Meta["message"], "kept")
-		if log := m.read("nomad.log"); !strings.Contains(log, "Line 1: ") || !strings.Contains(log, "no-such-flag") {
-			w.t.Fatal("the bad lines were not named")
-		}
+		m.start(w, "cat "+m.work+"/nomad.log").says("Line 1: ", "no-such-flag")
 		start(w, "systemctl start nomad")
 		w.wantInService(node, true)
 		m.start(w, "nomad-ext node-restore -self -settings=/etc/nomad-ext/nomad-ext.env").exits(1).says("Line 1: ")
