@@ -262,6 +262,11 @@ func (m *moveJudge) short(q *queue, budget Budget) verdict.Part {
 		// The move that it waits for has lines of its own.
 		return part.QuietIf(explained <= 1)
 	}
+	untold := func(i Instance) bool { return i.Why.Code == verdict.CodeChecksUnread && i.Why.Quiet }
+	if slices.ContainsFunc(budget.Instances, untold) {
+		// In a process's first second no instance counts, since its agent may have more to report.
+		return part.QuietIf(true)
+	}
 	part.Code = verdict.CodeGroupShort
 	return part.AsNotable()
 }
