@@ -35,7 +35,7 @@ func (c *Client) ListDisk(ctx context.Context, a *model.Allocation, group *model
 	listing, err := c.listDisk(ctx, a, group, frame)
 	switch {
 	case DirectoryGone(err), err == nil && !frame && beingDeleted(a, listing), err == nil && !listing.Has("alloc"):
-		return &model.Listing{Fault: model.ListingGone}, nil
+		return &model.Listing{Fault: model.ListingGone, Emptied: err == nil && listing.Files["alloc/logs"].IsDir}, nil
 	case Is(err, Denied):
 		return &model.Listing{Fault: model.ListingDenied}, nil
 	case Is(err, NotFound, Unreachable, Refused):

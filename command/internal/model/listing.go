@@ -65,6 +65,8 @@ const (
 
 // Listing is a bounded look at the directories that migrate with an allocation.
 type Listing struct {
+	// Emptied is set with ListingGone if only the disk has left the directory.
+	Emptied bool `json:",omitempty"`
 	// Files maps paths from the allocation's root to entries.
 	Files map[string]File
 	// Listed holds the directories whose entries are all in Files.

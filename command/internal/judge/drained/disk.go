@@ -95,7 +95,11 @@ func diskStep(old *model.Allocation, message string) (storage.DiskStatus, []verd
 func (d *drainJudge) diskOnItsWay(c diskCopy) (storage.DiskStatus, []verdict.Part) {
 	switch {
 	case c.copied && c.evidence.Arrived != nil:
-		status, why := storage.CompareDisk(c.old.Group(), c.evidence)
+		compare := storage.CompareDisk
+		if c.next.NodeID == c.old.NodeID {
+			compare = storage.CompareRenamed
+		}
+		status, why := compare(c.old.Group(), c.evidence)
 		return d.diskResult(c.old, status, why)
 	case c.copied:
 		return diskStep(c.old, d.Names.Allocation(c.next)+" has ended its disk copy")

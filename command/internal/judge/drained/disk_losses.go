@@ -55,7 +55,7 @@ func RememberedLosses(node *model.Node, losses []model.LostDisk, names verdict.N
 		if loss.Unverified {
 			code, fate = verdict.CodeDiskUnverified, "was not seen to arrive"
 		}
-		message := fmt.Sprintf("The disk of allocation %q (%s) %s in an earlier drain", names.ID(loss.AllocID), loss.Name, fate)
+		message := fmt.Sprintf("The disk of allocation %q (%s) %s in an earlier move", names.ID(loss.AllocID), loss.Name, fate)
 		if loss.Why != "" {
 			message += ": " + loss.Why
 		}

@@ -80,11 +80,16 @@ func acceptCommand(allocID, nodeID string, flags ...string) string {
 
 // WithFlags adds flags to the command that goes on after each lost disk.
 func WithFlags(v verdict.Verdict, nodeID string, flags []string) verdict.Verdict {
+	return WithLastAdvice(v, func(allocID string) string { return acceptCommand(allocID, nodeID, flags...) })
+}
+
+// WithLastAdvice replaces the command that goes on after each lost disk.
+func WithLastAdvice(v verdict.Verdict, command func(allocID string) string) verdict.Verdict {
 	v.Parts = slices.Clone(v.Parts)
 	for i, part := range v.Parts {
 		if isLoss(part.Code) && len(part.Details) > 0 {
 			advice := slices.Clip(part.Details[:len(part.Details)-1])
-			v.Parts[i].Details = append(advice, "  "+acceptCommand(part.AllocID, nodeID, flags...))
+			v.Parts[i].Details = append(advice, "  "+command(part.AllocID))
 		}
 	}
 	return v

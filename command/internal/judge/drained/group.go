@@ -42,7 +42,7 @@ func (d *drainJudge) group(job *judge.JobView, owed []*model.Allocation) {
 		}
 	}
 	progress := groupProgress{job: job, slots: slots}
-	if d.drainGoal.Consent.Of(owed[0]).Pinned {
+	if d.drainGoal.Consent.Of(owed[0]).Pinned && d.emptiesNode() {
 		shared, progress.pinned = d.excusePinned(slots, shared)
 	}
 	progress.stalled = slices.ContainsFunc(shared, stalls) ||

@@ -223,6 +223,22 @@ func CompareDisk(group *model.TaskGroup, e *judge.DiskEvidence) (DiskStatus, str
 	}
 }
 
+// CompareRenamed is CompareDisk for a replacement on the same node, whose client renames the
+// old directories. Their files keep their times, and the old listing is from afterwards.
+func CompareRenamed(group *model.TaskGroup, e *judge.DiskEvidence) (DiskStatus, string) {
+	const handedOver = "its node handed it over"
+	if !e.Arrived.Usable() || e.Stopped.Usable() {
+		return CompareDisk(group, e)
+	}
+	got := arrivalOf(group, e)
+	older := func(name string) bool { return got.untouched(name) && !mayBeArtifact(group, name) }
+	emptied := e.Stopped != nil && e.Stopped.Emptied
+	if emptied && (slices.ContainsFunc(contents(group, e.Arrived), older) || !slices.ContainsFunc(contents(group, e.Before), got.neverCame)) {
+		return DiskVerified, handedOver
+	}
+	return CompareDisk(group, e)
+}
+
 // missing lists those of the source's files that never came, or came at another size.
 func (a arrival) missing(data []string, source *model.Listing, exact bool) []string {
 	return judge.Filter(data, func(name string) bool {

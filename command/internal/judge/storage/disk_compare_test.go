@@ -147,3 +147,31 @@ func TestCompareDisk(t *testing.T) {
 		}
 	}
 }
+
+func TestCompareRenamed(t *testing.T) {
+	// The old task wrote at -500. The new one is set up at 1000, and writes at 2000.
+	const file = "alloc/data/a"
+	rebuilt := DiskTree{"alloc/": 900, "alloc/tmp/": 900, "alloc/data/": 900, "main/": 1001, "main/local/": 1001}
+	renamed := rebuilt.With(DiskTree{"alloc/data/": -500, file: -500})
+	full := renamed.Listing()
+	emptied := &model.Listing{Fault: model.ListingGone, Emptied: true}
+	for name, c := range map[string]struct {
+		stopped *model.Listing
+		arrived DiskTree
+		want    storage.DiskStatus
+	}{
+		"handed over":                    {emptied, renamed, storage.DiskVerified},
+		"handed over, and rewritten":     {emptied, renamed.With(DiskTree{"alloc/data/": 2000, file: 2000}), storage.DiskVerified},
+		"left in the old directory":      {full, rebuilt, storage.DiskLost},
+		"collected":                      {&model.Listing{Fault: model.ListingGone}, rebuilt, storage.DiskLost},
+		"being collected, which empties": {emptied, rebuilt, storage.DiskLost},
+	} {
+		receiver := &model.Allocation{TaskStates: map[string]model.TaskState{"main": {Events: []model.TaskEvent{
+			{Type: model.EventReceived, Time: DiskTime(0).UnixNano()}, {Type: model.EventSetup, Time: DiskTime(1000).UnixNano()},
+		}}}}
+		evidence := &judge.DiskEvidence{Before: full, Stopped: c.stopped, Arrived: c.arrived.Listing(), Receiver: receiver}
+		if got, why := storage.CompareRenamed(&model.TaskGroup{Tasks: []*model.Task{{Name: "main"}}}, evidence); got != c.want {
+			t.Errorf("%s: %s (%s), want %s", name, got, why, c.want)
+		}
+	}
+}
