@@ -58,7 +58,7 @@ func TestTheManualListsEveryOption(t *testing.T) {
 		&AllocWaitCommand{}, &EvalMonitorCommand{}, &JobWaitCommand{},
 		&NodeDrainPlanCommand{}, &NodeDrainWaitCommand{}, &NodeRestoreCommand{}, &NodeRollCommand{},
 		&AllocDiskSaveCommand{}, &NodeRebootCommand{}, &NodeWaitCommand{}, &StatusCommand{},
-		&CheckCommand{}, &FreezeCommand{}, &ServerRollCommand{},
+		&CheckCommand{}, &FreezeCommand{}, &JobRestartCommand{}, &RebalanceCommand{}, &ServerRollCommand{},
 	} {
 		checkOptions(t, "commands/"+c.Name()+".md", c, false)
 	}
@@ -116,6 +116,14 @@ func TestTheManualsLinksLeadSomewhere(t *testing.T) {
 			if link[2] != "" && !strings.Contains(headings, "#-"+link[2]+"\n") {
 				t.Errorf("%s links to %s#%s, which has no such heading", page, link[1], link[2])
 			}
+		}
+	}
+}
+
+func TestBriefHelpFitsOnAScreen(t *testing.T) {
+	for _, c := range []definition{&JobRestartCommand{}, &RebalanceCommand{}} {
+		if text := help(c); strings.Count(text, "\n") >= 70 || !strings.Contains(text, "-json") {
+			t.Errorf("the help of %s has over 70 lines, or lacks the general options:\n%s", c.Name(), text)
 		}
 	}
 }

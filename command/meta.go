@@ -47,6 +47,8 @@ type Meta struct {
 	// name is the running command's.
 	name  string
 	flags *flagSet
+	// completing holds the arguments on a line that is being completed.
+	completing []string
 	// monitor is set while a command runs.
 	monitor  *monitor.Monitor
 	notifier *notify.Notifier

@@ -9,6 +9,7 @@ import (
 
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/fleet"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/op/rebalance"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/roll"
 	"github.com/nomad-ext/nomad-ext/command/internal/run"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
@@ -89,6 +90,7 @@ func (c *NodeRollCommand) declare(f *flagSet) {
 	f.number(&c.runs.MaxFailures, "max-failures", 1, 1, 1_000_000, "Stop once this many nodes have failed.")
 	f.toggle(&o.Steer, "steer",
 		"Make the nodes that are still to do ineligible, so that work moves only once. Other jobs lose that room meanwhile.")
+	f.toggle(&o.Rebalance, "rebalance", "At the end, part the instances that the roll has left together, as the command rebalance does.")
 	f.toggle(&c.drain.values.Retire, "retire", "Make all the nodes ineligible first, and purge each once it is down.")
 	c.runs.declare(f, roll.Noun, c.predict(c, findNodes))
 	c.declareNotify(f)
@@ -125,13 +127,19 @@ func (c *NodeRollCommand) run(ctx context.Context, s wait.Session, args []string
 	c.runs.Soak = c.options.Soak
 	c.runs.Timeout.Flag = "node-timeout"
 	c.runs.Timeout.Whole = len(c.flags.given("node-timeout")) > 0
-	v, c.results.runResults, c.results.Nodes = c.runs.drive(ctx, &c.Meta, s, found, roll.New(s, c.options))
+	work := roll.New(s, c.options)
+	v, c.results.runResults, c.results.Nodes = c.runs.drive(ctx, &c.Meta, s, found, work)
+	if v.Outcome() == verdict.Done && c.results.Left == 0 {
+		var spread verdict.Verdict
+		spread, c.results.Groups = work.Rebalance(ctx, c.runs.Holder)
+		v = v.Join(spread)
+	}
 	return v, nil
 }
 
 // readLine checks what the line says by itself. It makes no request.
 func (c *NodeRollCommand) readLine(ctx context.Context, args []string) error {
-	if err := c.runs.check(c.flags, "steer", "pinned", "guard"); err != nil {
+	if err := c.runs.check(c.flags, "steer", "pinned", "guard", "rebalance"); err != nil {
 		return err
 	}
 	if err := c.checkFlags(); err != nil {
@@ -190,6 +198,12 @@ func (c *NodeRollCommand) check(found run.Stored) error {
 type rollResults struct {
 	runResults
 	Nodes []run.Result
+	// Groups are those that -rebalance found wrong.
+	Groups []rebalance.Result `json:",omitempty"`
+}
+
+func (r *rollResults) MoreTables(verdict.Names) [][][]string {
+	return [][][]string{groupTable(r.Groups, false)}
 }
 
 func (r *rollResults) Headline() string { return r.headline(roll.Noun) }

@@ -36,7 +36,7 @@ func (m *Meta) predict(c definition, find lookup) complete.Predictor {
 		for i, word := range args.Completed {
 			typed[i] = unquote.Replace(word)
 		}
-		_, _ = flags.parse(typed)
+		m.completing, _ = flags.parse(typed)
 		// One failure is enough.
 		m.config.RetryFor = time.Nanosecond
 		client, err := m.client()

@@ -3,8 +3,6 @@ package cluster
 import (
 	"context"
 	"fmt"
-	"maps"
-	"slices"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 )
@@ -21,21 +19,17 @@ func (v *View) WatchDisturbances(ctx context.Context) ([]*model.Evaluation, erro
 	return e.value, err
 }
 
-// ServicesByPrefix names, in order, the services that have an allocation and whose
-// ID starts with one of the prefixes. Unlike a list of jobs, it needs only read-job.
-func (c *Client) ServicesByPrefix(ctx context.Context, prefixes []string) ([]model.JobKey, error) {
-	keys := map[model.JobKey]bool{}
-	for _, filter := range matchFilters("JobID", prefixes, "") {
-		allocations, err := stubsQuery(call{what: "list allocations", needs: "read-job"},
-			withParams("/v1/allocations", "namespace", AllNamespaces, "task_states", "false", "filter", filter)).get(ctx, c)
-		if err != nil {
-			return nil, err
-		}
-		for _, a := range allocations {
-			if a.JobType == model.Service {
-				keys[a.JobKey()] = true
-			}
+// Services names, in order, the services that have a live allocation, in one namespace or in
+// all. Unlike a list of jobs, it needs only read-job.
+func (c *Client) Services(ctx context.Context, namespace string) ([]model.JobKey, error) {
+	filter := fmt.Sprintf("ClientStatus == %q or ClientStatus == %q", model.ClientRunning, model.ClientPending)
+	allocations, err := stubsQuery(call{what: "list allocations", needs: "read-job"},
+		withParams("/v1/allocations", "namespace", namespace, "task_states", "false", "filter", filter)).get(ctx, c)
+	var keys []model.JobKey
+	for _, a := range allocations {
+		if a.JobType == model.Service {
+			keys = append(keys, a.JobKey())
 		}
 	}
-	return slices.SortedFunc(maps.Keys(keys), model.JobKey.Compare), nil
+	return model.DistinctJobs(keys), err
 }

@@ -34,6 +34,31 @@ func (w Writer) StopAllocation(ctx context.Context, a *model.Allocation) error {
 	return err
 }
 
+// RestartAllocation restarts some tasks of a full allocation in place, and returns once
+// their processes have ended. It is sent once, since no read could tell in time whether an
+// unanswered request has worked. That case gives Unreachable.
+func (w Writer) RestartAllocation(ctx context.Context, a *model.Allocation, task string, allTasks bool) error {
+	tasks := api.AllocationRestartRequest{TaskName: task, AllTasks: allTasks}
+	request := lifecycleCall("restart", a)
+	request.work = a.Group().ShutdownTime()
+	return w.do(ctx, request, func(ctx context.Context) error {
+		_, err := w.client.api.Raw().Write("/v1/client/allocation/"+url.PathEscape(a.ID)+"/restart", tasks, nil,
+			new(api.WriteOptions).WithContext(ctx))
+		if err == nil {
+			return nil
+		}
+		switch failure := w.client.classify(err); {
+		case Says(failure, "task not running"):
+			// It is about to start by itself.
+			return nil
+		case Is(failure, Passing, NotFound) || DirectoryGone(failure):
+			return &Error{Kind: Unreachable, Message: failure.Message}
+		default:
+			return failure
+		}
+	})
+}
+
 // noSuchTask cannot be a task's name, which never holds a slash.
 const noSuchTask = "nomad-ext/permission-check"
 

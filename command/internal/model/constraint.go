@@ -15,6 +15,20 @@ type Constraint struct {
 // String gives the constraint as the scheduler reports it.
 func (c Constraint) String() string { return fmt.Sprintf("%s %s %s", c.LTarget, c.Operand, c.RTarget) }
 
+// Spread is a wish for how instances are shared among the values of a node's attribute.
+// Without targets it asks for even shares.
+type Spread struct {
+	Attribute    string
+	Weight       int
+	SpreadTarget []SpreadTarget
+}
+
+// SpreadTarget is one value's share.
+type SpreadTarget struct {
+	Value   string
+	Percent int
+}
+
 // Network is a group's request for a network.
 type Network struct {
 	Mode          string

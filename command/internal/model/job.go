@@ -63,6 +63,7 @@ type Job struct {
 	NodePool         string
 	Meta             Wishes `json:",omitzero"`
 	Constraints      []Constraint
+	Spreads          []Spread `json:",omitempty"`
 	TaskGroups       []*TaskGroup
 	SubmitTime       int64
 	CreateIndex      uint64
@@ -123,6 +124,7 @@ type TaskGroup struct {
 	Services         []ServiceBlock
 	Consul           struct{ Cluster, Partition, Namespace string } `json:",omitzero"`
 	Constraints      []Constraint
+	Spreads          []Spread `json:",omitempty"`
 	Networks         []Network
 }
 

@@ -23,6 +23,8 @@ type Run struct {
 	// Servers is how many there were when it began, or 0 if that may change.
 	Servers int `json:",omitempty"`
 	Targets []Target
+	// Services are those on its nodes whose instances it may leave badly spread.
+	Services []JobKey `json:",omitempty"`
 	// Closed is set once every target is over, and the finished ones were seen to work still.
 	Closed bool `json:",omitempty"`
 	// Inherited is set while the run is as an earlier release stored it.

@@ -21,20 +21,21 @@ type EventType string
 
 // The task events that decisions depend on.
 const (
-	EventReceived      EventType = "Received"
-	EventSetup         EventType = "Task Setup"
-	EventStarted       EventType = "Started"
-	EventRestarting    EventType = "Restarting"
-	EventReconnected   EventType = "Reconnected"
-	EventTerminated    EventType = "Terminated"
-	EventKilling       EventType = "Killing"
-	EventKilled        EventType = "Killed"
-	EventSiblingFailed EventType = "Sibling Task Failed"
-	EventDriverFailure EventType = "Driver Failure"
-	EventSetupFailure  EventType = "Setup Failure"
-	EventInvalid       EventType = "Failed Validation"
-	EventArtifact      EventType = "Failed Artifact Download"
-	EventHookFailed    EventType = "Task hook failed"
+	EventReceived        EventType = "Received"
+	EventSetup           EventType = "Task Setup"
+	EventStarted         EventType = "Started"
+	EventRestarting      EventType = "Restarting"
+	EventRestartSignaled EventType = "Restart Signaled"
+	EventReconnected     EventType = "Reconnected"
+	EventTerminated      EventType = "Terminated"
+	EventKilling         EventType = "Killing"
+	EventKilled          EventType = "Killed"
+	EventSiblingFailed   EventType = "Sibling Task Failed"
+	EventDriverFailure   EventType = "Driver Failure"
+	EventSetupFailure    EventType = "Setup Failure"
+	EventInvalid         EventType = "Failed Validation"
+	EventArtifact        EventType = "Failed Artifact Download"
+	EventHookFailed      EventType = "Task hook failed"
 )
 
 // TaskState is what a client reports of one task.

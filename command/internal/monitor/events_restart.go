@@ -1,8 +1,6 @@
 package monitor
 
 import (
-	"time"
-
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
@@ -21,11 +19,6 @@ func Restarting(a *model.Allocation) Event {
 func RestartUnanswered(a *model.Allocation, cause error) Event {
 	return notice("The restart of allocation %q (%s) is in doubt, and is asked for again if it does not show", id(a.ID), a.Name).
 		with(cause.Error())
-}
-
-func RestartResumed(by model.Holder, since time.Time) Event {
-	return notice("Going on with the restart that %s@%s began at %s; what that restarted is not restarted again",
-		by.User, by.Host, since.Format("Jan 2 15:04 MST")).with("To restart everything, pass -from-scratch")
 }
 
 func Rebalancing(group verdict.Subject, from string) Event {

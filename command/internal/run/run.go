@@ -60,6 +60,9 @@ func (r *Run) rehearsal() *Run {
 // Holder is this process, as holds and places name it.
 func (r *Run) Holder() model.Holder { return r.engine.holder() }
 
+// Services are those whose instances the run may leave badly spread.
+func (r *Run) Services() []model.JobKey { return r.state.Services }
+
 // Servers is how many there were when the run began, or 0.
 func (r *Run) Servers() int { return r.state.Servers }
 

@@ -72,6 +72,7 @@ var sections = []section{
 	{"retire", (*bench).retire, 0},
 	{"nodes", (*bench).nodes, 0},
 	{"waves", (*bench).waves, 2},
+	{"restart", (*bench).restart, 2},
 	{"guard", (*bench).guard, 0},
 	{"save", (*bench).save, 1},
 	{serversSection, (*bench).servers, 0},

@@ -58,6 +58,10 @@ func TestCompletion(t *testing.T) {
 	w.sub("live IDs", func(w *world) {
 		w.completes("node-drain-wait ", "worker-1", node[:8])
 		w.completes("node-drain-wait -force w", "worker-1")
+		w.completes("rebalance -yes w", "work")
+		w.completes("job-restart w", "work")
+		w.completes("job-restart work -group ", "g")
+		w.completes("job-restart work -task=m", "main")
 		w.completes("node-drain-wait -deadline=5m w", "worker-1")
 		w.completes("alloc-wait ", alloc[:8])
 		w.completes("alloc-wait "+alloc[:3], alloc[:8])

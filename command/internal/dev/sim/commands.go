@@ -15,6 +15,7 @@ func commands(meta command.Meta) []runner {
 		&command.CheckCommand{Meta: meta},
 		&command.EvalMonitorCommand{Meta: meta},
 		&command.FreezeCommand{Meta: meta},
+		&command.JobRestartCommand{Meta: meta},
 		&command.JobWaitCommand{Meta: meta},
 		&command.NodeDrainPlanCommand{Meta: meta},
 		&command.NodeDrainWaitCommand{Meta: meta},
@@ -23,6 +24,7 @@ func commands(meta command.Meta) []runner {
 		&command.NodeRollCommand{Meta: meta},
 		&command.NodeWaitCommand{Meta: meta},
 		&command.ServerRollCommand{Meta: meta},
+		&command.RebalanceCommand{Meta: meta},
 		&command.StatusCommand{Meta: meta},
 	}
 }

@@ -38,6 +38,12 @@ func resolve(target string, node *model.Node) (v value, resolved bool) {
 	return v, true
 }
 
+// Property gives a full node's value for an attribute, such as ${meta.rack}.
+func Property(node *model.Node, attribute string) (text string, set bool) {
+	v, _ := resolve(attribute, node)
+	return v.text, v.set
+}
+
 func isFull(node *model.Node) bool { return node.Attributes != nil }
 
 // compare applies a constraint's operator. It is sure only where every supported

@@ -32,6 +32,7 @@ type Options struct {
 	Verify       []string
 	Soak         time.Duration
 	Steer        bool
+	Rebalance    bool
 	DryRun       bool
 	// Select reads the nodes that were asked for.
 	Select func(context.Context) ([]*model.Node, error)
@@ -43,6 +44,8 @@ type Work struct {
 	options Options
 	// selected holds the loads that Select has read, by node ID.
 	selected map[string]load
+	// services are those that Rebalance looks at.
+	services []model.JobKey
 }
 
 // New prepares a roll.
@@ -111,13 +114,20 @@ func (w *Work) Select(ctx context.Context) (state model.Run, err error) {
 		}
 		state.Targets = append(state.Targets, target)
 		w.selected[target.ID] = l
+		for _, a := range l.services {
+			if a.Group().Count > 1 || len(a.Job.Spreads)+len(a.Group().Spreads) > 0 {
+				state.Services = append(state.Services, a.JobKey())
+			}
+		}
 	}
+	state.Services = model.DistinctJobs(state.Services)
 	return state, err
 }
 
 // Perform implements run.Work.
 func (w *Work) Perform(ctx context.Context, r *run.Run) verdict.Verdict {
 	w.selected = nil
+	w.services = r.Services()
 	waiting, cancel := r.BeforeStart(ctx)
 	defer cancel()
 	if v := hold.AwaitNoTurns(waiting, w.session); v.Outcome() != verdict.Done {
