@@ -105,8 +105,11 @@ func (d *drainJudge) leftForThis(job *judge.JobView, a, next *model.Allocation) 
 // awaitsReplacement reports whether Nomad has yet to replace an allocation, and will.
 func (d *drainJudge) awaitsReplacement(job *judge.JobView, detail *judge.JobDetail, a *model.Allocation) bool {
 	current := detail.Job
-	outdated := a.JobType.Finite() && a.JobVersion != current.Version
-	if current.Wants(a.TaskGroup) == 0 || a.CreateIndex < current.CreateIndex || outdated {
+	// Before 1.8 a purged job, which wants nothing, leaves its allocations behind.
+	if current.Wants(a.TaskGroup) == 0 || a.CreateIndex < current.CreateIndex {
+		return false
+	}
+	if a.JobType.Finite() && a.JobVersion != current.Version {
 		return false
 	}
 	blocked, _ := detail.Blocked(a.TaskGroup)

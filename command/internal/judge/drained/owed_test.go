@@ -127,6 +127,10 @@ func TestWhatADrainOwes(t *testing.T) {
 			AwaitsReschedule(h, old)
 			h.Spec.Stop = true
 		}), drain, done, ""},
+		{"a failure of batch work since purged", model.Batch, 1, longBefore(func(h *History, old *model.Allocation) {
+			AwaitsReschedule(h, old)
+			h.State.Detail.Job = nil
+		}), drain, done, ""},
 		{"a disconnect's timeout is no reschedule", model.Service, 1, During(func(h *History, old *model.Allocation) {
 			h.Fail(old)
 			h.Delay(model.TriggerDisconnectTimeout)
