@@ -35,3 +35,23 @@ func TestADrainRegardlessRollsBackOnlyIfAsked(t *testing.T) {
 		})
 	}
 }
+
+func TestMonitorFollowsAGuardedDrain(t *testing.T) {
+	s := scenes{t, sim.Nodes(2)}
+	s.play("to its end", func(w *sim.World) {
+		w.SubmitOn("n1", sim.Service("web", 2))
+		drainJSON(w, "n1").says("Moving allocation")
+		monitor := drainJSON(w, "-monitor", "n1").exits(0)
+		expectEmpty(w, "n1")
+		expectServing(w, "web", 2)
+		expectSame(w, "its writes", monitor.Writes, 0)
+	})
+	for _, rollback := range []string{"-rollback", "-rollback=false"} {
+		s.play("that fails with "+rollback, func(w *sim.World) {
+			w.SubmitOn("n1", sim.Service("web", 2))
+			sickElsewhere(w, "web")
+			drainJSON(w, rollback, "n1").says("Moving allocation")
+			drainJSON(w, "-monitor", "n1").exits(1, verdict.CodeNoDrain).says("has yet to send its drain")
+		})
+	}
+}

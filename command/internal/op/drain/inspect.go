@@ -13,6 +13,7 @@ import (
 	volumes "github.com/nomad-ext/nomad-ext/command/internal/judge/storage"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
+	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/access"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/disk"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
@@ -44,6 +45,9 @@ func (d *drainer) inspect(ctx context.Context) error {
 	if !d.options.AttachOnly {
 		// A flag that is in a hurry waits for nothing.
 		return d.applyLateFlags(ctx)
+	}
+	if err := d.awaitGuard(ctx); err != nil {
+		return err
 	}
 	if !d.state.Drained() {
 		return d.noDrain()
@@ -82,6 +86,35 @@ func (d *drainer) unlessRegardless(ctx context.Context, err error) error {
 	}
 	d.session.Monitor.Warn(wait.Cause(ctx, err))
 	return nil
+}
+
+// awaitGuard waits while another process is moving the node's work itself. Its drain, which
+// is what -monitor follows, comes last.
+func (d *drainer) awaitGuard(ctx context.Context) error {
+	guardOf := func(state hold.State) *model.Hold {
+		for _, held := range state.Standing.Holds() {
+			if !state.Drained() && len(state.Owed()) > 0 && held.Stage == model.HoldWorking && !hold.Abandoned(ctx, held) {
+				return &held
+			}
+		}
+		return nil
+	}
+	if guardOf(d.state) == nil {
+		return nil
+	}
+	v := d.session.Until(ctx, func(ctx context.Context, _ *observe.Observer) (verdict.Verdict, error) {
+		state, err := hold.Read(ctx, d.session.Client, d.state.Node.ID)
+		v := verdict.Passed()
+		if guard := guardOf(state); guard != nil {
+			message := fmt.Sprintf("%s is moving the work of node %q, and has yet to send its drain", guard.Holder, state.Node.Name)
+			v.Add(judge.Waiting(verdict.CodeMoveWaiting, d.subject(), message, `"nomad-ext status" shows how that stands`).Polled())
+		}
+		return v, err
+	})
+	if err := v.Err(); err != nil {
+		return err
+	}
+	return d.read(ctx)
 }
 
 // noDrain is the refusal of -monitor.
