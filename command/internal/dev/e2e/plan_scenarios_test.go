@@ -77,7 +77,8 @@ func (w *world) play(scenarios []scenario) {
 			}
 			if slices.ContainsFunc(jobs, func(job *api.Job) bool { return *job.Type == "batch" }) {
 				deadline = time.Second
-				flags = []string{"-deadline=1s"}
+				// Only Nomad's own drain cuts batch work off, and so needs room for it.
+				flags = []string{"-deadline=1s", "-guard=false"}
 			}
 			got, p := w.forecast(nodes, flags...)
 			p.says(s.says)
