@@ -190,7 +190,7 @@ func (r roundTripper) RoundTrip(request *http.Request) (*http.Response, error) {
 	// Without the api package's header, the transport asks for gzip and unpacks
 	// it by itself, so the bound applies to the unpacked size.
 	request = request.Clone(request.Context())
-	// A download of files asks for no compression, which would only slow it.
+	// Some requests ask for no compression, which would only slow them.
 	if request.Header.Get("Accept-Encoding") != "identity" {
 		request.Header.Del("Accept-Encoding")
 	}

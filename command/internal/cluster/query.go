@@ -61,7 +61,10 @@ func (q query[T]) once(ctx context.Context, c *Client, options api.QueryOptions)
 func (q query[T]) request(ctx context.Context, c *Client, options api.QueryOptions) (answer[T], error) {
 	var a answer[T]
 	before := c.tables.note(q.table, 0)
+	series := seriesOf(ctx)
+	options.Headers = series.headers(q.table)
 	meta, err := q.fetch(c, &a.value, options.WithContext(countBytes(ctx, &a.bytes)))
+	series.note(q.table, a.bytes)
 	if q.feature.lacking(c, err) {
 		return a, &Error{Kind: Unsupported, Message: q.feature.absence}
 	}
@@ -114,7 +117,7 @@ func Each[T any](ctx context.Context, items []T, f func(ctx context.Context, i i
 	if len(items) == 1 {
 		return f(ctx, 0, items[0])
 	}
-	group, groupCtx := errgroup.WithContext(ctx)
+	group, groupCtx := errgroup.WithContext(withSeries(ctx, len(items)))
 	group.SetLimit(maxReads)
 	for i, item := range items {
 		group.Go(crash.GuardError(func() error { return f(groupCtx, i, item) }))
