@@ -73,6 +73,32 @@ func Read(ctx context.Context, client *cluster.Client, id string) (State, error)
 	return state, nil
 }
 
+// Glance gives the states of some full nodes that have just been read, by ID, for a caller
+// that changes nothing. Of many, it reads only those that have a record or are out of service.
+func Glance(ctx context.Context, client *cluster.Client, nodes []*model.Node) (map[string]State, error) {
+	recorded, err := Recorded(ctx, client)
+	if err != nil && !ledger.Unavailable(err) {
+		return nil, err
+	}
+	slices.Sort(recorded)
+	states := make([]State, len(nodes))
+	err = cluster.Each(ctx, nodes, func(ctx context.Context, i int, node *model.Node) (err error) {
+		if _, has := slices.BinarySearch(recorded, node.ID); has || !node.Eligible() {
+			states[i], err = Read(ctx, client, node.ID)
+			return err
+		}
+		states[i] = State{Node: node, Standing: owner.StandingOf(node, nil)}
+		states[i].Earlier, states[i].Damage = legacy.ReadNode(node, node.Meta)
+		states[i].inherit()
+		return nil
+	})
+	byID := map[string]State{}
+	for i, node := range nodes {
+		byID[node.ID] = states[i]
+	}
+	return byID, err
+}
+
 // inherit adds to the record what is stored only with the node.
 func (s *State) inherit() {
 	s.Record.LostDisks = slices.Clone(s.Record.LostDisks)

@@ -53,6 +53,14 @@ func Foresee(
 		}
 	}
 
+	if o.losses == nil {
+		var err error
+		o.states, err = hold.Glance(ctx, s.Client, nodes)
+		if err != nil {
+			return forecast, err
+		}
+	}
+
 	checks := []func(context.Context, wait.Session, *model.Node, []*model.Allocation) (verdict.Verdict, error){
 		o.metadataObstacles, o.dataObstacles, o.diskObstacles,
 		func(ctx context.Context, s wait.Session, node *model.Node, own []*model.Allocation) (verdict.Verdict, error) {
@@ -128,10 +136,11 @@ func (o Options) diskObstacles(
 	ctx context.Context, s wait.Session, node *model.Node, own []*model.Allocation,
 ) (verdict.Verdict, error) {
 	if o.losses == nil {
-		state, err := hold.Read(ctx, s.Client, node.ID)
-		if err != nil || state.Node == nil {
-			return verdict.Passed(), err
+		state := o.states[node.ID]
+		if state.Node == nil {
+			return verdict.Passed(), nil
 		}
+		var err error
 		o.losses, err = disk.OpenLosses(ctx, s, state, o.AcceptedDisks)
 		if err != nil {
 			return verdict.Verdict{}, err

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/nomad-ext/nomad-ext/command/internal/hold"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/consent"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/drained"
@@ -77,6 +78,8 @@ type Options struct {
 
 	// losses are the node's lost disks, if they have been read.
 	losses *disk.Losses
+	// states stand in for losses where a forecast covers several nodes.
+	states map[string]hold.State
 	// rehearsal is set if this token will not send the drain.
 	rehearsal bool
 }
