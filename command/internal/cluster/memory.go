@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/hashicorp/nomad/api"
 	"golang.org/x/sync/semaphore"
 )
 
@@ -51,6 +52,24 @@ func recall[T any](m *memory, q query[T], read func() (answer[T], error)) (answe
 		list.Set(reflect.AppendSlice(reflect.Zero(list.Type()), list))
 	}
 	return r.answer, r.err
+}
+
+// planKey identifies a plan.
+type planKey string
+
+// PlanOnce is Plan. A client that remembers sends only the first that has a key, unless that is empty.
+func (c *Client) PlanOnce(ctx context.Context, key string, job *api.Job, nodeSize int) (*PlanResult, error) {
+	if c.memory == nil || key == "" {
+		return c.Plan(ctx, job, nodeSize)
+	}
+	if known, found := c.memory.answers.Load(planKey(key)); found {
+		return known.(*PlanResult), nil
+	}
+	result, err := c.Plan(ctx, job, nodeSize)
+	if err == nil {
+		c.memory.answers.Store(planKey(key), result)
+	}
+	return result, err
 }
 
 // paced sends one plan at a time, and rests for as long as it took. So the leader's scheduler

@@ -69,6 +69,7 @@ var sections = []section{
 	{"waiters", (*bench).waiters, 0},
 	{"history", (*bench).history, 0},
 	{"plan", (*bench).plan, 0},
+	{"check", (*bench).check, 0},
 	{"retire", (*bench).retire, 0},
 	{"nodes", (*bench).nodes, 0},
 	{"waves", (*bench).waves, 2},
@@ -89,7 +90,7 @@ func main() {
 	flag.StringVar(&o.ours, "binary", "bin/nomad-ext", "the nomad-ext to measure")
 	flag.StringVar(&o.earlier, "against", "", "compare with this other build of nomad-ext, in place of every section")
 	flag.DurationVar(&o.soak, "soak", 0, "how much longer to keep the idle wait open before its memory is read")
-	flag.Float64Var(&o.scaleBy, "scale", 1, "a factor for the sizes in waiters, history, plan, retire, nodes, guard and save")
+	flag.Float64Var(&o.scaleBy, "scale", 1, "a factor for the sizes in waiters, history, plan, check, retire, nodes, guard and save")
 	flag.BoolVar(&o.pause, "pause", false, "keep each section's cluster until Ctrl-C, for profiling")
 	only := flag.String("only", strings.Join(names, ","), "the sections to run")
 	flag.Parse()

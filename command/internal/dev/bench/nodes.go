@@ -46,7 +46,8 @@ func (b *bench) plan() {
 
 	addNodes(fleet, "new", 0, nodes)
 	fmt.Printf("The same beside %d empty nodes\n", nodes)
-	b.cost(0, "node-drain-plan", "-class="+oldClass, "-timeout=180s")
+	half := b.cost(0, "node-drain-plan", "-class="+oldClass, "-timeout=180s")
+	b.target("  the leader's processor time", half.serverCPU, 4*b.scaleBy, "s")
 }
 
 // retire measures the preview of replacing half a cluster.
@@ -69,11 +70,7 @@ func (b *bench) retire() {
 // nodes measures the commands that read a whole cluster, as it grows tenfold.
 func (b *bench) nodes() {
 	fleet := b.standIns()
-	// Packed, the allocations would leave the first nodes of a roll nothing to plan.
-	_, _, err := b.API.Operator().SchedulerSetConfiguration(&api.SchedulerConfiguration{
-		SchedulerAlgorithm: api.SchedulerAlgorithmSpread,
-	}, nil)
-	check(err)
+	b.spreadWork()
 	var small []cost
 	have := 0
 	for round, nodes := range b.sizes(500, 5000) {
@@ -102,10 +99,23 @@ func (b *bench) nodes() {
 				small = append(small, c)
 				continue
 			}
-			b.target("    growth of its requests", float64(c.requests)/float64(small[i].requests), 12, "times")
-			b.target("    of its time", c.seconds/small[i].seconds, 12, "times")
-			b.target("    of its processor time", c.cpu/small[i].cpu, 12, "times")
-			b.target("    of its memory", c.memoryMB/small[i].memoryMB, 12, "times")
+			b.growth(small[i], c)
 		}
 	}
+}
+
+// spreadWork gives every node some. Packed, the allocations would leave most nothing to plan.
+func (b *bench) spreadWork() {
+	_, _, err := b.API.Operator().SchedulerSetConfiguration(&api.SchedulerConfiguration{
+		SchedulerAlgorithm: api.SchedulerAlgorithmSpread,
+	}, nil)
+	check(err)
+}
+
+// growth compares two runs, of which the second had ten times the work.
+func (b *bench) growth(small, large cost) {
+	b.target("    growth of its requests", float64(large.requests)/float64(small.requests), 12, "times")
+	b.target("    of its time", large.seconds/small.seconds, 12, "times")
+	b.target("    of its processor time", large.cpu/small.cpu, 12, "times")
+	b.target("    of its memory", large.memoryMB/small.memoryMB, 12, "times")
 }

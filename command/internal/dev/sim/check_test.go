@@ -147,7 +147,7 @@ func TestCheckRefusesExactlyTheNodesWhoseDrainIsRefused(t *testing.T) {
 }
 
 func checkAgainstDrains(w *sim.World) {
-	for range 2 + w.Random.IntN(5) {
+	for range pick(w, 2, 3, 3, 4, 5, 6, 10) {
 		w.AddNode(nomad.NodeConfig{
 			MemoryMB: pick(w, 1024, 2048, 4096, 16384), Datacenter: pick(w, "dc1", "dc1", "dc2"),
 			HostVolumes: pick(w, nil, []string{"data"}),
@@ -241,10 +241,49 @@ func TestCheckIsNotZeroForWhatItCannotSee(t *testing.T) {
 	})
 }
 
+func TestCheckOfMoreNodesTakesRequestsInProportion(t *testing.T) {
+	const perNode = 10
+	for _, nodes := range []int{20, 100} {
+		sim.Run(t, sim.Nodes(nodes), func(w *sim.World) {
+			for i := range nodes / 5 {
+				w.Register(withMemory(sim.Service(fmt.Sprint("job", i), 10), 100+i))
+			}
+			w.Settle()
+			// One node's trials alone are 32 requests.
+			if p := w.Run("check").Expect(0); p.Requests > 50+perNode*nodes {
+				w.Errorf("%d requests for %d nodes", p.Requests, nodes)
+			}
+			w.Submit(apart(sim.Service("everywhere", nodes)))
+			if p := w.Run("check").Expect(2); p.Requests > 50+(perNode+4)*nodes {
+				w.Errorf("%d requests for %d nodes that cannot leave", p.Requests, nodes)
+			}
+		})
+	}
+}
+
+func TestAPlanOfManyNodesIsUnsureWhereTheOrderMatters(t *testing.T) {
+	const leaving = 20
+	for spareMB, want := range map[int]int{300: 2, 1 << 20: 0} {
+		sim.Run(t, nomad.Config{Nodes: slices.Repeat([]nomad.NodeConfig{{Class: "old"}}, leaving)}, func(w *sim.World) {
+			// The small one may take the only node that has room for the large one.
+			w.Submit(withMemory(sim.Service("large", 1), 1000), withMemory(sim.Service("small", 2), 150))
+			w.AddNode(nomad.NodeConfig{MemoryMB: 1100})
+			w.AddNode(nomad.NodeConfig{MemoryMB: spareMB})
+			p := w.Run("node-drain-plan", "-class=old").Expect(want)
+			if unsure := strings.Contains(p.Output(), "of 32 trials"); unsure != (want == 2) {
+				w.Errorf("with %d MB to spare, unsure is %t", spareMB, unsure)
+			}
+		})
+	}
+}
+
 func TestCheckThatIsCutShortIsNotZero(t *testing.T) {
 	sim.Run(t, sim.Nodes(40), func(w *sim.World) {
 		w.Submit(sim.Service("web", 40))
-		report := reportOf(w, w.Run("check", "-json", "-timeout=100ms").Expect(1, "Timed out"))
+		p := w.Start("check", "-json")
+		w.Until("some nodes to be checked", func() bool { return p.Requests > 130 })
+		p.Interrupt()
+		report := reportOf(w, p.Expect(1))
 		if report.Checked == 0 || report.Checked == 40 {
 			w.Errorf("%d nodes were checked", report.Checked)
 		}

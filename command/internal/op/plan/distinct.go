@@ -48,8 +48,13 @@ func (g *group) rules() []rule {
 	})
 }
 
-// approximate reports whether the stand-in may misjudge the group.
-func (g *group) approximate() bool { return g.displaced.Unmodelled || len(g.rules()) > 0 }
+// approximate reports whether the stand-in may misjudge the group. A distinct_hosts is exact
+// unless it takes a dummy port, which a node has once for each of its addresses.
+func (g *group) approximate() bool {
+	return g.displaced.Unmodelled || slices.ContainsFunc(g.rules(), func(r rule) bool {
+		return r.constraint.Operand == api.ConstraintDistinctProperty || g.perAlloc() || (r.jobWide && len(g.job.Whole.TaskGroups) > 1)
+	})
+}
 
 // readNeighbours reads the nodes whose properties a distinct_property counts.
 func (p *planner) readNeighbours(ctx context.Context) error {

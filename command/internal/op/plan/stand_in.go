@@ -28,6 +28,8 @@ type standIn struct {
 	exclusions map[string]bool
 	// ports gives a dummy port to each set of groups that must stay apart.
 	ports map[string]int
+	// key, if set, is the same for stand-ins of which one answer will do for all.
+	key string
 }
 
 type origin struct {
@@ -78,9 +80,7 @@ func (p *planner) standIn(groups []*group, namespace string) *standIn {
 	s.job.Datacenters = slices.Compact(s.job.Datacenters)
 
 	for _, g := range groups {
-		if !slices.ContainsFunc(slices.Collect(maps.Values(g.displaced.Spec.Volumes)), func(v model.Volume) bool {
-			return v.PerAlloc
-		}) {
+		if !g.perAlloc() {
 			p.addGroup(s, g, g.count, "")
 			continue
 		}
@@ -91,6 +91,10 @@ func (p *planner) standIn(groups []*group, namespace string) *standIn {
 		}
 	}
 	return s
+}
+
+func (g *group) perAlloc() bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(g.displaced.Spec.Volumes)), func(v model.Volume) bool { return v.PerAlloc })
 }
 
 func (g *group) whole() *api.TaskGroup {

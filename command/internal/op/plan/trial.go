@@ -2,6 +2,7 @@ package plan
 
 import (
 	"context"
+	"math/rand/v2"
 	"slices"
 
 	"github.com/hashicorp/nomad/api"
@@ -47,7 +48,6 @@ func (p *planner) tryIn(ctx context.Context, groups []*group, namespace string) 
 	if err := p.locateVolumes(ctx, groups, namespace); err != nil {
 		return outcome{}, err
 	}
-	stand := p.standIn(groups, namespace)
 	lowest := *groups[0].job.Whole.Priority
 	highest := 0
 	for _, g := range groups {
@@ -59,8 +59,13 @@ func (p *planner) tryIn(ctx context.Context, groups []*group, namespace string) 
 		// which the judgement looks out for.
 		lowest = highest
 	}
+	// Nomad may refuse a probe for a reason that the trials do not share.
+	if trial, settled, err := p.settle(ctx, groups, namespace, highest); settled || (err != nil && !cluster.Is(err, cluster.Refused)) {
+		return outcome{trials: []fit.Trial{trial}}, err
+	}
+	stand := p.standIn(groups, namespace)
 	// The first goes alone, since it may be refused, or settle the matter.
-	first, hopeless, err := p.try(ctx, stand, lowest)
+	first, hopeless, err := p.try(ctx, stand, lowest, 0)
 	if err != nil || hopeless || p.exclusion.total() {
 		return outcome{trials: []fit.Trial{first}}, err
 	}
@@ -71,29 +76,29 @@ func (p *planner) tryIn(ctx context.Context, groups []*group, namespace string) 
 	}
 	more := make([]fit.Trial, trials-1)
 	err = cluster.Each(ctx, more, func(ctx context.Context, i int, _ fit.Trial) (err error) {
-		more[i], _, err = p.try(ctx, stand, lowest)
+		more[i], _, err = p.try(ctx, stand, lowest, i+1)
 		return err
 	})
 	result := outcome{trials: append(more, first)}
 	if err != nil || highest == lowest || slices.ContainsFunc(result.trials, func(t fit.Trial) bool { return len(t.Failed) == 0 }) {
 		return result, err
 	}
-	privileged, _, err := p.try(ctx, stand, highest)
+	privileged, _, err := p.try(ctx, stand, highest, 0)
 	result.privileged = &privileged
 	return result, err
 }
 
 // try makes one trial. It is hopeless if every group failed, and none for lack of
 // room: no other order or priority would do better.
-func (p *planner) try(ctx context.Context, stand *standIn, priority int) (trial fit.Trial, hopeless bool, err error) {
+func (p *planner) try(ctx context.Context, stand *standIn, priority, order int) (trial fit.Trial, hopeless bool, err error) {
 	job := *stand.job
 	job.Priority = &priority
 	job.TaskGroups = slices.Clone(job.TaskGroups)
-	// A real drain places groups in whatever order their evaluations run.
-	cluster.Chance().Shuffle(len(job.TaskGroups), func(i, j int) {
-		job.TaskGroups[i], job.TaskGroups[j] = job.TaskGroups[j], job.TaskGroups[i]
-	})
-	result, err := p.client.Plan(ctx, &job, p.exclusion.size(&job))
+	// A real drain places groups in whatever order their evaluations run. Every plan
+	// tries the same orders, so that no chance of ours sets two commands at odds.
+	orders := rand.New(rand.NewPCG(uint64(order), 0))
+	orders.Shuffle(len(job.TaskGroups), func(i, j int) { job.TaskGroups[i], job.TaskGroups[j] = job.TaskGroups[j], job.TaskGroups[i] })
+	result, err := p.client.PlanOnce(ctx, stand.key, &job, p.exclusion.size(&job))
 	if err != nil {
 		return fit.Trial{}, false, err
 	}
