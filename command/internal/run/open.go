@@ -44,7 +44,11 @@ func (e *Engine) open(ctx context.Context, found Stored) error {
 		found.ID = e.id
 		found.record.Name = e.id + firstPage
 	}
-	if err := e.adopt(ctx, found, state, claimant); err != nil {
+	if err := e.adopt(ctx, found, state); err != nil {
+		if claimant != nil && claimant.Live && ctx.Err() == nil {
+			// That is what to tell first.
+			return e.held(claimant)
+		}
 		return err
 	}
 	e.run.leftClaim = claimant != nil && claimant.RunID == e.id
@@ -67,14 +71,14 @@ func (e *Engine) reopen(ctx context.Context) error {
 		return verdict.Because(verdict.CodeRollHeld, verdict.Subject{},
 			fmt.Sprintf("Another process has started or aborted run %q meanwhile; run this again", e.id))
 	case now.Exists():
-		return e.adopt(ctx, now, now.Run, nil)
+		return e.adopt(ctx, now, now.Run)
 	default:
-		return e.adopt(ctx, before.stored, before.state, nil)
+		return e.adopt(ctx, before.stored, before.state)
 	}
 }
 
 // adopt makes a run this process's, with the commands and choices of its line.
-func (e *Engine) adopt(ctx context.Context, stored Stored, state model.Run, claimant *hold.Claimant) error {
+func (e *Engine) adopt(ctx context.Context, stored Stored, state model.Run) error {
 	line := e.options.Line
 	if stored.Exists() && !stored.Closed {
 		warnings, err := line.checkCommands(stored)
@@ -95,7 +99,7 @@ func (e *Engine) adopt(ctx context.Context, stored Stored, state model.Run, clai
 	if stored.Closed {
 		return nil
 	}
-	if err := r.checkHooksOver(ctx, claimant); err != nil {
+	if err := r.checkHooksOver(ctx); err != nil {
 		return err
 	}
 	return r.checkOtherRuns(ctx)
@@ -171,14 +175,11 @@ func isNotFound(err error) bool {
 
 // checkHooksOver refuses to go on beside a hook that may still be at work. A process that
 // has exited took its hook with it; one that is merely silent may be paused, or cut off.
-func (r *Run) checkHooksOver(ctx context.Context, claimant *hold.Claimant) error {
+func (r *Run) checkHooksOver(ctx context.Context) error {
 	e := r.engine
 	for _, target := range r.Targets(model.Target.Begun) {
 		if target.Hook != model.HookRunning || target.HookBy == nil || e.options.RetryFailed || host.Of(ctx).Exited(*target.HookBy) {
 			continue
-		}
-		if claimant != nil && claimant.Live {
-			return e.held(claimant)
 		}
 		return verdict.Because(verdict.CodeHookRunning, e.work.Subject(target),
 			fmt.Sprintf("The -exec command for %s may still be running, in process %d on %s",

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"net/http"
 	"os"
 	"syscall"
 	"testing"
@@ -52,7 +53,7 @@ func TestReboot(t *testing.T) {
 	})
 	w.sub("a host reboots once in a window", func(w *world) {
 		through, proxy := w.behindProxy(n1)
-		proxy.SetRewrite(justBooted)
+		proxy.SetRewrite(func(response *http.Response) error { return bootedAt(time.Now(), response) })
 		decided(reboot(through, "-window="+openWindow(time.Hour)).exits(0), "already-rebooted")
 	})
 	w.sub("a freeze holds it until its time is up", func(w *world) {

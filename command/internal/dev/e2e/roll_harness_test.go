@@ -125,12 +125,12 @@ func (w *world) withoutVariables() bool {
 	return true
 }
 
-// justBooted rewrites a proxy's answers so that every host has been up for no time.
-func justBooted(response *http.Response) error {
+// bootedAt rewrites a proxy's answers so that every host has been up since a time.
+func bootedAt(boot time.Time, response *http.Response) error {
 	if response.Request.URL.Path != "/v1/client/stats" || response.StatusCode != http.StatusOK {
 		return nil
 	}
-	body, err := json.Marshal(map[string]int64{"Uptime": 0, "Timestamp": time.Now().UnixNano()})
+	body, err := json.Marshal(map[string]int64{"Uptime": int64(time.Since(boot).Seconds()), "Timestamp": time.Now().UnixNano()})
 	response.Body = io.NopCloser(bytes.NewReader(body))
 	return err
 }

@@ -190,50 +190,20 @@ func TestRollBesideOtherWork(t *testing.T) {
 	}
 
 	w.scene("a pinned quorum keeps two of three", func(w *world) {
-		door := w.door()
-		quorum := door.guards(apart(on(testcluster.ServiceJob("quorum", 3), "n[123]"), distinctHosts()))
-		members := w.place(quorum)
+		quorum := apart(on(testcluster.ServiceJob("quorum", 3), "n[123]"), distinctHosts())
+		w.place(quorum)
 		w.run(2, "node-roll", "-all", "-dry-run").says("-pinned=quorum")
 		w.run(1, "node-roll", "-json", "-all", "-yes", "-retire", "-pinned=quorum").reason("usage")
 		w.run(1, "node-roll", "-json", "-all", "-yes", "-pinned=quorom").reason("not-found")
 
-		door.shutOn(members[0].ID)
 		fewest := w.watchStrength(quorum)
 		h := w.newHook()
 		p := w.start("node-roll", noRestart, "-yes", "-all", "-batch-size=4", "-pinned=quo*", h.flag())
-		p.says("must keep 2", "front-door")
-		door.shut.Store(false)
 		h.serve(p, 0, idle).exits(0)
 		w.wantSame("the fewest members", fewest(), 2)
 		w.wantSame("the nodes that were patched", len(h.calls()), 4)
 		w.wantHealthy(quorum, 3)
 		w.wantAllInService()
-	})
-
-	w.scene("a resume does not stop a member while another is unhealthy", func(w *world) {
-		door := w.door()
-		quorum := door.guards(apart(on(testcluster.ServiceJob("members", 2), "n[12]"), distinctHosts()))
-		members := w.place(quorum)
-		slow := testcluster.ServiceJob("slow", 1)
-		slow.TaskGroups[0].Migrate = &api.MigrateStrategy{MinHealthyTime: new(time.Minute), HealthyDeadline: new(5 * time.Minute)}
-		w.place(slow, n1)
-		args := []string{"node-roll", "-yes", "-run-id=members", "-pinned=members", "n1"}
-		p := w.start(args...)
-		w.await("the first move", func() bool {
-			list, _, err := w.API.Jobs().Allocations("slow", false, nil)
-			return err == nil && len(list) > 1
-		})
-		p.signal(syscall.SIGTERM)
-		p.exits(1)
-		_, _, err := w.API.Jobs().Deregister("slow", true, nil)
-		w.must(err)
-
-		other := slices.IndexFunc(members, func(a *api.AllocationListStub) bool { return a.NodeID != n1.NodeID })
-		door.shutOn(members[other].ID)
-		w.run(1, append(args, "-node-timeout=4s")...).says("must keep 1")
-		w.wantRunningOn(quorum, n1)
-		door.shut.Store(false)
-		w.run(0, args...)
 	})
 
 	w.scene("other jobs deploy in mid-roll", func(w *world) {
@@ -263,7 +233,7 @@ func TestRollBesideOtherWork(t *testing.T) {
 			w.place(testcluster.ServiceJob("web", 1), n1)
 			w.place(testcluster.ServiceJob("api", 2), w.Clients[1])
 			h := w.newHook()
-			p := w.with(operator.env...).start("node-roll", "-yes", "-steer",
+			p := w.with(operator.env...).start("node-roll", noRestart, "-yes", "-steer",
 				h.flag(), "n1", "n2").says("-steer makes up to 1 node ineligible")
 			h.next(p)
 			w.wantInService(w.Clients[1], false)

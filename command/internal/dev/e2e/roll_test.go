@@ -198,19 +198,21 @@ func TestRollStopsAndTidiesUp(t *testing.T) {
 	})
 	w.sub("a reboot is told from a restart by the host's uptime", func(w *world) {
 		through, proxy := w.behindProxy(w.Servers[0])
-		var rebooted atomic.Bool
+		var boot atomic.Pointer[time.Time]
 		proxy.SetRewrite(func(response *http.Response) error {
-			if !rebooted.Load() {
+			if boot.Load() == nil {
 				return nil
 			}
-			return justBooted(response)
+			return bootedAt(*boot.Load(), response)
 		})
 		h := w.newHook()
 		p := through.start("node-roll", "-yes", "-wait-restart=host", h.flag(), "n3")
-		w.restart(h.next(p))
+		agent := h.next(p)
+		restarted := time.Now()
+		w.restart(agent)
 		h.end(255)
 		p.says("shows no reboot yet").keepsWaiting(time.Second)
-		rebooted.Store(true)
+		boot.Store(&restarted)
 		p.exits(0)
 		w.wantAllInService()
 	})

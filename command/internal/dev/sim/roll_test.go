@@ -387,6 +387,31 @@ func TestABatchHoldsWhatTheBudgetCanSpare(t *testing.T) {
 	}
 }
 
+func TestAPinnedMemberStaysWhileAnotherIsSick(t *testing.T) {
+	sim.Run(t, sim.Nodes(3), func(w *sim.World) {
+		w.Submit(sim.Service("quorum", 3).Constrain(api.NewConstraint("", "distinct_hosts", "true")))
+		fewest := w.FewestServing("quorum")
+		sick := w.Node("n3").Running()[0]
+		sick.Sick = true
+		w.Sleep(10 * time.Second)
+		ran := script(w, func(call *sim.Call) { call.Takes = time.Minute })
+		line := []string{"node-roll", "-yes", "-exec=patch", "-wait-restart=none", "-batch-size=2", "-pinned=quorum", "n1", "n2"}
+		for range 2 {
+			p := w.Start(line...)
+			w.Sleep(time.Minute)
+			p.Terminate()
+			p.Expect(1, "must keep 2")
+		}
+		wantList(w, *ran)
+		sick.Sick = false
+		w.Run(line...).Expect(0)
+		wantList(w, *ran, "n1", "n2")
+		if *fewest < 2 {
+			w.Errorf("the quorum was down to %d", *fewest)
+		}
+	})
+}
+
 func TestADryRunWritesNothingAndOrdersAsTheRollDoes(t *testing.T) {
 	sim.Run(t, sim.Nodes(4), func(w *sim.World) {
 		w.SubmitOn("n1", sim.Service("web", 1))

@@ -17,9 +17,9 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
-// recentNodes is how many of the last nodes to finish are judged in full before each batch.
-// The others are judged by the list of nodes then, and in full at the end.
-const recentNodes = 10
+// fullWatches is before how many batches a finished node is judged in full. After that it is
+// judged by the list of nodes, and in full at the end, so the cost does not grow with the square.
+const fullWatches = 10
 
 // crew does the work.
 type crew struct {
@@ -35,6 +35,9 @@ type crew struct {
 // newCrew takes stock of the holds that earlier processes of the run have left.
 func (w *Work) newCrew(ctx context.Context, r *run.Run) (*crew, error) {
 	c := &crew{Work: w, run: r, watches: map[string]int{}}
+	for _, target := range r.Targets(run.Finished) {
+		c.watches[target.ID] = fullWatches - 1
+	}
 	if err := c.adoptInherited(ctx); err != nil {
 		return nil, err
 	}
@@ -109,7 +112,7 @@ func (c *crew) Watch(ctx context.Context, last bool) (map[string]verdict.Verdict
 		listed[stub.ID] = stub
 	}
 	suspects := judge.Filter(finished, func(t model.Target) bool {
-		return last || c.watches[t.ID] < recentNodes || !fleet.SeemsSound(listed[t.ID], t.Drivers)
+		return last || c.watches[t.ID] < fullWatches || !fleet.SeemsSound(listed[t.ID], t.Drivers)
 	})
 	for _, target := range suspects {
 		c.watches[target.ID]++
