@@ -90,7 +90,8 @@ func (c *NodeRollCommand) declare(f *flagSet) {
 	f.number(&c.runs.MaxFailures, "max-failures", 1, 1, 1_000_000, "Stop once this many nodes have failed.")
 	f.toggle(&o.Steer, "steer",
 		"Make the nodes that are still to do ineligible, so that work moves only once. Other jobs lose that room meanwhile.")
-	f.toggle(&o.Rebalance, "rebalance", "At the end, part the instances that the roll has left together, as the command rebalance does.")
+	f.toggle(&o.Rebalance, "rebalance",
+		"At the end, part the instances that the roll has left together, as the command rebalance does.")
 	f.toggle(&c.drain.values.Retire, "retire", "Make all the nodes ineligible first, and purge each once it is down.")
 	c.runs.declare(f, roll.Noun, c.predict(c, findNodes))
 	c.declareNotify(f)

@@ -107,17 +107,18 @@ func (c *crew) undo(ctx context.Context, target model.Target) error {
 	}
 	// The run's record is the later word on its hook.
 	if target.Hook == model.HookDone {
-		err = c.markHook(ctx, target.ID, false)
+		if err := c.markHook(ctx, target.ID, false); err != nil {
+			return err
+		}
 	}
-	obstacle, undoErr := restore.Undo(ctx, c.session, target.ID, c.run.Holder())
+	obstacle, err := restore.Undo(ctx, c.session, target.ID, c.run.Holder())
 	switch {
-	case err != nil || undoErr != nil:
-		return cmp.Or(err, undoErr)
+	case err != nil:
 	case obstacle != nil:
 		mon.Warn(*obstacle)
-		return nil
 	case !node.Eligible():
 		mon.Tell(monitor.NodeUndone(target.Name, string(target.Phase)))
+		err = voter.Free(ctx, c.session.Client, target.ID)
 	}
-	return voter.Free(ctx, c.session.Client, target.ID)
+	return err
 }
