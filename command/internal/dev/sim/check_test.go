@@ -204,7 +204,9 @@ func TestCheckListsTheWorstJobFirst(t *testing.T) {
 
 		expectFindings(w, w.Run("check", "-json", "sound"), 0)
 		expectFindings(w, w.Run("check", "-json", "sticky", "alone"), 1, slices.Concat(sticky, notes[:1])...)
+		w.Run("check", "-namespace=defualt").Expect(1, "no namespace")
 		w.Run("check", "sound", "stiky").Expect(1, `has the ID "stiky"`)
+		w.Run("check", "alone").Expect(0, `nomad_ext_move = "surge"`, `nomad_ext_move = "anytime"`)
 		w.Run("check").Expect(2, `nomad_ext_data = "disposable"`, "On n1, n2, n3", "refused on 3 of 3 nodes", "1 server can be spared")
 	})
 }
@@ -222,6 +224,16 @@ func TestCheckNotesAShortServiceAndASingleServer(t *testing.T) {
 		w.Node("n2").Running()[0].Sick = true
 		w.Sleep(5 * time.Minute)
 		expectFindings(w, w.Run("check", "-json").Expect(0, "has 2 of 3 up"), 0, "web group-short done n2", "quorum-unprotected done")
+	})
+}
+
+func TestCheckRefusesOnlyTheHostsOfServersThatCannotBeSpared(t *testing.T) {
+	sim.Run(t, hosts(3), func(w *sim.World) {
+		expectFindings(w, w.Run("check", "-json"), 0)
+		w.Server("s3").Stop()
+		w.Sleep(time.Minute)
+		expectFindings(w, w.Run("check", "-json"), 1, "quorum-short failed s1 s2")
+		w.Run("node-drain-wait", "s2").Expect(1, "cannot be spared")
 	})
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/budget"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/consent"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/storage"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
@@ -57,13 +58,13 @@ func (j *planJudge) otherRisks() {
 func (j *planJudge) downtime(group Displaced, deadline time.Duration, adviseSurge bool) {
 	name := judge.GroupName(group.Subject.JobKey(), group.Subject.TaskGroup)
 	pace := group.Spec.Migrate
-	advice := ""
+	var advice []string
 	if adviseSurge {
-		advice = "; -surge avoids that"
+		advice = consent.Surge.Advice("start an extra instance first", group.Subject.JobKey())
 	}
 	switch {
 	case deadline < 0 || pace.MaxParallel == 0 || len(group.Allocations) <= pace.MaxParallel:
-		j.Warn(verdict.CodeDowntime, group.Subject, name+" will have no instance running while it moves"+advice)
+		j.Warn(verdict.CodeDowntime, group.Subject, name+" will have no instance running while it moves", advice...)
 	case deadline > 0 && deadline < pace.HealthyDeadline && !j.planGoal.Guarded:
 		j.Warn(verdict.CodeDowntime, group.Subject,
 			fmt.Sprintf("%s will have no instance running unless one is healthy elsewhere within the %s deadline", name, deadline))

@@ -61,7 +61,9 @@ func Of(node *model.Node, allocations []*model.Allocation, v verdict.Verdict) []
 func Note(reason verdict.Reason, nodes ...Node) Finding { return found(verdict.Done, reason, nodes...) }
 
 func found(outcome verdict.State, reason verdict.Reason, nodes ...Node) Finding {
-	reason.Details = slices.Concat(reason.Details, mends[reason.Code])
+	if mend, known := mends[reason.Code]; known {
+		reason.Details = slices.Concat(reason.Details, []string{mend})
+	}
 	return Finding{Kind: kindOf(reason), Outcome: outcome, Reason: reason, Nodes: append([]Node{}, nodes...)}
 }
 

@@ -46,7 +46,9 @@ func kindOf(reason verdict.Reason) Kind {
 // accepted reports whether a job's metadata has settled what a warning says.
 func accepted(code verdict.Code, terms consent.Terms) bool {
 	switch code {
-	case verdict.CodeDowntime, verdict.CodeBatchAtRisk:
+	case verdict.CodeDowntime:
+		return terms.Anytime || terms.Pinned
+	case verdict.CodeBatchAtRisk:
 		return terms.Anytime
 	case verdict.CodeDiskLeftBehind, verdict.CodeVolumeLeftBehind:
 		return terms.Disposable
@@ -55,18 +57,13 @@ func accepted(code verdict.Code, terms consent.Terms) bool {
 	}
 }
 
-const orAnytime = `To accept it, give the job meta { nomad_ext_move = "anytime" }`
-
 // mends holds the lines of a job file that a drain's own warnings leave out.
-var mends = map[verdict.Code][]string{
-	verdict.CodeDowntime: {
-		`To keep it up, run count = 2 on two nodes, or, if two may run for a while, give the job meta { nomad_ext_move = "surge" }`,
-		orAnytime,
-	},
-	verdict.CodeBatchAtRisk:       {`To let a drain cut it off, give the job meta { nomad_ext_move = "anytime" }`},
-	verdict.CodeVolumeLeftBehind:  {`To accept it, give the job meta { nomad_ext_data = "disposable" }`},
-	verdict.CodeSlowShutdown:      {"Lower its kill_timeout or shutdown_delay, or give the drain a longer -deadline"},
-	verdict.CodeGroupShort:        {"Mend what is named, or lower its count", orAnytime},
-	verdict.CodeOneNode:           {`To keep them apart, give the group constraint { distinct_hosts = true }`, orAnytime},
-	verdict.CodeQuorumUnprotected: {"To have one to spare, run three, each with server { bootstrap_expect = 3 }"},
+var mends = map[verdict.Code]string{
+	verdict.CodeDowntime:          `To accept it, give the job meta { nomad_ext_move = "anytime" }`,
+	verdict.CodeBatchAtRisk:       `To let a drain cut it off, give the job meta { nomad_ext_move = "anytime" }`,
+	verdict.CodeVolumeLeftBehind:  `To accept it, give the job meta { nomad_ext_data = "disposable" }`,
+	verdict.CodeSlowShutdown:      "Lower its kill_timeout or shutdown_delay, or give the drain a longer -deadline",
+	verdict.CodeGroupShort:        "Mend the instances that are sick, make room for those that it lacks, or lower its count",
+	verdict.CodeOneNode:           `Run "nomad-ext rebalance"; to keep them apart, give the group constraint { distinct_hosts = true }`,
+	verdict.CodeQuorumUnprotected: "To have one to spare, run three, each with server { bootstrap_expect = 3 }",
 }
