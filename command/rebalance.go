@@ -99,7 +99,7 @@ func (c *RebalanceCommand) run(ctx context.Context, s wait.Session, args []strin
 
 func (c *RebalanceCommand) resolve(ctx context.Context, s wait.Session, args []string) (keys []model.JobKey, err error) {
 	if len(args) == 0 {
-		return s.Client.Services(ctx, cmp.Or(c.namespace, cluster.AllNamespaces))
+		return c.allServices(ctx, s)
 	}
 	given, err := c.readArguments(ctx, args, "")
 	if err != nil {
@@ -122,6 +122,20 @@ func (c *RebalanceCommand) resolve(ctx context.Context, s wait.Session, args []s
 		keys = append(keys, job.Key())
 	}
 	return model.DistinctJobs(keys), nil
+}
+
+// allServices refuses a namespace that is not there, in which nothing would need to move.
+func (c *RebalanceCommand) allServices(ctx context.Context, s wait.Session) ([]model.JobKey, error) {
+	namespace := cmp.Or(c.namespace, cluster.AllNamespaces)
+	known, err := s.Client.Namespaces(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if namespace != cluster.AllNamespaces && !slices.Contains(known, namespace) {
+		return nil, verdict.Because(verdict.CodeNotFound, verdict.Subject{},
+			fmt.Sprintf("There is no namespace %.60q that the token can see", namespace))
+	}
+	return s.Client.Services(ctx, namespace)
 }
 
 type rebalanceResults struct {

@@ -25,7 +25,7 @@ func (j *Judgement) Restarted(a *model.Allocation, waited time.Duration) verdict
 		part = h.byOurselves(rule)
 	}
 	if part.State == verdict.Done {
-		return Done(h.subject, h.name+" has restarted, and is healthy")
+		return Done(h.subject, h.name+" is healthy")
 	}
 	if rule.provider != "" && h.vitals.Report.Red() && TasksUp(a, h.group) {
 		// An earlier process may have done some of the waiting.

@@ -382,3 +382,21 @@ func TestARollNamesOrMendsTheGroupsThatItLeavesBunched(t *testing.T) {
 		})
 	}
 }
+
+func TestRebalanceTakesOnlyWhatItIsGiven(t *testing.T) {
+	config := sim.Nodes(2)
+	config.Namespaces = []string{"team"}
+	sim.Run(t, config, func(w *sim.World) {
+		theirs := sim.Service("theirs", 2)
+		theirs.Namespace = new("team")
+		w.SubmitOn("n1", sim.Service("web", 2), theirs, sim.System("agent"))
+		for line, text := range map[string]string{
+			"-namespace=taem": `no namespace "taem"`, "wbe": `the ID "wbe"`, "agent": "only services", "-max-moves=0": "whole number",
+		} {
+			expectNoWrite(w, w.Start("rebalance", "-yes", line), 1, text)
+		}
+		w.Run("rebalance", "-yes", "-namespace=team").Expect(0)
+		expectLayout(w, "theirs", "1 1", 1)
+		expectLayout(w, "web", "2", 0)
+	})
+}

@@ -150,7 +150,7 @@ func (p *progressJudge) inPlace(stub *model.Allocation, before map[string]model.
 	waited := p.seen.Waited[a.ID] - a.Group().ShutdownTime()
 	switch deadline := p.RestartDeadline(a); {
 	case p.seen.Proved[a.ID]:
-		return p.stillHealthy(a)
+		return p.HealthNow(a)
 	case back:
 		return p.Restarted(a, waited)
 	case waited > deadline:
