@@ -117,7 +117,8 @@ func (c *RebalanceCommand) resolve(ctx context.Context, s wait.Session, args []s
 			return nil, verdict.Because(verdict.CodeUnsupported, verdict.AboutGroup(job.Key(), ""),
 				fmt.Sprintf("Job %q is a %s job, and only services are rebalanced", job.Key(), job.Type))
 		case job.Stop:
-			return nil, verdict.Because(verdict.CodeJobStopped, verdict.AboutGroup(job.Key(), ""), fmt.Sprintf("Job %q is stopped", job.Key()))
+			return nil, verdict.Because(verdict.CodeJobStopped, verdict.AboutGroup(job.Key(), ""),
+				fmt.Sprintf("Job %q is stopped", job.Key()))
 		}
 		keys = append(keys, job.Key())
 	}

@@ -20,11 +20,13 @@ func (r *replaceFlags) declare(f *flagSet, m *Meta, c definition) {
 	jobs := m.predict(c, m.findJobs(cluster.AllNamespaces))
 	f.toggle(&r.yes, "yes", "Do not ask before starting. Required without a terminal.")
 	f.section = "Options that accept a risk"
-	f.list((*[]string)(&r.values.Consent.Anytime), string(consent.Anytime), "job", "Let this job be interrupted: it has no budget.", jobs)
+	f.list((*[]string)(&r.values.Consent.Anytime), string(consent.Anytime), "job",
+		"Let this job be interrupted: it has no budget.", jobs)
 	f.list((*[]string)(&r.values.Consent.Disposable), string(consent.Disposable), "job",
 		"Let this job's local data be left behind or lost.", jobs)
 	f.custom(flagInfo{
-		name: "accept-lost-disk", value: "allocation", usage: "Go on although this allocation's disk was lost. May be repeated.", repeated: true,
+		name: "accept-lost-disk", value: "allocation",
+		usage: "Go on although this allocation's disk was lost. May be repeated.", repeated: true,
 	}, func(text string) error {
 		prefix, ok := cluster.ParsePrefix(text)
 		if !ok {

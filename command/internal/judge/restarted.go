@@ -40,6 +40,11 @@ func (j *Judgement) Restarted(a *model.Allocation, waited time.Duration) verdict
 		part = h.notYet()
 	}
 	part.Lapse = nil
+	if rule.provider != "" && h.vitals.Report.Passing() && h.vitals.Steady < rule.minHealthyTime {
+		// The grace period only wakes the wait on time.
+		part = h.mustLast(rule, "must pass its checks")
+		part = part.Lapses(rule.minHealthyTime, verdict.Waiting, "", part.Message)
+	}
 	return part.Polled()
 }
 
@@ -73,7 +78,8 @@ func (j *Judgement) RestartDeadline(a *model.Allocation) time.Duration {
 // BlindInPlace says why a full allocation could not be judged after a restart in place,
 // or is empty.
 func (j *Judgement) BlindInPlace(a *model.Allocation) string {
-	j.HealthNow(a)
+	// This asks for its checks.
+	_ = j.HealthNow(a)
 	h, rule, _ := j.inPlace(a)
 	switch report := h.vitals.Report; {
 	case rule.provider == "" || report.Retry:

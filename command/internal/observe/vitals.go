@@ -50,6 +50,8 @@ type vitalsRecord struct {
 	// started is when the last of the tasks started, on their node's clock, and seen
 	// when we first saw that, on ours.
 	started, seen time.Time
+	// witnessed is set if we saw an earlier run too.
+	witnessed bool
 
 	report judge.CheckReport
 	// readAt is zero until the checks are read. epoch is the view's at that time.
@@ -69,7 +71,7 @@ func (l *vitalsLog) record(a *model.Allocation) *vitalsRecord {
 	}
 	r := l.records[a.ID]
 	if r == nil || r.version != a.JobVersion || !r.started.Equal(started) {
-		r = &vitalsRecord{version: a.JobVersion, started: started, seen: time.Now()}
+		r = &vitalsRecord{version: a.JobVersion, started: started, seen: time.Now(), witnessed: r != nil}
 		l.records[a.ID] = r
 	}
 	return r
@@ -92,6 +94,10 @@ func (r *vitalsRecord) store(report judge.CheckReport, epoch int) {
 func (r *vitalsRecord) dueAt() time.Time {
 	if r.report.Passing() && r.readAt.Sub(r.since) >= restAfter {
 		return r.readAt.Add(restAfter)
+	}
+	if r.witnessed && !r.report.Passing() {
+		// After a restart, min_healthy_time counts from when we see the checks pass.
+		return r.readAt.Add(rereadAfter / 4)
 	}
 	return r.readAt.Add(rereadAfter)
 }

@@ -39,11 +39,23 @@ func (b *bench) restart() {
 	must(b.Run(job))
 	b.start(nil, b.ours, "job-wait", "web").succeeds()
 
-	least := count / together * (startUp + minHealthy)
-	for _, mode := range []string{"-reschedule=false", "-reschedule"} {
-		r := b.start(nil, b.ours, "job-restart", "-yes", mode, "web").succeeds()
-		took := time.Since(r.started)
-		figure(fmt.Sprintf("job-restart %s, %d instances", mode, count), took.Seconds(), "s")
-		b.target("  as a multiple of waves times their least time", took.Seconds()/least.Seconds(), 1.15, "")
+	const waves = count / together
+	least := waves * (startUp + minHealthy)
+	inPlace := b.timeRestart("-reschedule=false")
+	b.target("  as a multiple of waves times start-up and health", inPlace/least.Seconds(), 1.15, "")
+	replaced := b.timeRestart("-reschedule")
+	figure("  as that multiple", replaced/least.Seconds(), "")
+	// There the verdict is Nomad's, which also stops the old one and sets up the new.
+	var own []float64
+	for _, a := range b.allocations() {
+		own = append(own, a.DeploymentStatus.Timestamp.Sub(time.Unix(0, a.CreateTime)).Seconds())
 	}
+	b.target("  and of waves times Nomad's time for one", replaced/(waves*median(own)), 1.15, "")
+}
+
+func (b *bench) timeRestart(mode string) (seconds float64) {
+	r := b.start(nil, b.ours, "job-restart", "-yes", mode, "web").succeeds()
+	seconds = time.Since(r.started).Seconds()
+	figure("job-restart "+mode, seconds, "s")
+	return seconds
 }

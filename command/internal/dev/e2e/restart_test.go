@@ -85,7 +85,8 @@ func TestJobRestartInPlace(t *testing.T) {
 
 // keepsBirth is a script that notes the first allocation to have a disk, and notes each start under that ID.
 func (w *world) keepsBirth() string {
-	return "born=$NOMAD_ALLOC_DIR/data/born; [ -e $born ] || echo $NOMAD_ALLOC_ID >$born; NOMAD_ALLOC_ID=$(cat $born); " + w.starting("main")
+	return "born=$NOMAD_ALLOC_DIR/data/born; [ -e $born ] || echo $NOMAD_ALLOC_ID >$born; " +
+		"NOMAD_ALLOC_ID=$(cat $born); " + w.starting("main")
 }
 
 func TestJobRestartReschedules(t *testing.T) {

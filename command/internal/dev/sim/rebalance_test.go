@@ -47,7 +47,8 @@ const byNode = "${node.unique.id}"
 
 func TestRebalanceSpreadsAndThenRests(t *testing.T) {
 	sim.Run(t, sim.Nodes(4), func(w *sim.World) {
-		w.SubmitOn("n1", spreadBy(sim.Service("even", 4), byNode), sim.Service("plain", 3), sim.Service("single", 1), sim.System("agent"))
+		w.SubmitOn("n1", spreadBy(sim.Service("even", 4), byNode), sim.Service("plain", 3), sim.Service("single", 1),
+			sim.System("agent"))
 		neverBelow(w, "even", 3)
 		neverBelow(w, "plain", 2)
 		expectNoWrite(w, w.Start("rebalance", "-dry-run"), 0, "about 4 moves", "load is not balanced")
@@ -89,7 +90,8 @@ func TestRebalanceMovesDataOrLeavesIt(t *testing.T) {
 		w.SubmitOn("n1", withDisks(sim.Service("travels", 2)), sticky, volume, tied, surges)
 		data := allData(w, "travels")
 
-		w.Run("rebalance", "-yes").Expect(0, "is verified", "-disposable=sticky", "-disposable=volume", "No other node", "4 groups left")
+		w.Run("rebalance", "-yes").Expect(0, "is verified", "-disposable=sticky", "-disposable=volume",
+			"No other node", "4 groups left")
 		expectLayout(w, "travels", "1 1", 1)
 		if !slices.Equal(allData(w, "travels"), data) {
 			w.Errorf("the data is %v, and was %v", allData(w, "travels"), data)
@@ -273,7 +275,8 @@ func randomSpreads(w *sim.World, id string) *api.Job {
 		func() { spreadBy(job, byNode) },
 		func() { spreadBy(job, "${meta.rack}") },
 		func() {
-			spreadBy(job, "${meta.rack}", api.NewSpreadTarget("a", share), api.NewSpreadTarget("b", (100-share)/2))
+			spreadBy(job, "${meta.rack}", api.NewSpreadTarget("a", share),
+				api.NewSpreadTarget("b", (100-share)/2))
 		},
 		func() { withDisks(job) },
 		func() { job.Constrain(api.NewConstraint("${meta.rack}", "!=", "c")) },

@@ -442,6 +442,23 @@ func stopsOnlyAbove(w *sim.World, job string, floor int, spontaneous func(*nomad
 	})
 }
 
+// afflict may make an instance sick or its node silent, and reports whether that outlasts a restart.
+func afflict(w *sim.World, victim *nomad.Instance) bool {
+	switch w.Random.IntN(5) {
+	case 0:
+		victim.Sick = true
+		w.Always(func() { victim.Sick = victim.Sick && victim.Running() })
+	case 1:
+		victim.Sick = true
+		return true
+	case 2:
+		victim.Node.Silence()
+		w.After(15*time.Second+w.Within(time.Minute), victim.Node.Reconnect)
+		return true
+	}
+	return false
+}
+
 func TestRestartAmongBadSiblingsAndRivals(t *testing.T) {
 	sim.Seeds(t, sim.Nodes(4), func(w *sim.World) {
 		w.SkewClocks(5 * time.Minute)
@@ -461,19 +478,7 @@ func TestRestartAmongBadSiblingsAndRivals(t *testing.T) {
 		})
 
 		victim := old[w.Random.IntN(count)]
-		incurable := false
-		switch w.Random.IntN(5) {
-		case 0:
-			victim.Sick = true
-			w.Always(func() { victim.Sick = victim.Sick && victim.Running() })
-		case 1:
-			victim.Sick = true
-			incurable = true
-		case 2:
-			victim.Node.Silence()
-			w.After(15*time.Second+w.Within(time.Minute), victim.Node.Reconnect)
-			incurable = true
-		}
+		incurable := afflict(w, victim)
 		w.Sleep(6 * time.Second)
 		stopsOnlyAbove(w, "web", count-pace, func(i *nomad.Instance) bool { return i.Node == victim.Node && incurable })
 

@@ -175,7 +175,9 @@ func (l Layout) Moves(nodes []*model.Node) (moves []Move) {
 		moves = append(moves, movesFrom(from, possible, changes)...)
 	}
 	// Of two that are as good, the one from the fuller node leaves less to a crash.
-	slices.SortStableFunc(moves, func(a, b Move) int { return cmp.Or(cmp.Compare(a.change, b.change), held[b.From.ID]-held[a.From.ID]) })
+	slices.SortStableFunc(moves, func(a, b Move) int {
+		return cmp.Or(cmp.Compare(a.change, b.change), held[b.From.ID]-held[a.From.ID])
+	})
 	return moves
 }
 

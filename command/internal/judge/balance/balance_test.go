@@ -84,7 +84,9 @@ func TestOnlyNodesThatCouldTakeTheReplacementAreClosed(t *testing.T) {
 	nodes := cluster("aaaabc")
 	nodes[2].SchedulingEligibility = model.Ineligible
 	layout := layoutOf(nodes, []int{1, 1}, byRack())
-	layout.Group.Constraints = []model.Constraint{{Operand: "distinct_hosts"}, {LTarget: "${meta.rack}", Operand: "!=", RTarget: "c"}}
+	layout.Group.Constraints = []model.Constraint{
+		{Operand: "distinct_hosts"}, {LTarget: "${meta.rack}", Operand: "!=", RTarget: "c"},
+	}
 	ids := func(nodes []*model.Node) (ids string) {
 		for _, node := range nodes {
 			ids += node.ID
@@ -107,8 +109,8 @@ func TestEveryMoveLowersTheWrongnessAndNoneIsMissed(t *testing.T) {
 			counts[i] = random.IntN(2) * random.IntN(5)
 		}
 		percent := random.IntN(101)
-		spreads := slices.DeleteFunc([]model.Spread{byNode, byRack(), byRack(share("a", percent), share("b", random.IntN(101-percent)))},
-			func(model.Spread) bool { return random.IntN(2) == 0 })
+		targeted := byRack(share("a", percent), share("b", random.IntN(101-percent)))
+		spreads := slices.DeleteFunc([]model.Spread{byNode, byRack(), targeted}, func(model.Spread) bool { return random.IntN(2) == 0 })
 		nodes := cluster(racks.String())
 		layout := layoutOf(nodes, counts, spreads...)
 		moves := layout.Moves(nodes)
@@ -117,7 +119,8 @@ func TestEveryMoveLowersTheWrongnessAndNoneIsMissed(t *testing.T) {
 				after := layout.After(from.ID, to).Wrongness()
 				offered := slices.ContainsFunc(moves, func(m Move) bool { return m.From == from && slices.Contains(m.Open, to) })
 				if offered != (after < layout.Wrongness()) || after < 0 {
-					t.Fatalf("seed %d: from %s to %s makes %d of %d, and is offered: %t", seed, from.ID, to.ID, after, layout.Wrongness(), offered)
+					t.Fatalf("seed %d: from %s to %s makes %d of %d, and is offered: %t",
+						seed, from.ID, to.ID, after, layout.Wrongness(), offered)
 				}
 			}
 		}

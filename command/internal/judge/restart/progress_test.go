@@ -12,7 +12,8 @@ import (
 )
 
 var group = &model.TaskGroup{
-	Name: "g", Count: 1, Migrate: model.MigrateStrategy{HealthCheck: "task_states", MinHealthyTime: time.Second, HealthyDeadline: time.Minute},
+	Name: "g", Count: 1,
+	Migrate: model.MigrateStrategy{HealthCheck: "task_states", MinHealthyTime: time.Second, HealthyDeadline: time.Minute},
 	Tasks: []*model.Task{
 		{Name: "init", Lifecycle: &model.Lifecycle{Hook: "prestart"}},
 		{Name: "main"},
@@ -81,7 +82,9 @@ func TestARestartIsProvedForEachTask(t *testing.T) {
 			TaskStates: map[string]model.TaskState{"main": run(c.before...), "proxy": run(first...)},
 		}
 		sent := map[string]model.SentRestart{"a": {Before: Before(model.RestartScope{}, a)}}
-		a.TaskStates = map[string]model.TaskState{"main": run(slices.Concat(c.before, c.main)...), "proxy": run(slices.Concat(first, c.proxy)...)}
+		a.TaskStates = map[string]model.TaskState{
+			"main": run(slices.Concat(c.before, c.main)...), "proxy": run(slices.Concat(first, c.proxy)...),
+		}
 		state := &judge.JobState{
 			Key: job.Key(), Allocations: []*model.Allocation{a}, Specs: map[uint64]*model.Job{0: job}, Detail: &judge.JobDetail{Job: job},
 			DeploymentOf: map[judge.Revision]string{judge.RevisionOf(a): ""},

@@ -45,7 +45,8 @@ func Refusal(job *model.Job, deployment *model.Deployment, scope model.RestartSc
 	case deployment != nil:
 		subject.DeploymentID = deployment.ID
 		return verdict.Because(verdict.CodeDeploymentActive, subject,
-			fmt.Sprintf("Job %q has deployment %q %s, which replaces instances too", job.Key(), names.ID(deployment.ID), deployment.Status),
+			fmt.Sprintf("Job %q has deployment %q %s, which replaces instances too",
+				job.Key(), names.ID(deployment.ID), deployment.Status),
 			"To wait for it, run: nomad-ext job-wait "+judge.ShellWord(job.Key().String()))
 	default:
 		return unknownName(job, scope)

@@ -233,7 +233,8 @@ func CompareRenamed(group *model.TaskGroup, e *judge.DiskEvidence) (DiskStatus, 
 	got := arrivalOf(group, e)
 	older := func(name string) bool { return got.untouched(name) && !mayBeArtifact(group, name) }
 	emptied := e.Stopped != nil && e.Stopped.Emptied
-	if emptied && (slices.ContainsFunc(contents(group, e.Arrived), older) || !slices.ContainsFunc(contents(group, e.Before), got.neverCame)) {
+	lacking := slices.ContainsFunc(contents(group, e.Before), got.neverCame)
+	if emptied && (!lacking || slices.ContainsFunc(contents(group, e.Arrived), older)) {
 		return DiskVerified, handedOver
 	}
 	return CompareDisk(group, e)

@@ -56,7 +56,9 @@ func TestGroupsShareAProbeOnlyIfTheyMayRunInTheSamePlaces(t *testing.T) {
 		"a port": {func(g *api.TaskGroup) {
 			g.Networks = []*api.NetworkResource{{ReservedPorts: []api.Port{{Label: "http", Value: 80}}}}
 		}, false},
-		"a volume": {func(g *api.TaskGroup) { g.Volumes = map[string]*api.VolumeRequest{"v": {Type: "host", Source: "static"}} }, false},
+		"a volume": {func(g *api.TaskGroup) {
+			g.Volumes = map[string]*api.VolumeRequest{"v": {Type: "host", Source: "static"}}
+		}, false},
 	} {
 		p := leaving(t, sized("a", api.Resources{MemoryMB: new(100)}, nil), sized("b", api.Resources{MemoryMB: new(200)}, c.change))
 		need, _ := slotsFor(p.groups)

@@ -48,7 +48,8 @@ func (n *nodeList) read(ctx context.Context, client *cluster.Client) error {
 	if err != nil {
 		return err
 	}
-	*n = nodeList{all: judge.Filter(nodes, func(node *model.Node) bool { return node != nil }), byID: map[string]*model.Node{}, fresh: true}
+	nodes = judge.Filter(nodes, func(node *model.Node) bool { return node != nil })
+	*n = nodeList{all: nodes, byID: map[string]*model.Node{}, fresh: true}
 	for _, node := range n.all {
 		n.byID[node.ID] = node
 	}
@@ -145,7 +146,9 @@ func (r *rebalancer) choose(ctx context.Context, g *group) (*choice, error) {
 
 // findRoom gives the best of a layout's moves for which the scheduler has room, or why
 // there is none.
-func (r *rebalancer) findRoom(ctx context.Context, layout balance.Layout, members []*model.Allocation) (*choice, []verdict.Reason, error) {
+func (r *rebalancer) findRoom(
+	ctx context.Context, layout balance.Layout, members []*model.Allocation,
+) (*choice, []verdict.Reason, error) {
 	var why []verdict.Reason
 	if layout.Bunched() {
 		why = []verdict.Reason{verdict.Because(verdict.CodeTooFewNodes, verdict.Subject{}, "No other node in service suits it")}
@@ -170,7 +173,9 @@ func (r *rebalancer) findRoom(ctx context.Context, layout balance.Layout, member
 		if lines[0].Status == fit.Fits || (lines[0].Status == fit.Unsure && r.options.AllowUnsure) {
 			return next, nil, nil
 		}
-		why = []verdict.Reason{verdict.Because(verdict.CodeDoesNotFit, verdict.Subject{}, "No better node has room", lines[0].Reasons...)}
+		why = []verdict.Reason{
+			verdict.Because(verdict.CodeDoesNotFit, verdict.Subject{}, "No better node has room", lines[0].Reasons...),
+		}
 		for _, node := range move.Open {
 			full[node.ID] = true
 		}
@@ -196,7 +201,8 @@ func (r *rebalancer) obstacles(ctx context.Context, next *choice, members []*mod
 		return because(verdict.CodeGuardRefused, "It asks for an extra instance first, which takes a new version of its job",
 			consent.Anytime.Advice("move it without", a.JobKey())[0])
 	case len(volumes) > 0 && !terms.Disposable:
-		return because(verdict.CodeVolumeLeftBehind, volumes[0].Message, consent.Disposable.Advice("leave its data behind", a.JobKey())...)
+		return because(verdict.CodeVolumeLeftBehind, volumes[0].Message,
+			consent.Disposable.Advice("leave its data behind", a.JobKey())...)
 	}
 
 	deployments, err := r.session.Client.Deployments(ctx, a.JobKey())
@@ -204,7 +210,8 @@ func (r *rebalancer) obstacles(ctx context.Context, next *choice, members []*mod
 		return nil, err
 	}
 	if active := (&judge.JobDetail{Job: next.layout.Job, Deployments: deployments}).ActiveDeployment(); active != nil {
-		return because(verdict.CodeDeploymentActive, fmt.Sprintf("Deployment %q is %s", r.options.Goal.Names.ID(active.ID), active.Status))
+		return because(verdict.CodeDeploymentActive,
+			fmt.Sprintf("Deployment %q is %s", r.options.Goal.Names.ID(active.ID), active.Status))
 	}
 	budgets, err := observe.Budgets(ctx, r.session.Client, moving, r.options.Rules(), r.options.Goal)
 	if err != nil {

@@ -76,7 +76,8 @@ func (r *rebalancer) move(ctx context.Context, g *group, next *choice) (verdict.
 		return v, nil
 	}
 	action := &steered{rebalancer: r, group: g, choice: next}
-	v := r.claimed(ctx, g.subject.JobKey(), func(model.OwedMove) bool { return true }, func(replacer *replace.Replacer) move.Request {
+	all := func(model.OwedMove) bool { return true }
+	v := r.claimed(ctx, g.subject.JobKey(), all, func(replacer *replace.Replacer) move.Request {
 		action.Replacer = replacer
 		request := r.options.Request([]*model.Allocation{next.allocation}, action)
 		request.Plan = action.confirm
@@ -108,8 +109,9 @@ func (r *rebalancer) systemAtRest(next *choice) observe.Step {
 			if err != nil {
 				return verdict.Verdict{}, err
 			}
-			system = append(system, judge.Filter(allocations, func(a *model.Allocation) bool { return a.JobType == model.System && a.Live() })...)
+			system = append(system, allocations...)
 		}
+		system = judge.Filter(system, func(a *model.Allocation) bool { return a.JobType == model.System && a.Live() })
 		if _, err := o.JobsOf(ctx, system); err != nil {
 			return verdict.Verdict{}, err
 		}
@@ -179,7 +181,7 @@ func (s *steered) awaitPlacement(ctx context.Context, old *model.Allocation) {
 
 // checkLanding gives a group up if its replacement is no better placed, so that the run ends.
 func (s *steered) checkLanding(ctx context.Context) error {
-	moves := s.Replacer.Moves()
+	moves := s.Moves()
 	i := slices.IndexFunc(moves, func(m drained.Move) bool { return m.OldID == s.choice.allocation.ID && m.NewNodeID != "" })
 	if i < 0 {
 		return nil

@@ -72,7 +72,8 @@ func Survey(ctx context.Context, s wait.Session, jobs []model.JobKey) (warnings 
 	}
 	if err != nil {
 		cause := wait.Cause(ctx, err)
-		warnings = append(warnings, verdict.Because(cause.Code, cause.Subject, "How the services are spread could not be seen", cause.Message))
+		warnings = append(warnings,
+			verdict.Because(cause.Code, cause.Subject, "How the services are spread could not be seen", cause.Message))
 	}
 	return warnings
 }
@@ -206,7 +207,8 @@ func (r *rebalancer) mend(ctx context.Context, g *group) (verdict.Verdict, error
 			return verdict.Passed(), err
 		}
 		if r.options.MaxMoves > 0 && r.moves >= r.options.MaxMoves {
-			r.leave(g, next.layout, verdict.Because(verdict.CodeMovesLimited, g.subject, fmt.Sprintf("-max-moves is %d", r.options.MaxMoves)))
+			r.leave(g, next.layout,
+				verdict.Because(verdict.CodeMovesLimited, g.subject, fmt.Sprintf("-max-moves is %d", r.options.MaxMoves)))
 			break
 		}
 		if v := freeze.Await(ctx, r.session); v.Outcome() != verdict.Done {

@@ -39,7 +39,8 @@ func (o Options) Rules() budget.Rules { return budget.Rules{Consent: o.Consent} 
 // Request is the mover's, for some full allocations.
 func (o Options) Request(targets []*model.Allocation, action move.Action) move.Request {
 	return move.Request{
-		Targets: targets, Goal: budget.MoveGoal{Goal: o.Goal, Rules: o.Rules()}, Holder: o.Holder, Action: action, AllowUnsure: o.AllowUnsure,
+		Targets: targets, Goal: budget.MoveGoal{Goal: o.Goal, Rules: o.Rules()},
+		Holder: o.Holder, Action: action, AllowUnsure: o.AllowUnsure,
 	}
 }
 
@@ -51,7 +52,9 @@ func (o Options) planGoal() fit.Goal {
 
 // Room plans the replacements of some full allocations on all but some nodes, among which
 // are their own.
-func (o Options) Room(ctx context.Context, client *cluster.Client, leaving []*model.Allocation, closed []*model.Node) ([]fit.Group, error) {
+func (o Options) Room(
+	ctx context.Context, client *cluster.Client, leaving []*model.Allocation, closed []*model.Node,
+) ([]fit.Group, error) {
 	_, lines, err := plan.Run(ctx, client, plan.Request{Goal: o.planGoal(), Nodes: closed, Allocations: leaving, RoomOnly: true})
 	for i, line := range lines {
 		if line.Status == fit.Pinned {
@@ -74,7 +77,8 @@ type Replacer struct {
 // Open takes up some of the moves in a claim's record, and forgets the others.
 func Open(ctx context.Context, s wait.Session, claim Claim, o Options, keep func(model.OwedMove) bool) (*Replacer, error) {
 	r := &Replacer{
-		Replacing: move.Replacing{Session: s}, claim: claim, observer: observe.NewReplacements(o.drainGoal()), losses: map[string]bool{},
+		Replacing: move.Replacing{Session: s}, claim: claim,
+		observer: observe.NewReplacements(o.drainGoal()), losses: map[string]bool{},
 	}
 	for _, owed := range judge.Filter(claim.Record().Moves, keep) {
 		a, err := s.Client.Allocation(ctx, owed.ID)

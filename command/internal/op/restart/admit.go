@@ -200,7 +200,8 @@ func stranded(allocations []*model.Allocation) (lines []fit.Group) {
 			lines = append(lines, fit.Group{Namespace: a.Namespace, JobID: a.JobID, TaskGroup: a.TaskGroup, Status: fit.DoesNotFit})
 		}
 		lines[i].Count++
-		lines[i].Reasons = append(lines[i].Reasons, fmt.Sprintf("Node %q is out of service, or does not run the job as it is now", a.NodeName))
+		lines[i].Reasons = append(lines[i].Reasons,
+			fmt.Sprintf("Node %q is out of service, or does not run the job as it is now", a.NodeName))
 	}
 	return lines
 }

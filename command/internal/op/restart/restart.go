@@ -150,7 +150,8 @@ func (r *restarter) request(ctx context.Context) (request move.Request, err erro
 		err = r.session.Client.Write().Evaluate(ctx, r.key)
 	default:
 		// A replacement that is known to be bad is among the targets.
-		r.replacer, err = replace.Open(ctx, r.session, r.claim, r.options.Options, func(owed model.OwedMove) bool { return !owed.Failed })
+		unjudged := func(owed model.OwedMove) bool { return !owed.Failed }
+		r.replacer, err = replace.Open(ctx, r.session, r.claim, r.options.Options, unjudged)
 		request = r.options.Request(nil, elsewhere{r.replacer, r})
 		request.OnVerdict = r.replacer.Note
 	}
