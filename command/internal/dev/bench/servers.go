@@ -13,9 +13,13 @@ func (b *bench) servers() {
 	restart := func(server *testcluster.Agent) error { return errors.Join(server.Stop(), server.Restart(b.ctx)) }
 	check(b.AwaitVoters(b.ctx))
 
+	gap := b.ProbeWrites()
+	b.sleep(20 * time.Second)
+	figure("Longest time without a write, with no restart", gap().Seconds(), "s")
+
 	var failures error
 	request, stop := b.OnRequest(func(name string) { failures = errors.Join(failures, restart(b.Server(name))) })
-	gap := b.ProbeWrites()
+	gap = b.ProbeWrites()
 	r := b.start(nil, b.ours, "server-roll", "-yes", "-exec="+request+" $NOMAD_EXT_SERVER_NAME").succeeds()
 	ours := gap()
 	stop()
