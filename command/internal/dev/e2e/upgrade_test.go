@@ -132,7 +132,7 @@ func TestAnOldBootUnitLeavesANewHoldAlone(t *testing.T) {
 			w.run(1, failingRoll...)
 		},
 		"a drain that waits for batch work, and the old shutdown": func(w *world) {
-			w.place(testcluster.BatchJob("work", "exec sleep 3600"))
+			w.place(testcluster.SysbatchJob("work", "exec sleep 3600"))
 			w.start("node-drain-wait", "n1").says(batchHolds).kill()
 			shutDown(w)
 		},
