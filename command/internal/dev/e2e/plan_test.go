@@ -53,7 +53,8 @@ func TestPlanSelectsNodesAndNamesRisks(t *testing.T) {
 		own.plainDrain("-self").exits(1).says("gc_max_allocs is 2").reason("preflight-refused")
 		w.drainJSON("n1").exits(2).says("gc_max_allocs is 2", "-disposable=cache").reason("preflight-refused")
 		w.wantInService(n1, true)
-		p := own.run(2, "node-drain-plan", "-json", "-self", "-deadline=20s", "-disposable=cache").says("300 MB reserved, at least 3.0 MB used")
+		p := own.run(2, "node-drain-plan", "-json", "-self", "-deadline=20s", "-disposable=cache").
+			says("300 MB reserved, at least 3.0 MB used")
 		for code, job := range map[string]string{
 			"disk-migrates": "db", "disk-left-behind": "cache", "slow-shutdown": "cache",
 			"awaiting-promotion": "cache", "batch-at-risk": "report", "disk-at-risk": "",

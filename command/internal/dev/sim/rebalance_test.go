@@ -289,7 +289,8 @@ func randomSpreads(w *sim.World, id string) *api.Job {
 }
 
 func TestRebalanceEndsAndASecondRunMovesNothing(t *testing.T) {
-	sim.Seeds(t, nomad.Config{Nodes: []nomad.NodeConfig{{MemoryMB: 8192, Meta: map[string]string{"rack": "a"}}}}, func(w *sim.World) {
+	first := nomad.NodeConfig{MemoryMB: 8192, Meta: map[string]string{"rack": "a"}}
+	sim.Seeds(t, nomad.Config{Nodes: []nomad.NodeConfig{first}}, func(w *sim.World) {
 		jobs := []*api.Job{randomSpreads(w, "a"), randomSpreads(w, "b"), randomSpreads(w, "c")}
 		w.Submit(jobs...)
 		for range 1 + w.Random.IntN(4) {

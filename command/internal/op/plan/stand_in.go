@@ -94,7 +94,8 @@ func (p *planner) standIn(groups []*group, namespace string) *standIn {
 }
 
 func (g *group) perAlloc() bool {
-	return slices.ContainsFunc(slices.Collect(maps.Values(g.displaced.Spec.Volumes)), func(v model.Volume) bool { return v.PerAlloc })
+	volumes := slices.Collect(maps.Values(g.displaced.Spec.Volumes))
+	return slices.ContainsFunc(volumes, func(v model.Volume) bool { return v.PerAlloc })
 }
 
 func (g *group) whole() *api.TaskGroup {

@@ -60,7 +60,8 @@ func (p *planner) tryIn(ctx context.Context, groups []*group, namespace string) 
 		lowest = highest
 	}
 	// Nomad may refuse a probe for a reason that the trials do not share.
-	if trial, settled, err := p.settle(ctx, groups, namespace, highest); settled || (err != nil && !cluster.Is(err, cluster.Refused)) {
+	trial, settled, err := p.settle(ctx, groups, namespace, highest)
+	if settled || (err != nil && !cluster.Is(err, cluster.Refused)) {
 		return outcome{trials: []fit.Trial{trial}}, err
 	}
 	stand := p.standIn(groups, namespace)
@@ -97,7 +98,9 @@ func (p *planner) try(ctx context.Context, stand *standIn, priority, order int) 
 	// A real drain places groups in whatever order their evaluations run. Every plan
 	// tries the same orders, so that no chance of ours sets two commands at odds.
 	orders := rand.New(rand.NewPCG(uint64(order), 0))
-	orders.Shuffle(len(job.TaskGroups), func(i, j int) { job.TaskGroups[i], job.TaskGroups[j] = job.TaskGroups[j], job.TaskGroups[i] })
+	orders.Shuffle(len(job.TaskGroups), func(i, j int) {
+		job.TaskGroups[i], job.TaskGroups[j] = job.TaskGroups[j], job.TaskGroups[i]
+	})
 	result, err := p.client.PlanOnce(ctx, stand.key, &job, p.exclusion.size(&job))
 	if err != nil {
 		return fit.Trial{}, false, err
