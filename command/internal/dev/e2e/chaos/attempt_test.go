@@ -104,7 +104,7 @@ func (r *run) launch(c *command, second, troubled bool) (*attempt, error) {
 		return nil, err
 	}
 	a := &attempt{command: c, second: second, proxy: proxy, ended: make(chan struct{}), began: uptime()}
-	a.process = exec.Command(r.product.path, slices.Concat(c.args[:1], []string{"-json", "-address", proxy.URL}, c.args[1:])...)
+	a.process = exec.Command(r.product, slices.Concat(c.args[:1], []string{"-json", "-address", proxy.URL}, c.args[1:])...)
 	if *control && c.drain != nil {
 		a.process = exec.Command(r.cluster.Binary, "node", "drain", "-enable", "-yes",
 			r.scenario.drain.deadline, "-address", proxy.URL, c.drain.node.NodeID)

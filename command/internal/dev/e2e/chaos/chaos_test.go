@@ -25,7 +25,7 @@ var (
 	runs      = flag.Int("runs", 0, "how many seeds to run; 0 runs a few fixed ones")
 	firstSeed = flag.Uint64("seed", 1, "the first seed")
 	seedList  = flag.String("seeds", "", "run these seeds instead, separated by commas")
-	clusters  = flag.Int("clusters", 1, "how many clusters to run side by side")
+	clusters  = flag.Int("clusters", 3, "how many clusters to run side by side")
 	binary    = flag.String("product", "", "the absolute path of a nomad-ext to run, instead of building this checkout")
 	control   = flag.Bool("control", false, `drain with "nomad node drain" instead, to show what the oracle catches`)
 	listOnly  = flag.Bool("describe", false, "print the seeds' scenarios, and run nothing")
@@ -33,13 +33,6 @@ var (
 
 // fixedSeeds are quick: a drain with disks, one that is refused, and waits.
 var fixedSeeds = []uint64{530, 72, 25}
-
-// product is the program under test.
-type product struct {
-	path string
-	// An older release has no -guard, and its seeds run without.
-	hasGuard bool
-}
 
 func TestChaos(t *testing.T) {
 	scenarios := chooseScenarios(t)
@@ -104,7 +97,7 @@ func chooseScenarios(t *testing.T) []*scenario {
 	return scenarios
 }
 
-func findProduct(t *testing.T) product {
+func findProduct(t *testing.T) string {
 	path := *binary
 	if path == "" {
 		path = filepath.Join(t.TempDir(), "nomad-ext")
@@ -116,16 +109,12 @@ func findProduct(t *testing.T) product {
 			t.Fatalf("%v\n%s", err, out)
 		}
 	}
-	help, err := exec.Command(path, "node-drain-wait", "-help").CombinedOutput()
-	if err != nil {
-		t.Fatalf("%v\n%s", err, help)
-	}
-	return product{path: path, hasGuard: strings.Contains(string(help), "  -guard")}
+	return path
 }
 
 // campaign runs seeds and counts what comes of them.
 type campaign struct {
-	product product
+	product string
 	script  string
 
 	mu     sync.Mutex

@@ -27,10 +27,10 @@ type drainOracle struct {
 
 func (r *run) drainCommand(node *testcluster.Agent, before sight) *command {
 	o := &drainOracle{run: r, node: node, flags: r.scenario.drain, before: before}
-	o.flags.guard = o.flags.guard && r.product.hasGuard && !*control
+	o.flags.guard = o.flags.guard && !*control
 	args := []string{"node-drain-wait", placementGrace, o.flags.deadline}
-	if o.flags.guard {
-		args = append(args, "-guard")
+	if !o.flags.guard {
+		args = append(args, "-guard=false")
 	}
 	if !o.flags.preflight {
 		args = append(args, "-preflight=off")

@@ -22,7 +22,7 @@ import (
 type run struct {
 	scenario *scenario
 	cluster  *testcluster.Cluster
-	product  product
+	product  string
 	script   string
 	journal  journal
 	checks   *checkServer
