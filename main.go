@@ -65,6 +65,9 @@ func run(args []string, meta command.Meta) int {
 		case slices.Contains([]string{"help", "-h", "-help", "--help"}, first) &&
 			(len(args) == 1 || (len(args) == 2 && factories[args[1]] != nil)):
 			app.Args = append(slices.Clone(args[1:]), "-h")
+		case len(args) == 1 && (first == "-help-all" || first == "--help-all"):
+			fmt.Fprint(meta.Streams.Stdout, generalHelp(factories), "\n\n", command.GeneralOptionsHelp(), "\n")
+			return 0
 		case len(args) == 1 &&
 			slices.Contains([]string{"autocomplete-install", "autocomplete-uninstall"}, strings.TrimLeft(first, "-")) && first[0] == '-':
 		default:
@@ -93,8 +96,10 @@ func complaint(args []string) string {
 func generalHelp(factories map[string]cli.CommandFactory) string {
 	_, list, _ := strings.Cut(cli.BasicHelpFunc(name)(factories), "\n\n")
 	return "Usage: nomad-ext <command> [options] [arguments]\n\n" +
-		"Each command blocks until its operation is really over, then exits with\n" +
+		"Takes Nomad nodes out of service, and puts them back, without taking services\n" +
+		"down. Each command blocks until its operation is really over, then exits with\n" +
 		"0 (done), 2 (cannot be scheduled) or 1 (anything else).\n\n" + list +
-		"\nRun \"nomad-ext <command> -h\" for a command's options, and\n" +
+		"\nRun \"nomad-ext <command> -h\" for a command's examples and usual options,\n" +
+		"\"nomad-ext -help-all\" for the general options, and\n" +
 		"\"nomad-ext -autocomplete-install\" to set up tab completion."
 }

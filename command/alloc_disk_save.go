@@ -58,6 +58,7 @@ are named and left out, and owners are not kept: Nomad's API gives neither.`,
 		examples: `
 nomad-ext alloc-disk-save -output=db.tar e2fc0b3b
 nomad-ext alloc-disk-save -output=- e2fc0b3b | gzip >db.tar.gz`,
+		common: []string{"output"},
 	}
 }
 

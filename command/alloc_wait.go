@@ -60,6 +60,7 @@ With "-", it reads IDs from standard input.`,
 nomad-ext alloc-wait e2fc0b3b
 nomad-ext alloc-wait -until=healthy -follow e2fc0b3b 62d13dd6
 nomad-ext alloc-wait -until=complete -task=migrate -logs e2fc0b3b`,
+		common: []string{"until", "task", "follow", "logs"},
 	}
 }
 

@@ -52,13 +52,12 @@ mends or accepts each. Jobs, or -namespace, narrow the findings.
 
 Exits 2 if something would not fit, 1 if a drain would be refused for another reason
 or something cannot be seen, and otherwise 0. What a drain accepts is only a note.`,
-		acl: `read on nodes, agents and the operator API; list-jobs, read-job, read-fs and submit-job on namespace "*";
-and read on the variables nomad-ext/* in the default namespace.`,
+		acl: policy("read-only"),
 		examples: `
 nomad-ext check
 nomad-ext check web db@prod
 nomad-ext check -json | jq '.Findings[] | select(.Kind == "loses data")'`,
-		brief: true,
+		common: []string{"allow-partial-view"},
 	}
 }
 

@@ -29,44 +29,51 @@ type drainFlags struct {
 	message           string
 }
 
-// declareDrain declares the flags of "nomad node drain".
-func (d *drainFlags) declareDrain(f *flagSet) {
+// declare declares the flags that every such command has.
+func (d *drainFlags) declare(f *flagSet, m *Meta, c definition) {
+	defer f.under(drainSection)()
+	d.declareNomads(f)
+	d.guard = true
+	f.toggle(&d.guard, "guard", "On by default: move services a few instances at a time, and stop at the first bad replacement. "+
+		"-guard=false leaves them to Nomad's own drain.")
+	d.declareConsent(f, m, c)
+	d.declareWait(f, m)
+}
+
+// declareNomads declares the flags of "nomad node drain".
+func (d *drainFlags) declareNomads(f *flagSet) {
 	f.duration(&d.values.Deadline, "deadline", defaultDeadline,
-		"How long to wait for moves and batch work. Only Nomad's own drain then stops what is left.")
+		"How long to wait for moves and batch work. The default drain then gives up; Nomad's own stops what is left.")
 	f.toggle(&d.noDeadline, "no-deadline", "Give allocations as long as they take to move or finish.")
-	f.toggle(&d.force, "force", "Stop every allocation at once.")
+	f.toggle(&d.force, "force", "Stop every allocation at once, with Nomad's own drain.")
 	f.toggle(&d.values.IgnoreSystem, "ignore-system", "Leave system jobs running.")
-	f.text(&d.message, "m", "message", "A message to store with the drain.", nil)
+	f.text(&d.message, "m", "message", "Why the node is out of service, for status to show.", nil)
 	f.pairs(&d.values.Meta, "meta", "Metadata to store with the drain.")
 	d.enable = true
 	f.toggle(&d.enable, "enable", "Accepted for compatibility with \"nomad node drain\".")
-	f.toggle(&d.values.AllowUnsure, "allow-unsure", "Treat a plan that is unsure as one that fits.")
-	declarePartialView(f, &d.values.AllowPartialView)
 }
 
 func declarePartialView(f *flagSet, target *bool) {
 	f.toggle(target, "allow-partial-view", "Go on, with a warning, when the token may not see every namespace.")
 }
 
-// declareConsent declares the flags that accept a risk for some jobs.
+// declareConsent declares the flags that accept a risk.
 func (d *drainFlags) declareConsent(f *flagSet, m *Meta, c definition) {
+	defer f.under(riskSection)()
 	given := &d.values.Consent
 	jobs := func(patterns *consent.Patterns, risk consent.Risk, usage string) {
 		f.list((*[]string)(patterns), string(risk), "job", usage, m.predict(c, m.findJobs(cluster.AllNamespaces)))
 	}
 	jobs(&given.Surge, consent.Surge,
-		"Start extra instances of this job elsewhere before it moves. Takes * and ?, and job@namespace.")
+		"Start extra instances of this job elsewhere before it moves.")
 	jobs(&given.Pinned, consent.Pinned, "Let this job wait for its node if it has nowhere else to go.")
 	jobs(&given.Anytime, consent.Anytime,
-		"Let this job be interrupted: it has no budget, and the deadline may cut its batch work off.")
+		"Let all of this job's instances be down at once, and the deadline cut its batch work off.")
 	jobs(&given.Disposable, consent.Disposable, "Let this job's local data be left behind or lost.")
-}
-
-// declareGuard declares -guard, which is on unless another flag asks for Nomad's own drain.
-func (d *drainFlags) declareGuard(f *flagSet) {
-	d.guard = true
-	f.toggle(&d.guard, "guard", "Move services ourselves, each within its budget, and stop at the first bad replacement. "+
-		"-guard=false leaves them to Nomad's own drain.")
+	f.list(&d.values.AcceptedDisks, "accept-lost-disk", "allocation",
+		"Go on although this allocation's disk was lost, and may lie only on the node.", nil)
+	f.toggle(&d.values.AllowUnsure, "allow-unsure", "Treat a plan that is unsure as one that fits.")
+	declarePartialView(f, &d.values.AllowPartialView)
 }
 
 // declareRegardless declares -regardless, for the commands that are about one drain.
@@ -81,17 +88,15 @@ func (d *drainFlags) declareWait(f *flagSet, m *Meta) {
 	choice(f, &m.goal.Until, "until", judge.UntilHealthy, "How far to follow replacements. Disks are always waited for.",
 		judge.UntilHealthy, judge.UntilRunning, judge.UntilStopped)
 	choice(f, &d.values.Preflight, "preflight", fit.PreflightStrict,
-		"Plan before draining. auto refuses if a migrating disk has nowhere to go; strict refuses unless everything fits.",
+		"Plan before draining. strict refuses unless everything fits; auto only if a migrating disk has nowhere to go.",
 		fit.PreflightAuto, fit.PreflightStrict, fit.PreflightOff)
 	f.list(&d.values.Gates, "gate", "command",
 		"A shell command that must exit 0, once Nomad's conditions hold, before the node counts as safe.", nil)
 	f.toggle(new(bool), "require-verified-disks",
 		"Accepted for compatibility; a disk whose arrival cannot be verified always fails.")
-	f.list(&d.values.AcceptedDisks, "accept-lost-disk", "allocation",
-		"Go on although this allocation's disk was lost, and may lie only on the node.", nil)
 	d.values.Rollback = true
 	f.toggle(&d.values.Rollback, "rollback",
-		"On failure, return the node to service. -rollback=false keeps a failed drain in force.")
+		"On by default: after a failure, return the node to service. -rollback=false keeps a failed drain in force.")
 	m.declareGrace(f, defaultGrace)
 	m.declareFollowing(f)
 }

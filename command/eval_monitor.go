@@ -54,6 +54,7 @@ With "-", it reads IDs, or the output of "nomad job run -detach", from standard 
 nomad-ext eval-monitor 5b1f09c3
 nomad-ext eval-monitor -placement-grace=2m -until=healthy 5b1f09c3
 nomad job run -detach web.nomad.hcl | nomad-ext eval-monitor -`,
+		common: []string{"until", "placement-grace"},
 	}
 }
 
@@ -63,7 +64,8 @@ func (c *EvalMonitorCommand) declare(f *flagSet) {
 	c.declareGrace(f, 0)
 	c.declareFollowing(f)
 	c.declareGeneral(f)
-	f.advice = map[string]string{"monitor": "this command always monitors, so leave it out", "t": "use -json, and jq"}
+	f.refuse("monitor", "this command always monitors, so leave it out")
+	f.refuse("t", "use -json, and jq")
 }
 
 // Run runs the command.

@@ -15,21 +15,28 @@ import (
 	"github.com/posener/complete"
 )
 
+const helpAll = "help-all"
+
+// errHelpAll is how parsing answers -help-all. As for -h that is an error, so that the flag
+// is a mistake in a settings file, and no way to exit 0 without a drain.
+var errHelpAll = fmt.Errorf("%w", flag.ErrHelp)
+
 // flagSet is the one declaration of a command's flags, from which come its
 // parser, its help and its completion.
 type flagSet struct {
 	set   *flag.FlagSet
 	flags []flagInfo
 	// section heads the flags declared next.
-	section string
-	// advice says what to do instead of a flag that only the nomad CLI has.
+	section section
+	// advice says what to do instead of a flag that the command refuses.
 	advice map[string]string
 	// typed holds the values that each flag was given, as they were typed.
 	typed map[string][]string
 }
 
 type flagInfo struct {
-	name, section, usage string
+	name, usage string
+	section     section
 	// value names the flag's argument in help, and is empty for a switch.
 	value     string
 	fallback  string
@@ -41,12 +48,30 @@ type flagInfo struct {
 func newFlagSet() *flagSet {
 	set := flag.NewFlagSet("", flag.ContinueOnError)
 	set.SetOutput(io.Discard)
-	return &flagSet{set: set, section: "Options", typed: map[string][]string{}}
+	return &flagSet{set: set, section: ownSection, advice: map[string]string{}, typed: map[string][]string{}}
 }
 
 func (f *flagSet) add(info flagInfo) {
 	info.section = f.section
 	f.flags = append(f.flags, info)
+}
+
+// under puts flags in a section until the function that it gives is called.
+func (f *flagSet) under(heading section) (end func()) {
+	before := f.section
+	f.section = heading
+	return func() { f.section = before }
+}
+
+// in lists a section's flags.
+func (f *flagSet) in(heading section) []flagInfo {
+	return slices.DeleteFunc(slices.Clone(f.flags), func(info flagInfo) bool { return info.section != heading })
+}
+
+// refuse answers a flag with advice. If it was declared, it leaves help and completion.
+func (f *flagSet) refuse(name, advice string) {
+	f.advice[name] = advice
+	f.flags = slices.DeleteFunc(f.flags, func(info flagInfo) bool { return info.name == name })
 }
 
 func (f *flagSet) toggle(target *bool, name, usage string) {
@@ -196,6 +221,9 @@ func (f *flagSet) parse(args []string) (rest []string, first error) {
 		if advice := f.advice[name]; advice != "" {
 			err = fmt.Errorf("this command refuses -%s; %s", name, advice)
 		}
+		if name == helpAll {
+			err = errHelpAll
+		}
 		first = cmp.Or(first, err)
 		args = args[n:]
 	}
@@ -232,7 +260,7 @@ func (f *flagSet) exclusive(names ...string) error {
 func (f *flagSet) completions() complete.Flags {
 	flags := complete.Flags{}
 	line := strings.Fields(os.Getenv("COMP_LINE"))
-	for _, info := range f.flags {
+	for _, info := range append(slices.Clone(f.flags), flagInfo{name: helpAll, predictor: complete.PredictNothing}) {
 		flags["-"+info.name] = info.predictor
 		// The spelling with two dashes is offered only to those who began it,
 		// or every flag would be listed twice.

@@ -42,13 +42,15 @@ func (c *FreezeCommand) AutocompleteArgs() complete.Predictor { return complete.
 func (c *FreezeCommand) manual() manual {
 	return manual{
 		arguments: "[-end]",
-		description: `While a freeze stands, no host of the region starts a reboot, and no run starts
-another target. What is in hand finishes. A drain by hand warns, and a shutdown is
-never held up. "nomad-ext status" shows who froze the cluster, when and why.`,
-		acl: `read, write and destroy on the variable nomad-ext/roll/freeze in the default namespace.`,
+		description: `While a freeze stands, no host of the region starts a reboot, no roll starts
+another node or server, and rebalance makes no move. What has begun finishes. A drain by
+hand warns, and a shutdown is never held up. "nomad-ext status" shows who froze the cluster,
+when and why.`,
+		acl: policy("roll"),
 		examples: `
-nomad-ext freeze -m='incident 42' -for=4h
+nomad-ext freeze -m='database outage' -for=4h
 nomad-ext freeze -end`,
+		common: []string{"m", "for", "end"},
 	}
 }
 
@@ -57,6 +59,9 @@ func (c *FreezeCommand) declare(f *flagSet) {
 	f.duration(&c.length, "for", 0, "End the freeze after this long. Default: it stands until -end.")
 	f.toggle(&c.end, "end", "Lift the freeze.")
 	c.declareGeneral(f)
+	f.refuse("namespace", "a freeze covers the whole region")
+	f.refuse("fail-fast", "it waits for nothing")
+	f.refuse("verbose", "it has no more to show")
 }
 
 // Run runs the command.

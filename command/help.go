@@ -2,10 +2,27 @@ package command
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 )
 
 const helpWidth = 78
+
+// section heads some flags in help. Several commands share each but the first, and the
+// manual describes it once.
+type section string
+
+const (
+	ownSection      section = "Options"
+	selectorSection section = "Node selectors"
+	runSection      section = "Run options"
+	notifySection   section = "Notification options"
+	riskSection     section = "Options that accept a risk"
+	drainSection    section = "Drain options"
+	generalSection  section = "General options"
+)
+
+var sections = []section{ownSection, selectorSection, runSection, notifySection, riskSection, drainSection, generalSection}
 
 // manual is a command's description of itself.
 type manual struct {
@@ -13,11 +30,45 @@ type manual struct {
 	description string
 	acl         string
 	examples    string
-	// brief only names the general options.
-	brief bool
+	// common names the flags that most people need, in the order in which -h describes them.
+	common []string
 }
 
+// help is the answer to -h, which fits on a screen.
 func help(c definition) string {
+	m := c.manual()
+	flags := flagsOf(c).flags
+	var text strings.Builder
+	text.WriteString(introduction(c))
+	fmt.Fprintf(&text, "\n%s:\n", ownSection)
+	for _, name := range m.common {
+		i := slices.IndexFunc(flags, func(info flagInfo) bool { return info.name == name })
+		text.WriteString(flags[i].help())
+	}
+	text.WriteString("\n" + wrap(fmt.Sprintf(
+		`For every option, and the general ones such as -timeout, -json and -address, run "nomad-ext %s -help-all".`, c.Name()), ""))
+	return strings.TrimSpace(text.String())
+}
+
+// fullHelp is the answer to -help-all.
+func fullHelp(c definition) string {
+	flags := flagsOf(c)
+	var text strings.Builder
+	text.WriteString(introduction(c))
+	for _, heading := range sections {
+		text.WriteString(sectionHelp(flags, heading))
+	}
+	return strings.TrimSpace(text.String())
+}
+
+// GeneralOptionsHelp describes the flags that commands have in common.
+func GeneralOptionsHelp() string {
+	flags := newFlagSet()
+	new(Meta).declareGeneral(flags)
+	return strings.TrimSpace(sectionHelp(flags, generalSection))
+}
+
+func introduction(c definition) string {
 	m := c.manual()
 	var text strings.Builder
 	fmt.Fprintf(&text, "Usage: nomad-ext %s [options] %s\n\n", c.Name(), m.arguments)
@@ -28,24 +79,26 @@ func help(c definition) string {
 	for line := range strings.Lines(strings.TrimSpace(m.examples)) {
 		text.WriteString("  " + line)
 	}
-	text.WriteString("\n")
-	section := ""
-	var general []string
-	for _, info := range flagsOf(c).flags {
-		if m.brief && info.section == generalSection {
-			general = append(general, "-"+info.name)
-			continue
-		}
-		if info.section != section {
-			section = info.section
-			fmt.Fprintf(&text, "\n%s:\n", section)
-		}
-		fmt.Fprintf(&text, "\n  %s\n%s", info.synopsis(), wrap(info.description(), "    "))
+	return text.String() + "\n"
+}
+
+// policy words the need for one of the manual's ACL policies.
+func policy(role string) string { return fmt.Sprintf("the %q policy of the manual's acl.md.", role) }
+
+// sectionHelp is empty if the command has no flag there.
+func sectionHelp(flags *flagSet, heading section) string {
+	var text strings.Builder
+	for _, info := range flags.in(heading) {
+		text.WriteString(info.help())
 	}
-	if m.brief {
-		fmt.Fprintf(&text, "\n%s, as for every command:\n\n%s", generalSection, wrap(strings.Join(general, " "), "  "))
+	if text.Len() == 0 {
+		return ""
 	}
-	return strings.TrimSpace(text.String())
+	return fmt.Sprintf("\n%s:\n%s", heading, text.String())
+}
+
+func (f flagInfo) help() string {
+	return fmt.Sprintf("\n  %s\n%s", f.synopsis(), wrap(f.description(), "    "))
 }
 
 func (f flagInfo) synopsis() string {

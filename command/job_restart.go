@@ -42,16 +42,16 @@ func (c *JobRestartCommand) AutocompleteArgs() complete.Predictor {
 
 func (c *JobRestartCommand) manual() manual {
 	return manual{
-		arguments: "<job>", brief: true,
+		arguments: "<job>",
 		description: `Restarts a service or system job, no more instances at a time than it can spare,
 and waits until each is healthy again. It stops at the first that is not. After
 a kill or a timeout, the same command restarts only those that are left.`,
-		acl: `node:read, read-job, alloc-lifecycle and our variables; for -reschedule, also
-submit-job and read-fs.`,
+		acl: policy("restart"),
 		examples: `
 nomad-ext job-restart web
 nomad-ext job-restart -yes -group=api -task=proxy shop
 nomad-ext job-restart -yes -reschedule web`,
+		common: []string{"yes", "group", "task", "all-tasks", "reschedule", "from-scratch"},
 	}
 }
 
@@ -64,12 +64,10 @@ func (c *JobRestartCommand) declare(f *flagSet) {
 	f.toggle(&c.options.FromScratch, "from-scratch", "Restart every instance, though an unfinished restart has reached some.")
 	c.replace.declare(f, &c.Meta, c)
 	c.declareGeneral(f)
-	f.advice = map[string]string{
-		"batch-size":        "max_parallel in the group's migrate block sets how many go together",
-		"batch-wait":        "each instance must be healthy for its min_healthy_time before the next goes",
-		"on-error":          "it always stops at the first bad instance",
-		"no-shutdown-delay": "that would drop connections",
-	}
+	f.refuse("batch-size", "max_parallel in the group's migrate block sets how many go together")
+	f.refuse("batch-wait", "each instance must be healthy for its min_healthy_time before the next goes")
+	f.refuse("on-error", "it always stops at the first bad instance")
+	f.refuse("no-shutdown-delay", "that would drop connections")
 }
 
 // findInJob completes the groups or tasks of the job that is on the line.

@@ -65,6 +65,7 @@ that was registered that way needs no wait, and gives 0.`,
 nomad job run -detach web.nomad.hcl | nomad-ext job-wait -timeout=10m -
 nomad job dispatch -detach migrate | nomad-ext job-wait -logs -
 nomad-ext job-wait -until=canaries web && nomad job promote web`,
+		common: []string{"until", "logs", "tail", "eval", "job-version"},
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -23,46 +24,83 @@ func readPage(t *testing.T, path string) string {
 	return string(data)
 }
 
-var optionTable = regexp.MustCompile(`(?s)<!-- options -->\n.*<!-- end -->`)
-
-// checkOptions compares a page's table with a command's general or own flags.
-func checkOptions(t *testing.T, page string, c definition, general bool) {
-	t.Helper()
-	table := "<!-- options -->\n| Option | Meaning |\n|---|---|\n"
-	section := "Options"
-	for _, info := range flagsOf(c).flags {
-		if (info.section == generalSection) != general {
-			continue
-		}
-		if info.section != section && !general {
-			section = info.section
-			table += fmt.Sprintf("| **%s** | |\n", section)
-		}
-		table += fmt.Sprintf("| `%s` | %s |\n", strings.ReplaceAll(info.synopsis(), "|", `\|`),
-			strings.ReplaceAll(info.description(), "*", `\*`))
-	}
-	table += "<!-- end -->"
-	path := filepath.Join(manualDir, page)
-	text := readPage(t, path)
-	if *update {
-		if err := os.WriteFile(path, []byte(optionTable.ReplaceAllLiteralString(text, table)), 0o644); err != nil {
-			t.Fatal(err)
-		}
-	} else if optionTable.FindString(text) != table {
-		t.Errorf(`the options in %s are out of date; run "go test ./command -update"`, page)
+// allCommands gives the commands that talk to Nomad.
+func allCommands() []definition {
+	return []definition{
+		&AllocDiskSaveCommand{}, &AllocWaitCommand{}, &CheckCommand{}, &EvalMonitorCommand{}, &FreezeCommand{},
+		&JobRestartCommand{}, &JobWaitCommand{}, &NodeDrainPlanCommand{}, &NodeDrainWaitCommand{}, &NodeRebootCommand{},
+		&NodeRestoreCommand{}, &NodeRollCommand{}, &NodeWaitCommand{}, &RebalanceCommand{}, &ServerRollCommand{}, &StatusCommand{},
 	}
 }
 
-func TestTheManualListsEveryOption(t *testing.T) {
-	for _, c := range []definition{
-		&AllocWaitCommand{}, &EvalMonitorCommand{}, &JobWaitCommand{},
-		&NodeDrainPlanCommand{}, &NodeDrainWaitCommand{}, &NodeRestoreCommand{}, &NodeRollCommand{},
-		&AllocDiskSaveCommand{}, &NodeRebootCommand{}, &NodeWaitCommand{}, &StatusCommand{},
-		&CheckCommand{}, &FreezeCommand{}, &JobRestartCommand{}, &RebalanceCommand{}, &ServerRollCommand{},
-	} {
-		checkOptions(t, "commands/"+c.Name()+".md", c, false)
+// anchorOf gives the name by which a link leads to a heading.
+func anchorOf(heading string) string {
+	kept := regexp.MustCompile(`[^a-z0-9 _-]`).ReplaceAllString(strings.ToLower(heading), "")
+	return strings.ReplaceAll(kept, " ", "-")
+}
+
+func optionTable(flags []flagInfo) string {
+	var table strings.Builder
+	table.WriteString("| Option | Meaning |\n|---|---|\n")
+	for _, info := range flags {
+		fmt.Fprintf(&table, "| `%s` | %s |\n", strings.ReplaceAll(info.synopsis(), "|", `\|`), info.description())
 	}
-	checkOptions(t, "options.md", &AllocWaitCommand{}, true)
+	return table.String()
+}
+
+// checkGenerated compares the text between a page's marks with what belongs there.
+func checkGenerated(t *testing.T, page, mark, want string) {
+	t.Helper()
+	marked := regexp.MustCompile(`(?s)<!--` + mark + `-->\n.*?<!--end-->`)
+	want = "<!--" + mark + "-->\n" + want + "<!--end-->"
+	path := filepath.Join(manualDir, page)
+	text := readPage(t, path)
+	if *update {
+		text = marked.ReplaceAllLiteralString(text, want)
+		if err := os.WriteFile(path, []byte(text), 0o644); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if marked.FindString(text) != want {
+		t.Errorf(`%s lacks the %s, or they are out of date; run "go test ./command -update"`, page, mark)
+	}
+}
+
+// A command's page has its own flags, and leads to the sections that it shares.
+func TestTheManualListsEveryOption(t *testing.T) {
+	// node-roll has every shared section.
+	shared := flagsOf(&NodeRollCommand{})
+	for _, heading := range sections[1:] {
+		checkGenerated(t, "options.md", anchorOf(string(heading)), optionTable(shared.in(heading)))
+	}
+	for _, c := range allCommands() {
+		flags := flagsOf(c)
+		var links []string
+		for _, heading := range sections[1:] {
+			link := fmt.Sprintf("[%s](../options.md#%s)", strings.ToLower(string(heading)), anchorOf(string(heading)))
+			if len(flags.in(heading)) > 0 {
+				links = append(links, link+exceptions(t, flags, shared, heading))
+			}
+		}
+		want := optionTable(flags.in(ownSection)) + "\nIt also takes the " + strings.Join(links, ", ") + ".\n"
+		checkGenerated(t, "commands/"+c.Name()+".md", "options", want)
+	}
+}
+
+// exceptions words the flags of a shared section that a command lacks.
+func exceptions(t *testing.T, flags, shared *flagSet, heading section) string {
+	name := func(info flagInfo) string { return "`-" + info.name + "`" }
+	missing := keysOf(shared.in(heading), name)
+	for _, own := range keysOf(flags.in(heading), name) {
+		if !slices.Contains(missing, own) {
+			t.Errorf("%s is under %q, where options.md lacks it", own, heading)
+		}
+		missing = slices.DeleteFunc(missing, func(other string) bool { return other == own })
+	}
+	if len(missing) == 0 {
+		return ""
+	}
+	return " (but not " + strings.Join(missing, ", ") + ")"
 }
 
 // reasonCodes reads the codes from their declarations.
@@ -116,14 +154,6 @@ func TestTheManualsLinksLeadSomewhere(t *testing.T) {
 			if link[2] != "" && !strings.Contains(headings, "#-"+link[2]+"\n") {
 				t.Errorf("%s links to %s#%s, which has no such heading", page, link[1], link[2])
 			}
-		}
-	}
-}
-
-func TestBriefHelpFitsOnAScreen(t *testing.T) {
-	for _, c := range []definition{&JobRestartCommand{}, &RebalanceCommand{}} {
-		if text := help(c); strings.Count(text, "\n") >= 70 || !strings.Contains(text, "-json") {
-			t.Errorf("the help of %s has over 70 lines, or lacks the general options:\n%s", c.Name(), text)
 		}
 	}
 }

@@ -3,6 +3,7 @@ package command
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -91,7 +92,11 @@ func (m *Meta) execute(c definition, args []string, results monitor.Results, run
 	m.flags = flagsOf(c)
 	args, err := m.flags.parse(args)
 	if isHelp(err) {
-		m.Ui.Output(help(c))
+		text := help(c)
+		if errors.Is(err, errHelpAll) {
+			text = fullHelp(c)
+		}
+		m.Ui.Output(text)
 		m.Streams.Flush()
 		return 0
 	}

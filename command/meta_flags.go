@@ -15,7 +15,6 @@ const (
 	defaultRetryFor       = 5 * time.Minute
 	defaultMaxReschedules = 3
 	defaultNotifyAfter    = time.Hour
-	generalSection        = "General options"
 )
 
 // declareGrace declares -placement-grace, whose default differs by command.
@@ -33,6 +32,7 @@ func (m *Meta) declareFollowing(f *flagSet) {
 
 // declareNotify declares the flags by which unattended work is heard of.
 func (m *Meta) declareNotify(f *flagSet) {
+	defer f.under(notifySection)()
 	f.required("notify", "command",
 		"A shell command that gets a JSON event on standard input when a host starts, is back, fails or is stuck.",
 		nil, func(text string) { m.notify.Command = text })
@@ -56,7 +56,7 @@ func (m *Meta) declareGeneral(f *flagSet) {
 	m.output.ForceColor = os.Getenv("NOMAD_CLI_FORCE_COLOR") != ""
 	files := complete.PredictFiles("*")
 
-	f.section = generalSection
+	defer f.under(generalSection)()
 	f.duration(&m.timeout, "timeout", 0, "Give up after this long. 0, the default, is no limit.")
 	f.duration(&m.config.RetryFor, "retry-for", defaultRetryFor,
 		"How long Nomad may stay unreachable without a break. 0 is no limit.")
@@ -73,7 +73,7 @@ func (m *Meta) declareGeneral(f *flagSet) {
 	})
 	f.text(&m.config.Region, "region", "name", "The region to ask. Default: NOMAD_REGION, or the agent's own.", nil)
 	f.text(&m.namespace, "namespace", "name",
-		"The namespace to look in. Node commands always cover all. Default: NOMAD_NAMESPACE.", nil)
+		"Where to look jobs up. Node commands still cover every namespace. Default: NOMAD_NAMESPACE.", nil)
 	f.text(&m.config.Token, "token", "secret", "The ACL token. Prefer NOMAD_TOKEN, which other users cannot see.", nil)
 	f.text(&m.config.TLS.CACert, "ca-cert", "file", "The CA certificate that signed the agent's. Default: NOMAD_CACERT.", files)
 	f.text(&m.config.TLS.CAPath, "ca-path", "directory",

@@ -32,7 +32,7 @@ func (c *NodeDrainPlanCommand) Name() string { return "node-drain-plan" }
 
 // Synopsis is the command's line in the general help.
 func (c *NodeDrainPlanCommand) Synopsis() string {
-	return "Check whether a drain would fit; change nothing"
+	return "Say what a drain would do; change nothing"
 }
 
 // Help is the command's own help.
@@ -47,30 +47,27 @@ func (c *NodeDrainPlanCommand) AutocompleteArgs() complete.Predictor { return c.
 func (c *NodeDrainPlanCommand) manual() manual {
 	return manual{
 		arguments: "<node>... | -self",
-		description: `Asks Nomad's scheduler whether everything on the given nodes would fit on the
-others, all together, and lists what else the drain would put at risk. It writes
-nothing. Exits 0 if all fits, 2 if something does not or the answer is unsure,
-and 1 if it cannot tell.
+		description: `Says what node-drain-wait would do with the given nodes, all together: whether
+their work fits on the others, what the drain would refuse, and what it would put at risk.
+It writes nothing. Exits 0 if the drain would start, 2 if something does not fit or may not,
+and 1 if the drain would be refused for another reason or the plan cannot be made.
 
-It takes node-drain-wait's flags, so that it previews that very drain.`,
-		acl: `the manual's read-only policy: node:read, and read-job and plan-job on namespace "*".`,
+It takes the flags of node-drain-wait, so that it previews that very drain.`,
+		acl: policy("read-only"),
 		examples: `
 nomad-ext node-drain-plan worker-3
-nomad-ext node-drain-plan -deadline=10m worker-3 worker-4
+nomad-ext node-drain-plan -pinned=postgres worker-3 worker-4
 nomad-ext node-drain-plan -datacenter=east -node-meta rack=r12`,
+		common: []string{"self", "all", "class", "datacenter", "pool", "node-meta", "surge", "pinned"},
 	}
 }
 
 func (c *NodeDrainPlanCommand) declare(f *flagSet) {
-	f.toggle(&c.self, "self", "Plan for the node of the agent at -address.")
+	f.toggle(&c.self, "self", "Plan for this machine's node.")
 	c.selection.declare(f, &c.Meta, c)
-	c.drain.declareDrain(f)
-	c.drain.declareGuard(f)
+	c.drain.declare(f, &c.Meta, c)
 	c.drain.declareRegardless(f)
-	c.drain.declareConsent(f, &c.Meta, c)
-	f.section = "Options that are accepted, and change no plan"
-	f.toggle(new(bool), "yes", "This command never prompts.")
-	c.drain.declareWait(f, &c.Meta)
+	f.toggle(new(bool), "yes", "Accepted for compatibility; this command never prompts.")
 	c.declareGeneral(f)
 }
 

@@ -55,25 +55,21 @@ its services are healthy elsewhere, and its migrating disks have arrived.
 It refuses, before any change, a drain that would cost data or take a service
 down, and returns the node to service if a move goes wrong. Exits 2 if something
 cannot be placed, and 1 otherwise. Running it again is safe.`,
-		acl: `the manual's policy for operators or for hosts. With -guard=false, node:write
-and read-job on namespace "*" will do.`,
+		acl: policy("host"),
 		examples: `
 nomad-ext node-drain-wait -self && poweroff
-nomad-ext node-drain-wait -deadline=20m -surge=web worker-3
-nomad-ext node-drain-wait -self -regardless
-nomad-ext node-drain-wait -monitor -json b16992c7`,
+nomad-ext node-drain-wait -m='new disk' -surge=web worker-3
+nomad-ext node-drain-wait -self -regardless -deadline=60s`,
+		common: []string{"self", "m", "deadline", "surge", "pinned", "anytime", "disposable", "regardless", "guard"},
 	}
 }
 
 func (c *NodeDrainWaitCommand) declare(f *flagSet) {
-	f.toggle(&c.self, "self", "Drain the node of the agent at -address.")
-	c.drain.declareDrain(f)
-	c.drain.declareGuard(f)
+	f.toggle(&c.self, "self", "Drain this machine's node.")
+	c.drain.declare(f, &c.Meta, c)
 	c.drain.declareRegardless(f)
 	f.toggle(new(bool), "yes", "Accepted for compatibility; this command never prompts.")
 	f.toggle(&c.drain.values.AttachOnly, "monitor", "Only attach to an existing drain, and write nothing.")
-	c.drain.declareConsent(f, &c.Meta, c)
-	c.drain.declareWait(f, &c.Meta)
 	c.drain.declareTurns(f, 0)
 	f.custom(flagInfo{name: "pid", value: "pid", usage: "On success, signal this process and wait until it is gone. May be empty."},
 		func(text string) (err error) {
@@ -91,13 +87,11 @@ func (c *NodeDrainWaitCommand) declare(f *flagSet) {
 		})
 	c.stop.declare(f)
 	c.declareGeneral(f)
-	f.advice = map[string]string{
-		"disable": `to end a drain, use "nomad-ext node-restore"`,
-		"keep-ineligible": `to end a drain and stay out of service, ` +
-			`use "nomad node drain -disable -keep-ineligible"; "nomad-ext node-restore" returns the node`,
-		"detach": `exit 0 must mean that the node is safe to stop. ` +
-			`To start a drain without waiting, use "nomad node drain", and attach to it later with -monitor`,
-	}
+	f.refuse("disable", `to end a drain, use "nomad-ext node-restore"`)
+	f.refuse("keep-ineligible", `to end a drain and stay out of service, `+
+		`use "nomad node drain -disable -keep-ineligible"; "nomad-ext node-restore" returns the node`)
+	f.refuse("detach", `exit 0 must mean that the node is safe to stop. `+
+		`To start a drain without waiting, use "nomad node drain", and attach to it later with -monitor`)
 }
 
 // Run runs the command.

@@ -42,17 +42,17 @@ func (c *NodeRebootCommand) AutocompleteArgs() complete.Predictor { return compl
 func (c *NodeRebootCommand) manual() manual {
 	return manual{
 		arguments: "-exec=<command>",
-		description: `If the window is open and this host needs a reboot: waits for a turn, drains the
-node of the agent at -address, and runs -exec. If the window closes first or the drain
-fails, it rolls back and does not run -exec. With nothing due it exits 0 at once, as it does
+		description: `If the window is open and this host needs a reboot: waits for its turn, drains this
+machine's node, and runs -exec. If the window closes first or the drain fails, it returns
+the node to service and does not run -exec. With no reboot due it exits 0 at once, as it does
 under a freeze or a shutdown lock.
 
 nomad-ext-reboot.timer runs it. After the boot, node-restore returns the node to
 service and frees its turn.`,
-		acl: `node:write; read-job, submit-job and alloc-lifecycle on namespace "*"; and the
-variables of the manual's policy for turns.`,
+		acl: policy("host"),
 		examples: `
 nomad-ext node-reboot -window='Sat,Sun 22:00-04:00' -exec='systemctl reboot'`,
+		common: []string{"exec", "window", "if", "max-concurrent", "turn-group", "notify"},
 	}
 }
 
@@ -74,11 +74,7 @@ func (c *NodeRebootCommand) declare(f *flagSet) {
 	f.toggle(&c.abort, "abort", "Only return the node to service, if a node-reboot that has ended left it drained.")
 	c.drain.declareTurns(f, 1)
 	c.declareNotify(f)
-	f.section = "Drain options"
-	c.drain.declareDrain(f)
-	c.drain.declareGuard(f)
-	c.drain.declareConsent(f, &c.Meta, c)
-	c.drain.declareWait(f, &c.Meta)
+	c.drain.declare(f, &c.Meta, c)
 	c.declareGeneral(f)
 }
 

@@ -51,16 +51,16 @@ and every pinned job is healthy. Exits 2 if one of them cannot be placed.
 
 It undoes only a drain by nomad-ext, of a node that was eligible before. On a
 node that is already in service, it only waits.`,
-		acl: `node:write, and read-job on namespace "*". With submit-job it has a
-system job evaluated again that Nomad forgot.`,
+		acl: policy("host"),
 		examples: `
 nomad-ext node-restore worker-3
 nomad-ext node-restore -self -if-ours -until=healthy -timeout=5m`,
+		common: []string{"self", "until", "if-ours", "force", "soak", "release-turn"},
 	}
 }
 
 func (c *NodeRestoreCommand) declare(f *flagSet) {
-	f.toggle(&c.self, "self", "Restore the node of the agent at -address.")
+	f.toggle(&c.self, "self", "Restore this machine's node.")
 	choice(f, &c.goal.Until, "until", judge.UntilRunning,
 		"What the node's system jobs must be. A node that has a turn waits for healthy.",
 		judge.UntilRunning, judge.UntilHealthy)

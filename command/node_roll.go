@@ -47,23 +47,21 @@ func (c *NodeRollCommand) AutocompleteArgs() complete.Predictor { return c.predi
 func (c *NodeRollCommand) manual() manual {
 	return manual{
 		arguments: "[<node>...]",
-		description: `For each node in turn: plans, drains and waits, runs -exec, waits for the node
-to come back, returns it to service, and waits until it is healthy and passes -verify
-and -soak. It stops at the first failure. A node that fails in or after its -exec
-stays out of service. A first Ctrl-C finishes the nodes in hand; a second stops at once.
+		description: `For each node in turn: drains it, runs -exec, waits for it to come back, returns it to
+service, and waits until it is healthy. It stops at the first failure, and a node that
+fails in or after its -exec stays out of service.
 
-Progress is stored in Nomad, so the same command resumes from any machine. Only one
-roll runs in a cluster at a time.`,
-		acl: `node:write; read-job, read-fs, submit-job and alloc-lifecycle on namespace "*"; and
-read, write and destroy on the variables nomad-ext/* in the default namespace. Hosts that
-are servers too need operator:read.`,
+A first Ctrl-C finishes the nodes that have begun; a second stops at once. The same
+command line resumes the roll, from any machine.`,
+		acl: policy("roll"),
 		examples: `
 nomad-ext node-roll -all -dry-run
-nomad-ext node-roll -class=web -wait-restart=host -run-id=may-patches \
+nomad-ext node-roll -class=web -wait-restart=host \
   -exec='ssh "$NOMAD_EXT_NODE_NAME" sudo reboot'
-nomad-ext node-roll -all -exec=./upgrade -wait-restart=agent -verify=./probe -limit=1
-nomad-ext node-roll -stop -run-id=may-patches
-nomad-ext node-roll -abort -run-id=may-patches`,
+nomad-ext node-roll -retire -node-meta image=old -exec=./terminate`,
+		common: []string{
+			"all", "class", "exec", "wait-restart", "verify", "soak", "batch-size", "limit", "dry-run", "yes", "retry-failed",
+		},
 	}
 }
 
@@ -71,14 +69,15 @@ func (c *NodeRollCommand) declare(f *flagSet) {
 	o := &c.options
 	c.selection.declare(f, &c.Meta, c)
 	f.required("exec", "command",
-		"A shell command to run for each drained node, with the variables of -gate.", nil, func(text string) { o.Exec = text })
+		"A shell command to run for each drained node. It gets NOMAD_EXT_NODE_NAME, _ID and _ADDR.",
+		nil, func(text string) { o.Exec = text })
 	choice(f, &o.Restart, "wait-restart", fleet.RestartNone,
 		"What must be seen to have restarted before a node returns to service. Required with -exec.",
 		fleet.RestartNone, fleet.RestartAgent, fleet.RestartHost)
 	f.duration(&o.RestartGrace, "restart-grace", defaultRestartGrace,
 		"With -wait-restart, how long a node may stay up after -exec exited 255 or was killed, before that counts as a failure.")
 	f.list(&o.Verify, "verify", "command",
-		"A shell command that must exit 0 once the node is back in service. It is run again until it does, or -node-timeout ends.", nil)
+		"A shell command that must exit 0 once the node is back in service. It is retried until -node-timeout.", nil)
 	f.duration(&o.Soak, "soak", 0, "Watch each node for this long before going on, and fail it if it does not stay healthy.")
 	f.duration(&c.runs.Timeout.After, "node-timeout", defaultTargetTimeout,
 		"Fail a node that takes longer than this, not counting -soak. The default does not count its drain either. 0 is no limit.")
@@ -91,15 +90,11 @@ func (c *NodeRollCommand) declare(f *flagSet) {
 	f.toggle(&o.Steer, "steer",
 		"Make the nodes that are still to do ineligible, so that work moves only once. Other jobs lose that room meanwhile.")
 	f.toggle(&o.Rebalance, "rebalance",
-		"At the end, part the instances that the roll has left together, as the command rebalance does.")
+		"At the end, spread the instances that the roll has left together.")
 	f.toggle(&c.drain.values.Retire, "retire", "Make all the nodes ineligible first, and purge each once it is down.")
 	c.runs.declare(f, roll.Noun, c.predict(c, findNodes))
 	c.declareNotify(f)
-	f.section = "Drain options"
-	c.drain.declareDrain(f)
-	c.drain.declareGuard(f)
-	c.drain.declareConsent(f, &c.Meta, c)
-	c.drain.declareWait(f, &c.Meta)
+	c.drain.declare(f, &c.Meta, c)
 	c.declareGeneral(f)
 	c.config.Waits = rollWaits
 }

@@ -22,6 +22,7 @@ type selection struct {
 }
 
 func (sel *selection) declare(f *flagSet, m *Meta, c definition) {
+	defer f.under(selectorSection)()
 	f.toggle(&sel.all, "all", "Select every node.")
 	f.list(&sel.classes, "class", "name", "Select the nodes of this class.",
 		m.predict(c, findNodeField(func(n *model.Node) string { return n.NodeClass })))

@@ -64,13 +64,14 @@ characters of its ID.`,
 nomad-ext node-wait -timeout=10m worker-7 worker-8
 nomad-ext node-wait -until=healthy -node-meta image=v42 -count=3
 nomad-ext node-wait -until=down worker-3`,
+		common: []string{"until", "self", "all", "class", "node-meta", "count"},
 	}
 }
 
 func (c *NodeWaitCommand) declare(f *flagSet) {
 	choice(f, &c.goal.Until, "until", judge.UntilReady, "What to wait for.",
 		judge.UntilReady, judge.UntilHealthy, judge.UntilDown, judge.UntilGone)
-	f.toggle(&c.self, "self", "Wait for the node of the agent at -address.")
+	f.toggle(&c.self, "self", "Wait for this machine's node.")
 	c.nodes.declare(f, &c.Meta, c)
 	count := flagInfo{
 		name: "count", value: "n", usage: "Wait for this many of the selected nodes. Default: all that are registered.",

@@ -48,16 +48,16 @@ func (c *RebalanceCommand) AutocompleteArgs() complete.Predictor {
 
 func (c *RebalanceCommand) manual() manual {
 	return manual{
-		arguments: "[<job>...]", brief: true,
+		arguments: "[<job>...]",
 		description: `Moves instances of the named services, or of all, until no group lies wholly on one
 node when it could be on more, and spread blocks are met as far as there is room.
 It does not balance load. To steer a move, it makes nodes ineligible for a moment.
 What would lose data or cannot move is left, and named.`,
-		acl: `node:write, our variables, and read-job, submit-job, alloc-lifecycle and read-fs
-on namespace "*".`,
+		acl: policy("roll"),
 		examples: `
 nomad-ext rebalance -dry-run
 nomad-ext rebalance -yes -max-moves=5 web api`,
+		common: []string{"dry-run", "yes", "max-moves", "disposable"},
 	}
 }
 

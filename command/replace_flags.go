@@ -18,10 +18,9 @@ type replaceFlags struct {
 
 func (r *replaceFlags) declare(f *flagSet, m *Meta, c definition) {
 	jobs := m.predict(c, m.findJobs(cluster.AllNamespaces))
-	f.toggle(&r.yes, "yes", "Do not ask before starting. Required without a terminal.")
-	f.section = "Options that accept a risk"
+	f.toggle(&r.yes, "yes", "Do not ask first. Required without a terminal.")
 	f.list((*[]string)(&r.values.Consent.Anytime), string(consent.Anytime), "job",
-		"Let this job be interrupted: it has no budget.", jobs)
+		"Let all of this job's instances be down at once.", jobs)
 	f.list((*[]string)(&r.values.Consent.Disposable), string(consent.Disposable), "job",
 		"Let this job's local data be left behind or lost.", jobs)
 	f.custom(flagInfo{

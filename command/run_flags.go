@@ -53,19 +53,20 @@ type runFlags struct {
 
 // declare takes what the command calls a target, and a completion of their names.
 func (r *runFlags) declare(f *flagSet, noun string, targets complete.Predictor) {
+	defer f.under(runSection)()
 	limit := flagInfo{name: "limit", value: "n",
 		usage: fmt.Sprintf("Do only this many more %ss, and exit 0. Default: all.", noun)}
 	f.custom(limit, wholeNumber(&r.Limit, 1, 1_000_000))
 	f.toggle(&r.DryRun, "dry-run", "Print the order and the plan, and change nothing.")
 	f.toggle(&r.yes, "yes", "Do not ask first. Required without a terminal.")
 	id := flagInfo{name: "run-id", value: "name",
-		usage: "The name under which progress is stored. Default: that of the same line's unfinished run, or a new one."}
+		usage: "The name under which progress is stored. Default: that of this command line's unfinished run, or a new one."}
 	f.custom(id, func(text string) error {
 		r.Line.RunID = strings.TrimSpace(text)
 		return run.CheckID(r.Line.RunID)
 	})
 	f.toggle(&r.RetryFailed, "retry-failed",
-		fmt.Sprintf("On a resume, run -exec again for each failed %s. Also vouches that an earlier -exec is over.", noun))
+		fmt.Sprintf("On a resume, run -exec again for each failed %s. It also declares that an earlier -exec is over.", noun))
 	f.list(&r.Skip, "skip", noun, fmt.Sprintf("Pass this %s over, and leave it as it is.", noun), targets)
 	f.toggle(&r.stop, "stop", fmt.Sprintf("Ask a live run to finish the %ss in hand, and wait until it has ended.", noun))
 	f.toggle(&r.abort, "abort", "Undo what an abandoned run left, and forget it.")

@@ -58,12 +58,13 @@ stops at the first failure. It drains nothing; for that, use node-roll.
 
 Progress is stored in Nomad, so the same command resumes from any machine.
 -address must lead to a server.`,
-		acl: `node:read, agent:read and operator:read; and read, write and destroy on the variables
-nomad-ext/* in the default namespace. Only a management token can hand leadership over.`,
+		acl: policy("roll") + " Only a management token can hand leadership over.",
 		examples: `
 nomad-ext server-roll -dry-run
-nomad-ext server-roll -exec='ssh "$NOMAD_EXT_SERVER_ADDRESS" sudo systemctl restart nomad'
-nomad-ext server-roll -exec=./upgrade -run-id=to-1-11 -limit=1 -soak=5m`,
+nomad-ext server-roll \
+  -exec='ssh "$NOMAD_EXT_SERVER_ADDRESS" sudo systemctl restart nomad'
+nomad-ext server-roll -exec=./upgrade -limit=1 -soak=5m`,
+		common: []string{"exec", "verify", "soak", "limit", "dry-run", "yes", "run-id", "retry-failed"},
 	}
 }
 
@@ -75,7 +76,7 @@ func (c *ServerRollCommand) declare(f *flagSet) {
 	f.duration(&o.RestartGrace, "restart-grace", defaultRestartGrace,
 		"How long a server may go on running after -exec has ended, before that counts as a failure.")
 	f.list(&o.Verify, "verify", "command",
-		"A shell command that must exit 0 once the server votes again. It is run again until it does, or -server-timeout ends.", nil)
+		"A shell command that must exit 0 once the server votes again. It is retried until -server-timeout.", nil)
 	f.duration(&o.Soak, "soak", 0, "Watch each server for this long before going on, and fail it if it stops or falls behind.")
 	f.duration(&c.runs.Timeout.After, "server-timeout", defaultTargetTimeout,
 		"Fail a server that takes longer than this from its -exec, not counting -soak. 0 is no limit. "+
@@ -83,6 +84,8 @@ func (c *ServerRollCommand) declare(f *flagSet) {
 	c.runs.declare(f, serverroll.Noun, c.predict(c, findServers))
 	c.declareNotify(f)
 	c.declareGeneral(f)
+	f.refuse("namespace", "servers belong to a region; choose that with -region")
+	f.refuse("fail-fast", "it always stops at the first failure")
 	c.settle = func() {
 		// The agent at -address is away for as long as its own restart takes.
 		if len(f.given("retry-for")) == 0 {

@@ -41,6 +41,7 @@ func TestABadSettingStopsAReboot(t *testing.T) {
 		`NOMAD_EXT_REBOOT_WINDOW="Sat 02:00-05:00`,
 		"NOMAD_EXT_REBOOT_WINDOW=\u201cSat 02:00-05:00\u201d", `NOMAD_EXT_REBOOT_WINDOW=$UNSET`,
 		`NOMAD_EXT_REBOOT_OPTIONS=-max-concurent=2`, `NOMAD_EXT_REBOOT_OPTIONS="-gate=test -e /x"`, `NOMAD_EXT_REBOOT_OPTIONS=db`,
+		`NOMAD_EXT_REBOOT_OPTIONS=-h`, `NOMAD_EXT_REBOOT_OPTIONS=-help-all`,
 	} {
 		_, faults := withSettings(t, &NodeRebootCommand{Meta: Meta{Context: t.Context()}}, "# first\n"+line, "-settings=file")
 		if faults.urgent || len(faults.lines) != 1 || !strings.HasPrefix(faults.lines[0], "Line 2: ") {

@@ -25,7 +25,7 @@ func (c *StatusCommand) Name() string { return "status" }
 
 // Synopsis is the command's line in the general help.
 func (c *StatusCommand) Synopsis() string {
-	return "Show who holds which node, and every roll and turn"
+	return "Show what is out of service, and why"
 }
 
 // Help is the command's own help.
@@ -42,14 +42,15 @@ func (c *StatusCommand) manual() manual {
 		arguments: "[<node>...]",
 		description: `Shows every node that is out of service, with who holds it, why, and what it
 still waits for; every roll; turns and their queues; hosts that need a reboot; the
-freeze; lost disks; and counts that a surge has left raised. With names, it shows only what concerns those nodes.
+freeze; lost disks; counts that a surge has left raised; and the servers. With names, it
+shows only what concerns those nodes.
 
 It writes nothing and waits for nothing, and exits 0 if it could read.`,
-		acl: `node:read, read-job on namespace "*", and read on the variables nomad-ext/roll/* in
-the default namespace. It warns of what the token hides.`,
+		acl: policy("read-only") + " It warns of what the token hides.",
 		examples: `
 nomad-ext status
 nomad-ext status -json worker-3`,
+		common: []string{"format"},
 	}
 }
 

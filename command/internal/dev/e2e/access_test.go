@@ -203,7 +203,7 @@ func TestABadTokenIsReportedAsThat(t *testing.T) {
 		})
 		behind.run(1, "alloc-wait", "-json", "-verbose", "-token", valid.SecretID, work.ID).says("[token]").omits(valid.SecretID)
 		w.run(1, "node-drain-wait", "-json", w.Token).omits(w.Token)
-		w.run(0, "node-drain-wait", "-h").omits(w.Token)
+		w.run(0, "node-drain-wait", "-help-all").omits(w.Token)
 	})
 	w.sub("but not a good one, while its server restarts", func(w *world) {
 		p := w.with("NOMAD_TOKEN="+valid.SecretID).start("alloc-wait", "-until=complete", work.ID).says(work.ID[:8])

@@ -143,7 +143,10 @@ func TestMistakesChangeNothing(t *testing.T) {
 			w.run(0, line).says("node-drain-wait", "eval-monitor", "alloc-wait")
 		}
 		for _, line := range []string{"help alloc-wait", "eval-monitor -h", "node-drain-wait n1 --help"} {
-			w.run(0, strings.Fields(line)...).says("Examples:", "the token needs", "-timeout=<duration>")
+			w.run(0, strings.Fields(line)...).says("Examples:", "the token needs", "-help-all").omits("-ca-cert")
+		}
+		for _, line := range []string{"-help-all", "eval-monitor -help-all", "node-drain-wait n1 --help-all"} {
+			w.run(0, strings.Fields(line)...).says("Usage:", "-ca-cert=<file>")
 		}
 		w.with("COMP_LINE=nomad-ext ver").run(1, "bogus")
 	})
