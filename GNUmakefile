@@ -104,7 +104,7 @@ lint: ## Run go vet, golangci-lint and shellcheck
 	grep -rlE '^#!.*[/ ](ba)?sh$$' scripts .ci | xargs shellcheck
 
 .PHONY: demo
-demo: ## Drain a node of a throwaway cluster and show that its data arrived
+demo: ## Show Nomad's drain take a service down, and ours keep it up and move a disk
 	@scripts/demo.sh
 
 .PHONY: cluster

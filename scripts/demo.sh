@@ -1,5 +1,5 @@
 #!/bin/sh
-# Drains a node of a throwaway cluster and shows that its data arrived.
+# Drains a node of a throwaway cluster with Nomad and with nomad-ext, while requests go to its service.
 # With the argument "cluster", it leaves the cluster up to play with instead.
 set -eu
 cd "$(dirname "$0")/.."

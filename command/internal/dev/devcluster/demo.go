@@ -2,8 +2,6 @@ package main
 
 import (
 	"context"
-	"crypto/rand"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"os"
@@ -18,43 +16,88 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/dev/testcluster"
 )
 
-const (
-	demoJob   = "db"
-	payloadMB = 48
-)
+// aftermath is how long requests go on once a drain has returned.
+const aftermath = 3 * time.Second
 
-// demo shows that a node can be switched off the moment that the command returns.
-func demo(ctx context.Context, c *testcluster.Cluster, nomadExt string) error {
+// demo drains one node three times, while requests go to a service on it. It fails unless
+// each drain ends as the story says.
+type demo struct {
+	cluster  *testcluster.Cluster
+	nomadExt string
+	from, to *testcluster.Agent
+	// outcomes holds a line for each drain.
+	outcomes []string
+}
+
+func runDemo(ctx context.Context, c *testcluster.Cluster, nomadExt string) error {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
 	defer cancel()
-	from := c.Clients[0]
-	to := c.Clients[1]
+	if !c.AtLeast("1.4") {
+		return fmt.Errorf("the demo needs Nomad 1.4 or later, and found %s; try NOMAD_VERSION=1.11.3", c.Version())
+	}
+	d := &demo{cluster: c, nomadExt: nomadExt, from: c.Clients[0], to: c.Clients[1]}
+	if err := configure(c, d.from); err != nil {
+		return err
+	}
+	for _, act := range []func(context.Context) error{d.nomadsDrain, d.ourDrain, d.soundDrain} {
+		if err := act(ctx); err != nil {
+			return err
+		}
+	}
+	step("What the service's users saw")
+	fmt.Println(strings.Join(d.outcomes, "\n"))
+	return nil
+}
 
-	step("Running a service on %s, with %d MB of random data on a migrating disk", from.Name, payloadMB)
-	job := testcluster.ServiceJob(demoJob, 1)
-	job.TaskGroups[0].EphemeralDisk = &api.EphemeralDisk{Migrate: new(true), Sticky: new(true), SizeMB: new(2 * payloadMB)}
-	if err := c.RunOn(ctx, job, from); err != nil {
+func (d *demo) nomadsDrain(ctx context.Context) error {
+	step("1 of 3: Nomad's drain. Two instances of web run on n1, and get ten requests a second.\n" +
+		"# n2 lacks a file that they need, so a replacement there fails its check for 15 s.")
+	if err := d.reset(ctx); err != nil {
 		return err
 	}
-	// The task does not write the data, or its replacement could write it again.
-	if err := writePayload(from); err != nil {
+	code, seen, err := d.drain(ctx, "nomad node drain, n2 broken", nil, d.cluster.Binary, "node", "drain", "-enable", "-self")
+	if err == nil && (code != 0 || !seen.down) {
+		return errors.New("the service was expected to be down after exit code 0")
+	}
+	return err
+}
+
+func (d *demo) ourDrain(ctx context.Context) error {
+	step("2 of 3: The same job and the same broken node, drained by nomad-ext.")
+	if err := d.reset(ctx); err != nil {
 		return err
 	}
-	before, err := showChecksum(from)
+	code, seen, err := d.drain(ctx, "nomad-ext, n2 broken", nil, d.nomadExt, "node-drain-wait", "-self")
+	if err == nil && (code != 1 || seen.failed > 0) {
+		return errors.New("the service was expected to stay up, with exit code 1")
+	}
+	return err
+}
+
+func (d *demo) soundDrain(ctx context.Context) error {
+	step("3 of 3: n2 is mended, and n1 also runs db, with %d MB of random data on a migrating disk.\n"+
+		"# The agent on n1 is killed the moment that the drain exits 0.", payloadMB)
+	if err := errors.Join(configure(d.cluster, d.to), d.reset(ctx)); err != nil {
+		return err
+	}
+	if err := d.cluster.RunOn(ctx, dbJob(), d.from); err != nil {
+		return err
+	}
+	if err := writePayload(d.from); err != nil {
+		return err
+	}
+	before, err := showChecksum(d.from)
 	if err != nil {
 		return err
 	}
-
-	step("NOMAD_ADDR=%s nomad-ext node-drain-wait -self", from.Addr)
-	if err := drain(ctx, nomadExt, from); err != nil {
-		return fmt.Errorf("node-drain-wait: %w", err)
-	}
-	if err := from.Kill(); err != nil {
+	code, seen, err := d.drain(ctx, "nomad-ext, n2 mended", d.from.Kill, d.nomadExt, "node-drain-wait", "-self")
+	if err != nil {
 		return err
 	}
-
-	step("It exited 0, so the agent on %s was killed at once. The data on %s:", from.Name, to.Name)
-	after, err := showChecksum(to)
+	if code != 0 || seen.failed > 0 {
+		return errors.New("the service was expected to stay up, with exit code 0")
+	}
+	after, err := showChecksum(d.to)
 	if err != nil {
 		return err
 	}
@@ -65,47 +108,69 @@ func demo(ctx context.Context, c *testcluster.Cluster, nomadExt string) error {
 	return nil
 }
 
-func drain(ctx context.Context, nomadExt string, node *testcluster.Agent) error {
-	cmd := exec.CommandContext(ctx, nomadExt, "node-drain-wait", "-self")
-	cmd.Stdout = os.Stdout
-	cmd.Stderr = os.Stderr
-	// The user's own variables may describe a real cluster.
-	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "NOMAD_") })
-	cmd.Env = append(cmd.Env, "NOMAD_ADDR="+node.Addr)
-	return cmd.Run()
-}
-
-func writePayload(node *testcluster.Agent) error {
-	path, err := payloadPath(node)
+// reset returns the drained node to service, and starts the service afresh on it.
+func (d *demo) reset(ctx context.Context) error {
+	if len(d.outcomes) > 0 {
+		if err := d.stopWeb(ctx); err != nil {
+			return err
+		}
+		if _, err := d.cluster.API.Nodes().UpdateDrain(d.from.NodeID, nil, true, nil); err != nil {
+			return err
+		}
+	}
+	job, err := webJob(d.cluster)
 	if err != nil {
 		return err
 	}
-	data := make([]byte, payloadMB<<20)
-	rand.Read(data)
-	return os.WriteFile(path, data, 0o644)
+	return d.cluster.RunOn(ctx, job, d.from)
 }
 
-func showChecksum(node *testcluster.Agent) (sum [sha256.Size]byte, err error) {
-	path, err := payloadPath(node)
-	if err != nil {
-		return sum, err
+func (d *demo) stopWeb(ctx context.Context) error {
+	jobs := d.cluster.API.Jobs()
+	if _, _, err := jobs.Deregister(webName, false, nil); err != nil {
+		return err
 	}
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return sum, err
-	}
-	sum = sha256.Sum256(data)
-	fmt.Printf("%s: %d bytes, SHA-256 %x\n", node.Name, len(data), sum)
-	return sum, nil
+	return testcluster.WaitFor(ctx, "web to stop", func() (bool, error) {
+		allocs, _, err := jobs.Allocations(webName, false, nil)
+		return !slices.ContainsFunc(allocs, func(a *api.AllocationListStub) bool {
+			return a.ClientStatus == api.AllocClientStatusRunning || a.ClientStatus == api.AllocClientStatusPending
+		}), err
+	})
 }
 
-func payloadPath(node *testcluster.Agent) (string, error) {
-	allocs, _, err := node.API().Nodes().Allocations(node.NodeID, nil)
+// drain runs a command against the drained node's agent while the service is visited.
+// onSuccess, if it is not nil, follows exit code 0 at once.
+func (d *demo) drain(
+	ctx context.Context, title string, onSuccess func() error, program string, args ...string,
+) (code int, seen tally, err error) {
+	name := "nomad"
+	if program == d.nomadExt {
+		name = filepath.Base(program)
+	}
+	fmt.Printf("\n$ %s %s\n", name, strings.Join(args, " "))
+	cmd := exec.CommandContext(ctx, program, args...)
+	cmd.Stdout = os.Stdout
+	cmd.Stderr = os.Stderr
+	// The user's own variables may describe a real cluster.
+	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool {
+		return strings.HasPrefix(v, "NOMAD_") || strings.HasPrefix(v, "CONSUL_")
+	})
+	cmd.Env = append(cmd.Env, "NOMAD_ADDR="+d.from.Addr)
+
+	stop := visit(ctx, d.cluster)
+	err = cmd.Run()
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+		code = exit.ExitCode()
+		err = ctx.Err()
+	} else if err == nil && onSuccess != nil {
+		err = onSuccess()
+	}
 	if err != nil {
-		return "", err
+		return code, stop(), err
 	}
-	if len(allocs) != 1 {
-		return "", fmt.Errorf("%s has %d allocations, not one", node.Name, len(allocs))
-	}
-	return filepath.Join(node.AllocDir(allocs[0].ID), "alloc", "data", "payload"), nil
+	time.Sleep(aftermath)
+	seen = stop()
+	fmt.Printf("\nExit code %d. %s.\n", code, seen)
+	d.outcomes = append(d.outcomes, fmt.Sprintf("%-28s exit %d: %s", title, code, seen))
+	return code, seen, ctx.Err()
 }

@@ -1,7 +1,8 @@
 // Devcluster runs a throwaway Nomad cluster on the loopback interface.
 //
 //	devcluster                  keeps it up until interrupted
-//	devcluster demo NOMAD-EXT   drains one of its nodes with that binary
+//	devcluster demo NOMAD-EXT   drains one of its nodes with Nomad, and with that binary
+//	devcluster serve PORT FILE  is the demo's web server, which Nomad runs
 package main
 
 import (
@@ -26,7 +27,9 @@ func run(args []string) (err error) {
 	scenario := playground
 	switch {
 	case len(args) == 2 && args[0] == "demo":
-		scenario = func(ctx context.Context, c *testcluster.Cluster) error { return demo(ctx, c, args[1]) }
+		scenario = func(ctx context.Context, c *testcluster.Cluster) error { return runDemo(ctx, c, args[1]) }
+	case len(args) == 3 && args[0] == "serve":
+		return serve(args[1], args[2])
 	case len(args) != 0:
 		return errors.New("usage: devcluster [demo NOMAD-EXT]")
 	}
