@@ -23,7 +23,7 @@ type Crew interface {
 	Choose(ctx context.Context, candidates []model.Target, size int) ([]model.Target, error)
 	// Take gives what does one target's phases.
 	Take(*Turn) Passage
-	// Watch gives, by ID, the verdict of each finished target that no longer works.
+	// Watch gives, by ID, the verdict of each watched target that no longer works.
 	// last is set if the run ends after this.
 	Watch(ctx context.Context, last bool) (map[string]verdict.Verdict, error)
 }
@@ -122,8 +122,10 @@ func (r *Run) watch(ctx context.Context, crew Crew, last bool) error {
 	for _, id := range changed {
 		r.fail(id, relapsed[id])
 	}
-	for _, target := range r.Targets(func(t model.Target) bool { return Finished(t) && t.Failure != "" }) {
-		changed = append(changed, target.ID)
+	for _, target := range r.Watched() {
+		if target.Failure != "" {
+			changed = append(changed, target.ID)
+		}
 	}
 	if len(changed) == 0 {
 		return nil

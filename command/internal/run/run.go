@@ -88,6 +88,19 @@ func (r *Run) Targets(keep func(model.Target) bool) (kept []model.Target) {
 // Finished is the test for a target that went through all its phases.
 func Finished(t model.Target) bool { return t.Phase == model.PhaseDone }
 
+// Watched gives the finished targets that must still work. One whose hook is to run again need not.
+func (r *Run) Watched() []model.Target {
+	return r.Targets(func(t model.Target) bool {
+		return Finished(t) && stageOf(&t, r.engine.options.RetryFailed) == stageOver
+	})
+}
+
+// AtRest reports whether no target is half done, or has stopped working. Only then may a refusal
+// of a later target refuse the whole run.
+func (r *Run) AtRest() bool {
+	return len(r.Targets(func(t model.Target) bool { return t.Begun() || retriable(t) })) == 0
+}
+
 // Any is the test that every target passes.
 func Any(model.Target) bool { return true }
 

@@ -309,6 +309,24 @@ func TestAFinishedNodeThatGoesWrongStopsTheRoll(t *testing.T) {
 	}
 }
 
+func TestAFinishedNodeThatWentWrongCanHaveItsHookAgain(t *testing.T) {
+	sim.Run(t, sim.Nodes(2), func(w *sim.World) {
+		logs := sim.Service("logs", 1)
+		logs.Type = new(api.JobTypeSystem)
+		logs.TaskGroups[0].Migrate = nil
+		w.Submit(logs)
+		ran := script(w, func(call *sim.Call) {
+			if call.Node.Name == "n2" {
+				w.Node("n1").Running()[0].Sick = true
+			}
+		})
+		w.Run(patchAll()...).Expect(1, "failed after it was done", "-retry-failed")
+		w.Run(patchAll("-retry-failed")...).Expect(0)
+		wantList(w, *ran, "n1", "n2", "n1")
+		wantOut(w)
+	})
+}
+
 func TestACollectedNodeIsNotDone(t *testing.T) {
 	sim.Run(t, sim.Nodes(2), func(w *sim.World) {
 		ran := script(w, func(call *sim.Call) {

@@ -146,6 +146,23 @@ func TestServerRollWatchesTheServersThatAreDone(t *testing.T) {
 	})
 }
 
+func TestServerRollRunsItsHookAgainForAServerThatDiedOnceDone(t *testing.T) {
+	sim.Run(t, nomad.Config{Servers: 3}, func(w *sim.World) {
+		keepQuorum(w)
+		ran := onRestart(w, restartFor(time.Second))
+		first := w.Start(serverRoll...)
+		w.Until("the first hook", func() bool { return len(*ran) > 0 })
+		w.Run("freeze").Expect(0)
+		w.Sleep(time.Minute)
+		w.Server("s2").Stop()
+		w.Run("freeze", "-end").Expect(0)
+		first.Expect(1, "failed after it was done", "-retry-failed")
+		w.Run(append(serverRoll, "-retry-failed")...).Expect(0)
+		wantList(w, *ran, "s2", "s2", "s3", "s1")
+		wantEveryServerRestarted(w)
+	})
+}
+
 func TestServerRollIsRefusedBesideADeadServerWithNothingStored(t *testing.T) {
 	for _, deadFor := range []time.Duration{0, time.Minute} {
 		sim.Run(t, nomad.Config{Servers: 3}, func(w *sim.World) {

@@ -99,7 +99,7 @@ func fits(plan fit.Forecast) bool {
 func (c *crew) Take(turn *run.Turn) run.Passage { return &passage{crew: c, turn: turn} }
 
 func (c *crew) Watch(ctx context.Context, last bool) (map[string]verdict.Verdict, error) {
-	finished := c.run.Targets(run.Finished)
+	finished := c.run.Watched()
 	if len(finished) == 0 || c.options.Drain.Retire {
 		return nil, nil
 	}

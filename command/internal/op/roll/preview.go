@@ -10,7 +10,6 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/hold"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/fleet"
-	"github.com/nomad-ext/nomad-ext/command/internal/judge/quorum"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
@@ -49,9 +48,9 @@ func (w *Work) Preview(ctx context.Context, r *run.Run) (verdict.Verdict, error)
 	f := &forecaster{
 		chooser: chooser{Work: w, run: r, observer: observe.New(w.session.Client)}, rows: map[string][]string{},
 		table:    [][]string{{"Batch", "Node", "ID", "Allocations", "Afterwards", "Plan"}},
-		finished: r.Targets(run.Finished), plans: verdict.Passed(), obstacles: verdict.Passed(),
+		finished: r.Watched(), plans: verdict.Passed(), obstacles: verdict.Passed(),
 	}
-	untouched := len(r.Targets(model.Target.Begun)) == 0
+	atRest := r.AtRest()
 	if err := f.read(ctx); err != nil {
 		return verdict.Verdict{}, err
 	}
@@ -70,21 +69,22 @@ func (w *Work) Preview(ctx context.Context, r *run.Run) (verdict.Verdict, error)
 	if v.Outcome() == verdict.Done && len(left) > 0 {
 		mon.Tell(monitor.LimitLeaves(len(left), Noun))
 	}
-	mon.Warn(costOf(w.options, len(left)+len(slices.Concat(f.batches...)))...)
+	nodes := nodesOf(slices.Concat(f.batches...))
+	mon.Warn(costOf(w.options, len(left)+len(nodes))...)
 	if w.options.DryRun {
-		return v.Join(f.plans).Join(f.obstacles).Join(f.foreseeServers()), ctx.Err()
+		return v.Join(f.plans).Join(f.obstacles).Join(f.servers.EachForeseen(nodes)), ctx.Err()
 	}
 
 	// A real run only warns of a plan, since it plans again at each turn. And it must not leave
 	// a node that it has begun out of service for another's sake.
 	mon.Warn(fit.Risks(f.plans)...)
-	if !untouched {
+	if !atRest {
 		return v, ctx.Err()
 	}
 	if f.obstacles.Outcome() != verdict.Done {
 		return v, run.Refusal(f.obstacles)
 	}
-	return v, run.Refusal(f.proveServers(ctx))
+	return v, run.Refusal(f.servers.EachProved(ctx, w.session, nodes))
 }
 
 // read reads the nodes that are still to do, and refuses what would fail at any node's turn.
@@ -245,29 +245,4 @@ func (f *forecaster) drainAgain(ctx context.Context, l load, state hold.State) (
 	}
 	forecast, err := f.foresee(ctx, []load{l})
 	return forecast.Admit(f.options.Drain), err
-}
-
-// foreseeServers gives the forecast for each host that is a server.
-func (f *forecaster) foreseeServers() verdict.Verdict {
-	v := verdict.Passed()
-	for _, node := range nodesOf(slices.Concat(f.batches...)) {
-		if hosts := []*model.Node{node}; len(f.servers.On(hosts)) > 0 {
-			v = v.Join(f.servers.ForNodes(hosts))
-		}
-	}
-	return v
-}
-
-// proveServers is foreseeServers by a barrier.
-func (f *forecaster) proveServers(ctx context.Context) verdict.Verdict {
-	if f.servers.Blind() || f.servers.TooFew() {
-		return f.foreseeServers()
-	}
-	var hosts []quorum.Departure
-	for _, node := range nodesOf(slices.Concat(f.batches...)) {
-		if servers := f.servers.On([]*model.Node{node}); len(servers) > 0 {
-			hosts = append(hosts, quorum.Departure{Servers: servers, NodeID: node.ID})
-		}
-	}
-	return voter.EachSpared(ctx, f.session, hosts)
 }

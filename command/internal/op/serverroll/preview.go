@@ -35,8 +35,8 @@ func (w Work) Preview(ctx context.Context, r *run.Run) (verdict.Verdict, error) 
 		return verdict.Verdict{}, err
 	}
 	outlook.Recorded = r.Servers()
-	untouched := len(r.Targets(model.Target.Begun)) == 0
-	f := &forecaster{Work: w, outlook: outlook, finished: r.Targets(run.Finished), found: verdict.Passed()}
+	atRest := r.AtRest()
+	f := &forecaster{Work: w, outlook: outlook, finished: r.Watched(), found: verdict.Passed()}
 	f.rows = [][]string{{"Server", "ID", "Address", "Version", "Role", "Forecast"}}
 	v := r.Drive(ctx, f).Join(f.found)
 
@@ -46,7 +46,7 @@ func (w Work) Preview(ctx context.Context, r *run.Run) (verdict.Verdict, error) 
 		mon.Tell(monitor.LimitLeaves(left, Noun))
 	}
 	mon.Warn(v.Warnings...)
-	if err := f.warn(ctx, open); err != nil || w.Options.DryRun || !untouched {
+	if err := f.warn(ctx, open); err != nil || w.Options.DryRun || !atRest {
 		return v, err
 	}
 	var hosts []quorum.Departure

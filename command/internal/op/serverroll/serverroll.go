@@ -169,7 +169,7 @@ func (c *crew) Take(turn *run.Turn) run.Passage {
 
 func (c *crew) Watch(ctx context.Context, _ bool) (map[string]verdict.Verdict, error) {
 	c.prover = &voter.Prover{Client: c.Session.Client}
-	finished := c.run.Targets(run.Finished)
+	finished := c.run.Watched()
 	if len(finished) == 0 {
 		return nil, nil
 	}

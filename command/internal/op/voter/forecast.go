@@ -9,6 +9,7 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
+	"github.com/nomad-ext/nomad-ext/command/internal/wait"
 )
 
 // Outlook is the servers as autopilot has them. Reading it writes nothing, so it proves nothing.
@@ -82,6 +83,31 @@ func (o Outlook) ForNodes(nodes []*model.Node) verdict.Verdict {
 		departure.NodeID = nodes[0].ID
 	}
 	return o.foresee(departure, departure.NodeID)
+}
+
+// EachForeseen is ForNodes for each of some nodes, were it the only one.
+func (o Outlook) EachForeseen(nodes []*model.Node) verdict.Verdict {
+	v := verdict.Passed()
+	for _, node := range nodes {
+		if host := []*model.Node{node}; len(o.On(host)) > 0 {
+			v = v.Join(o.ForNodes(host))
+		}
+	}
+	return v
+}
+
+// EachProved is EachForeseen by a barrier.
+func (o Outlook) EachProved(ctx context.Context, s wait.Session, nodes []*model.Node) verdict.Verdict {
+	if o.blind || o.TooFew() {
+		return o.EachForeseen(nodes)
+	}
+	var hosts []quorum.Departure
+	for _, node := range nodes {
+		if servers := o.On([]*model.Node{node}); len(servers) > 0 {
+			hosts = append(hosts, quorum.Departure{Servers: servers, NodeID: node.ID})
+		}
+	}
+	return EachSpared(ctx, s, hosts)
 }
 
 // ForServer foresees whether one server could go.
