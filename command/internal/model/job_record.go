@@ -45,11 +45,15 @@ type Restart struct {
 	// JobCreated is the Raft index at which the job was made. An allocation that was made
 	// after Index is new, and needs no restart.
 	JobCreated, Index uint64
+	// Version is the job's when the restart began.
+	Version uint64
 	// Counts says how many instances each group in its scope had.
 	Counts map[string]int
 	// By and Since are for people to read.
 	By    Holder
 	Since time.Time
+	// Stored is when the restart last went on, by the leader's clock.
+	Stored time.Time
 	// Sent holds, by ID, the allocations that have been told to restart, or are about to be.
 	Sent map[string]SentRestart `json:",omitempty"`
 }

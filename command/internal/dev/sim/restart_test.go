@@ -262,6 +262,28 @@ func TestRestartFromScratch(t *testing.T) {
 	})
 }
 
+func TestAnOldRestartIsNotTakenForThisOne(t *testing.T) {
+	for want, meanwhile := range map[string]func(*sim.World){
+		"2 2 1": func(w *sim.World) { w.Sleep(2 * time.Hour) },
+		"1 1 1": func(w *sim.World) {
+			changed := sim.Service("web", 3)
+			changed.TaskGroups[0].Tasks[0].Env = map[string]string{"NEW": "1"}
+			w.Submit(changed)
+		},
+	} {
+		sim.Run(t, sim.Nodes(2), func(w *sim.World) {
+			w.Submit(sim.Service("web", 3))
+			fromNowOn(w, "web", slowToListen)
+			w.Run("job-restart", "-yes", "-timeout=15s", "web").Expect(1, "Timed out")
+			w.Sleep(time.Minute)
+			meanwhile(w)
+			w.Run("job-restart", "-yes", "web").Expect(0)
+			expectRestarts(w, "web", want)
+			expectTidy(w)
+		})
+	}
+}
+
 func TestRestartThatAlwaysTimesOutComesToAnEnd(t *testing.T) {
 	sim.Run(t, sim.Nodes(2), func(w *sim.World) {
 		w.Submit(sim.Service("web", 2))

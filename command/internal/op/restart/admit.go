@@ -86,7 +86,7 @@ func (r *restarter) readJob(ctx context.Context) (*model.Job, error) {
 // begin describes a new restart.
 func (r *restarter) begin(job *model.Job, instances []*model.Allocation) {
 	r.seen.Restart = model.Restart{
-		Scope: r.options.Scope, JobCreated: job.CreateIndex, Index: instances[len(instances)-1].CreateIndex,
+		Scope: r.options.Scope, JobCreated: job.CreateIndex, Version: job.Version, Index: instances[len(instances)-1].CreateIndex,
 		By: r.options.Holder, Since: r.session.Client.Now().UTC().Truncate(time.Second),
 		Counts: map[string]int{}, Sent: map[string]model.SentRestart{},
 	}
@@ -95,11 +95,19 @@ func (r *restarter) begin(job *model.Job, instances []*model.Allocation) {
 	}
 }
 
-// resume takes up an earlier restart, if there is one that asked for the same.
+// resumeWithin is for how long the same command counts as a retry. Later it has a cause of its
+// own, such as a new certificate, which every instance needs.
+const resumeWithin = time.Hour
+
+// resume takes up a recent restart, if there is one that asked for the same of the same job.
 func (r *restarter) resume(earlier *model.Restart, job *model.Job) bool {
 	clear(r.began)
 	clear(r.doubted)
-	if earlier == nil || r.options.FromScratch || earlier.JobCreated != job.CreateIndex || !earlier.Scope.Equal(r.options.Scope) {
+	if earlier == nil || r.options.FromScratch || !earlier.Scope.Equal(r.options.Scope) {
+		return false
+	}
+	changed := earlier.JobCreated != job.CreateIndex || earlier.Version != job.Version
+	if changed || r.session.Client.Now().Sub(earlier.Stored) > resumeWithin {
 		return false
 	}
 	r.seen.Restart = *earlier

@@ -188,6 +188,7 @@ func (r *restarter) counted(v verdict.Verdict) verdict.Verdict {
 // remember stores the restart, before the requests that it describes.
 func (r *restarter) remember(ctx context.Context) error {
 	stored := r.seen.Restart
+	stored.Stored = r.session.Client.Now().UTC().Truncate(time.Second)
 	stored.Sent = map[string]model.SentRestart{}
 	for id, sent := range r.seen.Restart.Sent {
 		if r.seen.Proved[id] {
