@@ -21,11 +21,6 @@ const (
 	maxHookLine = 4096
 )
 
-// RunHook is RunCommand for a node.
-func RunHook(ctx context.Context, command string, node *model.Node, onLine func(string)) (int, error) {
-	return RunCommand(ctx, command, NodeEnv(node), onLine)
-}
-
 // NodeEnv gives the variables that tell a command of a node. It reaches the command only
 // through the environment, because a node's name is chosen by whoever runs its agent.
 func NodeEnv(node *model.Node) []string {

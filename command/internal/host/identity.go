@@ -23,10 +23,7 @@ func (Local) Self(command string) model.Holder {
 }
 
 // Exited implements Machine.
-func (Local) Exited(holder model.Holder) bool { return Exited(holder) }
-
-// Exited asks the real machine, even in a simulation. Prefer Of(ctx).Exited.
-func Exited(holder model.Holder) bool {
+func (Local) Exited(holder model.Holder) bool {
 	space, started, _ := strings.Cut(holder.Process, " ")
 	return space != "" && space == processSpace() && processEnded(holder.PID, started)
 }

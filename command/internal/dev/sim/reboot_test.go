@@ -112,6 +112,22 @@ func TestAShutdownLockIsRespected(t *testing.T) {
 	})
 }
 
+func TestAServerThatDiesWhileALockIsAwaitedStopsTheReboot(t *testing.T) {
+	sim.Run(t, hosts(3), func(w *sim.World) {
+		f := newDueFleet(w)
+		p := f.check("s2")
+		w.Until("the drain", func() bool { return !w.Node("s2").Eligible() })
+		w.SetShutdownLocks("s2", host.Lock{Who: "backup", Why: "nightly"})
+		w.Sleep(time.Minute)
+		w.Server("s3").Stop()
+		w.Sleep(10 * time.Second)
+		w.SetShutdownLocks("s2")
+		p.Expect(1, "nightly", "cannot be spared")
+		expectInService(w, "s2")
+		f.expect("", "s2 started, s2 failed")
+	})
+}
+
 func TestAFailedMoveIsNotRepeated(t *testing.T) {
 	sim.Run(t, sim.Nodes(2), func(w *sim.World) {
 		f := newDueFleet(w)

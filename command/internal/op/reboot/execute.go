@@ -27,7 +27,7 @@ func (r *rebooter) execute(ctx context.Context) verdict.Verdict {
 		verdict.Because(verdict.CodeHookFailed, subject, fmt.Sprintf("The -exec command did not end within %s", execLimit)))
 	defer cancel()
 	tail := host.Tail{Limit: hookLines}
-	code, err := host.RunHook(running, r.options.Exec, r.node, tail.Add)
+	code, err := host.RunCommand(running, r.options.Exec, host.NodeEnv(r.node), tail.Add)
 	failed := func(message string) verdict.Verdict {
 		return verdict.Of(verdict.Failed, verdict.Because(verdict.CodeHookFailed, subject, message, tail.Lines...))
 	}

@@ -28,7 +28,7 @@ func needed(ctx context.Context, node *model.Node, command string) (bool, error)
 		return err == nil, nil
 	}
 	tail := host.Tail{Limit: hookLines}
-	code, err := host.RunHook(ctx, command, node, tail.Add)
+	code, err := host.RunCommand(ctx, command, host.NodeEnv(node), tail.Add)
 	if err == nil && code != 0 && code != 1 {
 		err = verdict.Because(verdict.CodeRebootUnknown, subject,
 			fmt.Sprintf("The -if command exited with code %d; it must give 0 for a reboot, or 1 for none", code), tail.Lines...)

@@ -16,6 +16,7 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/notify"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/disk"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/drain"
+	"github.com/nomad-ext/nomad-ext/command/internal/op/voter"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
 )
@@ -222,5 +223,14 @@ func (r *rebooter) lastLook(ctx context.Context) verdict.Verdict {
 	if err != nil || lock == nil {
 		return wait.FailedIf(ctx, err)
 	}
-	return r.awaitUnlocked(ctx)
+	if v := r.awaitUnlocked(ctx); v.Outcome() != verdict.Done {
+		return v
+	}
+	// The drain's proof of the servers' quorum is old by now.
+	own := []*model.Node{r.node}
+	servers, err := voter.Look(ctx, r.session.Client, own)
+	if err != nil {
+		return wait.Failed(ctx, err)
+	}
+	return servers.EachProved(ctx, r.session, own)
 }
