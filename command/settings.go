@@ -185,13 +185,23 @@ func (s *settingsFaults) load(path string) map[string]int {
 	lines := map[string]int{}
 	for _, setting := range found {
 		lines[setting.Name] = setting.Line
-		if looksOurs(setting.Name) && !slices.Contains(ownNames(), setting.Name) {
-			s.add(setting.Line, fmt.Sprintf("%s is no setting; there are %s", setting.Name, strings.Join(ownNames(), ", ")))
-		} else if err := os.Setenv(setting.Name, setting.Value); err != nil {
+		if err := apply(setting); err != nil {
 			s.add(setting.Line, err.Error())
 		}
 	}
 	return lines
+}
+
+// apply refuses a line that would look as if it took effect, and did not.
+func apply(setting settings.Setting) error {
+	switch {
+	case looksOurs(setting.Name) && !slices.Contains(ownNames(), setting.Name):
+		return fmt.Errorf("%s is no setting; there are %s", setting.Name, strings.Join(ownNames(), ", "))
+	case setting.Name == "Environment" || setting.Name == "EnvironmentFile":
+		return fmt.Errorf(`%s= belongs in a unit; here, write NAME="value"`, setting.Name)
+	default:
+		return os.Setenv(setting.Name, setting.Value)
+	}
 }
 
 // looksOurs holds for a name that was meant for one of ours, if with a slip in its prefix.

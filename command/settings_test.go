@@ -38,7 +38,7 @@ NOMAD_EXT_DRAIN_OPTIONS=-force
 func TestABadSettingStopsAReboot(t *testing.T) {
 	for _, line := range []string{
 		`NOMAD_EXT_REBOOT_WINDOWS="Sat 02:00-05:00"`, `nomad_ext_reboot_window="Sat 02:00-05:00"`, `NOMAD_REBOOT_WINDOW=x`,
-		`NOMAD_EXT_REBOOT_WINDOW="Sat 02:00-05:00`,
+		`NOMAD_EXT_REBOOT_WINDOW="Sat 02:00-05:00`, `Environment="NOMAD_EXT_REBOOT_WINDOW=Sat 02:00-05:00"`,
 		"NOMAD_EXT_REBOOT_WINDOW=\u201cSat 02:00-05:00\u201d", `NOMAD_EXT_REBOOT_WINDOW=$UNSET`,
 		`NOMAD_EXT_REBOOT_OPTIONS=-max-concurent=2`, `NOMAD_EXT_REBOOT_OPTIONS="-gate=test -e /x"`, `NOMAD_EXT_REBOOT_OPTIONS=db`,
 		`NOMAD_EXT_REBOOT_OPTIONS=-h`, `NOMAD_EXT_REBOOT_OPTIONS=-help-all`,

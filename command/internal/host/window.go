@@ -3,12 +3,10 @@ package host
 import (
 	"errors"
 	"fmt"
-	"slices"
+	"regexp"
 	"strings"
 	"time"
 )
-
-var dayNames = []string{"sun", "mon", "tue", "wed", "thu", "fri", "sat"}
 
 // Window is a time of day, on some days of the week. One that runs past midnight
 // belongs to the day on which it opens.
@@ -25,7 +23,8 @@ type Period struct {
 
 // ParseWindow accepts "02:00-05:00", "Sat,Sun 22:00-04:00" and "Mon-Fri 00:00-24:00".
 func ParseWindow(text string) (Window, error) {
-	fields := strings.Fields(strings.ToLower(text))
+	text = regexp.MustCompile(`\s*([,-])\s*`).ReplaceAllString(strings.ToLower(text), "$1")
+	fields := strings.Fields(text)
 	if len(fields) == 1 {
 		fields = []string{"sun-sat", fields[0]}
 	}
@@ -60,8 +59,8 @@ func parseDays(text string) (days [7]bool, err error) {
 		if !isRange {
 			to = from
 		}
-		first := slices.Index(dayNames, from)
-		last := slices.Index(dayNames, to)
+		first := dayOf(from)
+		last := dayOf(to)
 		if first < 0 || last < 0 {
 			return days, fmt.Errorf("%q is not a day such as Sat, or a range such as Mon-Fri", span)
 		}
@@ -71,6 +70,16 @@ func parseDays(text string) (days [7]bool, err error) {
 		days[last] = true
 	}
 	return days, nil
+}
+
+// dayOf takes a day's name or its first three letters, and gives -1 for anything else.
+func dayOf(text string) int {
+	for day := range 7 {
+		if name := strings.ToLower(time.Weekday(day).String()); text == name || text == name[:3] {
+			return day
+		}
+	}
+	return -1
 }
 
 func parseClock(text string) (seconds int, err error) {
