@@ -97,6 +97,7 @@ func (c *NodeRollCommand) declare(f *flagSet) {
 	c.drain.declare(f, &c.Meta, c)
 	c.declareGeneral(f)
 	c.config.Waits = rollWaits
+	c.runs.outlastAgent(f, &c.Meta)
 }
 
 // Run runs the command.

@@ -72,6 +72,15 @@ func (r *runFlags) declare(f *flagSet, noun string, targets complete.Predictor) 
 	f.toggle(&r.abort, "abort", "Undo what an abandoned run left, and forget it.")
 }
 
+// outlastAgent gives the agent at -address as long to come back as any other target.
+func (r *runFlags) outlastAgent(f *flagSet, m *Meta) {
+	m.settle = func() {
+		if limit := r.Timeout.After; len(f.given("retry-for")) == 0 && (limit == 0 || limit > m.config.RetryFor) {
+			m.config.RetryFor = limit
+		}
+	}
+}
+
 // check refuses the flags that would have no effect beside -stop or -abort.
 func (r *runFlags) check(f *flagSet, notWithAbort ...string) error {
 	for _, info := range f.flags {

@@ -86,12 +86,7 @@ func (c *ServerRollCommand) declare(f *flagSet) {
 	c.declareGeneral(f)
 	f.refuse("namespace", "servers belong to a region; choose that with -region")
 	f.refuse("fail-fast", "it always stops at the first failure")
-	c.settle = func() {
-		// The agent at -address is away for as long as its own restart takes.
-		if len(f.given("retry-for")) == 0 {
-			c.config.RetryFor = c.runs.Timeout.After
-		}
-	}
+	c.runs.outlastAgent(f, &c.Meta)
 }
 
 // Run runs the command.

@@ -122,6 +122,14 @@ func TestARollOfHostsThatAreServersKeepsQuorum(t *testing.T) {
 	}
 }
 
+func TestARollOutlastsASlowRebootOfItsOwnAgent(t *testing.T) {
+	sim.Run(t, hosts(3), func(w *sim.World) {
+		patch(w, 7*time.Minute)
+		w.Run(rebootAll("-skip=n", "-skip=s2", "-skip=s3")...).Expect(0)
+		wantOut(w)
+	})
+}
+
 func TestARollBesideADeadServerIsRefusedWithNothingStored(t *testing.T) {
 	sim.Run(t, hosts(3), func(w *sim.World) {
 		w.Server("s3").Stop()
