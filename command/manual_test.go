@@ -3,12 +3,16 @@ package command
 import (
 	"flag"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
+	"reflect"
 	"regexp"
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
 var update = flag.Bool("update", false, "rewrite the manual's option tables")
@@ -24,14 +28,29 @@ func readPage(t *testing.T, path string) string {
 	return string(data)
 }
 
-// allCommands gives the commands that talk to Nomad.
-func allCommands() []definition {
-	return []definition{
-		&AllocDiskSaveCommand{}, &AllocWaitCommand{}, &CheckCommand{}, &EvalMonitorCommand{}, &FreezeCommand{},
-		&JobRestartCommand{}, &JobWaitCommand{}, &NodeDrainPlanCommand{}, &NodeDrainWaitCommand{}, &NodeRebootCommand{},
-		&NodeRestoreCommand{}, &NodeRollCommand{}, &NodeWaitCommand{}, &RebalanceCommand{}, &ServerRollCommand{}, &StatusCommand{},
+// resultTypes gives the commands that talk to Nomad, each with the type of its JSON.
+func resultTypes() map[definition]reflect.Type {
+	return map[definition]reflect.Type{
+		&AllocDiskSaveCommand{}: reflect.TypeFor[saveResults](),
+		&AllocWaitCommand{}:     reflect.TypeFor[allocResults](),
+		&CheckCommand{}:         reflect.TypeFor[checkResults](),
+		&EvalMonitorCommand{}:   reflect.TypeFor[evalResults](),
+		&FreezeCommand{}:        reflect.TypeFor[freezeResults](),
+		&JobRestartCommand{}:    reflect.TypeFor[restartResults](),
+		&JobWaitCommand{}:       reflect.TypeFor[jobResults](),
+		&NodeDrainPlanCommand{}: reflect.TypeFor[planResults](),
+		&NodeDrainWaitCommand{}: reflect.TypeFor[drainResults](),
+		&NodeRebootCommand{}:    reflect.TypeFor[rebootResults](),
+		&NodeRestoreCommand{}:   reflect.TypeFor[restoreResults](),
+		&NodeRollCommand{}:      reflect.TypeFor[rollResults](),
+		&NodeWaitCommand{}:      reflect.TypeFor[nodeWaitResults](),
+		&RebalanceCommand{}:     reflect.TypeFor[rebalanceResults](),
+		&ServerRollCommand{}:    reflect.TypeFor[serverRollResults](),
+		&StatusCommand{}:        reflect.TypeFor[statusResults](),
 	}
 }
+
+func allCommands() []definition { return slices.Collect(maps.Keys(resultTypes())) }
 
 // anchorOf gives the name by which a link leads to a heading.
 func anchorOf(heading string) string {
@@ -134,25 +153,92 @@ func TestTheManualListsEveryReasonCode(t *testing.T) {
 	}
 }
 
-func TestTheManualsLinksLeadSomewhere(t *testing.T) {
-	pages := []string{"../README.md"}
-	for _, pattern := range []string{"*.md", "*/*.md"} {
-		found, _ := filepath.Glob(filepath.Join(manualDir, pattern))
-		pages = append(pages, found...)
+func allPages() []string {
+	top, _ := filepath.Glob(filepath.Join(manualDir, "*.md"))
+	commands, _ := filepath.Glob(filepath.Join(manualDir, "*", "*.md"))
+	return slices.Concat([]string{"../README.md"}, top, commands)
+}
+
+// checkLink fails unless a file exists and, if there is an anchor, has that heading.
+func checkLink(t *testing.T, from, target, anchor string) {
+	t.Helper()
+	text, err := os.ReadFile(target)
+	if err != nil {
+		t.Errorf("%s leads to %s, which cannot be read", from, target)
+		return
 	}
-	readme := readPage(t, pages[0])
-	for i, page := range pages {
-		if i > 0 && !strings.Contains(readme, strings.TrimPrefix(filepath.ToSlash(page), "../")) {
-			t.Errorf("the README does not lead to %s", page)
+	prose := regexp.MustCompile("(?ms)^```.*?^```").ReplaceAllString(string(text), "")
+	headings := regexp.MustCompile(`(?m)^#+ (.*)$`).FindAllStringSubmatch(prose, -1)
+	if anchor != "" && !slices.ContainsFunc(headings, func(heading []string) bool { return anchorOf(heading[1]) == anchor }) {
+		t.Errorf("%s leads to %s#%s, which has no such heading", from, target, anchor)
+	}
+}
+
+func TestTheManualsLinksLeadSomewhere(t *testing.T) {
+	index := readPage(t, filepath.Join(manualDir, "index.md"))
+	for _, page := range allPages() {
+		name, inManual := strings.CutPrefix(filepath.ToSlash(page), manualDir+"/")
+		if inManual && name != "index.md" && !strings.Contains(index, "("+name+")") {
+			t.Errorf("the index does not lead to %s", name)
 		}
 		for _, link := range regexp.MustCompile(`\]\(([^):#]*)#?([^):]*)\)`).FindAllStringSubmatch(readPage(t, page), -1) {
 			target := page
 			if link[1] != "" {
 				target = filepath.Join(filepath.Dir(page), link[1])
 			}
-			headings := strings.NewReplacer(" ", "-", "`", "", ",", "").Replace(strings.ToLower(readPage(t, target)))
-			if link[2] != "" && !strings.Contains(headings, "#-"+link[2]+"\n") {
-				t.Errorf("%s links to %s#%s, which has no such heading", page, link[1], link[2])
+			checkLink(t, page, target, link[2])
+		}
+	}
+}
+
+// The product, its units and its alert rules name a page by its path within the manual.
+func TestThePagesThatTheProductNamesExist(t *testing.T) {
+	page := regexp.MustCompile(`(?:website/docs/)?([a-z][a-z/-]*\.md)\b#?([a-z0-9-]*)`)
+	for _, match := range slices.Concat(matchesIn(t, ".", ".go", page), matchesIn(t, "../scripts", "", page)) {
+		checkLink(t, "the product", filepath.Join(manualDir, match[1]), match[2])
+	}
+	policies := readPage(t, filepath.Join(manualDir, "acl.md"))
+	for _, c := range allCommands() {
+		role := regexp.MustCompile(`the "(.*)" policy`).FindStringSubmatch(c.manual().acl)
+		if role != nil && !strings.Contains(policies, "```hcl\n# "+role[1]+"\n") {
+			t.Errorf("the help of %s names the policy %q, which acl.md lacks", c.Name(), role[1])
+		}
+	}
+}
+
+func TestTheManualNamesEveryVariableAndGauge(t *testing.T) {
+	var whole strings.Builder
+	for _, page := range allPages() {
+		whole.WriteString(readPage(t, page))
+	}
+	names := ownNames()
+	for _, pattern := range []string{`"(NOMAD_EXT_\w+)="`, `"(nomad_ext_[a-z]+)"`, `g\.gauge\("(\w+)"`} {
+		for _, match := range matchesIn(t, ".", ".go", regexp.MustCompile(pattern)) {
+			names = append(names, match[1])
+		}
+	}
+	for _, name := range names {
+		if !strings.Contains(whole.String(), "`"+name) {
+			t.Errorf("the manual lacks %s", name)
+		}
+	}
+}
+
+func TestTheManualNamesEveryJSONKey(t *testing.T) {
+	// These have the keys that several commands share.
+	var shared strings.Builder
+	for _, page := range []string{"scripting", "commands/job-wait", "commands/node-roll", "commands/rebalance", "commands/freeze"} {
+		shared.WriteString(readPage(t, filepath.Join(manualDir, page+".md")))
+	}
+	for c, results := range resultTypes() {
+		text := readPage(t, filepath.Join(manualDir, "commands", c.Name()+".md")) + shared.String()
+		for _, line := range slices.Concat(jsonKeys("", results), jsonKeys("", reflect.TypeFor[verdict.Reason]())) {
+			// A field whose tag is "-" is no key.
+			line, _, _ = strings.Cut(regexp.MustCompile(`\.\w+-.*`).ReplaceAllString(line, ""), " ")
+			for _, key := range regexp.MustCompile(`\.(\w+)`).FindAllStringSubmatch(line, -1) {
+				if !strings.Contains(text, "`"+key[1]+"`") {
+					t.Errorf("the page of %s lacks the key %s of %s", c.Name(), key[1], line)
+				}
 			}
 		}
 	}

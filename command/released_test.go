@@ -59,21 +59,8 @@ func deliberateBreaks(t *testing.T) map[string]string {
 }
 
 func surface(t *testing.T) []string {
-	commands := map[definition]reflect.Type{
-		&AllocDiskSaveCommand{}: reflect.TypeFor[saveResults](),
-		&AllocWaitCommand{}:     reflect.TypeFor[allocResults](),
-		&EvalMonitorCommand{}:   reflect.TypeFor[evalResults](),
-		&JobWaitCommand{}:       reflect.TypeFor[jobResults](),
-		&NodeDrainPlanCommand{}: reflect.TypeFor[planResults](),
-		&NodeDrainWaitCommand{}: reflect.TypeFor[drainResults](),
-		&NodeRebootCommand{}:    reflect.TypeFor[rebootResults](),
-		&NodeRestoreCommand{}:   reflect.TypeFor[restoreResults](),
-		&NodeRollCommand{}:      reflect.TypeFor[rollResults](),
-		&NodeWaitCommand{}:      reflect.TypeFor[nodeWaitResults](),
-		&StatusCommand{}:        reflect.TypeFor[statusResults](),
-	}
 	lines := jsonKeys("json reason ", reflect.TypeFor[verdict.Reason]())
-	for c, results := range commands {
+	for c, results := range resultTypes() {
 		lines = append(lines, flagLines(c)...)
 		lines = append(lines, jsonKeys("json "+c.Name()+" ", results)...)
 	}

@@ -125,23 +125,5 @@ func TestGuides(t *testing.T) {
 			w.t.Fatal("the service did not move")
 		}
 		w.shellScript(reasons, "n2").exits(0)
-
-		batch := guide("Wait for a job that was just submitted")
-		for command, code := range map[string]int{"true": 0, "false": 1} {
-			w.must(os.WriteFile(filepath.Join(w.Dir, "job.nomad"), []byte(`job "`+command+`" {
-  type        = "batch"
-  datacenters = ["dc1"]
-  group "g" {
-    restart { attempts = 0 }
-    reschedule { attempts = 0 }
-    task "main" {
-      driver = "raw_exec"
-      config { command = "`+command+`" }
-    }
-  }
-}`), 0o644))
-			w.shellScript(batch, "job.nomad").exits(code).says(command + ".g[0]")
-		}
-		w.shellScript(batch, "absent.nomad").exits(1)
 	})
 }

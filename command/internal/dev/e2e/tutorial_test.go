@@ -26,13 +26,14 @@ func TestTutorial(t *testing.T) {
 	w.wantHealthy(sample, 2)
 	follow("Ask before you drain", 0).says("fits")
 	follow("Ask for too much", 2).says("does not fit")
+	follow("Be refused", 1).says("-disposable=cache", "Nothing was drained")
 	w.wantAllInService()
 
 	follow("Drain", 0).says("verified").omits("Warning")
 	w.wantEmpty(n1)
 	w.wantHealthy(sample, 2)
 	follow("See what is out of service", 0).says("new disk").omits("Warning")
-	follow("Bring the node back", 0).omits("Warning")
+	follow("Bring the node back", 0).says("n1: 1, n2: 1").omits("Warning")
 	w.wantAllInService()
 
 	follow("Roll a patch that fails", 1).says("patching n1", "patching n2").omits("Warning")
