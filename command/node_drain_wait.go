@@ -87,6 +87,7 @@ func (c *NodeDrainWaitCommand) declare(f *flagSet) {
 		})
 	c.stop.declare(f)
 	c.declareGeneral(f)
+	f.refuse("dry-run", `use "nomad-ext node-drain-plan", which takes the same flags`)
 	f.refuse("disable", `to end a drain, use "nomad-ext node-restore"`)
 	f.refuse("keep-ineligible", `to end a drain and stay out of service, `+
 		`use "nomad node drain -disable -keep-ineligible"; "nomad-ext node-restore" returns the node`)
