@@ -101,7 +101,9 @@ func TestTheManualListsEveryOption(t *testing.T) {
 				links = append(links, link+exceptions(t, flags, shared, heading))
 			}
 		}
-		want := optionTable(flags.in(ownSection)) + "\nIt also takes the " + strings.Join(links, ", ") + ".\n"
+		last := len(links) - 1
+		list := strings.TrimPrefix(strings.Join(links[:last], ",\n")+" and\n"+links[last], " and\n")
+		want := optionTable(flags.in(ownSection)) + "\nIt also takes the " + list + ".\n"
 		checkGenerated(t, "commands/"+c.Name()+".md", "options", want)
 	}
 }
