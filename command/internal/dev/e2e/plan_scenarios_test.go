@@ -160,6 +160,9 @@ func TestPlanAgreesOnConstraints(t *testing.T) {
 		{name: "distinct_property, the same rack is free", jobs: []staged{
 			on(apart(sized("a", 2, 32), distinctRack()), 1, 2),
 		}, plan: willFit},
+		{name: "distinct_property, all that it allows are leaving", jobs: []staged{
+			on(sized("a", 2, 32).Constrain(api.NewConstraint("${node.datacenter}", "distinct_property", "2")), 1),
+		}, plan: willFit},
 		{name: "a survivor's node no longer meets the constraint", since: "1.5",
 			jobs: []staged{on(sized("a", 2, 600).Constrain(api.NewConstraint("${meta.retired}", "is_not_set", "")), 1, 2)},
 			before: func(w *world) {

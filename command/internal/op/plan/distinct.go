@@ -48,12 +48,35 @@ func (g *group) rules() []rule {
 	})
 }
 
-// approximate reports whether the stand-in may misjudge the group. A distinct_hosts is exact
-// unless it takes a dummy port, which a node has once for each of its addresses.
-func (g *group) approximate() bool {
+// approximate reports whether the stand-in may misjudge a group. A distinct_hosts is exact
+// unless it takes a dummy port, which a node has once for each of its addresses. The plan of
+// the real job is no help where this one is exact: it still counts the instances that leave.
+func (p *planner) approximate(g *group) bool {
 	return g.displaced.Unmodelled || slices.ContainsFunc(g.rules(), func(r rule) bool {
-		return r.constraint.Operand == api.ConstraintDistinctProperty || g.perAlloc() || (r.jobWide && len(g.job.Whole.TaskGroups) > 1)
+		return p.mayOverfill(g, r) || g.perAlloc() || (r.jobWide && p.leavesInSeveral(g, r))
 	})
+}
+
+// leavesInSeveral reports whether a rule of a whole job must keep several stand-ins apart.
+func (p *planner) leavesInSeveral(g *group, r rule) bool {
+	if r.constraint.Operand == api.ConstraintDistinctHosts {
+		return len(g.job.Whole.TaskGroups) > 1
+	}
+	return slices.ContainsFunc(p.groups, func(other *group) bool { return other != g && other.job == g.job })
+}
+
+// mayOverfill reports whether the stand-ins could take more of a property's value than the
+// neighbours have left of it.
+func (p *planner) mayOverfill(g *group, r rule) bool {
+	if r.constraint.Operand != api.ConstraintDistinctProperty {
+		return false
+	}
+	for value, left := range p.leftOf(r) {
+		if value == "" || (left > 0 && left < len(g.displaced.Allocations)) {
+			return true
+		}
+	}
+	return false
 }
 
 // readNeighbours reads the nodes whose properties a distinct_property counts.
@@ -115,20 +138,28 @@ func (p *planner) keepApart(s *standIn, o *origin, copied *api.TaskGroup, split 
 	copied.Networks = append([]*api.NetworkResource{&network}, copied.Networks[min(1, len(copied.Networks)):]...)
 }
 
-// filled lists the values of a property that neighbours have used up. Values
-// that they have partly used are left to the plan of the real job.
+// filled lists the values of a property that neighbours have used up.
 func (p *planner) filled(r rule) []string {
+	left := p.leftOf(r)
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(left)), func(value string) bool { return value == "" || left[value] > 0 })
+}
+
+// leftOf says how many more allocations each value of a property that neighbours use may
+// have. The empty value stands for those that we cannot tell.
+func (p *planner) leftOf(r rule) map[string]int {
 	limit, err := strconv.Atoi(r.constraint.RTarget)
 	if err != nil {
 		limit = 1
 	}
-	used := map[string]int{}
+	left := map[string]int{}
 	for _, a := range r.neighbours {
-		if value := property(p.hosts[a.NodeID], r.constraint.LTarget); value != "" {
-			used[value]++
+		value := property(p.hosts[a.NodeID], r.constraint.LTarget)
+		if _, used := left[value]; !used {
+			left[value] = limit
 		}
+		left[value]--
 	}
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(used)), func(value string) bool { return used[value] < limit })
+	return left
 }
 
 // property is the value on a node of a constraint's attribute, such as ${meta.rack}.

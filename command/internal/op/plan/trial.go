@@ -126,7 +126,7 @@ func (p *planner) try(ctx context.Context, stand *standIn, priority, order int) 
 func (p *planner) tryAlone(ctx context.Context) error {
 	var jobs []*cluster.Specification
 	for _, g := range p.groups {
-		if len(p.request.Extra) == 0 && g.approximate() && !slices.Contains(jobs, g.job) {
+		if len(p.request.Extra) == 0 && p.approximate(g) && !slices.Contains(jobs, g.job) {
 			jobs = append(jobs, g.job)
 		}
 	}
