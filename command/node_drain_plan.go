@@ -8,6 +8,8 @@ import (
 
 	"github.com/posener/complete"
 
+	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
+	"github.com/nomad-ext/nomad-ext/command/internal/hold"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
@@ -114,6 +116,9 @@ func (c *NodeDrainPlanCommand) run(ctx context.Context, s wait.Session, args []s
 		return v, *forecast.Plan.Fault
 	}
 	c.results.Groups = forecast.Plan.Fits
+	if err := hold.CheckReadable(ctx, s.Client, hold.AnyNode); options.Mode == drain.Guarded && cluster.Is(err, cluster.Unsupported) {
+		forecast.Obstacles = forecast.Obstacles.Join(wait.Failed(ctx, err))
+	}
 	return forecast.Plan.Verdict.Join(forecast.Obstacles), nil
 }
 

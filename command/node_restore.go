@@ -12,7 +12,11 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/hold"
 	"github.com/nomad-ext/nomad-ext/command/internal/host"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/drained"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
+	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/restore"
+	"github.com/nomad-ext/nomad-ext/command/internal/op/surge"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/voter"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
@@ -96,7 +100,8 @@ func (c *NodeRestoreCommand) run(ctx context.Context, s wait.Session, args []str
 	}
 	id, err := awaitTarget(ctx, s, name)
 	if err != nil {
-		return v, err
+		_, failure := c.putBackForGone(ctx, s, name)
+		return v, cmp.Or(failure, err)
 	}
 	c.options.Self = c.self
 	c.options.Goal = c.goal
@@ -121,7 +126,17 @@ func (c *NodeRestoreCommand) freeTurn(ctx context.Context, s wait.Session, name 
 	if err != nil {
 		return v, err
 	}
+	gone, err := c.putBackForGone(ctx, s, name)
+	if err != nil {
+		return v, err
+	}
+	if gone != nil {
+		name = gone.ID
+	}
 	node, freed, err := hold.FreeTurns(ctx, s.Client, name)
+	if gone != nil && wait.Cause(ctx, err).Code == verdict.CodeNotFound {
+		node, err = gone, nil
+	}
 	if err == nil {
 		var placed bool
 		placed, err = voter.Release(ctx, s.Client, node.ID)
@@ -131,6 +146,14 @@ func (c *NodeRestoreCommand) freeTurn(ctx context.Context, s wait.Session, name 
 	c.results.onlyTurn = true
 	c.results.TurnReleased = freed
 	return verdict.Passed(), err
+}
+
+// putBackForGone undoes the surges of a node that Nomad has forgotten, and gives that node.
+func (c *NodeRestoreCommand) putBackForGone(ctx context.Context, s wait.Session, name string) (*model.Node, error) {
+	if name == "" || ctx.Err() != nil {
+		return nil, nil
+	}
+	return surge.UndoForGone(ctx, s, name, host.Of(ctx).Self(c.Name()), fit.Goal{Drain: drained.Goal{Goal: c.goal}})
 }
 
 // awaitTarget believes the rejection of a token only from the leader. A client

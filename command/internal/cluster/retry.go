@@ -38,6 +38,8 @@ type call struct {
 	// costly marks a request that the server goes on with when we give up, so
 	// that sending it again after a timeout would only add to its load.
 	costly bool
+	// ours marks a request for a variable of ours.
+	ours bool
 	// changes marks a write.
 	changes bool
 }
@@ -99,6 +101,9 @@ func Sleep(ctx context.Context, d time.Duration) error {
 
 // do runs attempt until it succeeds, fails for good, or has failed for too long.
 func (c *Client) do(ctx context.Context, request call, attempt func(context.Context) error) (err error) {
+	if absence, without := ctx.Value(withoutVariablesKey{}).(*Error); without && request.ours {
+		return absence
+	}
 	defer c.activity.begin(request.what)()
 	r := &retries{client: c, request: request, start: time.Now(), policy: newBackOff(), deadline: firstDeadline}
 	r.limit = cmp.Or(request.brief, c.config.RetryFor)

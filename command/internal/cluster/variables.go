@@ -48,6 +48,7 @@ func variableCall(verb, path string) call {
 	return call{
 		what:  fmt.Sprintf("%s variable %q", verb, path),
 		needs: fmt.Sprintf(`%s on that variable in namespace %q`, verb, model.DefaultNamespace),
+		ours:  true,
 	}
 }
 
@@ -134,11 +135,10 @@ func (c *Client) Variables(ctx context.Context, prefix string) ([]*Variable, err
 	}.get(ctx, c)
 }
 
-// HasVariables reports whether the servers have variables.
-func (c *Client) HasVariables(ctx context.Context) (bool, error) {
-	_, err := c.Variable(ctx, "nomad-ext/roll/claim")
-	if Is(err, Unsupported, Denied) {
-		return Is(err, Denied), nil
-	}
-	return err == nil, err
+type withoutVariablesKey struct{}
+
+// WithoutVariables gives a context in which every request for a variable of ours fails at
+// once, as it does on a Nomad that has none.
+func WithoutVariables(ctx context.Context, why string) context.Context {
+	return context.WithValue(ctx, withoutVariablesKey{}, &Error{Kind: Unsupported, Message: why})
 }

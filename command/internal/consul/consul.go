@@ -72,13 +72,17 @@ type Client struct {
 	err  error
 }
 
+func (c *Client) connect() error {
+	c.once.Do(func() { c.api, c.err = api.NewClient(api.DefaultConfig()) })
+	return c.err
+}
+
 // Checks finds the checks of allocations by their IDs. Other datacenters are asked only
 // about those that the agent's own lacks.
 func (c *Client) Checks(ctx context.Context, allocIDs []string) (Found, error) {
-	c.once.Do(func() { c.api, c.err = api.NewClient(api.DefaultConfig()) })
 	found := Found{Checks: map[string][]Check{}}
-	if c.err != nil {
-		return found, c.err
+	if err := c.connect(); err != nil {
+		return found, err
 	}
 	err := c.search(ctx, "", allocIDs, &found)
 	if err != nil || len(found.Checks) == len(allocIDs) {

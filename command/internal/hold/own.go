@@ -105,14 +105,6 @@ func (o *Own) change(ctx context.Context, change func(*model.NodeRecord) error) 
 	return err
 }
 
-// Alter changes this hold.
-func (o *Own) Alter(ctx context.Context, change func(*model.Hold)) error {
-	return o.Update(ctx, func(record *model.NodeRecord) {
-		holds := record.Absence.Holds
-		change(&holds[slices.IndexFunc(holds, o.hold.Same)])
-	})
-}
-
 // Settle records how this process ends, together with a last change to the record. Of
 // the holds that have called the node safe for the same reason, only the latest is kept.
 func (o *Own) Settle(ctx context.Context, stage model.HoldStage, change func(*model.NodeRecord)) error {

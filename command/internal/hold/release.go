@@ -27,7 +27,16 @@ type Terms struct {
 	// Brief is for a node that was never emptied. What has its replacement already, or was
 	// stopped by its job, need not have ended.
 	Brief bool
+	// Keep is End's, if Release itself ends the absence.
+	Keep Keep
 }
+
+// Keep picks, of the moves that did not end well, those that the node's next drain answers
+// for too. Nil forgets them all.
+type Keep func(model.Owed) bool
+
+// KeepAll forgets no such move.
+func KeepAll(model.Owed) bool { return true }
 
 // OfRun gives the terms on which a run lets go of a node.
 func OfRun(runID string) Terms {
@@ -114,7 +123,7 @@ func Release(ctx context.Context, s wait.Session, id string, terms Terms) (Relea
 	if terms.Proves && result.Obstacle == nil {
 		return result, nil
 	}
-	return result, End(ctx, s.Client, id, false)
+	return result, End(ctx, s.Client, id, terms.Keep)
 }
 
 // ownsDrain reports whether the drain under way is ours.
@@ -181,13 +190,12 @@ func reopen(ctx context.Context, s wait.Session, terms Terms, result *Released) 
 	return nil
 }
 
-// End closes the absence of a node that nobody holds any more. With remember set, the
-// moves that did not end well stay owed, so that the next drain answers for them too.
-func End(ctx context.Context, client *cluster.Client, id string, remember bool) error {
+// End closes the absence of a node that nobody holds any more.
+func End(ctx context.Context, client *cluster.Client, id string, keep Keep) error {
 	state, err := Amend(ctx, client, id, func(state State, record *model.NodeRecord) error {
 		var owed []model.Owed
-		if remember {
-			owed = unsettled(record.Owed)
+		if keep != nil {
+			owed = judge.Filter(unsettled(record.Owed), keep)
 		}
 		switch {
 		case len(state.Standing.Holds()) > 0:

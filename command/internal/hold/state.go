@@ -132,6 +132,14 @@ func (s *State) inherit() {
 // Remembered reports whether the ledger can be used for the node.
 func (s State) Remembered() bool { return s.Fault == nil }
 
+// Damaged reports whether the node's record is one that no release can read.
+func (s State) Damaged() bool { return ledger.Unreadable(s.Fault) && !s.stored.Newer }
+
+// Clear removes the record that the state was read with.
+func (s State) Clear(ctx context.Context, client *cluster.Client) error {
+	return ledger.Nodes.Delete(ctx, client, s.stored)
+}
+
 // Drained reports whether a drain has been sent since the node left service.
 func (s State) Drained() bool { return owner.Drained(s.Node, s.Standing.Absence) }
 
@@ -282,9 +290,12 @@ func ended(record model.NodeRecord, owed []model.Owed) model.NodeRecord {
 	return record
 }
 
-// CheckReadable fails if the token may not read the records of nodes. A list of them would
-// merely come back empty.
-func CheckReadable(ctx context.Context, client *cluster.Client) error {
-	_, err := ledger.Nodes.Read(ctx, client, "any")
+// CheckReadable fails if a node's record cannot be read, whether or not there is one. A list of
+// records would merely come back empty.
+func CheckReadable(ctx context.Context, client *cluster.Client, id string) error {
+	_, err := ledger.Nodes.Read(ctx, client, id)
 	return err
 }
+
+// AnyNode stands for a node where only the right to read counts.
+const AnyNode = "any"

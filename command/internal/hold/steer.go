@@ -71,13 +71,14 @@ func endSteering(ctx context.Context, s wait.Session, held *lease.Held[[]string]
 }
 
 func reopenSteered(ctx context.Context, s wait.Session, ids []string) error {
-	terms := Terms{Picks: func(hold model.Hold) bool { return hold.Purpose == model.ForSteering }, Proves: true, Brief: true}
+	steered := func(hold model.Hold) bool { return hold.Purpose == model.ForSteering }
+	terms := Terms{Picks: steered, Proves: true, Brief: true, Keep: KeepAll}
 	return cluster.Each(ctx, ids, func(ctx context.Context, _ int, id string) error {
 		released, err := Release(ctx, s, id, terms)
 		if err != nil || released.Node == nil || released.Obstacle != nil {
 			return err
 		}
-		return End(ctx, s.Client, id, true)
+		return End(ctx, s.Client, id, KeepAll)
 	})
 }
 

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
-	"github.com/nomad-ext/nomad-ext/command/internal/host"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/owner"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 )
@@ -132,15 +131,4 @@ func withHold(ctx context.Context, holds []model.Hold, own model.Hold) []model.H
 	}
 	slices.Reverse(kept)
 	return append(kept, own)
-}
-
-// Abandoned reports whether a hold's process is known to have ended without calling the
-// node safe. Only its own machine can tell that one was killed.
-func Abandoned(ctx context.Context, hold model.Hold) bool {
-	if hold.Stage != model.HoldWorking {
-		return hold.Stage == model.HoldLeft
-	}
-	machine := host.Of(ctx)
-	rebooted := hold.BootID != "" && hold.BootID != machine.BootID() && hold.Holder.Host == machine.Self("").Host
-	return rebooted || machine.Exited(hold.Holder)
 }

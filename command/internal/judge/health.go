@@ -111,6 +111,9 @@ func (j *Judgement) health(job *JobView, a *model.Allocation, group *model.TaskG
 	if a.JobType.Finite() {
 		return Done(h.subject, h.name+" is running")
 	}
+	if how.Discoverable {
+		h.provider = witnessOf(a, group)
+	}
 	h.Want(WantVitals{Allocation: a, Group: group, Provider: h.provider})
 	var known bool
 	h.vitals, known = j.Evidence.Vitals[a.ID]
@@ -128,6 +131,15 @@ func (j *Judgement) health(job *JobView, a *model.Allocation, group *model.TaskG
 	default:
 		return h.vouched(h.withoutStatus())
 	}
+}
+
+// witnessOf says whom to ask whether clients can use an allocation. That covers the checks
+// that neither of its group's rules goes by.
+func witnessOf(a *model.Allocation, group *model.TaskGroup) model.Provider {
+	if group.CheckProvider() == "" && a.Healthy() && len(group.ConsulNames()) > 0 {
+		return model.ProviderCatalog
+	}
+	return group.CheckProvider()
 }
 
 // quiet is the part for an allocation whose agent does not answer. A dead host reads
@@ -150,6 +162,8 @@ func (h healthCase) vouched(part verdict.Part) verdict.Part {
 		return Waiting(verdict.CodeChecksUnread, h.subject, message).QuietIf(true).Polled()
 	case h.how.Discoverable && h.vitals.Report.InMaintenance:
 		return Waiting(verdict.CodeNotInConsul, h.subject, h.name+" is in Consul's maintenance mode").AsNotable().Polled()
+	case h.how.Discoverable && h.vitals.Report.Unlisted:
+		return h.red(verdict.CodeNotInConsul)
 	}
 	if h.vitals.Agent.State == AgentOutOfReach {
 		h.Warn(verdict.CodeAgentsOutOfReach, verdict.Subject{},

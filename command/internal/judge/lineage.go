@@ -225,9 +225,6 @@ func (j *JobView) reschedules(a *model.Allocation, origin string) int {
 // Staying reports whether an allocation runs on until somebody moves it.
 func Staying(a *model.Allocation) bool { return a.Live() && !a.DesiredTransition.Migrate }
 
-// Marked reports whether an allocation is to move, and the scheduler has yet to act on that.
-func Marked(a *model.Allocation) bool { return a.Live() && a.DesiredTransition.Migrate }
-
 // Migrates reports whether a full allocation's disk follows it to another node.
 func Migrates(a *model.Allocation) bool {
 	return !a.JobType.PerNode() && a.Group().EphemeralDisk.Migrate

@@ -2,6 +2,7 @@ package judge
 
 import (
 	"slices"
+	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
@@ -102,4 +103,31 @@ func stateOf(part verdict.Part, a *model.Allocation, vitals Vitals, failing bool
 func crashed(a *model.Allocation, task string) bool {
 	result := ResultOf(a, task)
 	return result.State == model.TaskPending && result.Restarts > 0 && result.Ending() != ""
+}
+
+// KeepsCrashing reports whether a task has failed twice since its allocation was last known
+// to be healthy, the second time soon after its start.
+func KeepsCrashing(a *model.Allocation) bool {
+	const soon = time.Minute
+	for _, state := range a.TaskStates {
+		var started, lastRun int64
+		crashes := 0
+		for _, event := range state.Events {
+			switch {
+			case event.Type == model.EventStarted:
+				started = event.Time
+			case event.Type == model.EventRestartSignaled:
+				// The end that follows was asked for.
+				crashes = -1
+			case event.Type != model.EventTerminated || (event.ExitCode == 0 && event.Signal == 0):
+			case !a.Healthy() || time.Unix(0, event.Time).After(a.DeploymentStatus.Timestamp):
+				crashes++
+				lastRun = event.Time - started
+			}
+		}
+		if crashes >= 2 && time.Duration(lastRun) < soon && (state.State != model.TaskDead || state.Failed) {
+			return true
+		}
+	}
+	return false
 }

@@ -46,6 +46,8 @@ type Record[T any] struct {
 	Index uint64
 	// Written is on the leader's clock, and is for people to read.
 	Written time.Time
+	// Newer is set if a later release wrote it, so that it cannot be read.
+	Newer bool
 	// split is set if the value lies in parts.
 	split bool
 }
@@ -111,6 +113,7 @@ func (k Kind[T]) open(ctx context.Context, client *cluster.Client, name string, 
 	format, err := strconv.Atoi(variable.Items[itemVersion])
 	switch {
 	case err == nil && format > k.Format:
+		record.Newer = true
 		return record, newer(variable.Path, format, k.Format)
 	case err == nil && format < k.Format && k.Upgrade != nil:
 		record.Value, err = k.Upgrade(variable.Items)

@@ -23,6 +23,8 @@ type Provider string
 const (
 	ProviderNomad  Provider = "nomad"
 	ProviderConsul Provider = "consul"
+	// ProviderCatalog is ours, for Consul's word on a service that has no checks.
+	ProviderCatalog Provider = "catalog"
 )
 
 // OnUpdate says which results of a check count against an allocation's health.
@@ -123,6 +125,17 @@ func (g *TaskGroup) ServiceNames() []string {
 	add("", g.Services)
 	for _, task := range g.Tasks {
 		add(task.Name, task.Services)
+	}
+	return names
+}
+
+// ConsulNames lists the group's services that can be looked up in Consul by name. A name
+// with a variable in it is known only on the node.
+func (g *TaskGroup) ConsulNames() (names []string) {
+	for _, service := range g.AllServices() {
+		if service.Provider != ProviderNomad && !strings.Contains(service.Name, "${") && g.InDefaultConsul() {
+			names = append(names, service.Name)
+		}
 	}
 	return names
 }

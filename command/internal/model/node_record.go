@@ -96,6 +96,8 @@ type Hold struct {
 	Turn string `json:",omitempty"`
 	// HookOpen is set from just before a run's hook starts until it has ended well.
 	HookOpen bool `json:",omitempty"`
+	// Beat grows while its drain is at work.
+	Beat uint64 `json:",omitempty"`
 }
 
 // Same reports whether two holds are one holder's. A run's outlasts its processes.

@@ -24,8 +24,12 @@ type Owed struct {
 	// directory in it.
 	Disk  bool     `json:",omitempty"`
 	Tasks []string `json:",omitempty"`
-	// Volumes are the IDs of its CSI volumes.
-	Volumes []string `json:",omitempty"`
+	// Sticky is set for a disk that stays on its node.
+	Sticky bool `json:",omitempty"`
+	// Volumes are the IDs of its CSI volumes, and HostVolumes the names of those that it
+	// writes to on its node.
+	Volumes     []string `json:",omitempty"`
+	HostVolumes []string `json:",omitempty"`
 	// Shutdown is the longest that it may take to stop, but for its Poststop task.
 	Shutdown time.Duration `json:",omitempty"`
 	Poststop string        `json:",omitempty"`
@@ -36,6 +40,9 @@ type Owed struct {
 type Seen struct {
 	// WasDown is set if its service served nowhere before the drain.
 	WasDown bool `json:",omitempty"`
+	// Accepted is set if a drain had consent to cut its batch work off, or to leave its
+	// sticky disk behind.
+	Accepted bool `json:",omitempty"`
 	// Moved is set once it has been told to leave, or is about to be. Killed is set if
 	// that was with no replacement.
 	Moved  bool `json:",omitempty"`
@@ -59,6 +66,7 @@ type Seen struct {
 func (s Seen) With(later Seen) Seen {
 	return Seen{
 		WasDown:  s.WasDown || later.WasDown,
+		Accepted: s.Accepted || later.Accepted,
 		Moved:    s.Moved || later.Moved,
 		Killed:   s.Killed || later.Killed,
 		Stopped:  s.Stopped || later.Stopped,
@@ -121,6 +129,7 @@ func OwedOf(a *Allocation) Owed {
 		JobCreated: a.Job.CreateIndex, Created: a.CreateIndex, Version: a.JobVersion,
 		Wishes: a.Job.WishesOf(a.TaskGroup), Canary: a.DeploymentStatus.Canary,
 		Disk: group.EphemeralDisk.Migrate, Shutdown: group.ShutdownTime(),
+		Sticky: group.EphemeralDisk.Sticky && !group.EphemeralDisk.Migrate, HostVolumes: a.WrittenVolumes(),
 		Seen: Seen{
 			Moved: a.DesiredTransition.Migrate, Killed: a.DesiredTransition.MigrateDisablePlacement, Stopped: a.Stopped(),
 			PoststopFailed: a.FailedPoststop() != "",
@@ -148,7 +157,7 @@ func OwedOf(a *Allocation) Owed {
 func (o Owed) Recall(node *Node) *Allocation {
 	group := &TaskGroup{
 		Name: o.Group, Count: 1, Meta: o.Wishes, ShutdownDelay: o.Shutdown,
-		EphemeralDisk: EphemeralDisk{Migrate: o.Disk}, Volumes: map[string]Volume{},
+		EphemeralDisk: EphemeralDisk{Migrate: o.Disk, Sticky: o.Sticky}, Volumes: map[string]Volume{},
 	}
 	for _, name := range o.Tasks {
 		if name != o.Poststop {
@@ -160,6 +169,9 @@ func (o Owed) Recall(node *Node) *Allocation {
 	}
 	for _, id := range o.Volumes {
 		group.Volumes[id] = Volume{Type: "csi", Source: id}
+	}
+	for _, name := range o.HostVolumes {
+		group.Volumes["host:"+name] = Volume{Type: "host", Source: name}
 	}
 	a := &Allocation{
 		ID: o.ID, Name: o.Name, Namespace: o.Job.Namespace, JobID: o.Job.ID, JobType: o.Type, JobVersion: o.Version,

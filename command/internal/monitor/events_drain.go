@@ -59,3 +59,8 @@ func GateEnded(name string, code int, output []string) Event {
 	}
 	return detail("%s exited with code %d", name, code).with(output...)
 }
+
+// NotSafeToStop is the last word of a drain that was rolled back.
+func NotSafeToStop(node *model.Node) Event {
+	return notice("Node %q (%s) is back in service; do not stop it", node.Name, id(node.ID))
+}

@@ -13,6 +13,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/budget"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
@@ -25,6 +26,10 @@ import (
 
 // staleLook is how old a judgement may be when it is acted on.
 const staleLook = 3 * time.Second
+
+// deadLook is the age at which a judgement allows no further write, as after a pause of this
+// process or an election.
+const deadLook = 20 * time.Second
 
 // Action is what is done to each allocation.
 type Action interface {
@@ -213,7 +218,13 @@ func (m *mover) start(ctx context.Context, wave []*model.Allocation) error {
 		m.reservations.release(ctx)
 		return nil
 	}
-	err := m.request.Action.Act(m.reservations.guard(ctx), wave)
+	judged := m.judged
+	err := m.request.Action.Act(cluster.Fenced(m.reservations.guard(ctx), func(context.Context) error {
+		if time.Since(judged) > deadLook {
+			return verdict.Because(verdict.CodeMoveClaimed, verdict.Subject{}, "The decision on a wave has grown old")
+		}
+		return nil
+	}), wave)
 	if reason, _ := errors.AsType[verdict.Reason](err); reason.Code == verdict.CodeMoveClaimed {
 		// We were paused for so long that the decision is made anew.
 		m.reservations.release(ctx)

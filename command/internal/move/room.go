@@ -50,10 +50,11 @@ func (m *mover) plan(ctx context.Context, wave []*model.Allocation) ([]*model.Al
 	}
 
 	var exempt []*model.Allocation
+	together := groups
 	tried := map[verdict.Subject]bool{}
 	for _, a := range wave {
 		group := judge.GroupOf(a)
-		if _, raised := m.request.Goal.Rules.Raised[group]; raised {
+		if _, raised := m.request.Goal.Rules.Raised[group]; raised && !lineOf(a, together).Evicts {
 			exempt = append(exempt, a)
 			continue
 		}

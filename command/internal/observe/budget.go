@@ -44,6 +44,9 @@ func WhollyDown(
 	suspects := judge.Filter(services, func(a *model.Allocation) bool {
 		return !a.Healthy() || !judge.TasksUp(a, a.Group()) || a.Group().CheckProvider() != ""
 	})
+	if len(suspects) == 0 {
+		return nil, nil
+	}
 	o := New(client)
 	if _, err := o.JobsOf(ctx, suspects); err != nil {
 		return nil, err

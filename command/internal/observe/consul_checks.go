@@ -87,3 +87,24 @@ func consulReport(group *model.TaskGroup, checks []consul.Check) judge.CheckRepo
 	}
 	return report
 }
+
+// readConsulListings reports on allocations that have no check in Consul. One is unlisted only
+// if Consul shows other instances of its services, which proves that it would show this one.
+func (o *Observer) readConsulListings(ctx context.Context, wants []judge.WantVitals) ([]judge.CheckReport, error) {
+	reports := make([]judge.CheckReport, len(wants))
+	if !consul.Configured() {
+		return reports, nil
+	}
+	listings := map[string]consul.Listing{}
+	for i, want := range wants {
+		var all consul.Listing
+		for _, name := range want.Group.ConsulNames() {
+			if _, asked := listings[name]; !asked {
+				listings[name] = consulClient.List(ctx, name)
+			}
+			all = append(all, listings[name]...)
+		}
+		reports[i].Unlisted = len(all) > 0 && !all.Has(want.Allocation.ID)
+	}
+	return reports, ctx.Err()
+}

@@ -98,3 +98,37 @@ func TestWhatConsulDroppedIsToldFromWhatItHides(t *testing.T) {
 		server.Close()
 	}
 }
+
+func TestAServiceWithoutChecksIsLookedUpByName(t *testing.T) {
+	const sibling = `{"Service": {"ID": "_nomad-task-bb-web"}}`
+	own := func(check string) string {
+		return `{"Service": {"ID": "_nomad-task-aa-web"}, "Checks": [` + check + `]}, `
+	}
+	for name, c := range map[string]struct {
+		entries            string
+		filtered, unlisted bool
+	}{
+		"it is listed":           {entries: own(`{"CheckID": "serfHealth", "Status": "passing"}`) + sibling},
+		"only its sibling is":    {entries: sibling, unlisted: true},
+		"its agent is dead":      {entries: own(`{"CheckID": "serfHealth", "Status": "critical"}`) + sibling, unlisted: true},
+		"it is in maintenance":   {entries: own(`{"CheckID": "_node_maintenance"}`) + sibling, unlisted: true},
+		"an ACL hides some node": {entries: sibling, filtered: true},
+		"the token sees nothing": {},
+	} {
+		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("X-Consul-LastContact", "0")
+			w.Header().Set("X-Consul-Results-Filtered-By-ACLs", fmt.Sprint(c.filtered))
+			fmt.Fprint(w, "["+c.entries+"]")
+		}))
+		t.Setenv("CONSUL_HTTP_ADDR", server.URL)
+		t.Setenv("CONSUL_HTTP_SSL", "")
+		consulClient = consul.Client{}
+		group := &model.TaskGroup{Services: []model.ServiceBlock{{Name: "web"}}}
+		reports, err := new(Observer).readConsulListings(t.Context(),
+			[]judge.WantVitals{{Allocation: &model.Allocation{ID: "aa"}, Group: group}})
+		if err != nil || reports[0].Unlisted != c.unlisted {
+			t.Errorf("%s: got %+v, %v", name, reports, err)
+		}
+		server.Close()
+	}
+}

@@ -29,7 +29,9 @@ type Drain struct {
 	nodeID string
 	spell  owner.Spell
 	// moving holds the IDs of the allocations that we have set out to move.
-	moving   map[string]bool
+	moving map[string]bool
+	// accepted holds the IDs of those whose loss an earlier run has accepted.
+	accepted map[string]bool
 	owed     map[string]*model.Allocation
 	vanished map[string]bool
 	// earlier holds allocations that stopped before the drain, and that their jobs
@@ -45,7 +47,7 @@ func NewDrain(nodeID string, goal drained.Goal) *Drain {
 		nodeID: nodeID, Goal: goal, owed: map[string]*model.Allocation{}, vanished: map[string]bool{},
 		earlier: map[string]*model.Allocation{}, checked: map[string]bool{},
 		disks: map[string]*judge.DiskEvidence{}, Moves: []drained.Move{},
-		WasDown: map[verdict.Subject]bool{}, moving: map[string]bool{},
+		WasDown: map[verdict.Subject]bool{}, moving: map[string]bool{}, accepted: map[string]bool{},
 	}
 }
 
@@ -62,9 +64,10 @@ func (d *Drain) Recall(node *model.Node, recorded []model.Owed) {
 			continue
 		}
 		d.owed[a.ID] = a
-		if owed.Seen.WasDown {
+		if _, judged := d.WasDown[judge.GroupOf(a)]; !judged && owed.Seen.WasDown {
 			d.WasDown[judge.GroupOf(a)] = true
 		}
+		d.accepted[a.ID] = owed.Seen.Accepted
 		if owed.Disk {
 			d.disks[a.ID] = &judge.DiskEvidence{Seen: owed.Seen}
 		}
@@ -97,6 +100,18 @@ func (d *Drain) Seen() []model.Owed {
 		seen = append(seen, owed)
 	}
 	return seen
+}
+
+// Annotate notes in a list for the node's record which services were down, and what this
+// drain accepts the loss of.
+func (d *Drain) Annotate(list []model.Owed) []model.Owed {
+	for i, owed := range list {
+		if down, judged := d.WasDown[verdict.AboutGroup(owed.Job, owed.Group)]; judged {
+			list[i].Seen.WasDown = down
+		}
+		list[i].Seen.Accepted = owed.Seen.Accepted || d.Goal.AcceptsLoss(owed.Recall(&model.Node{}))
+	}
+	return list
 }
 
 // Absorb takes in a list of the node's allocations.
@@ -170,7 +185,8 @@ func (d *Drain) settleEarlier() {
 
 func (d *Drain) read(ctx context.Context, o *Observer) (drained.Snapshot, error) {
 	snapshot := drained.Snapshot{
-		NodeID: d.nodeID, Vanished: d.vanished, Raised: d.Raised, WasDown: d.WasDown, Undrained: d.Undrained,
+		NodeID: d.nodeID, Vanished: d.vanished, Raised: d.Raised, WasDown: d.WasDown, Accepted: d.accepted,
+		Undrained: d.Undrained,
 	}
 	var err error
 	snapshot.Node, err = o.View.WatchNode(ctx, d.nodeID)

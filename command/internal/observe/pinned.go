@@ -9,9 +9,8 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
-// PinnedWhole watches whether some services are healthy in full, but for their
-// instances on the excused node.
-func PinnedWhole(keys []model.JobKey, excused string, goal judge.Goal) Step {
+// PinnedWhole watches whether some services are healthy in full.
+func PinnedWhole(keys []model.JobKey, goal judge.Goal) Step {
 	return func(ctx context.Context, o *Observer) (verdict.Verdict, error) {
 		if _, err := o.Jobs(ctx, keys); err != nil {
 			return verdict.Verdict{}, err
@@ -20,7 +19,7 @@ func PinnedWhole(keys []model.JobKey, excused string, goal judge.Goal) Step {
 			return verdict.Verdict{}, err
 		}
 		return o.Judge(ctx, func(evidence *judge.Evidence) verdict.Verdict {
-			return budget.PinnedWhole(evidence, keys, excused, goal)
+			return budget.PinnedWhole(evidence, keys, goal)
 		})
 	}
 }

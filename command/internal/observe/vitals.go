@@ -29,8 +29,9 @@ type checkReader func(*Observer, context.Context, []judge.WantVitals) ([]judge.C
 
 // checkReaders has a line for each provider that can be asked.
 var checkReaders = map[model.Provider]checkReader{
-	model.ProviderNomad:  (*Observer).readNomadChecks,
-	model.ProviderConsul: (*Observer).readConsulChecks,
+	model.ProviderNomad:   (*Observer).readNomadChecks,
+	model.ProviderConsul:  (*Observer).readConsulChecks,
+	model.ProviderCatalog: (*Observer).readConsulListings,
 }
 
 // vitalsLog remembers how allocations have been doing, which Nomad does not.

@@ -28,8 +28,14 @@ type Instance struct {
 	Standing Standing
 	// Leaving is set if it may be stopped at any moment, by Nomad or by another process.
 	Leaving bool
-	// Sick is set if it is Idle for a fault, and not just for being new.
+	// Sick is set if it has a fault that does not look like passing.
 	Sick bool
+	// Presumed is set if it is Idle only by Nomad's verdict, which is never revised, on checks
+	// that we cannot read.
+	Presumed bool
+	// Passing names the checks that it passes, and Failing is set if it fails another.
+	Passing []string
+	Failing bool
 	// Why says what keeps it from counting.
 	Why verdict.Part
 }
@@ -47,11 +53,6 @@ type Budget struct {
 // Up is how many instances can be counted on.
 func (b Budget) Up() int {
 	return len(judge.Filter(b.Instances, Instance.Counts))
-}
-
-// Down reports whether the service has instances, and every one is known to be sick.
-func (b Budget) Down() bool {
-	return len(b.Instances) > 0 && !slices.ContainsFunc(b.Instances, func(i Instance) bool { return !i.Sick })
 }
 
 // Spare gives those of the candidates that may be stopped together now. So may any part

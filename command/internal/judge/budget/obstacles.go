@@ -1,6 +1,7 @@
 package budget
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -14,20 +15,29 @@ import (
 // Obstacle says why an allocation can never be moved without harm, or is nil. job is the
 // version that it would be replaced with.
 func (r Rules) Obstacle(a *model.Allocation, job *model.Job) *verdict.Reason {
-	group := job.Group(a.TaskGroup)
-	terms := r.Consent.For(job, a.TaskGroup)
-	_, raised := r.raise(job, a.TaskGroup)
-	switch {
-	case a.DeploymentStatus.Canary && group.EphemeralDisk.Migrate && !terms.Disposable:
-		return refuse(a, "Nomad copies no disk for a canary; promote or fail its deployment first",
-			consent.Disposable.Advice("move it without its data", a.JobKey()))
-	case job.Type == model.Service && group.Migrate.MaxParallel == 0 && !raised && !terms.Anytime:
-		return refuse(a, "its migrate block has max_parallel = 0, so no instance may be down", slices.Concat(
-			consent.Surge.Advice("start an extra instance first", a.JobKey()),
-			consent.Anytime.Advice("interrupt it", a.JobKey())))
-	default:
+	return cmp.Or(r.canaryDisk(a, job), r.noneToSpare(a, job))
+}
+
+func (r Rules) canaryDisk(a *model.Allocation, job *model.Job) *verdict.Reason {
+	if !a.DeploymentStatus.Canary || !job.Group(a.TaskGroup).EphemeralDisk.Migrate || r.Consent.For(job, a.TaskGroup).Disposable {
 		return nil
 	}
+	return refuse(a, "Nomad copies no disk for a canary; promote or fail its deployment first",
+		consent.Disposable.Advice("move it without its data", a.JobKey()))
+}
+
+func (r Rules) noneToSpare(a *model.Allocation, job *model.Job) *verdict.Reason {
+	service := r.ServiceOf(job, a.JobKey(), a.TaskGroup)
+	if job.Type != model.Service || service.Count == 0 || service.Floor < service.Count {
+		return nil
+	}
+	block := "its migrate block"
+	if job.Group(a.TaskGroup).Migrate.MaxParallel > 0 {
+		block = "the migrate block of another group of its service"
+	}
+	return refuse(a, block+" has max_parallel = 0, so no instance may be down", slices.Concat(
+		consent.Surge.Advice("start an extra instance first", a.JobKey()),
+		consent.Anytime.Advice("interrupt it", a.JobKey())))
 }
 
 func refuse(a *model.Allocation, why string, advice []string) *verdict.Reason {
@@ -44,16 +54,16 @@ func (r Rules) Obstacles(j *judge.Judgement, allocations []*model.Allocation, st
 		if refused[service.Subject()] {
 			continue
 		}
-		obstacle := r.Obstacle(a, a.Job)
-		if obstacle != nil && a.Group().Migrate.MaxParallel == 0 && r.Consent.Of(a).Surge {
-			// Its surge is yet to come.
-			obstacle = nil
+		terms := r.Consent.Of(a)
+		obstacle := r.canaryDisk(a, a.Job)
+		if obstacle == nil && !terms.Surge {
+			obstacle = r.noneToSpare(a, a.Job)
 		}
 		if obstacle == nil && service.Pinned {
 			obstacle = tooManyStranded(a, service, allocations, stranded)
 		}
-		if obstacle == nil {
-			obstacle = leaderOnlyCheck(j, a)
+		if obstacle == nil && !terms.Anytime {
+			obstacle = leaderOnlyCheck(j, a, service)
 		}
 		if obstacle != nil {
 			refused[service.Subject()] = true
@@ -81,13 +91,12 @@ func tooManyStranded(
 // leaderOnlyCheck refuses a group whose replacements would be judged by a check that
 // only one of its instances passes. Nomad judges a move by the migrate block, whatever
 // the update block says.
-func leaderOnlyCheck(j *judge.Judgement, a *model.Allocation) *verdict.Reason {
-	group := a.Group()
+func leaderOnlyCheck(j *judge.Judgement, a *model.Allocation, service Service) *verdict.Reason {
 	if !JudgedApart(a) {
 		return nil
 	}
 	members := j.Evidence.Jobs.View(a.JobKey()).Where(func(b *model.Allocation) bool {
-		return b.TaskGroup == a.TaskGroup && b.Live() && judge.TasksUp(b, group)
+		return service.Has(b.TaskGroup) && b.Live() && judge.TasksUp(b, a.Job.Group(b.TaskGroup))
 	})
 	failures := map[string]int{}
 	for _, member := range members {
@@ -98,7 +107,9 @@ func leaderOnlyCheck(j *judge.Judgement, a *model.Allocation) *verdict.Reason {
 	for _, check := range slices.Sorted(maps.Keys(failures)) {
 		if failures[check] == len(members)-1 {
 			why := fmt.Sprintf("check %q passes on only one instance, as on a leader, and a replacement would have to pass it", check)
-			return refuse(a, why, []string{`Set health_check = "task_states" in the group's migrate block, as its update block does`})
+			return refuse(a, why, slices.Concat(
+				[]string{`Set health_check = "task_states" in the group's migrate block, as its update block does`},
+				consent.Anytime.Advice("move it all the same, as when the others are just sick", a.JobKey())))
 		}
 	}
 	return nil

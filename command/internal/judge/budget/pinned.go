@@ -9,8 +9,8 @@ import (
 )
 
 // PinnedWhole judges whether every instance of some services is healthy now, so that
-// one of them can be spared. Those on the excused node, if any, are taken as healthy.
-func PinnedWhole(evidence *judge.Evidence, keys []model.JobKey, excused string, goal judge.Goal) verdict.Verdict {
+// one of them can be spared.
+func PinnedWhole(evidence *judge.Evidence, keys []model.JobKey, goal judge.Goal) verdict.Verdict {
 	j := judge.NewJudgement(evidence, goal)
 	j.Add(judge.Done(verdict.Subject{}, ""))
 	for _, key := range keys {
@@ -21,7 +21,7 @@ func PinnedWhole(evidence *judge.Evidence, keys []model.JobKey, excused string, 
 		}
 		before := len(j.Found.Parts)
 		for _, group := range detail.Job.TaskGroups {
-			pinnedGroup(j, job, group.Name, excused)
+			pinnedGroup(j, job, group.Name)
 		}
 		if len(j.Found.Parts) > before {
 			j.Add(judge.Waiting(verdict.CodePinnedUnhealthy, verdict.AboutGroup(key, ""),
@@ -31,7 +31,7 @@ func PinnedWhole(evidence *judge.Evidence, keys []model.JobKey, excused string, 
 	return j.Found
 }
 
-func pinnedGroup(j *judge.Judgement, job *judge.JobView, group, excused string) {
+func pinnedGroup(j *judge.Judgement, job *judge.JobView, group string) {
 	key := job.State.Key
 	detail := job.State.Detail
 	wanted := detail.Job.Wants(group)
@@ -42,9 +42,6 @@ func pinnedGroup(j *judge.Judgement, job *judge.JobView, group, excused string) 
 		return
 	}
 	for _, a := range members {
-		if a.NodeID == excused {
-			continue
-		}
 		if part := j.HealthNow(a); part.State != verdict.Done {
 			j.Add(part)
 		}

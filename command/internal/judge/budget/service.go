@@ -2,7 +2,6 @@ package budget
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -111,6 +110,7 @@ func (r Rules) Of(j *judge.Judgement, job *judge.JobView, service Service) Budge
 			budget.Instances = append(budget.Instances, r.instance(j, a))
 		}
 	}
+	doubtLaggards(j, job, budget.Instances)
 	if service.Away > 0 {
 		budget.Floor = max(len(budget.Instances)-service.Away, 0)
 	}
@@ -145,19 +145,4 @@ func (r Rules) instance(j *judge.Judgement, a *model.Allocation) Instance {
 	default:
 		return instance
 	}
-}
-
-// WhollyDown gives the groups of some full allocations whose services serve nowhere, and
-// have no instance that is merely new.
-func (r Rules) WhollyDown(j *judge.Judgement, allocations []*model.Allocation) map[verdict.Subject]bool {
-	down := map[verdict.Subject]bool{}
-	for _, a := range allocations {
-		if _, judged := down[judge.GroupOf(a)]; !judged {
-			service := r.ServiceOf(a.Job, a.JobKey(), a.TaskGroup)
-			// Its siblings are looked at only if it is sick itself.
-			down[judge.GroupOf(a)] = standingOf(j, a).Sick && r.Of(j, j.Evidence.Jobs.View(a.JobKey()), service).Down()
-		}
-	}
-	maps.DeleteFunc(down, func(_ verdict.Subject, isDown bool) bool { return !isDown })
-	return down
 }

@@ -128,8 +128,14 @@ func (m *moveJudge) spare(q *queue, budget Budget) []*model.Allocation {
 		ids = append(ids, a.ID)
 	}
 	var spare []*model.Allocation
+	// What may be serving after all goes singly, so that a bad replacement stops the rest.
+	busy := m.underWay(q)
 	for _, id := range budget.Spare(ids) {
-		spare = append(spare, byID[id])
+		presumed := slices.ContainsFunc(budget.Instances, func(i Instance) bool { return i.ID == id && i.Presumed })
+		if !presumed || !busy {
+			spare = append(spare, byID[id])
+		}
+		busy = busy || presumed
 	}
 	return spare
 }
@@ -268,5 +274,29 @@ func (m *moveJudge) short(q *queue, budget Budget) verdict.Part {
 		return part.QuietIf(true)
 	}
 	part.Code = verdict.CodeGroupShort
-	return part.AsNotable()
+	return m.withFailed(q, budget, part.AsNotable())
+}
+
+// withFailed names the instances that a service lacks because they have failed. If Nomad will
+// run none of them again, and nothing else can get better, the wait ends.
+func (m *moveJudge) withFailed(q *queue, budget Budget, part verdict.Part) verdict.Part {
+	spec := q.waiting[0].Job
+	forGood := 0
+	for _, a := range q.job.Allocations {
+		if q.service.Has(a.TaskGroup) && a.FailedInPlace() && !q.job.Replaced(a) && a.JobVersion == spec.Version {
+			state := " has failed, and awaits its reschedule"
+			if !judge.MayRunAgain(a, spec.Group(a.TaskGroup)) {
+				forGood++
+				state = " has failed, and Nomad will not reschedule it"
+			}
+			part.Details = append(part.Details, m.Names.Allocation(a)+state)
+		}
+	}
+	if forGood == 0 || q.service.Count-forGood > q.service.Floor {
+		return part
+	}
+	part.Details = append(part.Details, "To run it again: nomad job eval -force-reschedule -namespace="+
+		judge.ShellWord(spec.Namespace)+" "+judge.ShellWord(spec.ID))
+	message, _ := budget.Explain(q.service)
+	return part.Lapses(m.Goal.PlacementGrace, verdict.Failed, verdict.CodeGroupShort, message+", and that will not get better")
 }

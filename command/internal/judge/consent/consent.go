@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
@@ -17,7 +18,7 @@ type Given struct {
 	Surge, Pinned, Anytime, Disposable Patterns
 	// Namespace, if set, is the only one in which a pattern without "@" matches.
 	Namespace string
-	// Hurried is set for a drain that has no time for the surge that metadata asks for.
+	// Hurried is set for a drain that has no time or no ledger for the surge that metadata asks for.
 	Hurried bool
 }
 
@@ -85,16 +86,28 @@ const (
 
 // Advice gives the lines that say how to accept a risk for a job: the flag, and then
 // the metadata. purpose completes "To ...".
-func (r Risk) Advice(purpose string, job model.JobKey) []string {
-	key := model.KeyMove
-	if r == Disposable {
-		key = model.KeyData
+func (r Risk) Advice(purpose string, job model.JobKey) []string { return Advise(purpose, job, r) }
+
+// Advise is Advice for risks that must be accepted together.
+func Advise(purpose string, job model.JobKey, risks ...Risk) []string {
+	var flags, entries []string
+	for _, risk := range risks {
+		key := model.KeyMove
+		if risk == Disposable {
+			key = model.KeyData
+		}
+		flags = append(flags, fmt.Sprintf("-%s=%s", risk, Argument(job)))
+		entries = append(entries, fmt.Sprintf("%s = %q", key, risk))
 	}
 	return []string{
-		fmt.Sprintf("To %s, pass -%s=%s", purpose, r, judge.ShellWord(job.String())),
-		fmt.Sprintf("or give the job meta { %s = %q }; a change of metadata restarts the job", key, r),
+		fmt.Sprintf("To %s, pass %s", purpose, strings.Join(flags, " ")),
+		fmt.Sprintf("or give the job meta { %s }; a change of metadata restarts the job", strings.Join(entries, " and ")),
 	}
 }
+
+// Argument is the value of a flag that names one job. A bare name would be refused where
+// another namespace has a namesake.
+func Argument(job model.JobKey) string { return judge.ShellWord(job.ID + "@" + job.Namespace) }
 
 // Unknown refuses the metadata of full allocations that has no meaning.
 func Unknown(allocations []*model.Allocation) []verdict.Reason {

@@ -14,17 +14,21 @@ func (g Goal) MustFinish(a *model.Allocation) bool {
 	return a.JobType.Finite() && judge.Staying(a) && !g.MayKill && !g.Consent.Of(a).Anytime
 }
 
-// BatchFinished judges whether a node that is held, or nil, has no such work left among its
-// full allocations.
+// BatchFinished judges whether a node that is held, or nil, has no batch work left to wait
+// for. The full allocations are what still runs of that.
 func (g Goal) BatchFinished(node *model.Node, allocations []*model.Allocation) verdict.Verdict {
 	v := verdict.Passed()
 	if node == nil || node.Eligible() || node.Unreachable() {
 		// The drain's own rule says what has become of the node.
 		return v
 	}
-	for _, a := range slices.SortedFunc(slices.Values(judge.Filter(allocations, g.MustFinish)), judge.ByAge) {
+	for _, a := range slices.SortedFunc(slices.Values(allocations), judge.ByAge) {
 		message := g.Goal.Names.Allocation(a) + " is batch work, and is left to finish"
-		v.Add(judge.Waiting(verdict.CodeAllocRunning, verdict.AboutAllocation(a), message, mayCutOff(a)...))
+		part := judge.Waiting(verdict.CodeAllocRunning, verdict.AboutAllocation(a), message)
+		if g.MustFinish(a) {
+			part.Details = mayCutOff(a)
+		}
+		v.Add(part)
 	}
 	return v
 }
@@ -42,7 +46,7 @@ func (d *drainJudge) killed(a *model.Allocation) []verdict.Part {
 		return nil
 	}
 	message += "; Nomad does not run it again"
-	if d.drainGoal.MayKill || d.drainGoal.Consent.Of(a).Anytime {
+	if d.acceptsLoss(a) {
 		d.Warn(verdict.CodeBatchKilled, subject, message)
 		return nil
 	}

@@ -49,6 +49,8 @@ type Snapshot struct {
 	Raised map[verdict.Subject]model.SurgeCount
 	// WasDown holds the groups whose services served nowhere before it.
 	WasDown map[verdict.Subject]bool
+	// Accepted holds the IDs of the allocations for which AcceptsLoss held in an earlier run.
+	Accepted map[string]bool
 }
 
 type drainJudge struct {

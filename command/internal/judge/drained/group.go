@@ -52,7 +52,7 @@ func (d *drainJudge) group(job *judge.JobView, owed []*model.Allocation) {
 	for _, s := range slots {
 		departure := d.departure(s.old, progress)
 		disk, diskParts := d.disk(job, s)
-		parts := slices.Concat([]verdict.Part{departure}, diskParts, s.parts)
+		parts := slices.Concat([]verdict.Part{departure}, diskParts, d.stickyLeft(s), s.parts)
 		d.Add(parts...)
 		if s.owed && s.tip == nil {
 			parts = append(parts, shared...)
@@ -108,7 +108,7 @@ func (d *drainJudge) findTip(job *judge.JobView, s *slot, ownEnd bool) {
 	case tip != old && tip.NodeID == d.seen.NodeID:
 		// The replacement is on this node too, and is owed in its own right.
 		s.status = MoveStopped
-	case tip == old && ownEnd && !d.runsAgain(job, old):
+	case ownEnd && (failedByItself(old) || (tip == old && !d.runsAgain(job, old))):
 		s.status = MoveStopped
 	default:
 		s.owed = true
@@ -117,6 +117,12 @@ func (d *drainJudge) findTip(job *judge.JobView, s *slot, ownEnd bool) {
 			s.linked = !slices.ContainsFunc(job.Chain(old)[1:], func(a *model.Allocation) bool { return job.Lineage().Unlinked[a.ID] })
 		}
 	}
+}
+
+// failedByItself reports whether full batch work has failed through no act of a drain, and has
+// no disk on the node for a retry to fetch. What becomes of it is its job's affair.
+func failedByItself(a *model.Allocation) bool {
+	return a.ClientStatus == model.ClientFailed && !a.DesiredTransition.Migrate && !judge.Migrates(a)
 }
 
 // runsAgain reports whether Nomad may yet replace batch work that the drain did
@@ -313,7 +319,7 @@ func (d *drainJudge) replacement(job *judge.JobView, a *model.Allocation, origin
 		until = judge.UntilRunning
 	}
 	part := d.Follow(job, a, judge.Following{Until: until, Origin: origin, ManualOK: true, FinishedOK: true})
-	if d.seen.WasDown[judge.GroupOf(a)] && staysDown(a, part) {
+	if d.seen.WasDown[judge.GroupOf(a)] && staysDown(a, origin, part) {
 		d.Warn(verdict.CodeServiceDown, judge.GroupOf(a),
 			judge.GroupName(a.JobKey(), a.TaskGroup)+" served nowhere before this drain, and its move has not cured that", part.Message)
 		return judge.Done(part.Subject, "")
@@ -339,9 +345,11 @@ func (d *drainJudge) replacement(job *judge.JobView, a *model.Allocation, origin
 		fmt.Sprintf("%s may move again: it is on %q, which %s", d.Names.Allocation(a), a.NodeName, doubt))
 }
 
-// staysDown reports whether the replacement of an instance that was sick is sick too.
-func staysDown(a *model.Allocation, part verdict.Part) bool {
+// staysDown reports whether the replacement of an instance that was sick is sick too. One
+// that has failed stands for its own reschedule, which gets one chance.
+func staysDown(a *model.Allocation, origin string, part verdict.Part) bool {
+	retried := a.RescheduledFrom() != "" && a.RescheduledFrom() != origin && !a.Healthy()
 	restarted := slices.ContainsFunc(a.TaskNames(), func(task string) bool { return a.TaskStates[task].Restarts > 0 })
-	failed := a.ClientStatus == model.ClientFailed || a.RescheduledFrom() != ""
-	return part.State != verdict.Done && (part.IsFailure() || a.Unhealthy() || restarted || failed)
+	bad := part.IsFailure() || a.Unhealthy() || restarted || a.ClientStatus == model.ClientFailed
+	return part.State != verdict.Done && (retried || (bad && a.ID != origin))
 }

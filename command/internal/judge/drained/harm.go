@@ -48,3 +48,32 @@ func (g Goal) toAccept(warning verdict.Reason, a *model.Allocation, node *model.
 		return nil
 	}
 }
+
+// AcceptsLoss reports whether a full allocation is batch work that may be cut off, or a
+// service that may leave its sticky disk behind.
+func (g Goal) AcceptsLoss(a *model.Allocation) bool {
+	terms := g.Consent.Of(a)
+	if a.JobType.Finite() {
+		return g.MayKill || terms.Anytime
+	}
+	return judge.HasLocalData(a) && !judge.Migrates(a) && (g.MayKill || terms.Disposable)
+}
+
+func (d *drainJudge) acceptsLoss(a *model.Allocation) bool {
+	return d.drainGoal.AcceptsLoss(a) || d.seen.Accepted[a.ID]
+}
+
+// stickyLeft fails the move of a service that has started elsewhere without its sticky disk.
+// Our own drains refuse that beforehand, and Nomad's does not.
+func (d *drainJudge) stickyLeft(s *slot) []verdict.Part {
+	old := s.old
+	sticky := old.JobType == model.Service && judge.HasLocalData(old) && !judge.Migrates(old)
+	left := old.DesiredTransition.Migrate && s.tip != nil && s.tip.NodeID != old.NodeID
+	if !sticky || !left || d.acceptsLoss(old) {
+		return nil
+	}
+	return []verdict.Part{judge.Failed(verdict.CodeDiskLeftBehind, verdict.AboutAllocation(old),
+		d.Names.Allocation(old)+" has a sticky disk that does not migrate, so its replacement starts on an empty one",
+		slices.Concat([]string{"To keep its data, run: nomad-ext alloc-disk-save -output=FILE " + judge.ShellWord(old.ID)},
+			consent.Disposable.Advice("go on without it", old.JobKey()))...)}
+}

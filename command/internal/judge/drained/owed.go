@@ -50,7 +50,7 @@ func after(index, left uint64) bool { return left > 0 && index >= left }
 // a look at its job: Nomad may have yet to replace it, or to copy its disk.
 func MayOwe(a *model.Allocation, left uint64) bool {
 	switch {
-	case a.JobType.PerNode() || !judge.Vacates(a):
+	case a.JobType.PerNode() || !judge.Vacates(a) || (a.JobType.Finite() && failedByItself(a)):
 		return false
 	case judge.PlainlyReplaced(a):
 		return judge.Migrates(a) || after(a.ModifyIndex, left)

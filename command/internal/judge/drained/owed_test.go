@@ -51,8 +51,8 @@ func TestWhatADrainOwes(t *testing.T) {
 	TellStories(t, []Story{
 		{"a service awaits its reschedule", model.Service, 1,
 			longBefore(AwaitsReschedule), drain, pending, "its reschedule waits until"},
-		{"batch work awaits its reschedule", model.Batch, 1, longBefore(AwaitsReschedule), drain, pending, ""},
-		{"batch work fails in the drain", model.Batch, 1, During(AwaitsReschedule), drain, pending, ""},
+		{"batch work awaits its reschedule", model.Batch, 1, longBefore(AwaitsReschedule), drain, "done>done", ""},
+		{"batch work fails in the drain", model.Batch, 1, During(AwaitsReschedule), drain, "done>done !task-failed", ""},
 		{"batch work fails for good in the drain", model.Batch, 1, During(func(h *History, old *model.Allocation) {
 			h.Group.ReschedulePolicy = model.ReschedulePolicy{}
 			h.Fail(old)

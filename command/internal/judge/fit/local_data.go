@@ -40,7 +40,7 @@ func LocalData(allocations []*model.Allocation, goal drained.Goal) verdict.Verdi
 			refuse(verdict.CodeDiskStranded, a, fmt.Sprintf(" has left its disk on node %q, which is to be retired", a.NodeName),
 				"lose it with the machine", "To keep its data, run: nomad-ext alloc-disk-save -output=FILE "+judge.ShellWord(a.ID))
 		}
-		if volumes := writtenVolumes(a); goal.Retire && len(volumes) > 0 {
+		if volumes := a.WrittenVolumes(); goal.Retire && len(volumes) > 0 {
 			refuse(verdict.CodeVolumeLeftBehind, a,
 				fmt.Sprintf(" keeps data in %s on node %q, which is to be retired", volumeNames(volumes), a.NodeName),
 				"go on once it is saved, or if the storage is shared")

@@ -60,7 +60,7 @@ func TestWhichDataMayNotStayBehind(t *testing.T) {
 			var got verdict.Code
 			for _, reason := range LocalData(allocations, goal).Reasons() {
 				got += reason.Code
-				if advice := fmt.Sprint(reason.Details); !strings.Contains(advice, "-disposable=db or give the job meta") {
+				if advice := fmt.Sprint(reason.Details); !strings.Contains(advice, "-disposable=db@default or give the job meta") {
 					t.Errorf("%s: it advises %s", name, advice)
 				}
 			}

@@ -123,6 +123,10 @@ type Group struct {
 	Reasons       []string
 	// KeepsData is set if it has data that would not survive the move.
 	KeepsData bool `json:"-"`
+	// LacksOnlyRoom is set if its disk would migrate, and nothing but room is in doubt.
+	LacksOnlyRoom bool `json:"-"`
+	// Evicts is set if Nomad would make room for it by preempting what must not be.
+	Evicts bool `json:"-"`
 	// tie is what keeps a group that does not fit on its node, if not lack of room.
 	tie judge.Tie
 	// held says who keeps other nodes out of service, if it does not fit.
@@ -149,6 +153,8 @@ func Plan(s Snapshot, goal Goal) (verdict.Verdict, []Group) {
 			fit = j.doubt(group, fit)
 		}
 		fit.KeepsData = j.keepsData(group, fit)
+		fit.Evicts = j.evicting[group.Subject]
+		fit.LacksOnlyRoom = !fit.roomy && len(fit.Reasons) == len(fits[i].Reasons) && copiesDisk(group, fit)
 		j.conclude(group, fit)
 		fits[i] = fit
 	}
@@ -225,11 +231,16 @@ func (j *planJudge) fit(group Displaced) Group {
 }
 
 // keepsData reports whether a group has data that would not survive the move. Nomad copies
-// a disk only to a replacement that is placed at once, and never to a canary's.
+// a disk only to a replacement that is placed at once.
 func (j *planJudge) keepsData(group Displaced, fit Group) bool {
-	canary := slices.ContainsFunc(group.Allocations, func(a *model.Allocation) bool { return a.DeploymentStatus.Canary })
-	copied := fit.Status == Fits && fit.MigratingDisk && !canary
+	copied := fit.Status == Fits && copiesDisk(group, fit)
 	return slices.ContainsFunc(group.Allocations, judge.HasLocalData) && !copied && !j.planGoal.terms(group).Disposable
+}
+
+// copiesDisk reports whether Nomad would copy a group's disks. It never does a canary's.
+func copiesDisk(group Displaced, fit Group) bool {
+	canary := slices.ContainsFunc(group.Allocations, func(a *model.Allocation) bool { return a.DeploymentStatus.Canary })
+	return fit.MigratingDisk && !canary
 }
 
 // mayWait reports whether a group can do without a replacement until its node is

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/consent"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
@@ -90,7 +91,7 @@ func (f Group) remedy() string {
 	case f.MigratingDisk:
 		return "give the job another node that suits it"
 	default:
-		return "let it wait with -pinned=" + f.Subject().JobKey().String()
+		return "let it wait with -pinned=" + consent.Argument(f.Subject().JobKey())
 	}
 }
 

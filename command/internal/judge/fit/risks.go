@@ -27,7 +27,7 @@ func (j *planJudge) groupRisks(group Displaced, fit Group) {
 				judge.GroupName(job, fit.TaskGroup), verdict.Plural(fit.Count, "instance")), fit.Reasons...)
 	case first.JobType == model.Service && !surged && !group.Survives:
 		// An extra instance would run on another node's volume, beside the real one.
-		advisable := canSurge && fit.Status != DoesNotFit && len(writtenVolumes(first)) == 0
+		advisable := canSurge && fit.Status != DoesNotFit && len(first.WrittenVolumes()) == 0
 		j.downtime(group, j.planGoal.Deadline, advisable)
 	}
 	j.deploymentRisk(group, deployment)

@@ -2,7 +2,6 @@ package fit
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -23,40 +22,20 @@ func (j *planJudge) misfit(group Displaced, fit Group) verdict.Reason {
 	}
 	terms := j.planGoal.terms(group)
 	if j.couldWait(group) && !terms.Pinned {
-		purpose := "let it stay down until the node is back"
+		advice := consent.Pinned.Advice("let it stay down until the node is back", job)
 		if fit.KeepsData {
-			purpose = "let it stay down, without its data, until the node is back"
-			details = append(details, consent.Disposable.Advice("give its data up", job)...)
+			advice = consent.Advise("let it stay down until the node is back, and lose its data", job, consent.Disposable, consent.Pinned)
 		}
-		details = append(details, consent.Pinned.Advice(purpose, job)...)
+		details = append(details, advice...)
 	}
 	message := name + " does not fit on the other nodes"
-	switch volumes := hostVolumes(group.Allocations[0], func(model.Volume) bool { return true }); {
+	switch volumes := group.Allocations[0].HostVolumes(func(model.Volume) bool { return true }); {
 	case fit.tie == judge.TiedByVolume && len(volumes) > 0:
 		message = fmt.Sprintf("%s is tied to its node by %s", name, volumeNames(volumes))
 	case fit.tie != judge.NotTied:
 		message += ": none meets its requirements"
 	}
 	return verdict.Because(verdict.CodeDoesNotFit, group.Subject, message, details...)
-}
-
-// hostVolumes names some of the host volumes of a full allocation, as its node does.
-func hostVolumes(a *model.Allocation, keep func(model.Volume) bool) (names []string) {
-	for volume := range maps.Values(a.Group().Volumes) {
-		if volume.Type == "csi" || !keep(volume) {
-			continue
-		}
-		if volume.PerAlloc {
-			volume.Source += a.IndexSuffix()
-		}
-		names = append(names, volume.Source)
-	}
-	slices.Sort(names)
-	return slices.Compact(names)
-}
-
-func writtenVolumes(a *model.Allocation) []string {
-	return hostVolumes(a, func(v model.Volume) bool { return !v.ReadOnly })
 }
 
 func volumeNames(volumes []string) string {
@@ -74,7 +53,7 @@ func volumeNames(volumes []string) string {
 // about to move. Nomad takes any volume of the same name for the same one.
 func VolumesLeftBehind(allocations []*model.Allocation) (warnings []verdict.Reason) {
 	for _, a := range slices.SortedFunc(slices.Values(allocations), judge.ByAge) {
-		volumes := writtenVolumes(a)
+		volumes := a.WrittenVolumes()
 		if len(volumes) == 0 || !a.Live() || a.JobType.PerNode() {
 			continue
 		}

@@ -297,7 +297,7 @@ func detachInDoubt(j *judge.Judgement, s Snapshot, use VolumeUse, controller *mo
 		return judge.Waiting(verdict.CodeDetachUnconfirmed, subject, message, cause).AsNotable().Polled()
 	}
 	return judge.Failed(verdict.CodeDetachUnconfirmed, subject,
-		message+"; check the storage", cause, "Next time, -guard keeps the controller up")
+		message+"; check the storage", cause, "The default drain keeps the controller up")
 }
 
 // lastRan is the latest time, on its client's clock, at which an allocation is known

@@ -8,7 +8,9 @@ import (
 	"slices"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
+	"github.com/nomad-ext/nomad-ext/command/internal/hold"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/consent"
 	"github.com/nomad-ext/nomad-ext/command/internal/ledger"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
@@ -51,6 +53,7 @@ func (d *drainer) admit(ctx context.Context) verdict.Verdict {
 func (d *drainer) foresee(ctx context.Context) (Forecast, error) {
 	options := d.options
 	options.losses = d.losses
+	options.states = map[string]hold.State{d.state.Node.ID: d.state}
 	options.ProvesQuorum = true
 	return Foresee(ctx, d.session, []*model.Node{d.state.Node}, d.allocations, options)
 }
@@ -65,7 +68,7 @@ func (d *drainer) checkAttach() verdict.Verdict {
 	why := fmt.Sprintf("Nomad is already draining the services of node %q", node.Name)
 	if d.options.GuardGiven {
 		return verdict.Of(verdict.Failed, verdict.Because(verdict.CodeGuardRefused, d.subject(), "It is too late for -guard: "+why,
-			`Leave it out to attach to that drain, or end the drain with "nomad-ext node-restore" first.`))
+			`Leave it out to attach to that drain, or end it with "nomad-ext node-restore -force" first.`))
 	}
 	d.session.Monitor.Warn(verdict.Because(verdict.CodeGuardOff, d.subject(), "Attaching without the guard, since "+why,
 		"Nomad's own drain goes on after an unhealthy replacement."))
@@ -89,6 +92,9 @@ func (d *drainer) lacks(ctx context.Context) ([]verdict.Reason, error) {
 	for i, lack := range lacks {
 		if o.Mode == Guarded && lack.Code != verdict.CodeRecordUnreadable {
 			lacks[i].Details = append(lack.Details, orDoWithout)
+		}
+		if pinned := o.guarded(stayingServices(d.allocations)); o.Mode == Plain && len(pinned) > 0 {
+			lacks[i].Details = append(lack.Details, consent.Anytime.Advice("leave a pinned job to Nomad", pinned[0].JobKey())...)
 		}
 	}
 	return lacks, nil

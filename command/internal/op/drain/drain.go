@@ -63,17 +63,22 @@ const (
 	// guarding has begun to move allocations, and draining has left the rest to Nomad.
 	guarding
 	draining
-	rolledBack
 )
 
 // Run drains a node, or attaches to its drain, and waits until it can be switched off.
 func Run(ctx context.Context, s wait.Session, node *model.Node, options Options) (verdict.Verdict, []drained.Move) {
-	d := &drainer{session: s, options: options, state: hold.State{Node: node}}
-	d.surge = surge.New(s, options.Hold.Holder, node, options.PlanGoal())
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	if options.Mode == Regardless {
+		ctx = withoutBrokenLedger(ctx, s.Client, node.ID)
+	}
+	d := &drainer{session: s, options: options, state: hold.State{Node: node}, kept: map[verdict.Subject]fit.Group{}}
 	d.observer = observe.NewDrain(node.ID, options.DrainGoal())
 	if err := d.inspect(ctx); err != nil {
 		return wait.Failed(ctx, err), d.observer.Moves
 	}
+	d.skipWishedSurges()
+	d.surge = surge.New(s, options.Hold.Holder, node, d.options.PlanGoal())
 	var v verdict.Verdict
 	if options.AttachOnly {
 		v = d.attach(ctx)
@@ -178,6 +183,10 @@ func (d *drainer) drain(ctx context.Context, start bool) verdict.Verdict {
 		if v := d.guard(ctx); v.Outcome() != verdict.Done {
 			return v
 		}
+	} else {
+		var cancel context.CancelFunc
+		ctx, cancel = d.untilDeadline(ctx)
+		defer cancel()
 	}
 	if err := d.send(d.whileRaised(ctx), start); err != nil {
 		return wait.Failed(ctx, err)

@@ -53,7 +53,7 @@ func Foresee(
 		}
 	}
 
-	if o.losses == nil {
+	if o.states == nil {
 		var err error
 		o.states, err = hold.Glance(ctx, s.Client, nodes)
 		if err != nil {
@@ -128,7 +128,14 @@ func (o Options) metadataObstacles(
 func (o Options) dataObstacles(
 	_ context.Context, _ wait.Session, node *model.Node, own []*model.Allocation,
 ) (verdict.Verdict, error) {
-	return drained.WithStrays(fit.LocalData(own, o.DrainGoal()), node, own, o.DrainGoal()), nil
+	known := slices.Clone(own)
+	for _, owed := range o.states[node.ID].Owed() {
+		if !slices.ContainsFunc(own, func(a *model.Allocation) bool { return a.ID == owed.ID }) {
+			// Nomad has collected it, and its data may still lie there.
+			known = append(known, owed.Recall(node))
+		}
+	}
+	return drained.WithStrays(fit.LocalData(known, o.DrainGoal()), node, own, o.DrainGoal()), nil
 }
 
 // diskObstacles refuses a node that has lost a disk: whatever cost one may cost the next.
@@ -175,6 +182,7 @@ func (o Options) moveObstacles(
 // work at its deadline, whatever else is away, so that obeys the budget in every mode.
 func (o Options) guarded(allocations []*model.Allocation) []*model.Allocation {
 	return judge.Filter(allocations, func(a *model.Allocation) bool {
-		return a.JobType == model.Service && (o.Mode != Plain || (o.Deadline >= 0 && o.Consent.Of(a).Pinned))
+		terms := o.Consent.Of(a)
+		return a.JobType == model.Service && (o.Mode != Plain || (o.Deadline >= 0 && terms.Pinned && !terms.Anytime))
 	})
 }

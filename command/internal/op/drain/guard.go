@@ -27,14 +27,11 @@ func (d *drainer) guard(ctx context.Context) verdict.Verdict {
 	d.reached = guarding
 	d.observer.Undrained = true
 	defer func() { d.observer.Undrained = false }()
-	guarding := ctx
 	if d.options.Deadline > 0 {
 		d.deadline = time.Now().Add(d.options.Deadline)
-		var cancel context.CancelFunc
-		guarding, cancel = context.WithDeadlineCause(ctx, d.deadline, verdict.Because(verdict.CodeDeadlinePassed, d.subject(),
-			fmt.Sprintf("The deadline of %s has passed; what has not moved or finished is left running", d.options.Deadline)))
-		defer cancel()
 	}
+	guarding, cancel := d.untilDeadline(ctx)
+	defer cancel()
 
 	v := d.inOrder(guarding, targets)
 	drained.MarkFailedMoves(d.observer.Moves, v)
@@ -45,6 +42,15 @@ func (d *drainer) guard(ctx context.Context) verdict.Verdict {
 		return d.leaveData(ctx, v)
 	}
 	return v
+}
+
+// untilDeadline bounds a wait by our own deadline, if there is one.
+func (d *drainer) untilDeadline(ctx context.Context) (context.Context, context.CancelFunc) {
+	if d.deadline.IsZero() {
+		return context.WithCancel(ctx)
+	}
+	return context.WithDeadlineCause(ctx, d.deadline, verdict.Because(verdict.CodeDeadlinePassed, d.subject(),
+		fmt.Sprintf("The deadline of %s has passed; what has not moved or finished is left running", d.options.Deadline)))
 }
 
 // inOrder takes the guard's steps, up to the first that fails. A host that goes down
@@ -70,6 +76,7 @@ func (d *drainer) inOrder(ctx context.Context, targets []*model.Allocation) verd
 		func() verdict.Verdict { return d.move(ctx, movable, until) },
 		func() verdict.Verdict { return d.lowerIfMoved(ctx, slices.Concat(pinned, plugins)) },
 		func() verdict.Verdict { return d.awaitBatch(ctx) },
+		func() verdict.Verdict { return d.awaitAnytimeBatch(ctx, pinned) },
 		func() verdict.Verdict { return d.move(ctx, pinned, until) },
 		func() verdict.Verdict { return d.movePlugins(ctx, plugins) },
 	}
@@ -93,7 +100,34 @@ func (d *drainer) awaitBatch(ctx context.Context) verdict.Verdict {
 	if d.options.Mode == Plain || !slices.ContainsFunc(d.allocations, goal.MustFinish) {
 		return verdict.Passed()
 	}
-	return d.session.Until(ctx, observe.NodeAllocations(d.state.Node.ID, goal.BatchFinished))
+	return d.awaitFinished(ctx, goal.MustFinish)
+}
+
+func (d *drainer) awaitFinished(ctx context.Context, awaited func(*model.Allocation) bool) verdict.Verdict {
+	finished := func(node *model.Node, allocations []*model.Allocation) verdict.Verdict {
+		return d.observer.Goal.BatchFinished(node, judge.Filter(allocations, awaited))
+	}
+	return d.session.Until(ctx, observe.NodeAllocations(d.state.Node.ID, finished))
+}
+
+// awaitAnytimeBatch gives batch work that may be cut off most of its time while the pinned
+// services still run. Nomad's drain would keep them down for all of that.
+func (d *drainer) awaitAnytimeBatch(ctx context.Context, pinned []*model.Allocation) verdict.Verdict {
+	runs := func(a *model.Allocation) bool { return a.JobType.Finite() && judge.Staying(a) }
+	if len(pinned) == 0 || d.options.Mode != Guarded || !slices.ContainsFunc(d.allocations, runs) {
+		return verdict.Passed()
+	}
+	waiting := ctx
+	if !d.deadline.IsZero() {
+		var cancel context.CancelFunc
+		toStop := time.Minute + time.Duration(len(pinned))*longestShutdown(pinned)
+		waiting, cancel = context.WithDeadline(ctx, d.deadline.Add(-toStop))
+		defer cancel()
+	}
+	if v := d.awaitFinished(waiting, runs); ctx.Err() != nil || waiting.Err() == nil {
+		return v
+	}
+	return verdict.Passed()
 }
 
 // movePlugins moves the services that run CSI plugins, once no unmount or detach is under

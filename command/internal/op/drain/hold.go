@@ -4,7 +4,6 @@ import (
 	"context"
 	"time"
 
-	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/hold"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/budget"
@@ -34,6 +33,9 @@ func (d *drainer) take(ctx context.Context) error {
 	}
 	own, err := hold.Take(ctx, client, node.ID, request)
 	if own != nil {
+		if d.own == nil {
+			own.Beat(ctx)
+		}
 		d.own = own
 		d.reached = max(d.reached, held)
 	}
@@ -48,9 +50,10 @@ func (d *drainer) take(ctx context.Context) error {
 	if d.options.Hold.Purpose != model.ForRun {
 		hold.Sweep(ctx, client, node.ID)
 	}
-	if node.Eligible() {
-		// Work may have been placed up to the moment when the node became ineligible.
-		d.allocations, err = client.NodeAllocations(ctx, node.ID)
+	// Work may have been placed up to the moment when the node became ineligible.
+	allocations, err := client.NodeAllocations(ctx, node.ID)
+	if err == nil {
+		d.allocations = allocations
 	}
 	return err
 }
@@ -78,8 +81,7 @@ func (d *drainer) holdRequest(ctx context.Context) (request hold.Request, err er
 	if err != nil {
 		return request, err
 	}
-	wasDown, err := d.whollyDown(ctx)
-	if err != nil {
+	if err := d.findDown(ctx); err != nil {
 		return request, err
 	}
 	var present []model.Owed
@@ -87,57 +89,54 @@ func (d *drainer) holdRequest(ctx context.Context) (request hold.Request, err er
 		if a.Stopped() || d.observer.Goal.Ignores(a) {
 			continue
 		}
-		owed := model.OwedOf(a)
-		owed.Seen.WasDown = wasDown[judge.GroupOf(a)]
-		present = append(present, owed)
+		present = append(present, model.OwedOf(a))
 		if a.JobType == model.Service && d.options.Consent.Of(a).Pinned {
 			request.Pinned = append(request.Pinned, a.JobKey())
 		}
 	}
-	outdated, err := d.outdated(ctx)
-	request.Owed = func(recorded []model.Owed) []model.Owed {
-		return model.MergeOwed(judge.Filter(recorded, func(o model.Owed) bool { return !outdated[o.ID] }), present)
-	}
-	return request, err
-}
-
-// whollyDown finds the groups whose services serve nowhere, and not through a move of ours.
-func (d *drainer) whollyDown(ctx context.Context) (map[verdict.Subject]bool, error) {
-	services := stayingServices(d.allocations)
-	for _, owed := range d.state.Owed() {
-		if owed.Seen.Moved {
-			services = judge.Filter(services, func(a *model.Allocation) bool { return a.JobKey() != owed.Job })
-		}
-	}
-	if d.state.Drained() || d.state.Node.Unreachable() {
-		return nil, nil
-	}
-	return observe.WhollyDown(ctx, d.session.Client, services, budget.Rules{Consent: d.options.Consent}, d.options.Goal)
-}
-
-// outdated gives the IDs of the moves that a rollback left owed, and that their job's owner
-// has dealt with since by changing it. It tells of the others.
-func (d *drainer) outdated(ctx context.Context) (map[string]bool, error) {
-	outdated := map[string]bool{}
-	if d.state.Standing.Absence != nil {
-		return outdated, nil
-	}
-	for _, owed := range d.state.Owed() {
-		job, err := d.session.Client.Job(ctx, owed.Job)
-		if err != nil && !cluster.Is(err, cluster.Denied) {
-			return nil, err
-		}
-		outdated[owed.ID] = job == nil || job.CreateIndex != owed.JobCreated || job.Version != owed.Version
-		if !outdated[owed.ID] {
+	if d.state.Standing.Absence == nil {
+		for _, owed := range d.state.Owed() {
 			d.session.Monitor.Tell(monitor.StillOwed(d.state.Node, owed))
 		}
 	}
-	return outdated, nil
+	request.Owed = func(recorded []model.Owed) []model.Owed {
+		return d.observer.Annotate(model.MergeOwed(recorded, present))
+	}
+	return request, nil
+}
+
+// findDown notes the services on the node that serve nowhere, and not through a move of ours.
+func (d *drainer) findDown(ctx context.Context) error {
+	moved := map[model.JobKey]bool{}
+	for _, owed := range d.state.Owed() {
+		moved[owed.Job] = moved[owed.Job] || owed.Seen.Moved
+		if owed.Seen.WasDown {
+			d.observer.WasDown[verdict.AboutGroup(owed.Job, owed.Group)] = true
+		}
+	}
+	services := judge.Filter(d.allocations, func(a *model.Allocation) bool {
+		failed := a.FailedInPlace() && a.NextAllocation == ""
+		here := failed || (judge.Staying(a) && !d.state.Drained() && !d.state.Node.Unreachable())
+		return a.JobType == model.Service && here && (!moved[a.JobKey()] || d.observer.WasDown[judge.GroupOf(a)])
+	})
+	return d.judgeDown(ctx, services)
+}
+
+// judgeDown notes for the groups of some full allocations whether they serve nowhere now.
+func (d *drainer) judgeDown(ctx context.Context, services []*model.Allocation) error {
+	down, err := observe.WhollyDown(ctx, d.session.Client, services, budget.Rules{Consent: d.options.Consent}, d.options.Goal)
+	if err != nil {
+		return err
+	}
+	for _, a := range services {
+		d.observer.WasDown[judge.GroupOf(a)] = down[judge.GroupOf(a)]
+	}
+	return nil
 }
 
 // seen adds to a record all that this process has seen.
 func (d *drainer) seen(record *model.NodeRecord) {
-	record.Owed = d.storage.Record(model.MergeOwed(record.Owed, d.observer.Seen()))
+	record.Owed = d.storage.Record(d.observer.Annotate(model.MergeOwed(record.Owed, d.observer.Seen())))
 	record.LostDisks = d.losses.Merge(record.LostDisks)
 }
 

@@ -36,7 +36,10 @@ func (d *drainer) inspect(ctx context.Context) error {
 	if err := d.read(ctx); err != nil {
 		return err
 	}
-	if err := RefuseFromInside(ctx, d.state.Node, d.allocations, d.options.DrainGoal()); err != nil {
+	if err := d.startAfresh(ctx); err != nil {
+		return err
+	}
+	if err := d.fromInside(ctx); err != nil {
 		return err
 	}
 	if err := d.unlessRegardless(ctx, access.CheckNames(ctx, d.session.Client, d.options.Consent)); err != nil {
@@ -91,9 +94,10 @@ func (d *drainer) unlessRegardless(ctx context.Context, err error) error {
 // awaitGuard waits while another process is moving the node's work itself. Its drain, which
 // is what -monitor follows, comes last.
 func (d *drainer) awaitGuard(ctx context.Context) error {
+	pulses := hold.Pulses{}
 	guardOf := func(state hold.State) *model.Hold {
 		for _, held := range state.Standing.Holds() {
-			if !state.Drained() && len(state.Owed()) > 0 && held.Stage == model.HoldWorking && !hold.Abandoned(ctx, held) {
+			if !state.Drained() && len(state.Owed()) > 0 && held.Stage == model.HoldWorking && !pulses.Dead(ctx, held) {
 				return &held
 			}
 		}

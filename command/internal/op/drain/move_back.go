@@ -1,15 +1,20 @@
 package drain
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"slices"
+	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
+	"github.com/nomad-ext/nomad-ext/command/internal/hold"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/drained"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/rollout"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
+	"github.com/nomad-ext/nomad-ext/command/internal/move"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
@@ -17,20 +22,35 @@ import (
 
 // moveBack gives the bad replacements of a drain that was rolled back another
 // place, now that their old node takes work again, and waits for the outcome. mended
-// says that there were some, and that they are healthy now.
-func (d *drainer) moveBack(ctx context.Context, failure verdict.Verdict) (v verdict.Verdict, mended bool) {
+// are those, if all have healthy replacements now.
+func (d *drainer) moveBack(ctx context.Context, failure verdict.Verdict) (v verdict.Verdict, mended []*model.Allocation) {
 	moved, err := d.moveAgain(ctx, drained.BadReplacements(failure, d.state.Node.ID))
 	if err != nil {
 		return verdict.Of(verdict.Failed, verdict.Because(verdict.CodeRollbackFailed, verdict.Subject{NodeID: d.state.Node.ID},
-			"A bad replacement could not be moved again", wait.Cause(ctx, err).Message)), false
+			"A bad replacement could not be moved again", wait.Cause(ctx, err).Message)), nil
 	}
 	if len(moved) == 0 || ctx.Err() != nil {
-		return verdict.Passed(), false
+		return verdict.Passed(), nil
 	}
 	goal := rollout.AllocationGoal{Goal: d.options.Goal, Follow: true}
 	goal.Goal.Until = judge.UntilHealthy
+	// The exit code is settled, so Nomad's reschedules are not followed through their back-off.
+	limit := rollbackLimit + longestShutdown(moved) + longestStart(moved)
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, verdict.Because(verdict.CodeRollbackFailed, d.subject(),
+		"The bad replacements were moved again, and are not healthy after "+limit.String()))
+	defer cancel()
 	v = d.session.Until(ctx, observe.Allocations(moved, goal))
-	return v, v.Outcome() == verdict.Done
+	if v.Outcome() != verdict.Done {
+		return v, nil
+	}
+	return v, moved
+}
+
+func longestStart(allocations []*model.Allocation) (longest time.Duration) {
+	for _, a := range allocations {
+		longest = max(longest, cmp.Or(a.Group().Migrate.HealthyDeadline, judge.DefaultHealthyDeadline))
+	}
+	return longest
 }
 
 // moveAgain has Nomad replace the allocations, and gives those that it will.
@@ -44,19 +64,37 @@ func (d *drainer) moveAgain(ctx context.Context, bad []*model.Allocation) (moved
 	if err != nil || node == nil || !node.Eligible() {
 		return nil, err
 	}
+	var movable []*model.Allocation
+	var hosts []string
 	for _, stub := range bad {
 		a, err := d.session.Client.Allocation(ctx, stub.ID)
-		if err != nil {
-			return moved, err
-		}
-		if a == nil || a.DesiredStatus != model.DesiredRun {
-			continue
-		}
-		if judge.Migrates(a) {
+		switch {
+		case err != nil:
+			return nil, err
+		case a == nil || a.DesiredStatus != model.DesiredRun:
+		case judge.Migrates(a):
 			d.keepReplacement(a, "another move would put its migrating disk at risk")
-			continue
+		default:
+			movable = append(movable, a)
+			hosts = append(hosts, a.NodeID)
 		}
-		err = d.replace(ctx, a)
+	}
+	if len(movable) == 0 {
+		return nil, nil
+	}
+	// Nomad keeps a job's instances apart, and so tends to choose the same bad node again.
+	hosts = slices.Compact(slices.Sorted(slices.Values(hosts)))
+	err = hold.Steer(ctx, d.session, d.options.Hold.Holder, hosts, func(ctx context.Context) (err error) {
+		moved, err = d.replaceAll(ctx, movable)
+		move.AwaitPlacement(ctx, d.session, moved)
+		return err
+	})
+	return moved, err
+}
+
+func (d *drainer) replaceAll(ctx context.Context, allocations []*model.Allocation) (moved []*model.Allocation, err error) {
+	for _, a := range allocations {
+		err := d.replace(ctx, a)
 		if cluster.Is(err, cluster.Denied) {
 			d.keepReplacement(a, "the token may not move it", err.Error())
 			continue

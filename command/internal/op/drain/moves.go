@@ -49,6 +49,11 @@ func (d *drainer) move(ctx context.Context, allocations []*model.Allocation, unt
 
 // Act records a wave, which also shows that the node is still held, and then starts it.
 func (m moves) Act(ctx context.Context, wave []*model.Allocation) error {
+	// A service that has recovered since we came is ours to keep up.
+	wereDown := judge.Filter(wave, func(a *model.Allocation) bool { return m.observer.WasDown[judge.GroupOf(a)] })
+	if err := m.judgeDown(ctx, wereDown); err != nil {
+		return err
+	}
 	m.observer.Moving(wave)
 	if err := m.remember(ctx); err != nil {
 		return err
@@ -71,6 +76,14 @@ func (m moves) Follow(ctx context.Context, o *observe.Observer, targets []*model
 
 // planMoves asks the scheduler about a wave. If OnBlocked can make room, it asks again.
 func (d *drainer) planMoves(ctx context.Context, allocations []*model.Allocation) ([]fit.Group, error) {
+	if lines := d.keepAfterLoss(allocations); len(lines) > 0 {
+		rest := judge.Filter(allocations, func(a *model.Allocation) bool { return !d.isKept(a) })
+		if len(rest) == 0 {
+			return lines, nil
+		}
+		others, err := d.planMoves(ctx, rest)
+		return append(lines, others...), err
+	}
 	request := d.options.Preview([]*model.Node{d.state.Node}, allocations)
 	request.RoomOnly = true
 	_, lines, err := plan.Run(ctx, d.session.Client, request)

@@ -76,9 +76,8 @@ type Options struct {
 	Servers      voter.Terms
 	ProvesQuorum bool
 
-	// losses are the node's lost disks, if they have been read.
+	// losses are the node's lost disks, and states the nodes' by ID, if they have been read.
 	losses *disk.Losses
-	// states stand in for losses where a forecast covers several nodes.
 	states map[string]hold.State
 	// rehearsal is set if this token will not send the drain.
 	rehearsal bool

@@ -3,10 +3,17 @@ package drain
 import (
 	"context"
 	"slices"
+	"time"
 
+	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
+	"github.com/nomad-ext/nomad-ext/command/internal/hold"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/drained"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
+	volumes "github.com/nomad-ext/nomad-ext/command/internal/judge/storage"
+	"github.com/nomad-ext/nomad-ext/command/internal/ledger"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/plan"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
@@ -37,8 +44,8 @@ func (d *drainer) admitRegardless(ctx context.Context, lacks []verdict.Reason) v
 		return verdict.Passed()
 	}
 	d.session.Monitor.Warn(fit.Risks(forecast.Plan.Verdict)...)
-	d.kept = map[verdict.Subject]fit.Group{}
-	d.keep(forecast.Plan.Fits)
+	// There may be room for some of those, which the mover tries one at a time.
+	d.keep(judge.Filter(forecast.Plan.Fits, func(line fit.Group) bool { return !line.LacksOnlyRoom }))
 	return verdict.Passed()
 }
 
@@ -68,6 +75,30 @@ func (d *drainer) keep(lines []fit.Group) {
 	}
 }
 
+// keepAll keeps the disks of some allocations whatever room there is, and gives the lines
+// that hold the mover back.
+func (d *drainer) keepAll(allocations []*model.Allocation, why string) (lines []fit.Group) {
+	for _, a := range allocations {
+		if judge.HasLocalData(a) && !d.options.Consent.Of(a).Disposable {
+			line := fit.Group{Namespace: a.Namespace, JobID: a.JobID, TaskGroup: a.TaskGroup, Reasons: []string{why}}
+			d.kept[line.Subject()] = line
+			line.Status = fit.DoesNotFit
+			lines = append(lines, line)
+		}
+	}
+	return lines
+}
+
+// keepAfterLoss is keepAll for a drain regardless that has lost a disk: whatever cost one
+// may cost the next.
+func (d *drainer) keepAfterLoss(allocations []*model.Allocation) []fit.Group {
+	lost := func(m drained.Move) bool { return m.Disk == volumes.DiskLost || m.Disk == volumes.DiskUnverified }
+	if d.options.Mode != Regardless || !slices.ContainsFunc(d.observer.Moves, lost) {
+		return nil
+	}
+	return d.keepAll(allocations, "Another disk of this node did not arrive")
+}
+
 func (d *drainer) isKept(a *model.Allocation) bool {
 	_, kept := d.kept[judge.GroupOf(a)]
 	return kept && judge.Staying(a)
@@ -89,6 +120,11 @@ func (d *drainer) leaveData(ctx context.Context, moves verdict.Verdict) verdict.
 		request.RoomOnly = true
 		_, lines, _ := plan.Run(ctx, d.session.Client, request)
 		d.keep(lines)
+		unmoved = slices.DeleteFunc(unmoved, d.isKept)
+	}
+	d.keepAfterLoss(unmoved)
+	if moves.Has(verdict.CodeDeadlinePassed) {
+		d.keepAll(unmoved, "No time is left to copy its disk")
 	}
 	if !slices.ContainsFunc(allocations, d.isKept) {
 		return verdict.Passed()
@@ -111,4 +147,60 @@ func (d *drainer) leaveData(ctx context.Context, moves verdict.Verdict) verdict.
 		v.Add(part)
 	}
 	return v
+}
+
+// startAfresh removes a damaged record, so that a host which goes down regardless can still
+// guard its data and be restored.
+func (d *drainer) startAfresh(ctx context.Context) error {
+	if d.options.Mode != Regardless || d.options.AttachOnly || !d.state.Damaged() {
+		return nil
+	}
+	cause := wait.Cause(ctx, d.state.Fault)
+	if err := d.state.Clear(ctx, d.session.Client); err != nil {
+		// The admission tells of the record.
+		return ctx.Err()
+	}
+	d.session.Monitor.Warn(verdict.Because(cause.Code, cause.Subject, cause.Message+", and is replaced"))
+	return d.read(ctx)
+}
+
+// fromInside deals with a drain that runs in one of its node's allocations. A host that goes
+// down regardless spares a system job, and otherwise needs a drain that outlives this process.
+func (d *drainer) fromInside(ctx context.Context) error {
+	err := RefuseFromInside(ctx, d.state.Node, d.allocations, d.options.DrainGoal())
+	if err == nil || d.options.Mode != Regardless {
+		return err
+	}
+	sparing := d.options.DrainGoal()
+	sparing.IgnoreSystem = true
+	if RefuseFromInside(ctx, d.state.Node, d.allocations, sparing) != nil {
+		d.fallBack(wait.Cause(ctx, err))
+		return nil
+	}
+	d.options.IgnoreSystem = true
+	d.observer.Goal.IgnoreSystem = true
+	d.session.Monitor.Tell(monitor.SystemJobsStay)
+	return nil
+}
+
+// ledgerPatience is how long a host that goes down regardless waits for its record, from
+// servers that answer for its node.
+const ledgerPatience = 5 * time.Second
+
+// withoutBrokenLedger gives the context for a drain regardless. Servers that have lost their
+// keyring fail every read of a variable, in a way that looks as if it would pass.
+func withoutBrokenLedger(ctx context.Context, client *cluster.Client, nodeID string) context.Context {
+	for range 2 {
+		reading, cancel := context.WithTimeout(ctx, ledgerPatience)
+		err := hold.CheckReadable(reading, client, nodeID)
+		cancel()
+		if err == nil || ledger.Unavailable(err) || ledger.Unreadable(err) {
+			return ctx
+		}
+		// This outlasts an election, after which the record gets its second chance.
+		if _, err := client.Node(ctx, nodeID); err != nil {
+			return ctx
+		}
+	}
+	return cluster.WithoutVariables(ctx, "The servers do not answer for our records")
 }

@@ -17,9 +17,6 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
 )
 
-// rollbackLimit allows for what has yet to stop.
-const rollbackLimit = 2 * time.Minute
-
 // tidyUp records how a run has failed, and undoes what must not stay. A signal asks for a
 // quick end, and rolls nothing back.
 func (d *drainer) tidyUp(ctx context.Context, failure verdict.Verdict) verdict.Verdict {
@@ -30,7 +27,10 @@ func (d *drainer) tidyUp(ctx context.Context, failure verdict.Verdict) verdict.V
 		// A node that left service for a surge's sake alone does not stay out for it.
 		forSurge := d.reached == held && len(d.surge.Raised()) > 0 && d.options.Mode != Regardless
 		if forSurge || (d.options.Rollback && !failure.Has(verdict.CodeInterrupted)) {
-			v = v.Join(d.rollBack(ctx, failure))
+			undone := d.rollBack(ctx, failure)
+			// The moves that had yet to start never will.
+			v.Parts = judge.Filter(v.Parts, func(p verdict.Part) bool { return p.IsFailure() || p.Code != verdict.CodeMoveWaiting })
+			v = v.Join(undone)
 		} else {
 			d.advise(failure)
 		}
@@ -66,29 +66,40 @@ func (d *drainer) advise(failure verdict.Verdict) {
 	}
 }
 
-// rollBack releases our hold, and gives the bad replacements another place if their old
-// node takes work again. Moves that are still bad then stay owed.
+// rollBack releases our hold and those of dead drains, and gives the bad replacements another
+// place if their old node takes work again. Moves that are still bad then stay owed.
 func (d *drainer) rollBack(ctx context.Context, failure verdict.Verdict) verdict.Verdict {
 	moved := d.reached >= guarding && d.options.Mode != Plain
 	terms := d.own.Terms()
 	terms.Proves = true
-	v, released := release(ctx, d.session, d.state.Node, terms)
+	terms.Keep = hold.KeepAll
+	v, released := release(ctx, d.session, d.state.Node, terms, longestShutdown(d.allocations))
 	if v.Outcome() != verdict.Done {
 		return v
 	}
-	d.reached = rolledBack
 	if released.Obstacle != nil || released.Node == nil {
 		return v
 	}
-	mended := false
+	var mended []*model.Allocation
 	if moved && released.Changed {
 		v, mended = d.moveBack(ctx, failure)
+		d.session.Monitor.Tell(monitor.NotSafeToStop(d.state.Node))
 	}
 	ending, cancel := wait.Tidy(ctx, wait.TidyLimit)
 	defer cancel()
 	// If that fails, the next holder or restore ends the absence.
-	_ = hold.End(ending, d.session.Client, d.state.Node.ID, !mended)
+	_ = hold.End(ending, d.session.Client, d.state.Node.ID, func(owed model.Owed) bool {
+		standsFor := func(a *model.Allocation) bool { return a.JobKey() == owed.Job && a.Name == owed.Name }
+		return owed.Seen.Troubled() || !slices.ContainsFunc(mended, standsFor)
+	})
 	return v
+}
+
+func longestShutdown(allocations []*model.Allocation) (longest time.Duration) {
+	for _, a := range allocations {
+		longest = max(longest, a.Group().ShutdownTime())
+	}
+	return longest
 }
 
 // RollBack undoes a drain of ours that has ended, and frees the node's turn.
@@ -102,7 +113,7 @@ func RollBack(ctx context.Context, s wait.Session, node *model.Node, options Opt
 	if !slices.ContainsFunc(state.Standing.Holds(), options.Hold.Same) {
 		return verdict.Passed()
 	}
-	v, _ := release(ctx, s, node, hold.Terms{Picks: options.Hold.Same})
+	v, _ := release(ctx, s, node, hold.Terms{Picks: options.Hold.Same, Keep: hold.KeepAll}, 0)
 	if v.Outcome() != verdict.Done {
 		return v
 	}
@@ -119,12 +130,23 @@ func RollBack(ctx context.Context, s wait.Session, node *model.Node, options Opt
 	return v
 }
 
+// rollbackLimit is what a rollback may take, beyond the time that its node's jobs ask for to stop.
+const rollbackLimit = 3 * time.Minute
+
 // release lets go of a node after a failure, and says what came of that.
-func release(ctx context.Context, s wait.Session, node *model.Node, terms hold.Terms) (verdict.Verdict, hold.Released) {
-	ctx, cancel := wait.Tidy(ctx, rollbackLimit)
-	defer cancel()
+func release(
+	ctx context.Context, s wait.Session, node *model.Node, terms hold.Terms, shutdown time.Duration,
+) (verdict.Verdict, hold.Released) {
 	subject := verdict.Subject{NodeID: node.ID}
-	released, err := hold.Release(ctx, s, node.ID, terms)
+	limit := rollbackLimit + shutdown
+	ctx, cancel := context.WithTimeoutCause(context.WithoutCancel(ctx), limit,
+		verdict.Because(verdict.CodeRollbackFailed, subject, "The rollback was not over after "+limit.String()))
+	defer cancel()
+	var released hold.Released
+	terms, err := terms.AndTheDead(ctx, s, node.ID)
+	if err == nil {
+		released, err = hold.Release(ctx, s, node.ID, terms)
+	}
 	switch {
 	case err != nil:
 		return rollbackFailed(ctx, s, node, err), released

@@ -52,6 +52,21 @@ func (d *drainer) leaseSurges(ctx context.Context) (disturbed bool, err error) {
 	return disturbed, nil
 }
 
+// skipWishedSurges lets Nomad's own drain work without the ledger, whatever jobs ask for.
+func (d *drainer) skipWishedSurges() {
+	if d.options.Mode != Plain || d.options.AttachOnly || d.state.Remembered() {
+		return
+	}
+	before := d.options.Consent
+	d.options.Consent.Hurried = true
+	for _, a := range stayingServices(d.allocations) {
+		if before.Of(a).Surge && !d.options.Consent.Of(a).Surge {
+			d.session.Monitor.Warn(verdict.Because(verdict.CodeSurgeSkipped, judge.GroupOf(a),
+				judge.GroupName(a.JobKey(), a.TaskGroup)+" moves without the surge that it asks for, which needs our records"))
+		}
+	}
+}
+
 func (d *drainer) warnLateSurge() {
 	if len(d.surge.Raised()) == 0 {
 		d.session.Monitor.Warn(verdict.Because(verdict.CodeSurgeSkipped, d.subject(),

@@ -22,6 +22,12 @@ func (d *drainer) applyLateFlags(ctx context.Context) error {
 		return nil
 	}
 	tighten, late := d.weighDeadline()
+	if tighten && d.options.Mode == Guarded && d.deadlineWouldHarm() {
+		tighten = false
+		d.deadline = time.Now().Add(d.options.Deadline)
+		late = append(late, "The drain under way keeps its deadline, and -deadline ends only this wait; "+
+			"with -guard=false it stops what is left")
+	}
 	late = slices.Concat(late, d.lateMetadata(), d.lateSwitches())
 	if len(late) > 0 {
 		d.session.Monitor.Warn(verdict.Because(verdict.CodeFlagTooLate, verdict.Subject{NodeID: d.state.Node.ID}, late[0], late[1:]...))
@@ -41,6 +47,10 @@ func (d *drainer) applyLateFlags(ctx context.Context) error {
 		return err
 	}
 	return d.read(ctx)
+}
+
+func (d *drainer) deadlineWouldHarm() bool {
+	return len(stayingServices(d.allocations)) > 0 || slices.ContainsFunc(d.allocations, d.options.DrainGoal().MustFinish)
 }
 
 // weighDeadline reports whether the deadline that was given ends a drain under way

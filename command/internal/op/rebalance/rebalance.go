@@ -124,7 +124,7 @@ func (r *rebalancer) prepare(ctx context.Context) (unfinished []model.JobKey, er
 	if err := access.CheckView(ctx, s, r.options.AllowPartialView); err != nil {
 		return nil, err
 	}
-	if err := hold.CheckReadable(ctx, s.Client); cluster.Is(err, cluster.Denied) {
+	if err := hold.CheckReadable(ctx, s.Client, hold.AnyNode); cluster.Is(err, cluster.Denied) {
 		return nil, hold.Denial()
 	} else if err != nil {
 		return nil, err

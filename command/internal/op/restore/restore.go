@@ -131,6 +131,10 @@ func (r *restorer) run(ctx context.Context) (v verdict.Verdict, err error) {
 		return v, err
 	}
 
+	if r.options.IfOurs && !slices.ContainsFunc(state.Standing.Holds(), r.terms.Picks) {
+		// A boot unit runs at every start of the agent, and gives up no drain but those it undoes.
+		r.terms.Keep = hold.KeepAll
+	}
 	r.last = state.Record.Absence
 	r.past = pastOf(state, r.options.Force)
 	if obstacle := r.terms.Obstacle(state, r.options.Goal.Names); obstacle != nil {
@@ -159,7 +163,7 @@ func (r *restorer) run(ctx context.Context) (v verdict.Verdict, err error) {
 	if err := voter.Free(ctx, r.session.Client, r.id); err != nil {
 		return v, err
 	}
-	return v, hold.End(ctx, r.session.Client, r.id, false)
+	return v, hold.End(ctx, r.session.Client, r.id, r.terms.Keep)
 }
 
 // leaseSurges takes over what a dead process left raised for the node, unless the node is

@@ -38,7 +38,7 @@ func (r *restorer) awaitWork(ctx context.Context) verdict.Verdict {
 	}
 	step := observe.NodeInService(r.id, r.past, goal)
 	if r.last != nil && len(r.last.Pinned) > 0 {
-		step = withPinned(step, observe.PinnedWhole(r.last.Pinned, "", goal))
+		step = withPinned(step, observe.PinnedWhole(r.last.Pinned, goal))
 	}
 	reminder := &reminder{session: r.session, reminded: map[model.JobKey]bool{}}
 	r.result.Watch = &wait.Loop{Session: r.session, Step: step, Act: reminder.remind}

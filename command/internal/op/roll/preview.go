@@ -91,7 +91,7 @@ func (w *Work) Preview(ctx context.Context, r *run.Run) (verdict.Verdict, error)
 func (f *forecaster) read(ctx context.Context) error {
 	client := f.session.Client
 	o := &f.options.Drain
-	if err := hold.CheckReadable(ctx, client); cluster.Is(err, cluster.Denied) {
+	if err := hold.CheckReadable(ctx, client, hold.AnyNode); cluster.Is(err, cluster.Denied) {
 		return hold.Denial()
 	}
 	open := f.run.Targets(func(t model.Target) bool { return !t.Over() || t.Failure != "" })

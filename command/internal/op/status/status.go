@@ -87,7 +87,7 @@ func (r *Report) readVariables(ctx context.Context, s wait.Session, nodes []*mod
 		return nil
 	}
 	if err == nil {
-		err = hold.CheckReadable(ctx, s.Client)
+		err = hold.CheckReadable(ctx, s.Client, hold.AnyNode)
 	}
 	if cluster.Is(err, cluster.Denied) {
 		s.Monitor.Warn(verdict.Because(verdict.CodePartialView, verdict.Subject{Namespace: model.DefaultNamespace},

@@ -4,10 +4,13 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
+	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/rollout"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
@@ -133,4 +136,24 @@ func (s *Surge) askBudget(ctx context.Context, l *leased, pace pace) verdict.Ver
 		return v
 	}
 	return verdict.Of(verdict.Failed, refusals[0].Reason)
+}
+
+// UndoForGone puts back the counts that were raised for a node which Nomad has forgotten. It
+// gives that node, or nil if the name is not one of them.
+func UndoForGone(ctx context.Context, s wait.Session, name string, holder model.Holder, goal fit.Goal) (*model.Node, error) {
+	stored, err := Read(ctx, s.Client, func(error) {})
+	owners := map[string]*model.Node{}
+	for _, place := range stored {
+		owners[place.Owner] = &model.Node{ID: place.Owner, Name: place.Name}
+	}
+	node, unknown := cluster.PickNode(slices.Collect(maps.Values(owners)), name)
+	if unknown != nil {
+		return nil, err
+	}
+	if known, err := s.Client.Node(ctx, node.ID); known != nil || err != nil {
+		return nil, err
+	}
+	raised := New(s, holder, node, goal)
+	_, err = raised.Lease(ctx, nil, nil, FailIfLive)
+	return node, cmp.Or(err, raised.Undo(ctx))
 }

@@ -36,6 +36,8 @@ type Config struct {
 	ACL     bool
 	// NoVariables makes the servers say that they are 1.3, and lack variables.
 	NoVariables bool
+	// LostKeyring makes every request for a variable fail.
+	LostKeyring bool
 	// Namespaces exist beside "default".
 	Namespaces []string
 	// TrackedVersions is how many versions of a job are kept; the default is 6.

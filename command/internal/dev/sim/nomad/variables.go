@@ -36,6 +36,9 @@ func ifVariables(handle handler) handler {
 		if c.config.NoVariables {
 			return invalidURL(c, r)
 		}
+		if c.config.LostKeyring {
+			return fail("no such key in keyring")
+		}
 		return handle(c, r)
 	}
 }
