@@ -4,10 +4,7 @@ LDFLAGS  = -s -w -X main.version=$(VERSION)
 
 E2E  = command/internal/dev/e2e
 SIM  = command/internal/dev/sim
-UNIT = $(shell go list -e ./... | grep -vE '/$(E2E)(/|$$)')
-
-# The race detector needs a C compiler.
-RACE = $(shell [ "$$(go env CGO_ENABLED)" = 1 ] && command -v $$(go env CC) >/dev/null && echo -race)
+UNIT = $(shell go list -e ./... | grep -vE '/$(E2E)(/|$$)|/$(SIM)$$')
 
 # Nomad is found once, so that a download counts against no test's timeout.
 WITH_NOMAD = nomad=$$(scripts/get-nomad.sh $(NOMAD_VERSION)) && NOMAD_BIN=$$nomad
@@ -49,11 +46,15 @@ dist: share ## Build archives, deb and rpm packages and checksums in dist/, with
 	VERSION=$(VERSION) goreleaser release --config scripts/goreleaser.yaml --snapshot --clean
 
 .PHONY: test
-test: test-unit test-e2e test-shipping test-stack ## Run every test that this machine and user can
+test: test-unit test-sim test-e2e test-shipping test-stack ## Run every test that this machine and user can
 
 .PHONY: test-unit
-test-unit: ## Run all but the end-to-end tests, with -race if there is a C compiler
-	$(GO_TEST) $(RACE) $(UNIT)
+test-unit: ## Run the tests of single packages (RACE=1 for the race detector)
+	$(GO_TEST) $(if $(RACE),-race) $(UNIT)
+
+.PHONY: test-sim
+test-sim: ## Run the commands against a Nomad in memory (THOROUGH=1 for every fault at every write)
+	GOGC=400 go test $(if $(value RUN),-run '$(value RUN)') $(if $(THOROUGH),,-short) ./$(SIM)
 
 .PHONY: test-e2e
 test-e2e: ## Run the binary against real Nomad agents (NOMAD_VERSION=1.6.3, RUN=regexp, RACE_BINARY=1)
@@ -82,6 +83,10 @@ chaos: ## Run random jobs, histories and faults against an oracle (RUNS=100, SEE
 sim: ## Run the seeded simulations at length (SEEDS=1000, RUN=regexp)
 	go test -c -o bin/sim.test ./$(SIM)
 	printf '%s\n' 1/2 2/2 | xargs -P 2 -I SHARD bin/sim.test $(if $(value RUN),-test.run '$(value RUN)') -seeds $(or $(SEEDS),1000) -shard SHARD
+
+.PHONY: cover
+cover: ## Say how much of the product the tests that need no Nomad cover
+	@scripts/cover.sh
 
 .PHONY: fuzz
 fuzz: ## Run each fuzz target for a while (FUZZTIME=10s)

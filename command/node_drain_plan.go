@@ -116,7 +116,8 @@ func (c *NodeDrainPlanCommand) run(ctx context.Context, s wait.Session, args []s
 		return v, *forecast.Plan.Fault
 	}
 	c.results.Groups = forecast.Plan.Fits
-	if err := hold.CheckReadable(ctx, s.Client, hold.AnyNode); options.Mode == drain.Guarded && cluster.Is(err, cluster.Unsupported) {
+	err = hold.CheckReadable(ctx, s.Client, hold.AnyNode)
+	if options.Mode == drain.Guarded && cluster.Is(err, cluster.Unsupported) {
 		forecast.Obstacles = forecast.Obstacles.Join(wait.Failed(ctx, err))
 	}
 	return forecast.Plan.Verdict.Join(forecast.Obstacles), nil

@@ -100,8 +100,11 @@ func (c *NodeRestoreCommand) run(ctx context.Context, s wait.Session, args []str
 	}
 	id, err := awaitTarget(ctx, s, name)
 	if err != nil {
-		_, failure := c.putBackForGone(ctx, s, name)
-		return v, cmp.Or(failure, err)
+		if wait.Cause(ctx, err).Code == verdict.CodeNotFound {
+			_, failure := c.putBackForGone(ctx, s, name)
+			err = cmp.Or(failure, err)
+		}
+		return v, err
 	}
 	c.options.Self = c.self
 	c.options.Goal = c.goal
@@ -150,7 +153,7 @@ func (c *NodeRestoreCommand) freeTurn(ctx context.Context, s wait.Session, name 
 
 // putBackForGone undoes the surges of a node that Nomad has forgotten, and gives that node.
 func (c *NodeRestoreCommand) putBackForGone(ctx context.Context, s wait.Session, name string) (*model.Node, error) {
-	if name == "" || ctx.Err() != nil {
+	if name == "" {
 		return nil, nil
 	}
 	return surge.UndoForGone(ctx, s, name, host.Of(ctx).Self(c.Name()), fit.Goal{Drain: drained.Goal{Goal: c.goal}})

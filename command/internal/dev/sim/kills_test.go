@@ -150,6 +150,9 @@ func TestAFaultAtAnyWriteLeavesTheSameEndState(t *testing.T) {
 		"interrupted":   func(p *sim.Process, n int) { p.AfterWrite(n, p.Interrupt) },
 		"lost answer":   (*sim.Process).LoseAnswer,
 	}
+	if testing.Short() {
+		maps.DeleteFunc(faults, func(name string, _ func(*sim.Process, int)) bool { return name != "killed after" })
+	}
 	for name, o := range operations {
 		t.Run(name, func(t *testing.T) {
 			var want string

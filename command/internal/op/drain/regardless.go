@@ -167,19 +167,19 @@ func (d *drainer) startAfresh(ctx context.Context) error {
 // fromInside deals with a drain that runs in one of its node's allocations. A host that goes
 // down regardless spares a system job, and otherwise needs a drain that outlives this process.
 func (d *drainer) fromInside(ctx context.Context) error {
-	err := RefuseFromInside(ctx, d.state.Node, d.allocations, d.options.DrainGoal())
-	if err == nil || d.options.Mode != Regardless {
-		return err
+	refusal := RefuseFromInside(ctx, d.state.Node, d.allocations, d.options.DrainGoal())
+	if refusal == nil || d.options.Mode != Regardless {
+		return refusal
 	}
 	sparing := d.options.DrainGoal()
 	sparing.IgnoreSystem = true
-	if RefuseFromInside(ctx, d.state.Node, d.allocations, sparing) != nil {
-		d.fallBack(wait.Cause(ctx, err))
-		return nil
+	if RefuseFromInside(ctx, d.state.Node, d.allocations, sparing) == nil {
+		d.options.IgnoreSystem = true
+		d.observer.Goal.IgnoreSystem = true
+		d.session.Monitor.Tell(monitor.SystemJobsStay)
+	} else {
+		d.fallBack(wait.Cause(ctx, refusal))
 	}
-	d.options.IgnoreSystem = true
-	d.observer.Goal.IgnoreSystem = true
-	d.session.Monitor.Tell(monitor.SystemJobsStay)
 	return nil
 }
 
