@@ -4,25 +4,15 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"time"
 
-	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
-	"github.com/nomad-ext/nomad-ext/command/internal/crash"
 	"github.com/nomad-ext/nomad-ext/command/internal/host"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/lease"
 	"github.com/nomad-ext/nomad-ext/command/internal/ledger"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
-)
-
-// A drain by hand that is at work says so every beatEvery. Whoever sees no word of it for
-// silentAfter, on their own clock, takes it for dead. If it was only paused, it finds its
-// hold gone, and fails.
-const (
-	beatEvery   = 15 * time.Second
-	silentAfter = 3 * beatEvery
 )
 
 // Abandoned reports whether a hold's process is known to have ended without calling the
@@ -42,59 +32,49 @@ func beats(hold model.Hold) bool {
 	return hold.Purpose == model.ByHand && hold.Stage == model.HoldWorking
 }
 
-// Beat gives signs of life until ctx ends, or the hold is settled.
-func (o *Own) Beat(ctx context.Context) {
+// Beat gives signs of life until stop is called, or the hold is settled. If this process is
+// paused and taken for dead, it finds its hold gone, and fails.
+func (o *Own) Beat(ctx context.Context) (stop func()) {
 	if !o.Remembers() || !beats(o.hold) {
-		return
+		return func() {}
 	}
 	client := o.client
 	own := o.hold
-	last := o.state.stored
-	crash.Go(func() {
-		for cluster.Sleep(ctx, beatEvery) == nil {
-			// A beat that fails is made up for by the next.
-			last, _ = ledger.Nodes.Read(ctx, client, last.Name)
-			_, _ = ledger.Nodes.Change(ctx, client, last, func(record *model.NodeRecord) (ledger.Outcome, error) {
-				if record.Absence == nil {
-					return ledger.Leave, nil
-				}
-				holds := record.Absence.Holds
-				i := slices.IndexFunc(holds, own.Same)
-				if i < 0 || !beats(holds[i]) {
-					return ledger.Leave, nil
-				}
-				holds[i].Beat++
-				return ledger.Store, nil
-			})
-		}
+	id := o.state.Node.ID
+	return lease.GiveSigns(ctx, func(ctx context.Context) {
+		// A beat that fails is made up for by the next.
+		last, _ := ledger.Nodes.Read(ctx, client, id)
+		_, _ = ledger.Nodes.Change(ctx, client, last, func(record *model.NodeRecord) (ledger.Outcome, error) {
+			if record.Absence == nil {
+				return ledger.Leave, nil
+			}
+			holds := record.Absence.Holds
+			i := slices.IndexFunc(holds, own.Same)
+			if i < 0 || !beats(holds[i]) {
+				return ledger.Leave, nil
+			}
+			holds[i].Beat++
+			return ledger.Store, nil
+		})
 	})
 }
 
-// Pulses watches holds for signs of life. It holds when each beat was first seen.
-type Pulses map[pulse]time.Time
-
-type pulse struct {
-	holder model.Holder
-	beat   uint64
-}
-
-// Dead reports whether a hold was at work, and its process has ended or stayed silent.
-func (p Pulses) Dead(ctx context.Context, hold model.Hold) bool {
-	if hold.Stage != model.HoldWorking {
-		return false
+// LifeOf says what is known of the process of a hold that is at work.
+func LifeOf(ctx context.Context, signs lease.Signs, hold model.Hold) lease.Life {
+	switch {
+	case Abandoned(ctx, hold):
+		return lease.Gone
+	case beats(hold):
+		return signs.Life(ctx, hold.Holder, hold.Beat)
+	default:
+		return lease.Unheard
 	}
-	key := pulse{hold.Holder, hold.Beat}
-	if p[key].IsZero() {
-		p[key] = time.Now()
-	}
-	return Abandoned(ctx, hold) || (beats(hold) && time.Since(p[key]) > silentAfter)
 }
 
 // AndTheDead gives terms that also release a node's drains by hand that were killed. It
 // waits until each has shown whether it lives.
 func (t Terms) AndTheDead(ctx context.Context, s wait.Session, id string) (Terms, error) {
-	pulses := Pulses{}
-	firstBeats := map[model.Holder]uint64{}
+	signs := lease.WatchSigns(s.Client)
 	var dead []model.Hold
 	s.Monitor = s.Monitor.Aside()
 	err := s.Until(ctx, func(ctx context.Context, _ *observe.Observer) (verdict.Verdict, error) {
@@ -102,12 +82,9 @@ func (t Terms) AndTheDead(ctx context.Context, s wait.Session, id string) (Terms
 		v := verdict.Passed()
 		dead = nil
 		for _, hold := range judge.Filter(state.Standing.Holds(), beats) {
-			if _, known := firstBeats[hold.Holder]; !known {
-				firstBeats[hold.Holder] = hold.Beat
-			}
-			switch {
-			case t.Picks(hold) || hold.Beat != firstBeats[hold.Holder]:
-			case pulses.Dead(ctx, hold):
+			switch life := LifeOf(ctx, signs, hold); {
+			case t.Picks(hold) || life == lease.Alive:
+			case life == lease.Gone:
 				dead = append(dead, hold)
 			default:
 				message := fmt.Sprintf("Waiting for a sign of life from %s, which holds the node too", hold.Holder)

@@ -36,6 +36,8 @@ type drainer struct {
 	// turn is nil without MaxConcurrent, and own until the node is held.
 	turn *hold.Turn
 	own  *hold.Own
+	// stopBeating ends the signs of life of that hold.
+	stopBeating func()
 	// permit is set once the servers can do without the node's host.
 	permit *voter.Permit
 	// remembered is when the record was last brought up to date.
@@ -67,12 +69,12 @@ const (
 
 // Run drains a node, or attaches to its drain, and waits until it can be switched off.
 func Run(ctx context.Context, s wait.Session, node *model.Node, options Options) (verdict.Verdict, []drained.Move) {
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
 	if options.Mode == Regardless {
 		ctx = withoutBrokenLedger(ctx, s.Client, node.ID)
 	}
 	d := &drainer{session: s, options: options, state: hold.State{Node: node}, kept: map[verdict.Subject]fit.Group{}}
+	d.stopBeating = func() {}
+	defer func() { d.stopBeating() }()
 	d.observer = observe.NewDrain(node.ID, options.DrainGoal())
 	if err := d.inspect(ctx); err != nil {
 		return wait.Failed(ctx, err), d.observer.Moves

@@ -34,7 +34,7 @@ func (d *drainer) take(ctx context.Context) error {
 	own, err := hold.Take(ctx, client, node.ID, request)
 	if own != nil {
 		if d.own == nil {
-			own.Beat(ctx)
+			d.stopBeating = own.Beat(ctx)
 		}
 		d.own = own
 		d.reached = max(d.reached, held)

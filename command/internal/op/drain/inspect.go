@@ -11,6 +11,7 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/drained"
 	volumes "github.com/nomad-ext/nomad-ext/command/internal/judge/storage"
+	"github.com/nomad-ext/nomad-ext/command/internal/lease"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
@@ -94,10 +95,11 @@ func (d *drainer) unlessRegardless(ctx context.Context, err error) error {
 // awaitGuard waits while another process is moving the node's work itself. Its drain, which
 // is what -monitor follows, comes last.
 func (d *drainer) awaitGuard(ctx context.Context) error {
-	pulses := hold.Pulses{}
+	signs := lease.WatchSigns(d.session.Client)
 	guardOf := func(state hold.State) *model.Hold {
 		for _, held := range state.Standing.Holds() {
-			if !state.Drained() && len(state.Owed()) > 0 && held.Stage == model.HoldWorking && !pulses.Dead(ctx, held) {
+			moving := !state.Drained() && len(state.Owed()) > 0 && held.Stage == model.HoldWorking
+			if moving && hold.LifeOf(ctx, signs, held) != lease.Gone {
 				return &held
 			}
 		}
