@@ -81,6 +81,11 @@ func (d *Drain) Moving(allocations []*model.Allocation) {
 	}
 }
 
+// AllMoving reports whether each of some owed allocations has been seen told to leave.
+func (d *Drain) AllMoving(allocations []*model.Allocation) bool {
+	return !slices.ContainsFunc(allocations, func(a *model.Allocation) bool { return judge.Staying(d.owed[a.ID]) })
+}
+
 // Seen gives the owed allocations as the node's record has them.
 func (d *Drain) Seen() []model.Owed {
 	moves := make(map[string]drained.Move, len(d.Moves))

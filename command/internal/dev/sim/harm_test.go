@@ -1,6 +1,7 @@
 package sim_test
 
 import (
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -245,5 +246,35 @@ func TestNomadsOwnDrainNeedsNoLedgerForAWishedSurge(t *testing.T) {
 		w.Run("node-drain-plan", "n1").Expect(1, "variables")
 		w.Run("node-drain-wait", "n1").Expect(1, "-guard=false")
 		w.Run("node-drain-wait", "-guard=false", "n1").Expect(0, "without the surge")
+	})
+}
+
+func TestNomadsOwnDrainFollowsAPinnedJobThatStopsSlowly(t *testing.T) {
+	sim.Run(t, sim.Nodes(2), func(w *sim.World) {
+		pinned := sim.Service("db", 1).SetMeta("nomad_ext_move", "pinned")
+		pinned.TaskGroups[0].ShutdownDelay = new(20 * time.Second)
+		w.SubmitOn("n1", pinned, sim.Service("web", 2))
+		w.Run("node-drain-wait", "-guard=false", "-deadline=10s", "n1").Expect(0)
+		expectServing(w, "web", 2)
+	})
+}
+
+func TestARestartThatCrashesForGoodLacksNoRoom(t *testing.T) {
+	sim.Run(t, sim.Nodes(3), func(w *sim.World) {
+		job := sim.Service("web", 3)
+		job.TaskGroups[0].Migrate.MaxParallel = new(2)
+		job.TaskGroups[0].Update.MaxParallel = new(2)
+		job.TaskGroups[0].ReschedulePolicy = &api.ReschedulePolicy{Attempts: new(0), Unlimited: new(false)}
+		w.Submit(job)
+		all := w.Running("web")
+		w.Sleep(time.Minute)
+		for _, i := range all {
+			i.Warmup = 25 * time.Second
+		}
+		p := w.Start("job-restart", "-yes", "-placement-grace=2s", "web")
+		w.Until("a restart", func() bool { return w.Serving("web") == 1 })
+		w.Sleep(3 * time.Second)
+		all[slices.IndexFunc(all, func(i *nomad.Instance) bool { return !i.Serving() })].Exit(1)
+		p.Expect(1, "failed")
 	})
 }

@@ -33,11 +33,6 @@ func (c Call) Ended(volume string, node *testcluster.Agent) string {
 	return c.line("end", volume, node)
 }
 
-// Failed is the line of Storage.Log for a call that has failed.
-func (c Call) Failed(volume string, node *testcluster.Agent) string {
-	return c.line("fail", volume, node)
-}
-
 func (c Call) line(stage, volume string, node *testcluster.Agent) string {
 	return strings.Join([]string{stage, string(c), volume, node.Name}, " ")
 }

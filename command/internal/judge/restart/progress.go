@@ -183,10 +183,26 @@ func (p *progressJudge) places(job *model.Job) {
 	}
 	for _, group := range slices.Sorted(maps.Keys(restart.Counts)) {
 		live := judge.Filter(p.job.Members(group), (*model.Allocation).Live)
-		if job.Type == model.Service && len(live) < min(restart.Counts[group], job.Wants(group)) {
+		missing := min(restart.Counts[group], job.Wants(group)) - len(live)
+		if job.Type == model.Service && missing > 0 && p.failedForGood(job.Group(group)) < missing {
 			p.Add(p.Placement(p.job, group))
 		}
 	}
+}
+
+// failedForGood fails the instances of a group that Nomad will not run again, and counts
+// them. They do not lack room.
+func (p *progressJudge) failedForGood(group *model.TaskGroup) int {
+	failed := judge.Filter(p.job.Members(group.Name), func(a *model.Allocation) bool {
+		return a.FailedInPlace() && !judge.MayRunAgain(a, group)
+	})
+	for _, a := range failed {
+		if !slices.ContainsFunc(p.Found.Parts, func(part verdict.Part) bool { return part.AllocID == a.ID && part.IsFailure() }) {
+			p.Add(judge.Failed(verdict.CodeAllocFailed, verdict.AboutAllocation(a),
+				p.Names.Allocation(a)+" failed, and Nomad will not reschedule it", judge.LastEvents(a)...))
+		}
+	}
+	return len(failed)
 }
 
 // onItsNode judges a system allocation that has been told to stop. Nomad replaces it only

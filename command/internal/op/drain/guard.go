@@ -35,6 +35,10 @@ func (d *drainer) guard(ctx context.Context) verdict.Verdict {
 
 	v := d.inOrder(guarding, targets)
 	drained.MarkFailedMoves(d.observer.Moves, v)
+	if v.Has(verdict.CodeDeadlinePassed) && d.options.Mode == Plain && d.observer.AllMoving(targets) {
+		// The budget has had its say, and the rest is for Nomad's deadline to stop.
+		return verdict.Passed()
+	}
 	if v.Has(verdict.CodeDeadlinePassed) {
 		v = withRoomOverdue(v)
 	}
