@@ -125,16 +125,10 @@ func (c *RebalanceCommand) resolve(ctx context.Context, s wait.Session, args []s
 	return model.DistinctJobs(keys), nil
 }
 
-// allServices refuses a namespace that is not there, in which nothing would need to move.
 func (c *RebalanceCommand) allServices(ctx context.Context, s wait.Session) ([]model.JobKey, error) {
 	namespace := cmp.Or(c.namespace, cluster.AllNamespaces)
-	known, err := s.Client.Namespaces(ctx)
-	if err != nil {
+	if err := access.CheckNamespace(ctx, s.Client, namespace); err != nil {
 		return nil, err
-	}
-	if namespace != cluster.AllNamespaces && !slices.Contains(known, namespace) {
-		return nil, verdict.Because(verdict.CodeNotFound, verdict.Subject{},
-			fmt.Sprintf("There is no namespace %.60q that the token can see", namespace))
 	}
 	return s.Client.Services(ctx, namespace)
 }
@@ -165,7 +159,7 @@ func (r *rebalanceResults) Headline() string {
 	if left > 0 {
 		headline += ", with " + verdict.Plural(left, "group") + " left"
 	}
-	return headline + "; load is not balanced"
+	return headline + "; this command does not balance load"
 }
 
 func (r *rebalanceResults) Summary(verdict.Names) [][]string { return groupTable(r.Groups, r.DryRun) }

@@ -8,6 +8,7 @@ import (
 	"github.com/posener/complete"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/quorum"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/serverroll"
 	"github.com/nomad-ext/nomad-ext/command/internal/run"
@@ -38,14 +39,9 @@ func (c *ServerRollCommand) AutocompleteFlags() complete.Flags { return flagsOf(
 // AutocompleteArgs completes from the cluster.
 func (c *ServerRollCommand) AutocompleteArgs() complete.Predictor { return c.predict(c, findServers) }
 
-func findServers(ctx context.Context, client *cluster.Client, _ string) (words []string) {
+func findServers(ctx context.Context, client *cluster.Client, _ string) []string {
 	servers, _ := client.Members(ctx)
-	for _, server := range servers {
-		if server.Status != model.MemberLeft {
-			words = append(words, server.Name)
-		}
-	}
-	return words
+	return quorum.Names(quorum.Present(servers))
 }
 
 func (c *ServerRollCommand) manual() manual {

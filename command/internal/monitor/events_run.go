@@ -30,12 +30,14 @@ func RunAskedToStop(noun, by string) Event {
 	return notice("Finishing the %ss in hand, then stopping, as %s asks", noun, by)
 }
 
-func RunStarting(run string) Event { return heading("Starting; to resume, add -run-id=%s", run) }
+func RunStarting(run string) Event {
+	return heading("Starting; the same line resumes, as does -run-id=%s", run)
+}
 
 func RunUndoing(run string) Event { return heading("Undoing run %q", run) }
 
 func HowToResume(run, failed string) Event {
-	return notice("To resume, repeat this command with -run-id=%s; -retry-failed patches %q again, and -skip passes it over",
+	return notice("To resume run %q, repeat this command; -retry-failed runs -exec for %q again, and -skip passes it over",
 		run, failed)
 }
 

@@ -219,24 +219,3 @@ func (r *Run) panel() []string {
 	table := monitor.Columns(Table(r.engine.work.Noun(), shown, mon.Names()))
 	return slices.Concat([]string{""}, table, []string{mon.Bar(finished, len(results))})
 }
-
-// Relapses sorts the verdict of a watch over some targets by their IDs. It gives an error if
-// the watch itself failed.
-func Relapses(
-	v verdict.Verdict, targets []model.Target, subject func(model.Target) verdict.Subject,
-) (map[string]verdict.Verdict, error) {
-	relapsed := map[string]verdict.Verdict{}
-	for _, target := range targets {
-		about := subject(target)
-		for _, part := range v.Parts {
-			ours := (about.NodeID != "" && part.NodeID == about.NodeID) || (about.NodeID == "" && part.Server == about.Server)
-			if ours && part.IsFailure() {
-				relapsed[target.ID] = relapsed[target.ID].Join(verdict.Verdict{Parts: []verdict.Part{part}})
-			}
-		}
-	}
-	if len(relapsed) == 0 {
-		return nil, Refusal(v)
-	}
-	return relapsed, nil
-}

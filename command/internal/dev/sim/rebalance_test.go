@@ -51,7 +51,7 @@ func TestRebalanceSpreadsAndThenRests(t *testing.T) {
 			sim.System("agent"))
 		neverBelow(w, "even", 3)
 		neverBelow(w, "plain", 2)
-		expectNoWrite(w, w.Start("rebalance", "-dry-run"), 0, "about 4 moves", "load is not balanced")
+		expectNoWrite(w, w.Start("rebalance", "-dry-run"), 0, "about 4 moves", "does not balance load")
 		expectNoWrite(w, w.Start("rebalance"), 1, "to move", "pass -yes")
 
 		w.Run("rebalance", "-yes", "-max-moves=1", "even").Expect(1, "-max-moves is 1")

@@ -40,6 +40,11 @@ func (c Count) dropped(server model.Server) bool {
 	return reported && server.Status != model.MemberAlive
 }
 
+// Present leaves out the servers that have left, which are listed for days.
+func Present(servers []model.Server) []model.Server {
+	return slices.DeleteFunc(slices.Clone(servers), func(server model.Server) bool { return server.Status == model.MemberLeft })
+}
+
 // Majority is how many servers must stay.
 func (c Count) Majority() int { return c.Expected()/2 + 1 }
 

@@ -45,11 +45,9 @@ func Upgraded(server model.Server, before string) verdict.Verdict {
 // Differing names the servers' versions if they are not all the same.
 func Differing(servers []model.Server) []verdict.Reason {
 	var versions, lines []string
-	for _, server := range servers {
-		if server.Status != model.MemberLeft {
-			versions = append(versions, server.Version)
-			lines = append(lines, fmt.Sprintf("Server %q runs %s", server.Name, server.Version))
-		}
+	for _, server := range Present(servers) {
+		versions = append(versions, server.Version)
+		lines = append(lines, fmt.Sprintf("Server %q runs %s", server.Name, server.Version))
 	}
 	if len(slices.Compact(versions)) <= 1 {
 		return nil

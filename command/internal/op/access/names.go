@@ -66,3 +66,13 @@ func jobsNamed(ctx context.Context, client *cluster.Client, name string, namespa
 	})
 	return slices.DeleteFunc(found, func(name string) bool { return name == "" }), err
 }
+
+// CheckNamespace refuses a slip of the keyboard, which would leave nothing to look at.
+func CheckNamespace(ctx context.Context, client *cluster.Client, namespace string) error {
+	known, err := client.Namespaces(ctx)
+	if err != nil || namespace == cluster.AllNamespaces || slices.Contains(known, namespace) {
+		return err
+	}
+	return verdict.Because(verdict.CodeNotFound, verdict.Subject{},
+		fmt.Sprintf("There is no namespace %.60q that the token can see", namespace))
+}

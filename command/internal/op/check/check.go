@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"sync/atomic"
 
@@ -58,7 +57,10 @@ func Run(ctx context.Context, s wait.Session, request Request) (Report, error) {
 		c.named[job.Key()] = true
 	}
 	err := access.CheckView(ctx, s, request.Drain.AllowPartialView)
-	for _, step := range []func(context.Context) error{c.findNamespace, c.countServers, c.rehearse, c.weighServices} {
+	if err == nil && request.Namespace != "" {
+		err = access.CheckNamespace(ctx, s.Client, request.Namespace)
+	}
+	for _, step := range []func(context.Context) error{c.countServers, c.rehearse, c.weighServices} {
 		if err == nil {
 			err = step(ctx)
 		}
@@ -68,18 +70,6 @@ func Run(ctx context.Context, s wait.Session, request Request) (Report, error) {
 		err = nil
 	}
 	return c.report, err
-}
-
-// findNamespace refuses a slip of the keyboard, which would leave nothing to find.
-func (c *checker) findNamespace(ctx context.Context) error {
-	if c.Namespace == "" {
-		return nil
-	}
-	namespaces, err := c.session.Client.Namespaces(ctx)
-	if err != nil || slices.Contains(namespaces, c.Namespace) {
-		return err
-	}
-	return verdict.Because(verdict.CodeNotFound, verdict.Subject{}, fmt.Sprintf("There is no namespace %q", c.Namespace))
 }
 
 // covers reports whether a job was asked about. What concerns no job concerns all.

@@ -173,9 +173,11 @@ func (r *rebalancer) findRoom(
 		if lines[0].Status == fit.Fits || (lines[0].Status == fit.Unsure && r.options.AllowUnsure) {
 			return next, nil, nil
 		}
-		why = []verdict.Reason{
-			verdict.Because(verdict.CodeDoesNotFit, verdict.Subject{}, "No better node has room", lines[0].Reasons...),
+		message := "No better node has room"
+		if lines[0].Status == fit.Unsure {
+			message = "No better node is sure to have room; to take that chance, pass -allow-unsure"
 		}
+		why = []verdict.Reason{verdict.Because(verdict.CodeDoesNotFit, verdict.Subject{}, message, lines[0].Reasons...)}
 		for _, node := range move.Open {
 			full[node.ID] = true
 		}

@@ -91,13 +91,15 @@ func (r *rebalancer) move(ctx context.Context, g *group, next *choice) (verdict.
 	}
 	r.moves++
 	g.Moves++
-	if v.Outcome() != verdict.Done {
+	if v.Outcome() == verdict.Done {
+		return v, action.checkLanding(ctx)
+	}
+	if ctx.Err() == nil {
 		g.Status = Failed
 		// The table shows where that has left it, if it can be read.
 		_, _, _ = r.locate(ctx, g)
-		return v, nil
 	}
-	return v, action.checkLanding(ctx)
+	return v, nil
 }
 
 // systemAtRest judges the system jobs on the nodes that a move closes.

@@ -71,7 +71,7 @@ func (w Work) checkAgent(ctx context.Context, open []model.Target) error {
 // warn tells of servers that are missing, and of those whose hosts run work.
 func (f *forecaster) warn(ctx context.Context, open []model.Target) error {
 	mon := f.Session.Monitor
-	present := slices.DeleteFunc(slices.Clone(f.outlook.Servers), func(s model.Server) bool { return s.Status == model.MemberLeft })
+	present := quorum.Present(f.outlook.Servers)
 	if len(present) < f.outlook.Expected() {
 		mon.Warn(verdict.Because(verdict.CodeServerDown, verdict.Subject{}, fmt.Sprintf(
 			"Only %d of %d servers are there; the others are not rolled", len(present), f.outlook.Expected())))
@@ -94,7 +94,7 @@ func (f *forecaster) Choose(_ context.Context, candidates []model.Target, _ int)
 }
 
 func (f *forecaster) Watch(context.Context, bool) (map[string]verdict.Verdict, error) {
-	return run.Relapses(outright(sound(f.outlook.Count, f.finished)), f.finished, f.Subject)
+	return relapses(outright(sound(f.outlook.Count, f.finished)), f.finished)
 }
 
 // outright gives what a wait would end with if nothing changed.

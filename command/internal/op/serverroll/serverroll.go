@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/quorum"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
@@ -64,7 +65,7 @@ func (w Work) Select(ctx context.Context) (model.Run, error) {
 		return model.Run{}, err
 	}
 	count := quorum.Count{Servers: servers}
-	present := slices.DeleteFunc(slices.Clone(servers), func(s model.Server) bool { return s.Status == model.MemberLeft })
+	present := quorum.Present(servers)
 	names := quorum.Names(present)
 	if len(w.Options.Names) > 0 {
 		names = nil
@@ -180,7 +181,22 @@ func (c *crew) Watch(ctx context.Context, _ bool) (map[string]verdict.Verdict, e
 		count, err := c.prover.Count(ctx)
 		return sound(count, finished), err
 	})
-	return run.Relapses(v, finished, c.Subject)
+	return relapses(v, finished)
+}
+
+// relapses sorts the failures of a watch by their targets' IDs. It gives an error if the watch itself failed.
+func relapses(v verdict.Verdict, targets []model.Target) (map[string]verdict.Verdict, error) {
+	relapsed := map[string]verdict.Verdict{}
+	for _, target := range targets {
+		parts := judge.Filter(v.Parts, func(p verdict.Part) bool { return p.Server == target.Name && p.IsFailure() })
+		if len(parts) > 0 {
+			relapsed[target.ID] = verdict.Verdict{Parts: parts}
+		}
+	}
+	if len(relapsed) == 0 {
+		return nil, run.Refusal(v)
+	}
+	return relapsed, nil
 }
 
 // sound judges whether some servers are up and vote, on no older version than they had.

@@ -128,7 +128,11 @@ func describeRoll(stored run.Stored, claimant *hold.Claimant) Roll {
 		roll.Process = claimant.Description
 	}
 	if roll.State == RollDead || roll.State == RollStopped {
-		roll.Resume = fmt.Sprintf("Run the same %s command with -run-id=%s, or add -abort", cmp.Or(roll.Command, "roll"), roll.RunID)
+		flags := "-run-id=" + roll.RunID
+		if slices.ContainsFunc(stored.Targets, func(t model.Target) bool { return t.Hook == model.HookFailed && !t.Over() }) {
+			flags += " and -retry-failed or -skip"
+		}
+		roll.Resume = fmt.Sprintf("Run the same %s command with %s, or add -abort", cmp.Or(roll.Command, "roll"), flags)
 	}
 	return roll
 }

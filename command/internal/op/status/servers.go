@@ -5,7 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/quorum"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/voter"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
@@ -39,8 +39,7 @@ func (r *Report) readServers(ctx context.Context, s wait.Session) error {
 	if !outlook.Blind() {
 		r.Servers.Spare = new(outlook.Spare(slices.Collect(maps.Keys(leaving))))
 	}
-	whole := len(judge.Filter(outlook.Servers,
-		func(s model.Server) bool { return s.Status != model.MemberLeft })) >= outlook.Expected()
+	whole := len(quorum.Present(outlook.Servers)) >= outlook.Expected()
 	for _, server := range outlook.Servers {
 		// One that has left is listed for days, and matters only while one is missing.
 		if server.Status != model.MemberLeft || !whole {
