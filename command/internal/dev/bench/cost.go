@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
-	"net/http"
 	"regexp"
 	"slices"
 	"strings"
@@ -26,7 +25,8 @@ type cost struct {
 	connections int
 }
 
-var objectID = regexp.MustCompile(`^/v1/(node|job|allocation|evaluation|var|client/allocation|client/fs/[a-z]+)/[^/]+`)
+var objectID = regexp.MustCompile(
+	`^/v1/(node|job|allocation|evaluation|var/nomad-ext/[a-z/]+|client/allocation|client/fs/[a-z]+)/[^/]+`)
 
 // cost runs nomad-ext through a counting proxy, and prints what it took. An exit
 // code other than the one expected is shown with its cause, since an old binary
@@ -36,10 +36,10 @@ func (b *bench) cost(expected int, args ...string) cost {
 }
 
 // costBehind is cost with the proxy's intercept.
-func (b *bench) costBehind(intercept func(http.ResponseWriter, *http.Request) bool, expected int, args ...string) cost {
+func (b *bench) costBehind(answer intercept, expected int, args ...string) cost {
 	proxy, env := b.metered()
 	defer proxy.Close()
-	proxy.SetIntercept(intercept)
+	proxy.SetIntercept(b.traced(answer))
 	before := b.serverCPU()
 	r := b.start(env, b.ours, args...).watched()
 	<-r.done

@@ -5,49 +5,12 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"slices"
 	"strings"
 	"sync"
 	"time"
 
-	"github.com/hashicorp/nomad/api"
-
 	"github.com/nomad-ext/nomad-ext/command/internal/dev/standin"
 )
-
-// waves times six instances that move one at a time, under the guard and under
-// Nomad's own drain in turn, until the last replacement is healthy.
-func (b *bench) waves() {
-	const count, rounds = 6, 3
-	job := lightJob("web", count)
-	job.TaskGroups[0].Migrate.MaxParallel = new(1)
-	// Without a deployment, the first instances would get no health status.
-	job.TaskGroups[0].Update.MaxParallel = new(count)
-	check(b.RunOn(b.ctx, job, b.Clients[0]))
-	b.start(nil, b.ours, "job-wait", "web").succeeds()
-
-	var times [2][]float64
-	for range rounds {
-		for side, command := range [][]string{{b.ours, "node-drain-wait", "-guard"}, {b.Binary, "node", "drain", "-enable", "-yes"}} {
-			from := b.Clients[0].NodeID
-			r := b.start(nil, command[0], append(command[1:], from)...).succeeds()
-			var moved []*api.AllocationListStub
-			b.await("the replacements", func() bool {
-				moved = slices.DeleteFunc(b.allocations(), func(a *api.AllocationListStub) bool { return a.NodeID == from || !healthy(a) })
-				return len(moved) == count
-			})
-			var last time.Duration
-			for _, a := range moved {
-				last = max(last, a.DeploymentStatus.Timestamp.Sub(r.started))
-			}
-			times[side] = append(times[side], last.Seconds())
-			b.start(nil, b.ours, "node-restore", "-force", from).succeeds()
-			b.turn(count)
-		}
-	}
-	compare("Six waves, until the last replacement is healthy", "s", "nomad", times[0], times[1])
-	b.target("  as a share of Nomad's time", median(times[0])/median(times[1]), 0.8, "")
-}
 
 // planLog keeps the plans that pass through a proxy.
 type planLog struct {
@@ -96,7 +59,7 @@ func (b *bench) guard() {
 	var planned, guarded planLog
 	b.costBehind(planned.intercept, 0, "node-drain-plan", node)
 	stop := fleet.Live(200 * time.Millisecond)
-	drain := b.costBehind(guarded.intercept, 0, "node-drain-wait", "-guard", "-timeout=10m", node)
+	drain := b.costBehind(guarded.intercept, 0, "node-drain-wait", "-timeout=10m", node)
 	check(stop())
 	check(fleet.Quiet(b.ctx))
 	b.target("  connections at most", float64(drain.connections), 12, "")

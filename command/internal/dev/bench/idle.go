@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"net/netip"
 	"slices"
 	"time"
 
@@ -76,8 +75,7 @@ func (b *bench) idle() {
 	figure(fmt.Sprintf("Memory after %s", time.Since(r.started).Round(time.Second)), r.status("VmRSS:"), "MB")
 }
 
-// waiters measures what 50 waiters on that drain cost the server. Each has its
-// own address, because an agent limits the connections from one.
+// waiters measures what 50 waiters on that drain cost the server.
 func (b *bench) waiters() {
 	waiters := b.sizes(50)[0]
 	fleet := b.standIns()
@@ -85,9 +83,7 @@ func (b *bench) waiters() {
 	first.kill()
 	var proxies []*testcluster.Proxy
 	for i := range waiters {
-		proxy, env := b.metered()
-		defer proxy.Close()
-		proxy.SetSource(netip.AddrFrom4([4]byte{127, 0, 0, byte(2 + i)}))
+		proxy, env := b.ownAddress(i)
 		r := b.start(env, b.ours, "node-drain-wait", "-monitor", node)
 		defer r.kill()
 		b.await("a waiter's blocking queries", func() bool {
@@ -96,38 +92,17 @@ func (b *bench) waiters() {
 		})
 		proxies = append(proxies, proxy)
 	}
-	load := func(meanwhile func()) (percent float64) {
-		b.during(window, meanwhile)
-		for _, proxy := range proxies {
-			proxy.ResetStats()
-		}
-		before := b.serverCPU()
-		b.during(window, meanwhile)
-		percent = 100 * (b.serverCPU() - before).Seconds() / window.Seconds()
-		var requests, bytes float64
-		var all []testcluster.Stats
-		for _, proxy := range proxies {
-			stats := proxy.Stats()
-			requests += float64(stats.Requests)
-			bytes += float64(stats.BytesToClient)
-			all = append(all, stats)
-		}
-		fmt.Printf("  %s\n", commonest(all...))
-		figure("  their requests together", requests/window.Seconds(), "a second")
-		figure("  their traffic together", bytes/1000/window.Seconds(), "kB a second")
-		return percent
-	}
 	fmt.Printf("%d waiters, while nothing changes\n", waiters)
-	b.target("  the server's processor use", load(func() {}), 15, "% of a core")
+	b.target("  the server's processor use", b.load(proxies, window, func() {}).percent, 15, "% of a core")
 
 	fmt.Printf("%d waiters, while another job changes every 2 s\n", waiters)
 	count := 0
-	figure("  the server's processor use", load(func() {
+	b.load(proxies, window, func() {
 		count++
 		job := lightJob("bulk-busy", 1+count%2)
 		job.Constrain(api.NewConstraint("${node.class}", "=", "bulk"))
 		must(b.Run(job))
-	}), "% of a core")
+	})
 }
 
 // during calls step every two seconds, for a time.

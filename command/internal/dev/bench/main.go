@@ -36,6 +36,7 @@ type options struct {
 	soak    time.Duration
 	scaleBy float64
 	pause   bool
+	trace   bool
 }
 
 type failure struct{ error }
@@ -67,12 +68,14 @@ var sections = []section{
 	{"scale", (*bench).scale, 2},
 	{"idle", (*bench).idle, 0},
 	{"waiters", (*bench).waiters, 0},
+	{"queue", (*bench).queue, 0},
 	{"history", (*bench).history, 0},
 	{"plan", (*bench).plan, 0},
 	{"check", (*bench).check, 0},
 	{"retire", (*bench).retire, 0},
 	{"nodes", (*bench).nodes, 0},
 	{"waves", (*bench).waves, 2},
+	{"jobs", (*bench).jobs, 2},
 	{"restart", (*bench).restart, 2},
 	{"guard", (*bench).guard, 0},
 	{"save", (*bench).save, 1},
@@ -90,8 +93,9 @@ func main() {
 	flag.StringVar(&o.ours, "binary", "bin/nomad-ext", "the nomad-ext to measure")
 	flag.StringVar(&o.earlier, "against", "", "compare with this other build of nomad-ext, in place of every section")
 	flag.DurationVar(&o.soak, "soak", 0, "how much longer to keep the idle wait open before its memory is read")
-	flag.Float64Var(&o.scaleBy, "scale", 1, "a factor for the sizes in waiters, history, plan, check, retire, nodes, guard and save")
+	flag.Float64Var(&o.scaleBy, "scale", 1, "a factor for the numbers of nodes, jobs and waiters")
 	flag.BoolVar(&o.pause, "pause", false, "keep each section's cluster until Ctrl-C, for profiling")
+	flag.BoolVar(&o.trace, "trace", false, "print each request that is counted")
 	only := flag.String("only", strings.Join(names, ","), "the sections to run")
 	flag.Parse()
 	chosen := strings.Split(*only, ",")

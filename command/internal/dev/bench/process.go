@@ -148,6 +148,7 @@ func (b *bench) serverCPU() time.Duration {
 // metered gives a proxy to the server, and the variable that points at it.
 func (b *bench) metered() (*testcluster.Proxy, []string) {
 	proxy := must(testcluster.NewProxy(b.Servers[0].Addr))
+	proxy.SetIntercept(b.traced(nil))
 	return proxy, []string{"NOMAD_ADDR=" + proxy.URL}
 }
 
