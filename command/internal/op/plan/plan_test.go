@@ -292,7 +292,8 @@ func TestHowManyPlansAreSent(t *testing.T) {
 	}{
 		"one group":               {drivers: []string{"exec"}, want: 1},
 		"a few":                   {drivers: []string{"exec", "huge"}, want: manyTrials},
-		"many":                    {drivers: slices.Repeat([]string{"exec"}, fewGroups+1), want: someTrials},
+		"many, with ample room":   {drivers: slices.Repeat([]string{"exec"}, fewGroups+1), want: 1},
+		"many, without":           {drivers: slices.Repeat([]string{"huge"}, fewGroups+1), want: 1 + someTrials},
 		"a few, before each move": {drivers: []string{"exec", "exec"}, roomOnly: true, want: quickTrials},
 		"no node suits any":       {drivers: []string{"absent", "absent"}, want: 1},
 		"no room for any":         {drivers: []string{"huge", "huge"}, want: manyTrials},

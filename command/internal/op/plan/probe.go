@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"math/bits"
+	"slices"
 
 	"github.com/hashicorp/nomad/api"
 )
@@ -67,6 +68,9 @@ func (p *planner) probe(g *group, need slots, namespace string, excluded []*api.
 	copied.EphemeralDisk.SizeMB = &need.diskMB
 	copied.Affinities = nil
 	copied.Spreads = nil
+	for i, network := range copied.Networks {
+		copied.Networks[i] = unnamed(network, i)
+	}
 	for i, task := range copied.Tasks {
 		copied.Tasks[i] = &api.Task{
 			Name: fmt.Sprint("t", i), Driver: task.Driver, Constraints: task.Constraints,
@@ -77,6 +81,21 @@ func (p *planner) probe(g *group, need slots, namespace string, excluded []*api.
 	copied.Tasks[0].Resources = &api.Resources{CPU: &need.cpu, MemoryMB: &need.memoryMB}
 	stand.key = keyOf(stand.job, harmless)
 	return stand
+}
+
+// unnamed gives a group's nth network without the names of its ports, and where they lead.
+func unnamed(network *api.NetworkResource, n int) *api.NetworkResource {
+	copied := *network
+	number := 0
+	for _, ports := range []*[]api.Port{&copied.ReservedPorts, &copied.DynamicPorts} {
+		*ports = slices.Clone(*ports)
+		for i := range *ports {
+			(*ports)[i].Label = fmt.Sprintf("n%dp%d", n, number)
+			(*ports)[i].To = 0
+			number++
+		}
+	}
+	return &copied
 }
 
 // places reports whether a probe finds all its slots.

@@ -67,3 +67,21 @@ func TestGroupsShareAProbeOnlyIfTheyMayRunInTheSamePlaces(t *testing.T) {
 		}
 	}
 }
+
+func TestGroupsShareAProbeWhateverTheyCallTheirPorts(t *testing.T) {
+	withPort := func(port api.Port) func(*api.TaskGroup) {
+		return func(g *api.TaskGroup) { g.Networks = []*api.NetworkResource{{DynamicPorts: []api.Port{port}}} }
+	}
+	p := leaving(t,
+		sized("a", api.Resources{}, withPort(api.Port{Label: "http", To: 80})),
+		sized("b", api.Resources{}, withPort(api.Port{Label: "db", To: 5432})),
+		sized("c", api.Resources{}, withPort(api.Port{Label: "http", To: 80, HostNetwork: "public"})))
+	need, _ := slotsFor(p.groups)
+	key := func(i int) string { return p.probe(p.groups[i], need, "default", nil).key }
+	if key(0) != key(1) || key(0) == key(2) {
+		t.Errorf("the keys are %s, %s and %s", key(0), key(1), key(2))
+	}
+	if label := p.groups[0].whole().Networks[0].DynamicPorts[0].Label; label != "http" {
+		t.Errorf("the job's own port is now %q", label)
+	}
+}

@@ -16,13 +16,13 @@ import (
 const fewProbes = 4
 
 // settle gives what every trial would, if each group has room in any order, or none at all.
-// It is for where trials cost most: many nodes together, or each of many by itself.
+// It is for where trials cost most: many nodes or groups together, or each of many nodes by itself.
 func (p *planner) settle(
 	ctx context.Context, groups []*group, namespace string, priority int,
 ) (trial fit.Trial, settled bool, err error) {
 	need, known := slotsFor(groups)
 	shared := p.client.Remembers() && len(p.request.Nodes) == 1 && len(p.request.Avoid) == 0
-	large := p.exclusion.left > 0 && len(groups) > 1
+	large := (p.exclusion.left > 0 && len(groups) > 1) || (len(groups) > fewGroups && !p.exclusion.total())
 	if !known || len(p.victims) > 0 || (!shared && !large) {
 		return trial, false, nil
 	}
