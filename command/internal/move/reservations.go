@@ -45,12 +45,14 @@ type reservations struct {
 	// wave is what has been reserved and not yet started. held outlasts it.
 	wave []*model.Allocation
 	held *lease.Held[reservation]
+	// released holds the sessions of our earlier places, which a view may still show.
+	released map[string]bool
 	// broken is set once a host that goes down regardless has found the lease unusable.
 	broken bool
 }
 
 func newReservations(s wait.Session, request Request) *reservations {
-	return &reservations{session: s, request: request, watcher: waves.Watch(s.Client)}
+	return &reservations{session: s, request: request, watcher: waves.Watch(s.Client), released: map[string]bool{}}
 }
 
 // look names, by allocation ID, the process ahead of us that has reserved it.
@@ -64,6 +66,9 @@ func (r *reservations) look(ctx context.Context, o *observe.Observer) (map[strin
 	for _, place := range places {
 		if r.held != nil && place.Session == r.held.Place().Session {
 			break
+		}
+		if r.released[place.Session] {
+			continue
 		}
 		r.ahead = append(r.ahead, place)
 		for _, id := range place.Note.Allocations {
@@ -138,6 +143,7 @@ func (r *reservations) release(ctx context.Context) {
 	if r.held != nil {
 		ctx, cancel := wait.Tidy(ctx, releaseLimit)
 		defer cancel()
+		r.released[r.held.Place().Session] = true
 		_ = r.watcher.Release(ctx, r.held)
 	}
 	r.held = nil
