@@ -84,7 +84,7 @@ func (c *Client) probeAgent(ctx context.Context, nodeID, allocID string) (AgentA
 	ctx, cancel := context.WithTimeout(ctx, agentDeadline)
 	defer cancel()
 	ofHost := !c.agents.hostsDenied.Load()
-	q := query[model.HostStats]{path: withParams("/v1/client/stats", "node_id", nodeID)}
+	q := query[model.HostStats]{path: withParams("/v1/client/stats", "node_id", nodeID), small: true}
 	if !ofHost {
 		q.path = withParams("/v1/client/allocation/"+url.PathEscape(allocID)+"/stats", "task", noSuchTask)
 	}

@@ -11,6 +11,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -76,6 +77,7 @@ type Client struct {
 	tables   tableIndexes
 	activity activity
 	crowding crowding
+	jobs     knownJobs
 	agents   agentReach
 	began    time.Time
 	// settings holds the answers of AgentSettings, and planRefusals those of the
@@ -179,20 +181,30 @@ func (c *Client) Now() time.Time {
 // roundTripper bounds every answer and notes that the agent is there.
 type roundTripper struct{ client *Client }
 
-type sizeKey struct{}
+// receipt is what the api package does not tell of an answer.
+type receipt struct {
+	bytes int64
+	// index is set even where the answer is that there is no such object.
+	index uint64
+}
 
-// countBytes makes a request add the size of its answer to total.
-func countBytes(ctx context.Context, total *int64) context.Context {
-	return context.WithValue(ctx, sizeKey{}, total)
+type receiptKey struct{}
+
+// withReceipt makes a request fill in a receipt.
+func withReceipt(ctx context.Context, r *receipt) context.Context {
+	return context.WithValue(ctx, receiptKey{}, r)
 }
 
 func (r roundTripper) RoundTrip(request *http.Request) (*http.Response, error) {
 	// Without the api package's header, the transport asks for gzip and unpacks
 	// it by itself, so the bound applies to the unpacked size.
 	request = request.Clone(request.Context())
-	// Some requests ask for no compression, which would only slow them.
-	if request.Header.Get("Accept-Encoding") != "identity" {
-		request.Header.Del("Accept-Encoding")
+	if request.Method != http.MethodGet {
+		// The answer to a write is small, or no larger than the request.
+		request.Header.Set(acceptEncoding, identity)
+	}
+	if request.Header.Get(acceptEncoding) != identity {
+		request.Header.Del(acceptEncoding)
 	}
 	response, err := r.client.transport.RoundTrip(request)
 	if err != nil {
@@ -210,9 +222,12 @@ func (r roundTripper) RoundTrip(request *http.Request) (*http.Response, error) {
 	if response.StatusCode != http.StatusOK && response.StatusCode != http.StatusConflict {
 		body.limit = maxErrorBytes
 		body.overflow = io.EOF
-	} else if total, ok := request.Context().Value(sizeKey{}).(*int64); ok {
-		*total = 0
-		body.read = total
+	}
+	if r, ok := request.Context().Value(receiptKey{}).(*receipt); ok {
+		// Without an index, a blocking query does not block.
+		r.index, _ = strconv.ParseUint(response.Header.Get("X-Nomad-Index"), 10, 64)
+		r.bytes = 0
+		body.read = &r.bytes
 	}
 	if response.ContentLength > r.client.maxAnswer {
 		body.limit = 0

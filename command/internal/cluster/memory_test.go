@@ -59,7 +59,7 @@ func TestOnlyALongSeriesOfSmallAnswersGoesUncompressed(t *testing.T) {
 		"large": {longSeries, 2 * smallSize, 1, maxReads},
 	} {
 		bubble(t, name, Config{}, func(t *testing.T, r *rig) {
-			r.Set("/v1/node/a", model.Node{ID: "a", Name: strings.Repeat("x", c.bytes)})
+			r.Set("/v1/job/a", model.Job{ID: "a", ParentID: strings.Repeat("x", c.bytes)})
 			var plain atomic.Int64
 			r.SetFault(func(w http.ResponseWriter, request *http.Request, serve http.HandlerFunc) {
 				if request.Header.Get("Accept-Encoding") == "identity" {
@@ -68,7 +68,7 @@ func TestOnlyALongSeriesOfSmallAnswersGoesUncompressed(t *testing.T) {
 				serve(w, request)
 			})
 			err := Each(t.Context(), make([]int, c.reads), func(ctx context.Context, _, _ int) error {
-				_, err := r.client.Node(ctx, "a")
+				_, err := r.client.Job(ctx, model.JobKey{ID: "a"})
 				return err
 			})
 			if got := int(plain.Load()); err != nil || got < c.least || got > c.most {

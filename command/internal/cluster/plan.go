@@ -37,15 +37,16 @@ func (c *Client) SpecificationOf(ctx context.Context, a *model.Allocation) (*Spe
 	return reply.Job, err
 }
 
+func listDeployments(namespace, filter string) query[[]*model.Deployment] {
+	return deploymentsQuery(call{what: "list deployments", needs: "read-job"},
+		withParams("/v1/deployments", "namespace", namespace, "filter", filter))
+}
+
 // ActiveDeployments lists the deployments that have not ended, by job.
 func (c *Client) ActiveDeployments(ctx context.Context) (map[model.JobKey]*model.Deployment, error) {
 	filter := fmt.Sprintf("Status != %q and Status != %q and Status != %q",
 		model.DeploymentSuccessful, model.DeploymentFailed, model.DeploymentCancelled)
-	list, err := query[[]*model.Deployment]{
-		call:  call{what: "list deployments", needs: "read-job"},
-		path:  withParams("/v1/deployments", "namespace", AllNamespaces, "filter", filter),
-		check: objects(func(d *model.Deployment) string { return d.ID }),
-	}.get(ctx, c)
+	list, err := listDeployments(AllNamespaces, filter).get(ctx, c)
 	active := map[model.JobKey]*model.Deployment{}
 	for _, deployment := range list {
 		if deployment.Active() {

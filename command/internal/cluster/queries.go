@@ -31,7 +31,7 @@ func jobID(j *model.Job) string {
 func nodeQuery(id string) query[*model.Node] {
 	return query[*model.Node]{
 		call: call{what: fmt.Sprintf("read node %q", model.Short(id)), needs: "node:read"},
-		path: "/v1/node/" + url.PathEscape(id), optional: true,
+		path: "/v1/node/" + url.PathEscape(id), optional: true, small: true,
 		check: object(nodeID), version: versionOf(nodeIndex),
 	}
 }
@@ -115,8 +115,12 @@ func jobEvaluationsQuery(key model.JobKey) query[[]*model.Evaluation] {
 }
 
 func jobDeploymentsQuery(key model.JobKey) query[[]*model.Deployment] {
+	return deploymentsQuery(readJob("the deployments of ", key), jobPath(key, "/deployments"))
+}
+
+func deploymentsQuery(request call, path string) query[[]*model.Deployment] {
 	return query[[]*model.Deployment]{
-		call: readJob("the deployments of ", key), path: jobPath(key, "/deployments"),
+		call: request, path: path,
 		check:   objects(func(d *model.Deployment) string { return d.ID }),
 		version: listVersion(func(d *model.Deployment) uint64 { return d.ModifyIndex }),
 	}

@@ -39,6 +39,8 @@ type query[T any] struct {
 	newest bool
 	// fleeting is set for a large answer that is not worth remembering.
 	fleeting bool
+	// small is set if the answer is not expected to be worth compressing.
+	small bool
 }
 
 // answer is a query's value, with the index to block on and its size.
@@ -62,8 +64,12 @@ func (q query[T]) request(ctx context.Context, c *Client, options api.QueryOptio
 	var a answer[T]
 	before := c.tables.note(q.table, 0)
 	series := seriesOf(ctx)
-	options.Headers = series.headers(q.table)
-	meta, err := q.fetch(c, &a.value, options.WithContext(countBytes(ctx, &a.bytes)))
+	if q.small || series.expectsSmall(q.table) {
+		options.Headers = map[string]string{acceptEncoding: identity}
+	}
+	var got receipt
+	meta, err := q.fetch(c, &a.value, options.WithContext(withReceipt(ctx, &got)))
+	a.bytes = got.bytes
 	series.note(q.table, a.bytes)
 	if q.feature.lacking(c, err) {
 		return a, &Error{Kind: Unsupported, Message: q.feature.absence}
@@ -71,7 +77,7 @@ func (q query[T]) request(ctx context.Context, c *Client, options api.QueryOptio
 	if err != nil {
 		if failure := c.classify(err); q.optional && failure.Kind == NotFound {
 			if absence().MatchString(failure.Body) {
-				return answer[T]{}, nil
+				return answer[T]{index: got.index}, nil
 			}
 			// A job that is taken for purged would no longer be waited for.
 			failure.Kind = Passing

@@ -5,9 +5,15 @@ import (
 	"sync"
 )
 
-// longSeries is from how many items Each spares Nomad the compression of small answers. Setting
-// that up takes the agent longer than all else about such a request (1.11.3).
-const longSeries = 64
+// Small answers are asked for without compression. Setting that up takes the agent longer
+// than all else about such a request (1.11.3).
+const (
+	acceptEncoding, identity = "Accept-Encoding", "identity"
+	// plainSize is the most that counts as small for a read that is repeated.
+	plainSize = 16_000
+	// longSeries is from how many items Each expects an answer to be as small as the last.
+	longSeries = 16
+)
 
 // series knows, by table, whether the last answer in a long run of reads was large. It is nil outside one.
 type series struct{ large sync.Map }
@@ -26,14 +32,12 @@ func seriesOf(ctx context.Context) *series {
 	return s
 }
 
-func (s *series) headers(of table) map[string]string {
+func (s *series) expectsSmall(of table) bool {
 	if s == nil {
-		return nil
+		return false
 	}
-	if large, _ := s.large.Load(of); large == true {
-		return nil
-	}
-	return map[string]string{"Accept-Encoding": "identity"}
+	large, _ := s.large.Load(of)
+	return large != true
 }
 
 func (s *series) note(of table, bytes int64) {

@@ -58,7 +58,7 @@ func variablePath(path string, pairs ...string) string {
 
 func variableQuery(path string) query[*Variable] {
 	return query[*Variable]{
-		call: variableCall("read", path), path: variablePath(path), optional: true, feature: variables,
+		call: variableCall("read", path), path: variablePath(path), optional: true, feature: variables, small: true,
 		check:   object(func(v *Variable) string { return v.Path }),
 		version: versionOf(func(v *Variable) uint64 { return v.ModifyIndex }),
 	}

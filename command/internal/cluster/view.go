@@ -16,8 +16,11 @@ const (
 	// watchWait bounds how long a swallowed connection, a frozen leader or a
 	// deletion, which wakes no query, goes unnoticed. It also bounds how long
 	// the agent keeps the slot of a query that we abandon by exiting.
-	watchWait     = 10 * time.Second
-	watchDeadline = watchWait + watchWait/16 + 6*time.Second
+	watchWait = 10 * time.Second
+	// watchSlack is how much later than its wait an answer may come.
+	watchSlack = 6 * time.Second
+	// longWait stays below the minute after which many proxies drop a silent request.
+	longWait = 45 * time.Second
 	// pollEvery is the pace for conditions that no blocking query reports.
 	pollEvery = 500 * time.Millisecond
 	// A watch rests after a large answer, to keep to this many bytes a second.
@@ -42,6 +45,12 @@ type View struct {
 	watches  int
 	arrivals chan func() bool
 	sweeps   sweeper
+	// patience is how long a blocking query waits.
+	patience time.Duration
+	// wakeAt, unless it is zero, ends the next wait.
+	wakeAt time.Time
+	// scanTook is how long the last list of many jobs' allocations took.
+	scanTook time.Duration
 	// epoch counts the calls of Expire.
 	epoch int
 	// starved is set when a watch found no slot, and must be polled instead.
@@ -58,10 +67,17 @@ type View struct {
 func (c *Client) NewView() *View {
 	return &View{
 		client: c, entries: map[string]cached{}, arrivals: make(chan func() bool, maxWatches),
-		sweeps:  sweeper{next: time.Now().Add(sweepEvery)},
+		sweeps: sweeper{next: time.Now().Add(sweepEvery)}, patience: watchWait,
 		onNodes: map[string]fullAllocations{}, links: map[string]link{}, jobs: map[model.JobKey]bool{},
 	}
 }
+
+// BePatient lets blocking queries wait for up to d, for a process that is one of very many
+// and in no hurry to learn that Nomad is out of reach. A change still ends them at once.
+func (v *View) BePatient(d time.Duration) { v.patience = min(max(d, watchWait), longWait) }
+
+// WakeAt ends the next wait by a time at which evidence will count that does not yet.
+func (v *View) WakeAt(t time.Time) { v.wakeAt = earlier(v.wakeAt, t) }
 
 // Expire makes the next round read everything anew.
 func (v *View) Expire() {
@@ -105,9 +121,11 @@ type Interest struct {
 
 // Wait blocks until something that the last round read may have changed.
 func (v *View) Wait(ctx context.Context, interest Interest) error {
-	wanted := v.watchList(interest.Subjects)
+	wanted, scan := v.watchList(interest.Subjects)
 	v.round++
-	until := interest.Until
+	defer scan.expireIfDue()
+	until := earlier(earlier(interest.Until, scan.due), v.wakeAt)
+	v.wakeAt = time.Time{}
 	if interest.Poll {
 		until = earlier(until, time.Now().Add(pollEvery))
 	}
@@ -162,9 +180,9 @@ func (v *View) startWatches(ctx context.Context, wanted []*state) (due time.Time
 		case v.client.slots.TryAcquire(1):
 			s.watching = true
 			v.watches++
-			index := s.index
+			block := s.watch()
 			crash.Go(func() {
-				store := s.watch(ctx, index)
+				store := block(ctx)
 				v.client.slots.Release(1)
 				v.arrivals <- store
 			})
@@ -178,8 +196,8 @@ func (v *View) startWatches(ctx context.Context, wanted []*state) (due time.Time
 	return due
 }
 
-// watchList picks the entries to watch, and forgets those that fell out of use.
-func (v *View) watchList(subjects []verdict.Subject) []*state {
+// watchList picks the entries to watch or to scan, and forgets those that fell out of use.
+func (v *View) watchList(subjects []verdict.Subject) ([]*state, scan) {
 	order := map[topic]int{}
 	for _, subject := range subjects {
 		for _, about := range topics(subject) {
@@ -205,7 +223,10 @@ func (v *View) watchList(subjects []verdict.Subject) []*state {
 		}
 	}
 	if len(urgent)+len(idle) <= maxWatches {
-		return append(urgent, idle...)
+		return append(urgent, idle...), scan{}
+	}
+	if next := v.nextScan(urgent); len(next.lists) > 0 {
+		return slices.DeleteFunc(urgent, func(s *state) bool { return s.topic.job != model.JobKey{} }), next
 	}
 	slices.SortStableFunc(urgent, func(a, b *state) int {
 		return cmp.Or(cmp.Compare(a.rank, b.rank), cmp.Compare(order[a.topic], order[b.topic]))
@@ -217,7 +238,7 @@ func (v *View) watchList(subjects []verdict.Subject) []*state {
 		about := urgent[first].topic
 		urgent = slices.DeleteFunc(urgent, func(s *state) bool { return s.rank != rankNode && s.topic != about })
 	}
-	return urgent[:min(len(urgent), maxWatches)]
+	return urgent[:min(len(urgent), maxWatches)], scan{}
 }
 
 // earlier is the earlier of two times, of which zero is none.

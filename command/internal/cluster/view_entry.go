@@ -47,18 +47,23 @@ type state struct {
 	fresh bool
 	// settled exempts the entry from Expire: its value can only be stale in a
 	// way that keeps a wait open.
-	settled  bool
-	readAt   time.Time
-	round    int
-	watching bool
+	settled bool
+	readAt  time.Time
+	// changedAt is when it was last found to have changed.
+	changedAt time.Time
+	round     int
+	watching  bool
 	// rest is when the next watch may start.
 	rest time.Time
 	// misses gives the rests after watches that come back early with nothing new.
 	// It is nil after one that did not.
 	misses *backoff.ExponentialBackOff
-	// watch runs one blocking query, and gives the function that stores its answer.
-	watch func(ctx context.Context, index uint64) func() (changed bool)
+	// watch prepares one blocking query.
+	watch func() blocking
 }
+
+// blocking runs a blocking query, and gives the function that stores its answer.
+type blocking func(context.Context) func() (changed bool)
 
 type entry[T any] struct {
 	state state
@@ -75,7 +80,12 @@ func entryFor[T any](v *View, q query[T], about topic, rank rank, tag uint64) *e
 	e, ok := v.entries[q.path].(*entry[T])
 	if !ok {
 		e = &entry[T]{query: q, state: state{topic: about, rank: rank, table: q.table}}
-		e.state.watch = func(ctx context.Context, index uint64) func() bool { return e.block(ctx, v.client, index) }
+		e.state.watch = func() blocking {
+			next := e.query
+			// Index 0 means "do not block", and an empty table has just that index.
+			options := api.QueryOptions{WaitIndex: max(e.state.index, 1), WaitTime: v.patience}
+			return func(ctx context.Context) func() bool { return e.block(ctx, v.client, next, options) }
+		}
 		v.entries[q.path] = e
 	}
 	// A watch reports a change by itself, but a settled entry must not rely on one.
@@ -90,7 +100,13 @@ func entryFor[T any](v *View, q query[T], about topic, rank rank, tag uint64) *e
 func (e *entry[T]) store(a answer[T]) (changed bool) {
 	version := e.query.version(a.value)
 	changed = version != e.state.version
+	if changed && !e.state.readAt.IsZero() {
+		e.state.changedAt = time.Now()
+	}
 	e.value = a.value
+	if a.bytes > 0 {
+		e.query.small = a.bytes <= plainSize
+	}
 	e.state.version = version
 	e.state.index = a.index
 	e.state.fresh = true
@@ -121,12 +137,12 @@ func refresh[T any](ctx context.Context, v *View, entries ...*entry[T]) error {
 // block runs in its own goroutine, and leaves the entry alone until the view's
 // goroutine calls what it returns. It never retries: after any trouble the
 // entry is read again in the ordinary way, which does.
-func (e *entry[T]) block(ctx context.Context, c *Client, index uint64) func() bool {
+func (e *entry[T]) block(ctx context.Context, c *Client, q query[T], options api.QueryOptions) func() bool {
 	start := time.Now()
 	var a answer[T]
-	err := whileProgressing(ctx, watchDeadline, func(ctx context.Context) (err error) {
-		// Index 0 means "do not block", and an empty table has just that index.
-		a, err = e.query.once(ctx, c, api.QueryOptions{WaitIndex: max(index, 1), WaitTime: watchWait})
+	// Nomad adds up to a sixteenth to the wait.
+	err := whileProgressing(ctx, options.WaitTime+options.WaitTime/16+watchSlack, func(ctx context.Context) (err error) {
+		a, err = q.once(ctx, c, options)
 		return err
 	})
 	took := time.Since(start)
@@ -143,13 +159,13 @@ func (e *entry[T]) block(ctx context.Context, c *Client, index uint64) func() bo
 		case err == nil && e.store(a):
 			e.state.misses = nil
 			return true
-		case err == nil && took >= watchWait:
+		case err == nil && took >= options.WaitTime:
 			e.state.misses = nil
 			return false
 		}
 		e.state.miss()
 		// A query that a purge wakes returns the deleted object once more.
-		e.state.fresh = err == nil && (a.index == index || took < pollEvery/5)
+		e.state.fresh = err == nil && (max(a.index, 1) == options.WaitIndex || took < pollEvery/5)
 		return !e.state.fresh
 	}
 }

@@ -2,7 +2,10 @@ package cluster
 
 import (
 	"context"
+	"maps"
+	"math"
 	"slices"
+	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 )
@@ -11,28 +14,52 @@ import (
 // the server scan a whole table, is cheaper than a request for each.
 const bulkAbove = 12
 
+func (c *Client) readsInBulk(keys []model.JobKey) bool {
+	return len(keys) > bulkAbove && !c.Remembers()
+}
+
+// namespaceOf gives the narrowest namespace to list some jobs in, of which there is at least one.
+func namespaceOf(keys []model.JobKey) string {
+	if slices.ContainsFunc(keys, func(key model.JobKey) bool { return key.Namespace != keys[0].Namespace }) {
+		return AllNamespaces
+	}
+	return keys[0].Namespace
+}
+
+// jobFilters builds the filters for a field that holds the ID of one of some jobs.
+func jobFilters(field string, keys []model.JobKey) []string {
+	ids := make([]string, len(keys))
+	for i, key := range keys {
+		ids[i] = key.ID
+	}
+	slices.Sort(ids)
+	return matchFilters(field, slices.Compact(ids), "$")
+}
+
+// staleOf gives those of some jobs' entries that are not fresh, and their jobs.
+func staleOf[T any](entries []*entry[T]) (stale []*entry[T], keys []model.JobKey) {
+	for _, e := range entries {
+		if !e.state.fresh {
+			stale = append(stale, e)
+			keys = append(keys, e.state.topic.job)
+		}
+	}
+	return stale, keys
+}
+
 // refreshLists reads the stale ones of several jobs' lists, in bulk if they are
 // many. A job that comes back with nothing is asked for by itself, because a
 // filtered list silently leaves out what the token may not read.
 func refreshLists[T any](ctx context.Context, v *View, entries []*entry[[]*T],
 	bulk func(namespace, filter string) query[[]*T], owner func(*T) model.JobKey) error {
-	stale := slices.DeleteFunc(slices.Clone(entries), func(e *entry[[]*T]) bool { return e.state.fresh })
-	if len(stale) <= bulkAbove || v.client.Remembers() {
+	stale, keys := staleOf(entries)
+	if !v.client.readsInBulk(keys) {
 		return refresh(ctx, v, stale...)
 	}
-	namespace := stale[0].state.topic.job.Namespace
-	var ids []string
-	for _, e := range stale {
-		ids = append(ids, e.state.topic.job.ID)
-		if e.state.topic.job.Namespace != namespace {
-			namespace = AllNamespaces
-		}
-	}
-	slices.Sort(ids)
 	lists := map[model.JobKey][]*T{}
 	indexes := map[model.JobKey]uint64{}
-	for _, filter := range matchFilters("JobID", slices.Compact(ids), "$") {
-		a, err := bulk(namespace, filter).read(ctx, v.client)
+	for _, filter := range jobFilters("JobID", keys) {
+		a, err := bulk(namespaceOf(keys), filter).read(ctx, v.client)
 		if err != nil {
 			return err
 		}
@@ -50,6 +77,57 @@ func refreshLists[T any](ctx context.Context, v *View, entries []*entry[[]*T],
 	return refresh(ctx, v, stale...)
 }
 
+// refreshDeployments is like refreshLists, but most jobs may have none. So it asks one
+// namespace at a time, where a token that may not read is refused.
+func refreshDeployments(ctx context.Context, v *View, entries []*entry[[]*model.Deployment]) error {
+	byNamespace := map[string][]*entry[[]*model.Deployment]{}
+	for _, e := range entries {
+		byNamespace[e.state.topic.job.Namespace] = append(byNamespace[e.state.topic.job.Namespace], e)
+	}
+	for _, namespace := range slices.Sorted(maps.Keys(byNamespace)) {
+		stale, keys := staleOf(byNamespace[namespace])
+		if !v.client.readsInBulk(keys) {
+			continue
+		}
+		lists := map[string][]*model.Deployment{}
+		index := uint64(math.MaxUint64)
+		for _, filter := range jobFilters("JobID", keys) {
+			a, err := listDeployments(namespace, filter).read(ctx, v.client)
+			if err != nil {
+				return err
+			}
+			index = min(index, a.index)
+			for _, deployment := range a.value {
+				lists[deployment.JobID] = append(lists[deployment.JobID], deployment)
+			}
+		}
+		for _, e := range stale {
+			e.store(answer[[]*model.Deployment]{value: lists[e.state.topic.job.ID], index: index})
+		}
+	}
+	return refresh(ctx, v, entries...)
+}
+
+// refreshJobs reads the stale ones of several jobs. Of many, it reads only those that have changed.
+func refreshJobs(ctx context.Context, v *View, entries []*entry[*model.Job]) error {
+	stale, keys := staleOf(entries)
+	if !v.client.readsInBulk(keys) {
+		return refresh(ctx, v, stale...)
+	}
+	specs, err := v.client.Specifications(ctx, keys)
+	if err != nil {
+		return err
+	}
+	for i, spec := range specs {
+		var a answer[*model.Job]
+		if spec != nil {
+			a = answer[*model.Job]{value: spec.Outline, index: spec.modifyIndex()}
+		}
+		stale[i].store(a)
+	}
+	return nil
+}
+
 func (v *View) allocationsEntry(key model.JobKey) *entry[[]*stub] {
 	return entryFor(v, jobAllocationsQuery(key), topic{job: key}, rankAllocations, 0)
 }
@@ -60,12 +138,18 @@ func (v *View) WatchJobAllocations(ctx context.Context, keys []model.JobKey) (ma
 	for i, key := range keys {
 		entries[i] = v.allocationsEntry(key)
 	}
+	start := time.Now()
+	scanned := false
 	err := refreshLists(ctx, v, entries, func(namespace, filter string) query[[]*stub] {
+		scanned = true
 		return stubsQuery(call{what: "list allocations", needs: "read-job"},
 			withParams("/v1/allocations", "namespace", namespace, "filter", filter))
 	}, (*stub).JobKey)
 	if err != nil {
 		return nil, err
+	}
+	if scanned {
+		v.scanTook = time.Since(start)
 	}
 	jobs := make(map[model.JobKey][]*model.Allocation, len(keys))
 	for i, key := range keys {
@@ -159,10 +243,10 @@ func (v *View) WatchJobDetails(ctx context.Context, keys []model.JobKey) (map[mo
 		current[i] = entryFor(v, jobQuery(key), topic{job: key}, rankDetail, tag)
 		deployments[i] = entryFor(v, jobDeploymentsQuery(key), topic{job: key}, rankDetail, tag+v.allocationsVersion(key))
 	}
-	if err := refresh(ctx, v, deployments...); err != nil {
+	if err := refreshDeployments(ctx, v, deployments); err != nil {
 		return nil, err
 	}
-	if err := refresh(ctx, v, current...); err != nil {
+	if err := refreshJobs(ctx, v, current); err != nil {
 		return nil, err
 	}
 	details := make(map[model.JobKey]JobDetail, len(keys))

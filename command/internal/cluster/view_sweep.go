@@ -44,8 +44,8 @@ func (v *View) contents() (sum uint64) {
 // isStill reports whether nothing has changed since the sweep before last.
 func (v *View) isStill() bool { return v.sweeps.still && v.sweeps.contents == v.contents() }
 
-// sweep expires what no watch covers. A job's version and deployments follow
-// its evaluations and allocations instead, having no list to be read in bulk.
+// sweep expires what no watch covers. With many jobs, a job's version and deployments
+// follow its evaluations and allocations instead.
 func (v *View) sweep(ctx context.Context) error {
 	v.sweeps.next = time.Now().Add(sweepEvery)
 	due := map[table][]*state{}

@@ -129,6 +129,7 @@ func (t *ticket) awaitDeparture(
 	heard := pulse{client: t.client}
 	var ahead ledger.Record[model.Ticket]
 	v = s.Until(ctx, func(ctx context.Context, o *observe.Observer) (_ verdict.Verdict, err error) {
+		o.View.BePatient(time.Duration(t.pace.Load()))
 		early, err = served(ctx, o)
 		if err != nil || early {
 			return verdict.Passed(), err

@@ -84,6 +84,7 @@ func (o *Observer) agentReport(nodeID string) judge.AgentReport {
 		report.QuietFor = r.askedAt.Sub(r.changed)
 	case o.Waits && min(o.client.Age(), time.Since(r.changed)) < reportLag:
 		report.State = judge.AgentAhead
+		o.View.WakeAt(time.Now().Add(reportLag - min(o.client.Age(), time.Since(r.changed))))
 	case r.answer.OutOfReach:
 		report.State = judge.AgentOutOfReach
 	}

@@ -134,9 +134,15 @@ func (p *planner) readJobs(ctx context.Context) (err error) {
 		return err
 	}
 
+	jobs, err := p.client.Specifications(ctx, keys)
+	if err != nil {
+		return err
+	}
 	found := make([][]*group, len(keys))
-	err = cluster.Each(ctx, keys, func(ctx context.Context, i int, key model.JobKey) (err error) {
-		found[i], err = p.groupsOf(ctx, key, byJob[key], replacesBatch)
+	err = cluster.Each(ctx, jobs, func(ctx context.Context, i int, current *cluster.Specification) (err error) {
+		if current != nil && !current.Outline.Type.PerNode() {
+			found[i], err = p.sortIntoGroups(ctx, current, byJob[keys[i]], replacesBatch)
+		}
 		return err
 	})
 	for _, g := range slices.Concat(found...) {
@@ -180,17 +186,6 @@ func (p *planner) readElsewhere(ctx context.Context, keys []model.JobKey) error 
 		})
 	}
 	return err
-}
-
-// groupsOf reads a job, and gives its displaced groups.
-func (p *planner) groupsOf(
-	ctx context.Context, key model.JobKey, allocations []*model.Allocation, replacesBatch bool,
-) ([]*group, error) {
-	current, err := p.client.Specification(ctx, key)
-	if err != nil || current == nil || current.Outline.Type.PerNode() {
-		return nil, err
-	}
-	return p.sortIntoGroups(ctx, current, allocations, replacesBatch)
 }
 
 // sortIntoGroups sorts one job's allocations on the nodes into groups.
