@@ -252,7 +252,7 @@ func (h healthCase) checks(rule healthRule) (part verdict.Part, open bool) {
 // red is the part for checks that do not pass. In an allocation's first seconds
 // that is the usual course of things.
 func (h healthCase) red(code verdict.Code) verdict.Part {
-	summary, details := h.vitals.Report.complaint()
+	summary, details := h.complaint()
 	part := Waiting(code, h.subject, h.name+" "+summary, details...).Polled()
 	switch {
 	case len(details) == 0 && h.alloc.Healthy() && startedAnew(h.alloc):
@@ -267,6 +267,15 @@ func (h healthCase) red(code verdict.Code) verdict.Part {
 	default:
 		return part.AsNotable()
 	}
+}
+
+// complaint is the report's, with a hint for a check that may pass only on a leader.
+func (h healthCase) complaint() (summary string, details []string) {
+	summary, details = h.vitals.Report.complaint()
+	if len(details) > 0 && !h.alloc.Healthy() && h.group.JudgedApart() {
+		details = append(details, `If only a leader passes that, set health_check = "task_states" in the group's migrate block too`)
+	}
+	return summary, details
 }
 
 // warnUnread warns once for a whole group.
@@ -352,7 +361,7 @@ func (h healthCase) recovered() verdict.Part {
 	case rule.manual:
 		return h.unhealthy(h.alloc, h.how, nil)
 	case rule.provider != "" && !vitals.Report.Passing():
-		_, details := vitals.Report.complaint()
+		_, details := h.complaint()
 		return h.unhealthy(h.alloc, h.how, details).Polled()
 	case lasted < rule.minHealthyTime:
 		// The part keeps the key of an unhealthy one, so an allocation that flaps

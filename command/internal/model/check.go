@@ -139,3 +139,8 @@ func (g *TaskGroup) ConsulNames() (names []string) {
 	}
 	return names
 }
+
+// JudgedApart reports whether the group has checks that count in a move, and not in a deployment.
+func (g *TaskGroup) JudgedApart() bool {
+	return g.CheckProvider() != "" && g.Migrate.HealthCheck == HealthByChecks && g.Update.HealthCheck != HealthByChecks
+}

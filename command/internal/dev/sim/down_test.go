@@ -184,3 +184,23 @@ func TestALeaderOnlyCheckIsFoundAcrossGroups(t *testing.T) {
 		}
 	})
 }
+
+func TestALeaderOnlyCheckIsFoundThoughTheLeaderComesLate(t *testing.T) {
+	sim.Run(t, sim.Nodes(3), func(w *sim.World) {
+		job := apart(sim.Service("db", 2))
+		job.TaskGroups[0].Update.HealthCheck = new("task_states")
+		w.Behave(func(i *nomad.Instance) { i.Sick = true })
+		w.Submit(job)
+		w.Sleep(time.Minute)
+		leader, follower := w.Running("db")[0], w.Running("db")[1]
+		p := w.Start("node-drain-wait", follower.Node.Name)
+		p.AfterWrite(1, func() {
+			leader.Sick = false
+			p.PauseFor(10 * time.Second)
+		})
+		p.Expect(1, "migrate block")
+		if !follower.Running() {
+			w.Error("the follower was stopped")
+		}
+	})
+}

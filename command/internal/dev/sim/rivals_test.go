@@ -208,3 +208,25 @@ func TestTheLastHolderReturnsTheNode(t *testing.T) {
 		expectInService(w, "n1")
 	})
 }
+
+func TestAPausedHolderThatLostItsPlaceChangesNoJob(t *testing.T) {
+	sim.EachWrite(t, sim.Nodes(2), func(w *sim.World, n int) {
+		w.SubmitOn("n1", sim.Service("web", 1))
+		paused := false
+		first := w.Start("node-drain-wait", "-surge=web", "n1")
+		first.AfterWrite(n, func() {
+			paused = true
+			first.Pause()
+		})
+		w.Until("the pause", func() bool { return paused || first.Ended() })
+		// Until it holds the node, it may as well take its place anew.
+		if paused && !w.Node("n1").Eligible() {
+			w.Sleep(2 * time.Minute)
+			w.StartOn("laptop", "node-restore", "n1").Expect(0)
+			expectSame(w, "count", w.Count("web"), 1)
+			w.Always(func() { expectSame(w, "count", w.Count("web"), 1) })
+		}
+		first.Resume()
+		first.Wait()
+	})
+}

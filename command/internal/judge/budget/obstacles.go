@@ -62,8 +62,8 @@ func (r Rules) Obstacles(j *judge.Judgement, allocations []*model.Allocation, st
 		if obstacle == nil && service.Pinned {
 			obstacle = tooManyStranded(a, service, allocations, stranded)
 		}
-		if obstacle == nil && !terms.Anytime {
-			obstacle = leaderOnlyCheck(j, a, service)
+		if obstacle == nil {
+			obstacle = r.leaderOnlyCheck(j, a, service)
 		}
 		if obstacle != nil {
 			refused[service.Subject()] = true
@@ -91,12 +91,14 @@ func tooManyStranded(
 // leaderOnlyCheck refuses a group whose replacements would be judged by a check that
 // only one of its instances passes. Nomad judges a move by the migrate block, whatever
 // the update block says.
-func leaderOnlyCheck(j *judge.Judgement, a *model.Allocation, service Service) *verdict.Reason {
-	if !JudgedApart(a) {
+func (r Rules) leaderOnlyCheck(j *judge.Judgement, a *model.Allocation, service Service) *verdict.Reason {
+	if !JudgedApart(a) || r.Consent.Of(a).Anytime {
 		return nil
 	}
 	members := j.Evidence.Jobs.View(a.JobKey()).Where(func(b *model.Allocation) bool {
-		return service.Has(b.TaskGroup) && b.Live() && judge.TasksUp(b, a.Job.Group(b.TaskGroup))
+		// One that Nomad has yet to judge may just be starting.
+		judged := b.Healthy() || b.Unhealthy()
+		return service.Has(b.TaskGroup) && b.Live() && judged && judge.TasksUp(b, a.Job.Group(b.TaskGroup))
 	})
 	failures := map[string]int{}
 	for _, member := range members {
@@ -117,8 +119,4 @@ func leaderOnlyCheck(j *judge.Judgement, a *model.Allocation, service Service) *
 
 // JudgedApart reports whether a full allocation has checks that count in a move, and not in
 // a deployment.
-func JudgedApart(a *model.Allocation) bool {
-	group := a.Group()
-	return group.CheckProvider() != "" && group.Migrate.HealthCheck == model.HealthByChecks &&
-		group.Update.HealthCheck != model.HealthByChecks
-}
+func JudgedApart(a *model.Allocation) bool { return a.Group().JudgedApart() }

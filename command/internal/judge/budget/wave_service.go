@@ -169,6 +169,12 @@ func (m *moveJudge) heldBack(q *queue, detail *judge.JobDetail) (part verdict.Pa
 			return verdict.Part{Reason: *obstacle, State: verdict.Failed}, true
 		}
 	}
+	if len(q.left) == 0 && m.goal.Replaces {
+		// At the admission its checks may have had no result yet.
+		if obstacle := m.goal.Rules.leaderOnlyCheck(m.Judgement, q.waiting[0], q.service); obstacle != nil {
+			return verdict.Part{Reason: *obstacle, State: verdict.Failed}, true
+		}
+	}
 	deployment := rollingOver(q, detail)
 	if deployment == nil {
 		return part, false
