@@ -36,7 +36,8 @@ func TestStackDocker(t *testing.T) {
 		job := rescheduling(s.InContainer(testcluster.ServiceJob("web", 1), "rare"), -1)
 		w.place(job, n1)
 
-		w.drainJSON("n1", "-max-reschedules=1").exits(1).says("Failed to pull", "manifest unknown").reason("reschedule-limit")
+		w.drainJSON("n1").exits(1).says("Failed to pull", "manifest unknown", "the replacement of").reason("alloc-failed")
+		w.wantRunsOn(job, n1)
 		if n := len(w.allocations(job)); n > 4 {
 			w.t.Fatalf("the wait ended only after %d allocations", n)
 		}

@@ -17,11 +17,11 @@ func TestStackTheGuardKeepsTheOnlyController(t *testing.T) {
 	db := w.database(s, "db", blockStorage)
 	w.place(db, n1)
 
-	w.run(2, "node-drain-plan", "n1").says("unsure", "only controller", "-guard")
-	w.run(0, "node-drain-plan", "-guard", "n1")
+	w.run(2, "node-drain-plan", "-guard=false", "n1").says("unsure", "only controller", "-guard")
+	w.run(0, "node-drain-plan", "n1")
 
 	w.must(s.Storage.Hold(stack.Detach, n1))
-	p := w.start("node-drain-wait", "-guard", "-until=stopped", "n1")
+	p := w.start("node-drain-wait", "-until=stopped", "n1")
 	w.awaitCall(s, stack.Detach.Began("db", n1))
 	p.keepsWaiting(3 * time.Second)
 	w.wantRunsOn(controller, n1)
@@ -43,7 +43,7 @@ func TestStackNomadsDrainCutsADetachOff(t *testing.T) {
 	w.place(w.database(s, "db", blockStorage), n1)
 	w.must(s.Storage.Hold(stack.Detach, n1))
 
-	p := w.drainJSON("n1", "-until=stopped", "-deadline=10s", "-max-reschedules=0").exits(1)
+	p := w.drainJSON("n1", "-guard=false", "-until=stopped", "-deadline=10s", "-max-reschedules=0").exits(1)
 	p.warning("only-csi-controller")
 	p.reason("detach-unconfirmed")
 	w.wantSame("attached to n1", s.Storage.Attached("db", n1), true)
