@@ -69,7 +69,11 @@ func (j *Judgement) rescheduled(job *JobView, a *model.Allocation, group *model.
 	switch {
 	// Inside a deployment, Nomad reschedules only once its watcher says so.
 	case eval == nil && blocked == nil && detail.ActiveDeployment() == nil:
-		return j.failedForGood(a)
+		// An evaluation may have replaced it between our reads of the two lists.
+		failure := j.failedForGood(a)
+		part := j.undecided(a).Lapses(unhealthyGrace, verdict.Failed, failure.Code, failure.Message)
+		part.Details = failure.Details
+		return part
 	case tries >= j.Goal.MaxReschedules && a.ID != how.Origin && limited(group, how):
 		return j.limitReached(a, tries)
 	case blocked != nil:

@@ -17,7 +17,7 @@ func TestStackTheGuardKeepsTheOnlyController(t *testing.T) {
 	db := w.database(s, "db", blockStorage)
 	w.place(db, n1)
 
-	w.run(2, "node-drain-plan", "-guard=false", "n1").says("unsure", "only controller", "-guard")
+	w.run(2, "node-drain-plan", "-guard=false", "n1").says("unsure", "only controller", "use the guard")
 	w.run(0, "node-drain-plan", "n1")
 
 	w.must(s.Storage.Hold(stack.Detach, n1))

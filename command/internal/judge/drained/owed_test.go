@@ -134,7 +134,7 @@ func TestWhatADrainOwes(t *testing.T) {
 		{"a disconnect's timeout is no reschedule", model.Service, 1, During(func(h *History, old *model.Allocation) {
 			h.Fail(old)
 			h.Delay(model.TriggerDisconnectTimeout)
-		}), drain, "failed>failed !task-failed alloc-failed", ""},
+		}), drain, "waiting>failed !task-failed alloc-failed", ""},
 		{"plans rejected for ever, for lack of room", model.Service, 1, During(func(h *History, old *model.Allocation) {
 			h.Fail(old)
 			h.Block(model.TriggerPlanConflict)

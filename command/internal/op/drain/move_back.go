@@ -67,11 +67,12 @@ func (d *drainer) moveAgain(ctx context.Context, bad []*model.Allocation) (moved
 	var movable []*model.Allocation
 	var hosts []string
 	for _, stub := range bad {
-		a, err := d.session.Client.Allocation(ctx, stub.ID)
+		a, err := d.latestOf(ctx, stub.ID)
 		switch {
 		case err != nil:
 			return nil, err
-		case a == nil || a.DesiredStatus != model.DesiredRun:
+		case a == nil || a.DesiredStatus != model.DesiredRun || a.NodeID == node.ID:
+		case a.ID != stub.ID && a.Healthy(), slices.ContainsFunc(movable, func(b *model.Allocation) bool { return b.ID == a.ID }):
 		case judge.Migrates(a):
 			d.keepReplacement(a, "another move would put its migrating disk at risk")
 		default:
@@ -90,6 +91,17 @@ func (d *drainer) moveAgain(ctx context.Context, bad []*model.Allocation) (moved
 		return err
 	})
 	return moved, err
+}
+
+// latestOf gives an allocation, or what Nomad has rescheduled it to, or nil.
+func (d *drainer) latestOf(ctx context.Context, id string) (*model.Allocation, error) {
+	for {
+		a, err := d.session.Client.Allocation(ctx, id)
+		if err != nil || a == nil || a.Live() || a.NextAllocation == "" {
+			return a, err
+		}
+		id = a.NextAllocation
+	}
 }
 
 func (d *drainer) replaceAll(ctx context.Context, allocations []*model.Allocation) (moved []*model.Allocation, err error) {
