@@ -97,3 +97,29 @@ func (t Terms) AndTheDead(ctx context.Context, s wait.Session, id string) (Terms
 	t.Picks = func(hold model.Hold) bool { return picks(hold) || slices.Contains(dead, hold) }
 	return t, err
 }
+
+// EndShutdown is for a run whose hook has stopped and started a node's agent. It releases the
+// hold that the host took as it stopped, which its boot unit may not have come to yet. One
+// whose drain is still at work is waited for.
+func EndShutdown(ctx context.Context, s wait.Session, id string) error {
+	ofShutdown := func(hold model.Hold) bool { return hold.Purpose == model.ForShutdown }
+	state, err := Read(ctx, s.Client, id)
+	if err != nil || state.Standing.Find(model.ForShutdown) == nil || state.Standing.Find(model.ForRun) == nil {
+		return err
+	}
+	err = s.Until(ctx, func(ctx context.Context, _ *observe.Observer) (verdict.Verdict, error) {
+		state, err := Read(ctx, s.Client, id)
+		v := verdict.Passed()
+		for _, hold := range judge.Filter(state.Standing.Holds(), ofShutdown) {
+			if hold.Stage == model.HoldWorking {
+				message := fmt.Sprintf("Waiting for %s, which is shutting the node down, or for its boot unit", hold.Holder)
+				v.Add(judge.Waiting(verdict.CodeNotOurs, verdict.Subject{NodeID: id}, message).Polled())
+			}
+		}
+		return v, err
+	}).Err()
+	if err == nil {
+		_, err = Release(ctx, s, id, Terms{Picks: ofShutdown})
+	}
+	return err
+}

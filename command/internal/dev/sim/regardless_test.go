@@ -104,3 +104,16 @@ func TestRegardlessMovesWorkThoughTheServersFailEveryVariable(t *testing.T) {
 		expectServing(w, "web", 2)
 	})
 }
+
+func TestARollReturnsANodeWhoseBootUnitIsLate(t *testing.T) {
+	sim.Run(t, sim.Nodes(2), func(w *sim.World) {
+		w.Submit(sim.Service("web", 2))
+		script(w, func(call *sim.Call) {
+			call.Takes = 10 * time.Second
+			w.StartOn(call.Node.Name, "node-drain-wait", "-self", "-regardless")
+			call.Then = func() { call.Node.RestartAgent(2 * time.Second) }
+		})
+		w.Run("node-roll", "-yes", "-exec=patch", "-wait-restart=agent", "n1").Expect(0)
+		wantOut(w)
+	})
+}

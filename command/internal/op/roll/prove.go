@@ -23,6 +23,9 @@ func (p *passage) restore(ctx context.Context, node *model.Node) verdict.Verdict
 	if p.turn.Target().Hook == model.HookDone {
 		err = p.markHook(ctx, node.ID, false)
 	}
+	if err == nil {
+		err = hold.EndShutdown(ctx, p.turn.Session, node.ID)
+	}
 	state, readErr := hold.Read(ctx, p.session.Client, node.ID)
 	if err := cmp.Or(err, readErr); err != nil {
 		return wait.Failed(ctx, err)
