@@ -2,6 +2,7 @@ package chaos
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -33,6 +35,17 @@ type command struct {
 	truth func(a *attempt, s sight) []finding
 	// drain is set for node-drain-wait.
 	drain *drainOracle
+
+	role role
+	// entry is the agent that it talks to, if not the first server.
+	entry *testcluster.Agent
+	// hosts are those that it takes out of service.
+	hosts []string
+	// One that guards promises to do no harm, and one that plans to move no disk that cannot arrive.
+	guards, plans bool
+	// One that repeats is run again even after a 0.
+	reboots, inPlace, repeats bool
+	deadline                  time.Duration
 }
 
 // reason is an entry of the JSON document's Reasons or Warnings.
@@ -45,16 +58,35 @@ type document struct {
 	Allocations       []struct{ OldID, NewID string }
 }
 
+// launching is how a command is run.
+type launching struct {
+	// round is when the commands that run side by side with it were started.
+	round time.Duration
+	// A troubled one meets the quirks.
+	second, troubled bool
+	kill             fatalWrite
+}
+
 // attempt is one run of a command.
 type attempt struct {
 	command *command
-	second  bool
+	launching
+	// before is the cluster as its round began.
+	before  sight
 	began   time.Duration
 	proxy   *testcluster.Proxy
 	process *exec.Cmd
 	// The harness interrupts as an event, and when it gives up on a wait.
 	interrupted atomic.Bool
 	gaveUp      *sight
+	killed      atomic.Bool
+	planned     atomic.Bool
+	writes      atomic.Int32
+
+	mu   sync.Mutex
+	acts []act
+	// charges are harms that were found as they happened.
+	charges []finding
 
 	// The rest is set when ended is closed.
 	ended          chan struct{}
@@ -65,8 +97,19 @@ type attempt struct {
 	err            error
 }
 
+func (a *attempt) name() string { return a.command.args[0] }
+
+func (a *attempt) wasCutOff() bool { return a.killed.Load() || a.interrupted.Load() }
+
+func (a *attempt) charge(f finding) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.charges = append(a.charges, f)
+}
+
 func (a *attempt) String() string {
-	return strings.Join(a.command.args, " ") + words(word{a.second, "(second run)"})
+	isHook := func(arg string) bool { return strings.HasPrefix(arg, "-exec=") || strings.HasPrefix(arg, "-if=") }
+	return strings.Join(slices.DeleteFunc(slices.Clone(a.command.args), isHook), " ") + words(word{a.second, "(second run)"})
 }
 
 func (a *attempt) isOver() bool {
@@ -80,7 +123,12 @@ func (a *attempt) isOver() bool {
 
 func (a *attempt) interrupt() {
 	a.interrupted.Store(true)
-	_ = a.process.Process.Signal([]os.Signal{os.Interrupt, syscall.SIGTERM}[a.process.Process.Pid%2])
+	signal := []os.Signal{os.Interrupt, syscall.SIGTERM}[a.process.Process.Pid%2]
+	// After Ctrl-C, a roll would finish what it has in hand.
+	if a.command.reboots {
+		signal = syscall.SIGTERM
+	}
+	_ = a.process.Process.Signal(signal)
 }
 
 // warns reports whether a warning is about the job, and has one of the codes if any are given.
@@ -97,23 +145,32 @@ func (a *attempt) warnings() []reason {
 	return a.document.Warnings
 }
 
-// launch starts a command behind a proxy of its own. A troubled one meets the quirks.
-func (r *run) launch(c *command, second, troubled bool) (*attempt, error) {
-	proxy, err := testcluster.NewProxy(r.entry().Addr)
+// launched gives every attempt so far.
+func (r *run) launched() []*attempt {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Clone(r.attempts)
+}
+
+// launch starts a command behind a proxy of its own.
+func (r *run) launch(c *command, how launching) (*attempt, error) {
+	proxy, err := testcluster.NewProxy(cmp.Or(c.entry, r.cluster.Servers[0]).Addr)
 	if err != nil {
 		return nil, err
 	}
-	a := &attempt{command: c, second: second, proxy: proxy, ended: make(chan struct{}), began: uptime()}
+	a := &attempt{command: c, launching: how, before: r.before, proxy: proxy, ended: make(chan struct{}), began: uptime()}
 	a.process = exec.Command(r.product, slices.Concat(c.args[:1], []string{"-json", "-address", proxy.URL}, c.args[1:])...)
-	if *control && c.drain != nil {
-		a.process = exec.Command(r.cluster.Binary, "node", "drain", "-enable", "-yes",
-			r.scenario.drain.deadline, "-address", proxy.URL, c.drain.node.NodeID)
-	}
-	a.process.Env = []string{}
+	a.process.Env = []string{"NOMAD_TOKEN=" + r.token(c.role)}
 	a.process.Stdout = &a.stdout
 	a.process.Stderr = &a.stderr
-	r.arrange(proxy, troubled)
-	if troubled && slices.Contains(r.scenario.quirks, closedOutput) {
+	proxy.SetIntercept(r.overhear(a, how.kill))
+	if r.scenario.skew != (skew{}) {
+		proxy.SetRewrite(r.scenario.skew.rewrite(len(r.launched()))) //nolint:bodyclose // the proxy closes it
+	}
+	if how.troubled {
+		r.arrange(proxy)
+	}
+	if how.troubled && slices.Contains(r.scenario.quirks, closedOutput) {
 		reader, writer, err := os.Pipe()
 		if err != nil {
 			return nil, errors.Join(err, proxy.Close())
@@ -126,6 +183,8 @@ func (r *run) launch(c *command, second, troubled bool) (*attempt, error) {
 	if err := a.process.Start(); err != nil {
 		return nil, errors.Join(err, proxy.Close())
 	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	r.attempts = append(r.attempts, a)
 	go r.seeOut(a)
 	return a, nil
@@ -142,7 +201,7 @@ func (r *run) seeOut(a *attempt) {
 	r.journal.note("exit %d of %s", a.code, a)
 	var offErr error
 	if a.command.drain != nil && a.code == 0 && !a.command.drain.saidSafe.Swap(true) {
-		offErr = r.switchOff(a.command.drain.node)
+		offErr = r.switchOff(a, a.command.drain.node.Name, clientPart, serverPart)
 	}
 	a.exit, a.err = r.complete(a.exit)
 	a.err = errors.Join(a.err, offErr)
@@ -153,7 +212,7 @@ func (r *run) seeOut(a *attempt) {
 // allowance is how long a command may go on once the cluster is at rest.
 func allowance(findings []finding) time.Duration {
 	switch {
-	case slices.ContainsFunc(findings, func(f finding) bool { return len(f.blockers) > 0 }):
+	case slices.ContainsFunc(findings, func(f finding) bool { return len(f.blockers) > 0 || f.lingers }):
 		// It cannot name a blocker before its plan is over.
 		return 4 * heldAfter
 	case anyIn(findings, held, doubtful):
@@ -164,15 +223,20 @@ func allowance(findings []finding) time.Duration {
 }
 
 // supervise waits for the attempts, and ends those that the cluster will never end.
-func (r *run) supervise(attempts []*attempt, troubleOver <-chan struct{}) error {
+func (r *run) supervise(troubleOver <-chan struct{}) error {
 	var calmSince time.Time
 	for start := time.Now(); ; time.Sleep(poll / 3) {
-		open := slices.DeleteFunc(slices.Clone(attempts), (*attempt).isOver)
-		if len(open) == 0 {
+		// A reboot starts its boot unit before it is over.
+		isRebooting := r.isRebooting()
+		open := slices.DeleteFunc(r.launched(), (*attempt).isOver)
+		if len(open) == 0 && !isRebooting && !r.isRebooting() {
 			return nil
 		}
+		if isRebooting && !calmSince.IsZero() {
+			calmSince = time.Now()
+		}
 		if time.Since(start) > 2*patience {
-			return fmt.Errorf("neither the cluster nor %s comes to an end", open[0])
+			return fmt.Errorf("neither the cluster nor %v comes to an end", open)
 		}
 		select {
 		case <-troubleOver:
@@ -188,7 +252,7 @@ func (r *run) supervise(attempts []*attempt, troubleOver <-chan struct{}) error 
 			continue
 		}
 		for _, a := range open {
-			if a.gaveUp == nil && rest > allowance(a.command.truth(a, s)) {
+			if a.gaveUp == nil && rest > allowance(r.hindrances(a, s)) {
 				a.gaveUp = &s
 				a.interrupt()
 			}

@@ -17,8 +17,6 @@ import (
 	"syscall"
 	"testing"
 	"time"
-
-	"github.com/nomad-ext/nomad-ext/command/internal/dev/testcluster"
 )
 
 var (
@@ -27,12 +25,15 @@ var (
 	seedList  = flag.String("seeds", "", "run these seeds instead, separated by commas")
 	clusters  = flag.Int("clusters", 3, "how many clusters to run side by side")
 	binary    = flag.String("product", "", "the absolute path of a nomad-ext to run, instead of building this checkout")
-	control   = flag.Bool("control", false, `drain with "nomad node drain" instead, to show what the oracle catches`)
+	plots     = flag.String("plots", "", "of those seeds, run only the ones with these plots, separated by commas")
+	verbose   = flag.Bool("account", false, "print the journal and the output of seeds that pass too")
 	listOnly  = flag.Bool("describe", false, "print the seeds' scenarios, and run nothing")
 )
 
-// fixedSeeds are quick: a drain with disks, one that is refused, and waits.
-var fixedSeeds = []uint64{530, 72, 25}
+const root = "../../../../.."
+
+// fixedSeeds are quick: two hosts that reboot in turn, a drain that is refused, and a restart that is killed.
+var fixedSeeds = []uint64{5023, 5028, 5173}
 
 func TestChaos(t *testing.T) {
 	scenarios := chooseScenarios(t)
@@ -42,9 +43,9 @@ func TestChaos(t *testing.T) {
 		}
 		return
 	}
-	script, err := filepath.Abs("testdata/task.sh")
+	scripts, err := filepath.Abs("testdata")
 	must(t, err)
-	c := &campaign{product: findProduct(t), script: script, counts: map[string]int{}, wrong: map[string][]uint64{}}
+	c := &campaign{product: findProduct(t), scripts: scripts, counts: map[string]int{}, wrong: map[string][]uint64{}}
 
 	// Tasks outlive their agents, so Ctrl-C ends the test only between seeds.
 	interrupt, stop := signal.NotifyContext(t.Context(), os.Interrupt, syscall.SIGTERM)
@@ -91,7 +92,10 @@ func chooseScenarios(t *testing.T) []*scenario {
 	}
 	var scenarios []*scenario
 	for _, seed := range seeds {
-		scenarios = append(scenarios, newScenario(seed))
+		s := newScenario(seed)
+		if *plots == "" || slices.Contains(strings.Split(*plots, ","), string(s.plot)) {
+			scenarios = append(scenarios, s)
+		}
 	}
 	slices.SortStableFunc(scenarios, func(a, b *scenario) int { return cmp.Compare(a.shape(), b.shape()) })
 	return scenarios
@@ -102,7 +106,7 @@ func findProduct(t *testing.T) string {
 	if path == "" {
 		path = filepath.Join(t.TempDir(), "nomad-ext")
 		build := exec.Command("go", "build", "-trimpath", "-o", path, ".")
-		build.Dir = "../../../../.."
+		build.Dir = root
 		build.Env = append(os.Environ(), "CGO_ENABLED=0")
 		out, err := build.CombinedOutput()
 		if err != nil {
@@ -115,7 +119,7 @@ func findProduct(t *testing.T) string {
 // campaign runs seeds and counts what comes of them.
 type campaign struct {
 	product string
-	script  string
+	scripts string
 
 	mu     sync.Mutex
 	counts map[string]int
@@ -125,7 +129,7 @@ type campaign struct {
 
 // work runs seeds one after another, on one cluster for as long as that will do.
 func (c *campaign) work(ctx context.Context, t *testing.T, queue <-chan *scenario) {
-	var cluster *testcluster.Cluster
+	var cluster *site
 	var current shape
 	discard := func() {
 		if cluster == nil {
@@ -159,9 +163,9 @@ func (c *campaign) work(ctx context.Context, t *testing.T, queue <-chan *scenari
 }
 
 // runSeed reports whether the cluster can be used again.
-func (c *campaign) runSeed(t *testing.T, cluster *testcluster.Cluster, s *scenario) bool {
+func (c *campaign) runSeed(t *testing.T, cluster *site, s *scenario) bool {
 	start := time.Now()
-	r := &run{scenario: s, cluster: cluster, product: c.product, script: c.script}
+	r := &run{scenario: s, cluster: cluster, product: c.product, scripts: c.scripts}
 	err := r.perform()
 	r.abandon()
 	c.record(r, err)
@@ -174,8 +178,10 @@ func (c *campaign) runSeed(t *testing.T, cluster *testcluster.Cluster, s *scenar
 	case err != nil:
 		t.Errorf("%sthe harness failed: %v\n%s", report, err, r.account())
 		return false
-	case !*control && slices.ContainsFunc(r.rulings, func(r ruling) bool { return r.class != right }):
+	case slices.ContainsFunc(r.rulings, func(r ruling) bool { return r.class != right }):
 		t.Error(report + r.account())
+	case *verbose:
+		t.Log(report + r.account())
 	default:
 		t.Log(report)
 	}
@@ -190,11 +196,12 @@ func (c *campaign) record(r *run, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.counts["seeds"]++
+	c.counts["seeds with the plot "+string(r.scenario.plot)]++
 	if err != nil {
 		c.counts["seeds that the harness could not finish"]++
 	}
 	for _, ruling := range r.rulings {
-		name := ruling.attempt.command.args[0]
+		name := ruling.attempt.name()
 		if ruling.class == right {
 			c.counts[fmt.Sprintf("right: %s exit %d", name, ruling.attempt.code)]++
 			continue

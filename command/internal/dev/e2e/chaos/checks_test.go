@@ -31,14 +31,18 @@ func newCheckServer(firstNode string) *checkServer {
 	return c
 }
 
-func (c *checkServer) services(g *group) []*api.Service {
+func (c *checkServer) services(j *job, g *group) []*api.Service {
 	check := api.ServiceCheck{
 		Name: "door", Type: "http", Interval: time.Second, Timeout: 10 * time.Second,
 		Path: "/door?alloc=${NOMAD_ALLOC_ID}&node=${node.unique.name}&away=" + string(g.away),
 	}
 	address, _ := url.Parse(c.server.URL)
-	service := &api.Service{
-		Name: "chaos", Provider: "nomad", Address: address.Hostname(), PortLabel: address.Port(), Checks: []api.ServiceCheck{check},
+	service := &api.Service{Name: j.id + "-" + g.name, Provider: "nomad", Address: address.Hostname(), PortLabel: address.Port()}
+	if j.oneService {
+		service.Name = j.id
+	}
+	if g.checks {
+		service.Checks = append(service.Checks, check)
 	}
 	if g.ignoredCheck {
 		check.Name = "ignored"

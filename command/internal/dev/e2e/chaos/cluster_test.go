@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"time"
@@ -18,9 +19,12 @@ import (
 type shape int
 
 const (
-	oneServer shape = iota
+	// Each has ACLs but the open cluster. The slow ones come first, so that no worker is left with them.
+	serversOnHosts shape = iota
 	threeServers
 	shortHeartbeats
+	oneServer
+	openCluster
 )
 
 const (
@@ -58,29 +62,63 @@ func pause(ctx context.Context, d time.Duration) (ended bool) {
 	}
 }
 
-func startCluster(ctx context.Context, shape shape) (*testcluster.Cluster, error) {
+// site is a cluster, and a token for each role if it has ACLs.
+type site struct {
+	*testcluster.Cluster
+	tokens map[role]string
+	// eyes is the client that the oracle polls with.
+	eyes *api.Client
+}
+
+// uncompressed spares both ends a good part of the cost of polling.
+type uncompressed struct{ http.RoundTripper }
+
+func (u uncompressed) RoundTrip(request *http.Request) (*http.Response, error) {
+	request = request.Clone(request.Context())
+	request.Header.Set("Accept-Encoding", "identity")
+	return u.RoundTripper.RoundTrip(request)
+}
+
+func startCluster(ctx context.Context, shape shape) (*site, error) {
 	// A client that lost its server retries when a heartbeat succeeds, or after 30 s.
 	config := testcluster.Config{ServerHCL: `min_heartbeat_ttl = "1s"`}
+	names := [3]string{victimName, "spare", "last"}
 	switch shape {
+	case serversOnHosts:
+		config.Servers = 3
+		// The harness asks the first server, so its host is the one that stays up.
+		names = [3]string{"s2", "s3", "s1"}
 	case threeServers:
 		config.Servers = 3
 	case shortHeartbeats:
 		config = testcluster.Config{HeartbeatGrace: 6 * time.Second}
-	case oneServer:
+	case oneServer, openCluster:
 	}
+	config.ACL = shape != openCluster
 	cluster, err := testcluster.Start(ctx, config)
 	if err != nil {
 		return nil, err
 	}
-	if err := furnish(ctx, cluster); err != nil {
+	started := &site{Cluster: cluster}
+	started.eyes, err = api.NewClient(&api.Config{
+		Address: cluster.Servers[0].Addr, SecretID: cluster.Token,
+		HttpClient: &http.Client{Transport: uncompressed{&http.Transport{}}},
+	})
+	if err == nil {
+		err = furnish(ctx, cluster, names)
+	}
+	if err == nil && config.ACL {
+		started.tokens, err = issueTokens(cluster)
+	}
+	if err != nil {
 		return nil, errors.Join(err, cluster.Close())
 	}
-	return cluster, nil
+	return started, nil
 }
 
-func furnish(ctx context.Context, cluster *testcluster.Cluster) error {
+func furnish(ctx context.Context, cluster *testcluster.Cluster, names [3]string) error {
 	for _, spec := range []testcluster.Client{
-		{Name: victimName, MemoryMB: smallNodeMB}, {Name: "spare", MemoryMB: smallNodeMB}, {Name: "last", MemoryMB: 4 * smallNodeMB},
+		{Name: names[0], MemoryMB: smallNodeMB}, {Name: names[1], MemoryMB: smallNodeMB}, {Name: names[2], MemoryMB: 4 * smallNodeMB},
 	} {
 		if _, err := cluster.ConfigureClient(spec); err != nil {
 			return err

@@ -32,6 +32,8 @@ const (
 	jobPurged        eventKind = "job-purged"
 	socketOnDisk     eventKind = "socket-on-disk"
 	pipeOnDisk       eventKind = "pipe-on-disk"
+	// From then on the job's tasks fail as they start, as after a bad change of configuration.
+	poisoned eventKind = "poisoned"
 
 	cordon        eventKind = "cordon"
 	roomGoes      eventKind = "room-goes"
@@ -42,17 +44,21 @@ const (
 	disconnects   eventKind = "disconnect-and-return"
 	collected     eventKind = "garbage-collection"
 	signalled     eventKind = "signal"
+	// A host dies without a word: the spare, or the first that a roll has finished.
+	hostDies     eventKind = "host-dies"
+	doneHostDies eventKind = "finished-host-dies"
 )
 
 func (k eventKind) needsJob() bool {
 	return !slices.Contains([]eventKind{
 		cordon, roomGoes, roomComes, nodeDrained, spareDrained, drainCanceled, disconnects, collected, signalled,
+		hostDies, doneHostDies,
 	}, k)
 }
 
 func (k eventKind) befalls(j *job) bool {
 	switch k {
-	case replacementFails, brokenVersion, socketOnDisk, pipeOnDisk:
+	case replacementFails, brokenVersion, poisoned, socketOnDisk, pipeOnDisk:
 		return j.kind == api.JobTypeService
 	case checkFails, newVersion:
 		return !j.isBatch()
@@ -72,7 +78,7 @@ type event struct {
 	kind eventKind
 	job  *job
 	// after is the pause before an event that comes while commands run. With onCue,
-	// it comes as a poststop task starts instead.
+	// it comes as a poststop task starts instead, or without a job as any task stops.
 	after time.Duration
 	onCue bool
 	// unsettled lets the next step follow an event of the history after a short pause.
@@ -89,9 +95,15 @@ func (e event) String() string {
 // playEvents plays the scenario's events in turn while the commands run.
 func (r *run) playEvents(running context.Context, attempts []*attempt) error {
 	for _, e := range r.scenario.events {
-		if e.onCue {
+		switch {
+		case e.kind == doneHostDies:
+			_ = testcluster.WaitFor(running, "a second hook", func() (bool, error) { return r.doneHost() != "", nil })
+		case e.onCue && e.job == nil:
+			r.awaitLine(running, func(l line) bool { return l.what == killed && l.at >= attempts[0].began })
+			pause(running, e.after/10)
+		case e.onCue:
 			r.awaitLine(running, func(l line) bool { return l.task == backupTask && l.job == e.job.id })
-		} else {
+		default:
 			pause(running, e.after)
 		}
 		select {
@@ -109,6 +121,15 @@ func (r *run) playEvents(running context.Context, attempts []*attempt) error {
 		}
 	}
 	return nil
+}
+
+// doneHost names the first host whose hook ran, once another's has.
+func (r *run) doneHost() string {
+	all := hooks(r.journal.read())
+	if len(all) < 2 || all[0].alloc == all[len(all)-1].alloc {
+		return ""
+	}
+	return all[0].alloc
 }
 
 // awaitLine gives up after a while, since what it waits for may never happen.
@@ -173,6 +194,19 @@ func (r *run) cause(e event, s sight, target *instance) error {
 		return r.victim().BreakDiskCopy(target.id)
 	case pipeOnDisk:
 		return syscall.Mkfifo(filepath.Join(r.victim().AllocDir(target.id), "alloc/data/pipe"), 0o644)
+	case poisoned:
+		return os.WriteFile(r.poison(e.job), nil, 0o644)
+	default:
+		return r.causeInCluster(e)
+	}
+}
+
+func (r *run) causeInCluster(e event) error {
+	switch e.kind {
+	case hostDies:
+		return r.cutPower(r.spare().Name, clientPart, serverPart)
+	case doneHostDies:
+		return r.cutPower(r.doneHost(), clientPart)
 	case cordon:
 		return persist("a cordon", func() error {
 			_, err := r.cluster.API.Nodes().ToggleEligibility(r.victim().NodeID, false, nil)

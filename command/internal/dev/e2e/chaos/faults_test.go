@@ -48,27 +48,19 @@ type quirk string
 const (
 	lostAnswer   quirk = "write's answer lost"
 	idleLimit    quirk = "idle limit"
-	clockSkew    quirk = "clock skew"
 	closedOutput quirk = "progress output closed"
 )
 
-var quirks = []quirk{lostAnswer, idleLimit, clockSkew, closedOutput}
+var quirks = []quirk{lostAnswer, idleLimit, closedOutput}
 
-// arrange sets up the quirks that are a proxy's. A skew holds for every command of
-// the seed, or the cluster's clock would jump between them.
-func (r *run) arrange(proxy *testcluster.Proxy, troubled bool) {
+// arrange sets up the quirks that are a proxy's.
+func (r *run) arrange(proxy *testcluster.Proxy) {
 	for _, quirk := range r.scenario.quirks {
-		if !troubled && quirk != clockSkew {
-			continue
-		}
 		switch quirk {
 		case lostAnswer:
 			proxy.LoseNextWriteAnswer()
 		case idleLimit:
 			proxy.SetIdleLimit(3 * time.Second)
-		case clockSkew:
-			proxy.SetRewrite(
-				testcluster.ShiftClock(time.Duration(int(r.scenario.seed%2)*2-1) * 26 * time.Hour)) //nolint:bodyclose // the proxy closes it
 		case closedOutput:
 		}
 	}
@@ -143,35 +135,4 @@ func (r *run) begin(kind faultKind, attempts []*attempt) (heal func() error, err
 		}
 		return restarts.Wait()
 	}, err
-}
-
-// switchOff does to a node what "&& poweroff" would.
-func (r *run) switchOff(agent *testcluster.Agent) error {
-	r.power.Lock()
-	defer r.power.Unlock()
-	r.off.Store(agent.Name, true)
-	r.journal.note("%s switched off", agent.Name)
-	return agent.Kill()
-}
-
-func (r *run) isOff(name string) bool {
-	_, off := r.off.Load(name)
-	return off
-}
-
-func (r *run) switchOn() error {
-	for _, agent := range r.cluster.Clients {
-		if !r.isOff(agent.Name) {
-			continue
-		}
-		r.off.Delete(agent.Name)
-		if err := agent.Restart(context.Background()); err != nil {
-			return err
-		}
-		if err := r.awaitClient(agent); err != nil {
-			return err
-		}
-		r.journal.note("%s switched on", agent.Name)
-	}
-	return nil
 }

@@ -49,6 +49,16 @@ const (
 	failingBackup backup = "failing"
 )
 
+// move is a value of a job's nomad_ext_move.
+type move string
+
+const (
+	usual   move = ""
+	surge   move = "surge"
+	pinned  move = "pinned"
+	anytime move = "anytime"
+)
+
 const (
 	forever = time.Hour
 	// sickDeadline is the healthy_deadline of a group whose checks fail away from home.
@@ -75,16 +85,22 @@ type group struct {
 	disconnect              bool
 	// An ignored check always fails, and the job says that it does not count.
 	checks, ignoredCheck bool
-	disk                 bool
-	away                 away
+	// A disk migrates, and a sticky one does not.
+	disk, sticky bool
+	away         away
 }
 
 type job struct {
 	id, namespace, kind string
 	groups              []*group
-	// A spread job has one instance on each of two nodes. A pinned one fits only on
+	// A spread job has one instance on each of two nodes. A tied one fits only on
 	// its first node, and an oversize one only on the last.
-	spread, pinned, oversize bool
+	spread, tied, oversize bool
+	// oneService has every group register the same service.
+	oneService bool
+	// These are the job's metadata. With inGroups, each group has it instead.
+	move                 move
+	disposable, inGroups bool
 	// Nothing finishes endless batch work, and max_run_duration cuts capped work off.
 	endless, capped bool
 	content         uint64
@@ -93,6 +109,39 @@ type job struct {
 func (j *job) isBatch() bool { return j.kind == api.JobTypeBatch || j.kind == api.JobTypeSysbatch }
 func (j *job) onEveryNode() bool {
 	return j.kind == api.JobTypeSystem || j.kind == api.JobTypeSysbatch
+}
+
+func (j *job) asksToMove() bool { return j.move != usual }
+
+// strands reports whether a move would leave data behind that the group needs.
+func (j *job) strands(g *group) bool { return g.sticky && !g.disk && !j.disposable }
+
+// service gives the groups that share a floor with one.
+func (j *job) service(g *group) []*group {
+	if j.oneService || j.move == pinned {
+		return j.groups
+	}
+	return []*group{g}
+}
+
+func (j *job) size(g *group) int {
+	size := 0
+	for _, member := range j.service(g) {
+		size += member.count
+	}
+	return size
+}
+
+// floor is how many instances of a group's service must stay up. Only a drain surges.
+func (j *job) floor(g *group, inDrain bool) int {
+	if j.move == surge && inDrain {
+		return j.size(g)
+	}
+	spare := g.maxParallel
+	for _, member := range j.service(g) {
+		spare = min(spare, member.maxParallel)
+	}
+	return j.size(g) - spare
 }
 
 // dice draws all that a seed decides.
@@ -109,18 +158,42 @@ func pick[T any](d dice, items ...T) T { return items[d.random.IntN(len(items))]
 func newJob(d dice, id, kind string) *job {
 	j := &job{id: id, kind: kind, namespace: pick(d, api.DefaultNamespace, otherNamespace), content: d.random.Uint64()}
 	j.spread = kind == api.JobTypeService && d.oneIn(6)
-	j.pinned = kind == api.JobTypeService && !j.spread && d.oneIn(14)
+	j.tied = kind == api.JobTypeService && !j.spread && d.oneIn(14)
 	j.oversize = kind == api.JobTypeSystem && d.oneIn(4)
 	j.endless = j.isBatch() && d.oneIn(4)
 	j.capped = kind == api.JobTypeBatch && d.oneIn(4)
 	j.groups = append(j.groups, newGroup(d, j, "a"))
-	if !j.onEveryNode() && !j.spread && d.oneIn(4) {
+	if !j.onEveryNode() && !j.spread && d.oneIn(3) {
+		j.oneService = kind == api.JobTypeService && !d.oneIn(3)
 		second := newGroup(d, j, "b")
 		second.count = 1
 		second.noUpdates = d.oneIn(2)
 		j.groups = append(j.groups, second)
 	}
+	j.addMetadata(d)
 	return j
+}
+
+func (j *job) addMetadata(d dice) {
+	j.inGroups = d.oneIn(3)
+	switch {
+	case j.kind == api.JobTypeBatch:
+		j.move = pick(d, usual, usual, anytime)
+	case j.kind != api.JobTypeService:
+		return
+	case j.tied || j.spread:
+		j.move = pick(d, usual, pinned, pinned)
+	default:
+		j.move = pick(d, usual, usual, usual, usual, usual, surge, surge, pinned, anytime)
+	}
+	g := j.groups[0]
+	if j.move == surge || j.move == pinned {
+		for _, member := range j.groups {
+			member.disk = member.disk && d.oneIn(5)
+		}
+	}
+	g.sticky = j.kind == api.JobTypeService && !g.disk && d.oneIn(7)
+	j.disposable = (g.sticky && d.oneIn(2)) || (g.disk && d.oneIn(8))
 }
 
 func newGroup(d dice, j *job, name string) *group {
@@ -214,15 +287,16 @@ func (g *group) lasting() []string {
 
 func (j *job) String() string {
 	text := j.id + words(
-		word{j.spread, "spread"}, word{j.pinned, "pinned"}, word{j.oversize, "oversize"},
-		word{j.endless, "endless"}, word{j.capped, "capped"})
+		word{j.spread, "spread"}, word{j.tied, "tied"}, word{j.oversize, "oversize"},
+		word{j.endless, "endless"}, word{j.capped, "capped"}, word{j.oneService, "one-service"},
+		word{j.asksToMove(), "move=" + string(j.move)}, word{j.disposable, "disposable"})
 	for _, g := range j.groups {
 		text += fmt.Sprintf(" [%s x%d by %d retry=%s", g.name, g.count, g.maxParallel, g.retry) + words(
 			word{g.init, initTask}, word{g.proxy, proxyTask}, word{g.helper, helperTask}, word{g.notify, notifyTask},
 			word{g.backup != noBackup, "backup=" + string(g.backup)}, word{g.leader != "", "leader=" + g.leader},
 			word{g.restarts > 0, "restarts"}, word{g.noUpdates, "no-updates"}, word{g.canary, "canary"},
 			word{g.disconnect, "disconnect"}, word{g.checks, "checks"}, word{g.ignoredCheck, "ignored-check"},
-			word{g.disk, "disk"}, word{g.away != well, "away=" + string(g.away)}) + "]"
+			word{g.disk, "disk"}, word{g.sticky, "sticky"}, word{g.away != well, "away=" + string(g.away)}) + "]"
 	}
 	return text
 }

@@ -29,6 +29,12 @@ const (
 	// eventKnown says that Nomad shows what the event did.
 	eventKnown happening = "known"
 	remark     happening = "note"
+	// These have a host's name in place of an allocation, and its part in place of a task.
+	hooked  happening = "hook"
+	wentOff happening = "off"
+	cameOn  happening = "on"
+	// cutOff is the end of a process whose host lost its power.
+	cutOff happening = "cut-off"
 )
 
 // blank stands for a field that does not apply.
@@ -39,7 +45,7 @@ type line struct {
 	at                            time.Duration
 	what                          happening
 	job, group, alloc, task, node string
-	version, pid                  int
+	version, pid, parent          int
 	// found is what the task read on its disk as it started.
 	found string
 }
@@ -64,7 +70,7 @@ func (j journal) write(what happening, text, job, alloc string) error {
 		return err
 	}
 	_, err = fmt.Fprintln(file, seconds(uptime()), what, cmp.Or(job, blank), blank,
-		cmp.Or(alloc, blank), strings.ReplaceAll(text, " ", "-"), blank, 0, 0, blank)
+		cmp.Or(alloc, blank), strings.ReplaceAll(text, " ", "-"), blank, 0, 0, 0, blank)
 	return errors.Join(err, file.Close())
 }
 
@@ -79,7 +85,8 @@ func (j journal) read() []line {
 	for entry := range strings.Lines(string(text)) {
 		var l line
 		var at float64
-		_, err := fmt.Sscan(entry, &at, &l.what, &l.job, &l.group, &l.alloc, &l.task, &l.node, &l.version, &l.pid, &l.found)
+		_, err := fmt.Sscan(entry,
+			&at, &l.what, &l.job, &l.group, &l.alloc, &l.task, &l.node, &l.version, &l.pid, &l.parent, &l.found)
 		if err == nil && strings.HasSuffix(entry, "\n") {
 			l.at = time.Duration(at * float64(time.Second))
 			lines = append(lines, l)
@@ -97,7 +104,7 @@ func describe(lines []line) string {
 		if l.byTask() {
 			fmt.Fprintf(&text, " of %s %s.%s v%d on %s, disk signed %d times",
 				short(l.alloc), l.job, l.group, l.version, l.node, strings.Count(l.found, ","))
-		} else if l.job != blank {
+		} else if l.job != blank || l.alloc != blank {
 			fmt.Fprintf(&text, " %s %s", l.job, short(l.alloc))
 		}
 		text.WriteString("\n")
@@ -107,10 +114,11 @@ func describe(lines []line) string {
 
 // process is the latest run of one task of an instance.
 type process struct {
-	pid   int
-	since time.Duration
-	last  happening
-	alive bool
+	// parent is its executor.
+	pid, parent int
+	since       time.Duration
+	last        happening
+	alive       bool
 }
 
 // instance is an allocation as its tasks tell of it.
@@ -131,6 +139,8 @@ func replay(lines []line) []*instance {
 		i := find(instances, l.alloc)
 		if !l.byTask() {
 			switch {
+			case l.what == wentOff && part(l.task) == clientPart:
+				cutAll(instances, l.alloc)
 			case i == nil:
 			case l.what == eventBegan && eventKind(l.task) == checkFails:
 				i.red = true
@@ -147,12 +157,24 @@ func replay(lines []line) []*instance {
 		if l.what == started {
 			p.since = l.at
 		}
-		i.tasks[l.task] = process{pid: l.pid, since: p.since, last: l.what, alive: l.what == started || l.what == stopping}
+		i.tasks[l.task] = process{
+			pid: l.pid, parent: l.parent, since: p.since, last: l.what, alive: l.what == started || l.what == stopping,
+		}
 		if l.task == mainTask && i.found == "" {
 			i.found = l.found
 		}
 	}
 	return instances
+}
+
+func cutAll(instances []*instance, node string) {
+	for _, i := range instances {
+		for name, p := range i.tasks {
+			if i.node == node && p.alive {
+				i.tasks[name] = process{pid: p.pid, parent: p.parent, since: p.since, last: cutOff}
+			}
+		}
+	}
 }
 
 func find(instances []*instance, id string) *instance {

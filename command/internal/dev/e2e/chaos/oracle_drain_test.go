@@ -27,9 +27,14 @@ type drainOracle struct {
 
 func (r *run) drainCommand(node *testcluster.Agent, before sight) *command {
 	o := &drainOracle{run: r, node: node, flags: r.scenario.drain, before: before}
-	o.flags.guard = o.flags.guard && !*control
-	args := []string{"node-drain-wait", placementGrace, o.flags.deadline}
-	if !o.flags.guard {
+	args := []string{"node-drain-wait", placementGrace}
+	if o.flags.deadline != "" {
+		args = append(args, o.flags.deadline)
+	}
+	switch {
+	case o.flags.regardless:
+		args = append(args, "-regardless")
+	case !o.flags.guard:
 		args = append(args, "-guard=false")
 	}
 	if !o.flags.preflight {
@@ -41,7 +46,14 @@ func (r *run) drainCommand(node *testcluster.Agent, before sight) *command {
 	if r.entry() == node && o.flags.address == byName {
 		name = "-self"
 	}
-	return &command{args: append(args, name), jobs: r.scenario.jobs, truth: o.truth, drain: o}
+	c := &command{
+		args: append(args, name), role: r.scenario.drainRole(), entry: r.entry(), jobs: r.scenario.jobs,
+		hosts: []string{node.Name}, guards: o.flags.guard, plans: o.flags.preflight, truth: o.truth, drain: o,
+	}
+	if o.flags.guard && o.flags.deadline != "" {
+		c.deadline = guardDeadline
+	}
+	return c
 }
 
 func (o *drainOracle) isHere(i *instance) bool { return i.node == o.node.Name }
@@ -51,7 +63,7 @@ func (o *drainOracle) truth(a *attempt, s sight) []finding {
 	for _, j := range o.run.scenario.jobs {
 		for _, g := range j.groups {
 			if s.nomad.wants(j) {
-				findings = slices.Concat(findings, o.diskFindings(a, s, j, g), o.failureFindings(s, j, g), o.serviceFindings(s, j, g))
+				findings = slices.Concat(findings, o.diskFindings(a, s, j, g), o.failureFindings(s, j, g), o.serviceFindings(a, s, j, g))
 			}
 			findings = append(findings, o.warningFindings(a, s, j, g)...)
 		}
@@ -61,7 +73,7 @@ func (o *drainOracle) truth(a *attempt, s sight) []finding {
 			findings = append(findings, o.remainder(s, i, findings))
 		}
 	}
-	return append(findings, o.nodeFindings(a, s)...)
+	return slices.Concat(findings, o.nodeFindings(a, s), o.run.countFindings(a, s))
 }
 
 func (o *drainOracle) nodeFindings(a *attempt, s sight) []finding {
@@ -81,30 +93,7 @@ func (o *drainOracle) nodeFindings(a *attempt, s sight) []finding {
 	if s.saw(o.before.at, "", disconnects) {
 		findings = append(findings, finding{standing: either, kind: "the node was out of reach"})
 	}
-	if !a.isOver() || a.code == 0 {
-		return findings
-	}
-	// A plan may refuse a drain, or a guard a move, before Nomad shows any trouble.
-	for _, i := range s.instances {
-		if o.flags.preflight && o.isHere(i) && i.runs(mainTask) && o.mayBeRefused(s, i, a.code) {
-			findings = append(findings, finding{standing: either, kind: "a move can be refused", job: o.run.job(i.job)})
-		}
-	}
 	return findings
-}
-
-func (o *drainOracle) mayBeRefused(s sight, i *instance, code int) bool {
-	j := o.run.job(i.job)
-	guarded := o.flags.guard && j.kind == api.JobTypeService
-	if !o.run.group(i).disk && !guarded {
-		return false
-	}
-	if code == 2 {
-		return j.pinned || j.spread || o.run.scenario.crowded || s.saw(0, "", spareDrained) || o.run.scenario.plot == twinPlot
-	}
-	deployment := s.nomad.deployment(j)
-	deploying := deployment != nil && deployment.Status != api.DeploymentStatusSuccessful
-	return (guarded && deploying) || s.saw(0, j.id, pipeOnDisk, brokenVersion)
 }
 
 // remainder explains an instance that still has a process on the node.
@@ -119,7 +108,7 @@ func (o *drainOracle) remainder(s sight, i *instance, others []finding) finding 
 		f.kind = "a task outlives the deadline"
 	case j.isBatch():
 		f.standing = held
-	case j.kind == api.JobTypeService &&
+	case j.kind == api.JobTypeService && !o.flags.guard && !o.flags.regardless &&
 		!slices.ContainsFunc(others, func(f finding) bool { return f.job == j && f.standing == unplaced }):
 		o.holdByGroup(s, i, &f)
 	}
@@ -140,11 +129,8 @@ func (o *drainOracle) holdByGroup(s sight, i *instance, f *finding) {
 			f.blockers = append(f.blockers, short(other.id))
 		}
 	}
-	if !o.flags.guard && o.run.group(i).noUpdates && s.nomad.health(i.id) == nil {
+	if o.run.group(i).noUpdates && s.nomad.health(i.id) == nil {
 		// It was placed beside another group's deployment, and never gets a status.
-		f.standing = held
-	}
-	if o.flags.guard && count(s.of(j, o.run.group(i)), (*instance).alive) < o.run.group(i).count {
 		f.standing = held
 	}
 }
@@ -216,8 +202,8 @@ func (o *drainOracle) endedLongBefore(s sight, i *instance) bool {
 
 // serviceFindings requires a group to be whole, or else to have gained elsewhere all
 // that it lost here.
-func (o *drainOracle) serviceFindings(s sight, j *job, g *group) []finding {
-	if j.kind != api.JobTypeService {
+func (o *drainOracle) serviceFindings(a *attempt, s sight, j *job, g *group) []finding {
+	if o.mayBeShort(a, s, j, g) {
 		return nil
 	}
 	instances := s.of(j, g)
@@ -258,6 +244,14 @@ func (o *drainOracle) serviceFindings(s sight, j *job, g *group) []finding {
 	return o.whyShort(s, g, f)
 }
 
+// mayBeShort is true of what is no service, of a pinned job that waits for its node, and beside a
+// rival, which may stop a replacement at any time and is held to the floor.
+func (o *drainOracle) mayBeShort(a *attempt, s sight, j *job, g *group) bool {
+	isShared := o.run.scenario.plot == rivalPlot && len(o.run.rivals(a)) > 0
+	return j.kind != api.JobTypeService || isShared ||
+		(j.move == pinned && (s.nomad.blocked(j, g) || len(o.run.freeNodes(s, j, o.node.Name)) == 0))
+}
+
 func (o *drainOracle) isNew(i *instance) bool {
 	return !o.isHere(i) && find(o.before.instances, i.id) == nil
 }
@@ -293,11 +287,7 @@ func heir(s sight, old *instance) *instance {
 
 // diskFindings looks for data that was on the node, and that its group went on without.
 func (o *drainOracle) diskFindings(a *attempt, s sight, j *job, g *group) []finding {
-	if !g.disk {
-		return nil
-	}
-	// Where the evidence may have been destroyed, a warning is all that can be asked.
-	if a.warns(j, "disk-unverified") && (s.saw(o.before.at, j.id, collected, disconnects) || len(o.run.scenario.faults) > 0) {
+	if !g.disk || j.disposable {
 		return nil
 	}
 	var findings []finding
@@ -360,7 +350,12 @@ func (o *drainOracle) damage(j *job, i *instance) string {
 // warningFindings requires a word about what this run killed, or saw fail as it stopped.
 func (o *drainOracle) warningFindings(a *attempt, s sight, j *job, g *group) []finding {
 	if s.saw(0, j.id, jobPurged) {
-		return []finding{{standing: either, kind: "the job was purged", job: j}}
+		f := finding{standing: either, kind: "the job was purged", job: j}
+		// A poststop task that nobody can see is given five minutes.
+		if g.backup != noBackup {
+			f.standing = doubtful
+		}
+		return []finding{f}
 	}
 	if s.saw(0, j.id, jobStopped) || s.saw(a.began, j.id, collected, newVersion, brokenVersion) {
 		return nil

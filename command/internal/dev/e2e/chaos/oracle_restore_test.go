@@ -6,25 +6,39 @@ import (
 	"github.com/hashicorp/nomad/api"
 )
 
-func (r *run) restoreCommand() *command {
-	args := []string{"node-restore", placementGrace}
-	s := r.scenario
-	// Only the product's own drain of an eligible node is undone unasked.
-	if s.drain.attach || s.has(cordon) || s.has(drainCanceled) || s.has(disconnects) || *control {
-		args = append(args, "-force")
-	}
-	return &command{args: append(args, victimName), jobs: s.jobs, truth: r.restoreTruth}
-}
-
-func (r *run) restoreTruth(_ *attempt, s sight) []finding {
+func (r *run) restoreTruth(s sight, node string) []finding {
 	var findings []finding
-	if !s.nomad.eligible(victimName) || s.nomad.node(victimName).Drain {
-		findings = append(findings, finding{standing: moving, kind: "the node is out of service"})
+	if !s.nomad.eligible(node) || s.nomad.node(node).Drain {
+		findings = append(findings, finding{standing: moving, kind: "the node is out of service", detail: node})
+	}
+	if isDown(s.lines, node, serverPart) {
+		findings = append(findings, finding{standing: moving, kind: "the node's server is down", detail: node})
 	}
 	for _, j := range r.scenario.jobs {
 		if j.kind == api.JobTypeSystem && s.nomad.wants(j) {
-			findings = append(findings, r.systemFindings(s, j, victimName, r.up)...)
+			findings = append(findings, r.systemFindings(s, j, node, r.up)...)
 		}
+		if j.move == pinned && s.nomad.wants(j) {
+			findings = append(findings, r.pinnedFindings(s, j, node)...)
+		}
+	}
+	return findings
+}
+
+// pinnedFindings requires a job that waited for its node to be up again.
+func (r *run) pinnedFindings(s sight, j *job, node string) []finding {
+	var findings []finding
+	for _, g := range j.groups {
+		wasHere := slices.ContainsFunc(s.of(j, g), func(i *instance) bool { return i.node == node })
+		if !wasHere || count(s.of(j, g), r.works) >= g.count {
+			continue
+		}
+		f := finding{standing: moving, kind: "a pinned job is not back", job: j}
+		isTroubled := slices.ContainsFunc(s.events(0, j.id), eventKind.harms) || g.away != well
+		if isTroubled || len(r.scenario.operations) > 1 || !r.scenario.drain.guard {
+			f.standing = doubtful
+		}
+		findings = append(findings, f)
 	}
 	return findings
 }

@@ -19,6 +19,8 @@ const (
 	held     standing = "held"
 	failed   standing = "failed"
 	unplaced standing = "unplaced"
+	// A plan may refuse it with 2, though Nomad was never asked to place anything.
+	roomless standing = "roomless"
 	// The goal is met, but a 0 needs a warning that it does not have.
 	unsaid standing = "unsaid"
 	// Every exit code can be defended, but the command must end.
@@ -36,6 +38,8 @@ type finding struct {
 	detail string
 	// blockers are the allocations that hold a wait up, of which it must name one.
 	blockers []string
+	// lingers gives the command time to do the wrong thing.
+	lingers bool
 }
 
 func (f finding) jobID() string {
@@ -63,13 +67,14 @@ func anyIn(findings []finding, standings ...standing) bool {
 
 type class string
 
+// Each wrong answer is a fault of truth, of harm or of use.
 const (
 	right        class = "right"
-	falseZero    class = "false 0"
-	falseFailure class = "false failure"
-	hang         class = "hang"
+	falseZero    class = "truth (false 0)"
+	disagreement class = "truth (disagreement)"
 	harm         class = "harm"
-	disagreement class = "disagreement"
+	falseFailure class = "use (refusal)"
+	hang         class = "use (hang)"
 )
 
 // ruling is the oracle's word on one attempt.
@@ -82,6 +87,9 @@ type ruling struct {
 func (r ruling) String() string {
 	a := r.attempt
 	text := fmt.Sprintf("%s: exit %d after %ss of %s", r.class, a.code, seconds(a.exit.at-a.began), a)
+	if len(a.document.Reasons) > 0 {
+		text += " (" + a.document.Reasons[0].Code + ")"
+	}
 	if r.finding.kind != "" {
 		text += fmt.Sprintf(": %s: %s %s", r.finding.kind, r.finding.jobID(), r.finding.detail)
 	}
@@ -94,11 +102,14 @@ func (r *run) rule(a *attempt, settled sight) ruling {
 	if f, found := r.harmDone(a, settled); found {
 		return ruling{a, harm, f}
 	}
+	if a.killed.Load() && a.code < 0 {
+		return ruling{a, right, finding{kind: "killed"}}
+	}
 	// A signal may come before the command can handle it.
 	if a.interrupted.Load() && a.code < 0 && a.exit.at-a.began < 5*time.Second {
 		return ruling{a, right, finding{kind: "interrupted"}}
 	}
-	if !*control && (a.document.ExitCode == nil || *a.document.ExitCode != a.code) {
+	if a.document.ExitCode == nil || *a.document.ExitCode != a.code {
 		return ruling{a, falseFailure, finding{kind: "no JSON document with the exit code"}}
 	}
 	switch {
@@ -119,16 +130,21 @@ func (r *run) ruleZero(a *attempt, settled sight) ruling {
 		findings = append(a.command.drain.aftermath(a, settled), findings...)
 	}
 	for _, f := range findings {
-		if f.standing != either && f.standing != doubtful && !a.exit.racing(a.began, f.jobID()) {
+		if f.standing != either && f.standing != doubtful && !r.racing(a.exit, a.began, f.jobID()) {
 			return ruling{a, falseZero, f}
 		}
 	}
 	return ruling{attempt: a, class: right}
 }
 
+// hindrances are all that may excuse a failure or a wait.
+func (r *run) hindrances(a *attempt, s sight) []finding {
+	return slices.Concat(r.obstacles(a, s), a.command.truth(a, s))
+}
+
 // ruleWait judges a command that the harness had to interrupt.
 func (r *run) ruleWait(a *attempt) ruling {
-	findings := slices.Concat(a.command.truth(a, *a.gaveUp), r.unreported(a, *a.gaveUp))
+	findings := slices.Concat(r.hindrances(a, *a.gaveUp), r.unreported(a, *a.gaveUp))
 	f, mayWait := firstIn(findings, held, doubtful)
 	if !mayWait {
 		f, found := firstIn(findings, unplaced, failed, moving, either)
@@ -163,14 +179,14 @@ func (r *run) unreported(a *attempt, s sight) []finding {
 }
 
 func (r *run) ruleFailure(a *attempt, settled sight) ruling {
-	atExit := a.command.truth(a, a.exit)
-	atRest := a.command.truth(a, settled)
+	atExit := r.hindrances(a, a.exit)
+	atRest := r.hindrances(a, settled)
 	both := slices.Concat(atExit, atRest)
 	if f, found := firstIn(both, either, doubtful); found {
 		return ruling{a, right, f}
 	}
 	if a.code == 2 {
-		if f, found := firstIn(both, unplaced); found {
+		if f, found := firstIn(both, unplaced, roomless); found {
 			return ruling{a, right, f}
 		}
 		if j := first(a.command.jobs, func(j *job) bool { return r.wasBlocked(a.began, j) }); j != nil {
@@ -191,7 +207,7 @@ func (r *run) ruleFailure(a *attempt, settled sight) ruling {
 	if f, found := firstIn(both, failed); found {
 		return ruling{a, right, f}
 	}
-	if f, found := firstIn(atRest, held, unplaced); found {
+	if f, found := firstIn(slices.Concat(atRest, r.obstacles(a, a.exit)), held, unplaced); found {
 		return ruling{a, right, f}
 	}
 	if f, found := firstIn(atRest, moving); found {
@@ -214,11 +230,12 @@ func disturbed(a *attempt) bool {
 
 // compare requires the same answer of two runs between which nothing happened.
 func (r *run) compare(one, other *attempt) {
-	if one.interrupted.Load() || one.code == other.code || one.exit.state() != other.exit.state() {
+	hadRivals := one.command.guards && len(r.rivals(one)) > 0
+	if one.wasCutOff() || other.wasCutOff() || hadRivals || one.code == other.code || one.exit.state() != other.exit.state() {
 		return
 	}
 	// What happened just before the first exit may have come after its last read.
-	if slices.ContainsFunc(one.command.jobs, func(j *job) bool { return one.exit.racing(one.began, j.id) }) {
+	if slices.ContainsFunc(one.command.jobs, func(j *job) bool { return r.racing(one.exit, one.began, j.id) }) {
 		return
 	}
 	// A purge takes the evidence with it.
@@ -252,7 +269,7 @@ func (s sight) justStarted(allocID, task string) bool {
 
 // ill reports whether a check that counts fails.
 func (r *run) ill(i *instance) bool {
-	return i.red || (r.group(i).away == sick && i.node != victimName)
+	return i.red || (r.group(i).away == sick && i.node != r.victim().Name)
 }
 
 // serves reports whether an instance is healthy now: it is up, passes its checks, and

@@ -13,6 +13,7 @@ func (r *run) waitCommands() []*command {
 		flags := []string{placementGrace, "-namespace=" + j.namespace}
 		commands = append(commands, &command{
 			args: slices.Concat([]string{"job-wait"}, flags, []string{j.id}), jobs: []*job{j},
+			role: readerRole, entry: r.entry(),
 			truth: func(a *attempt, s sight) []finding { return r.jobTruth(a, s, j) },
 		})
 
@@ -24,6 +25,7 @@ func (r *run) waitCommands() []*command {
 		commands = append(commands, &command{
 			args: slices.Concat([]string{"alloc-wait"}, flags,
 				[]string{"-until=" + wait.until, fmt.Sprintf("-follow=%t", wait.follow), subject.id}), jobs: []*job{j},
+			role: readerRole, entry: r.entry(),
 			truth: func(_ *attempt, s sight) []finding { return r.allocTruth(s, find(s.instances, subject.id), wait) },
 		})
 	}

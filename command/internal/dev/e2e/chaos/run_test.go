@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -21,9 +22,9 @@ import (
 // run is one scenario on a cluster.
 type run struct {
 	scenario *scenario
-	cluster  *testcluster.Cluster
+	cluster  *site
 	product  string
-	script   string
+	scripts  string
 	journal  journal
 	checks   *checkServer
 	watcher  watcher
@@ -32,8 +33,14 @@ type run struct {
 
 	// power keeps a fault's healing from restarting a node that is being switched off.
 	power sync.Mutex
-	off   sync.Map
+	// decision lets one host go at a time, so that each is judged by what the other left.
+	decision sync.Mutex
+	// reboots counts those that are over.
+	reboots atomic.Int32
+	// opening is the cluster before the first command, and before as the latest round began.
+	opening, before sight
 
+	mu       sync.Mutex
 	attempts []*attempt
 	rulings  []ruling
 }
@@ -48,8 +55,14 @@ func (r *run) agent(name string) *testcluster.Agent {
 
 // entry is the agent that the commands talk to.
 func (r *run) entry() *testcluster.Agent {
+	s := r.scenario
 	agents := slices.Clone(r.cluster.Servers)
-	if r.scenario.plot != twinPlot && !r.scenario.has(disconnects) {
+	switch {
+	case s.sharedHosts || s.plot.isOperation():
+		return agents[0]
+	case s.has(hostDies):
+		agents = append(agents, r.victim())
+	case s.plot != twinPlot && !s.has(disconnects):
 		agents = append(agents, r.victim(), r.spare())
 	}
 	return agents[r.scenario.entry%len(agents)]
@@ -67,7 +80,7 @@ func (r *run) group(i *instance) *group {
 func (r *run) perform() error {
 	r.journal.path = filepath.Join(r.cluster.Dir, fmt.Sprintf("journal-%d", r.scenario.seed))
 	r.watcher.blockedAt = map[string]time.Duration{}
-	r.checks = newCheckServer(victimName)
+	r.checks = newCheckServer(r.victim().Name)
 	defer r.checks.server.Close()
 	if err := r.prepare(); err != nil {
 		return err
@@ -84,13 +97,18 @@ func (r *run) perform() error {
 			return err
 		}
 	}
+	var err error
+	r.opening, err = r.look()
+	if err != nil {
+		return err
+	}
 	if r.scenario.plot == waitPlot {
 		return r.twice(true, r.waitCommands()...)
 	}
-	if err := r.drain(); err != nil {
+	if err := r.operate(); err != nil || !r.scenario.does(drainVictim) {
 		return err
 	}
-	return r.twice(r.scenario.plot == restorePlot, r.restoreCommand())
+	return r.twice(r.scenario.plot == restorePlot, r.restoreCommand(r.victim()))
 }
 
 // prepare runs the jobs on the victim, fills their disks, and opens the other nodes.
@@ -153,14 +171,10 @@ func (r *run) fill(i *instance) error {
 	return nil
 }
 
-func (r *run) drain() error {
-	before, err := r.look()
-	if err != nil {
-		return err
-	}
-	commands := []*command{r.drainCommand(r.victim(), before)}
-	if r.scenario.plot == twinPlot {
-		commands = append(commands, r.drainCommand(r.spare(), before))
+func (r *run) operate() error {
+	var commands []*command
+	for _, op := range r.scenario.operations {
+		commands = append(commands, r.command(op, r.opening))
 	}
 	if r.scenario.drain.attach {
 		if err := r.startDrain(r.victim(), forever); err != nil {
@@ -172,7 +186,8 @@ func (r *run) drain() error {
 		return r.twice(r.scenario.plot != restorePlot, commands...)
 	}
 
-	a, err := r.launch(commands[0], false, false)
+	r.before = r.opening
+	a, err := r.launch(commands[0], launching{round: uptime()})
 	if err != nil {
 		return err
 	}
@@ -185,14 +200,26 @@ func (r *run) drain() error {
 // twice runs commands side by side and has them judged, and then does so again
 // with no events or faults.
 func (r *run) twice(troubled bool, commands ...*command) error {
-	firsts, err := r.round(commands, false, troubled)
-	if err != nil {
+	firsts, err := r.round(commands, launching{troubled: troubled})
+	if err != nil || slices.ContainsFunc(r.rulings, func(r ruling) bool { return r.class == hang }) {
 		return err
 	}
-	if slices.ContainsFunc(r.rulings, func(r ruling) bool { return r.class == hang }) {
+	firsts = slices.DeleteFunc(firsts, func(a *attempt) bool {
+		return a.code == 0 && !a.command.repeats && r.scenario.plot.isOperation()
+	})
+	if len(firsts) == 0 {
 		return nil
 	}
-	seconds, err := r.round(commands, true, false)
+	if troubled && r.scenario.collectsBetween {
+		if err := r.play(event{kind: collected}); err != nil {
+			return err
+		}
+	}
+	commands = nil
+	for _, a := range firsts {
+		commands = append(commands, a.command)
+	}
+	seconds, err := r.round(commands, launching{second: true})
 	if err != nil {
 		return err
 	}
@@ -202,19 +229,36 @@ func (r *run) twice(troubled bool, commands ...*command) error {
 	return nil
 }
 
-func (r *run) round(commands []*command, second, troubled bool) ([]*attempt, error) {
-	var attempts []*attempt
+func (r *run) launchAll(commands []*command, how launching) (attempts []*attempt, err error) {
+	r.before, err = r.look()
+	if err != nil {
+		return nil, err
+	}
+	how.round = uptime()
+	if how.troubled {
+		how.kill = r.scenario.kill
+	}
 	for _, c := range commands {
-		a, err := r.launch(c, second, troubled)
+		a, err := r.launch(c, how)
 		if err != nil {
 			return nil, err
 		}
 		attempts = append(attempts, a)
+		how.kill = fatalWrite{}
+	}
+	return attempts, nil
+}
+
+func (r *run) round(commands []*command, how launching) ([]*attempt, error) {
+	attempts, err := r.launchAll(commands, how)
+	if err != nil {
+		return nil, err
 	}
 	start := time.Now()
 	running, ended := context.WithCancel(context.Background())
-	var trouble errgroup.Group
-	if troubled {
+	var trouble, hosts errgroup.Group
+	hosts.Go(func() error { return r.obeyHooks(running) })
+	if how.troubled {
 		// An address that never answered is meant to fail at once.
 		for _, a := range attempts {
 			for a.proxy.Stats().BytesToClient == 0 && !a.isOver() && time.Since(start) < patience {
@@ -230,33 +274,38 @@ func (r *run) round(commands []*command, second, troubled bool) ([]*attempt, err
 		defer close(troubleOver)
 		troubleErr = trouble.Wait()
 	}()
-	err := r.supervise(attempts, troubleOver)
+	err = r.supervise(troubleOver)
 	ended()
 	<-troubleOver
-	if err := errors.Join(err, troubleErr); err != nil {
+	if err := errors.Join(err, troubleErr, hosts.Wait()); err != nil {
 		return nil, err
 	}
+	return attempts, r.judge(attempts[0].round)
+}
 
+// judge has a round's attempts judged once the cluster is at rest, and then boots what is off.
+func (r *run) judge(round time.Duration) error {
 	// Every change restarts the wait, so a run that changed nothing costs none.
 	time.Sleep(poll)
 	settled, err := r.settle(time.Time{})
 	if err != nil {
-		return nil, err
+		return err
 	}
+	attempts := slices.DeleteFunc(r.launched(), func(a *attempt) bool { return a.round != round })
 	for _, a := range attempts {
 		if a.err != nil {
-			return nil, a.err
+			return a.err
 		}
 		r.rulings = append(r.rulings, r.rule(a, settled))
 	}
 	r.checkRows(attempts)
-	if err := r.switchOn(); err != nil {
-		return nil, err
+	if err := errors.Join(r.checkRecords(attempts, settled), r.switchOn()); err != nil {
+		return err
 	}
-	for _, agent := range r.cluster.Clients {
-		err = errors.Join(err, r.awaitClient(agent))
+	if settled.saw(0, "", hostDies, doneHostDies) {
+		_, err = r.settle(time.Time{})
 	}
-	return attempts, err
+	return err
 }
 
 // clear leaves the cluster without a job or a task, for the next seed.
@@ -291,6 +340,12 @@ func (r *run) clear() error {
 		}
 		return err
 	})
+	// A client that was killed may never end a task's executor, which the next seed would meet.
+	for _, i := range r.glance().instances {
+		for _, p := range i.tasks {
+			i.killExecutor(p)
+		}
+	}
 	for _, j := range r.scenario.jobs {
 		err = errors.Join(err, r.deregister(j, true))
 	}
@@ -336,7 +391,7 @@ func clearMeta(agent *testcluster.Agent) error {
 
 // abandon ends the commands that a failure of the harness left running.
 func (r *run) abandon() {
-	for _, a := range r.attempts {
+	for _, a := range r.launched() {
 		_ = a.process.Process.Kill()
 		<-a.ended
 	}
@@ -346,8 +401,11 @@ func (r *run) abandon() {
 func (r *run) account() string {
 	var text strings.Builder
 	for _, ruling := range r.rulings {
+		a := ruling.attempt
+		if ruling.class == right && a.command.role != readerRole {
+			fmt.Fprintf(&text, "--- rightly: %s\n%s", a, &a.stderr)
+		}
 		if ruling.class != right {
-			a := ruling.attempt
 			fmt.Fprintf(&text, "--- %s\n%s--- Nomad at that exit\n%s", a, &a.stderr, a.exit.state())
 			for _, reason := range slices.Concat(a.document.Reasons, a.document.Warnings) {
 				fmt.Fprintf(&text, "%s: %s\n", reason.Code, reason.Message)

@@ -24,6 +24,14 @@ const (
 	restorePlot plot = "restore"
 	// job-wait for every job, and alloc-wait for an allocation of each.
 	waitPlot plot = "waits"
+	// Each of these is run again if it does not give 0.
+	rollPlot      plot = "roll"
+	rebootPlot    plot = "reboots"
+	restartPlot   plot = "restart"
+	rebalancePlot plot = "rebalance"
+	serverPlot    plot = "server roll"
+	// Two commands of any kind run at once.
+	rivalPlot plot = "rivals"
 )
 
 // address is how the command line names the node.
@@ -41,13 +49,16 @@ type drainFlags struct {
 	deadline  string
 	address   address
 	preflight bool
-	guard     bool
+	// With neither of these, it is Nomad's own drain.
+	guard, regardless bool
 	// attach has somebody else begin the drain.
 	attach bool
 }
 
 // hurried reports whether Nomad is to stop what has not moved within the run.
-func (f drainFlags) hurried() bool { return f.deadline == "-force" || f.deadline == "-deadline=2s" }
+func (f drainFlags) hurried() bool {
+	return !f.guard && (f.deadline == "-force" || f.deadline == "-deadline=2s")
+}
 
 // allocWait is what alloc-wait is asked about a job's first allocation.
 type allocWait struct {
@@ -71,17 +82,34 @@ type scenario struct {
 	quirks          []quirk
 	// entry chooses the agent that the commands talk to.
 	entry int
+	// operations run side by side.
+	operations []operation
+	rollFlags  []string
+	// sharedHosts has a server on each client's host.
+	sharedHosts bool
+	access      access
+	skew        skew
+	kill        fatalWrite
+	// collectsBetween has Nomad collect its garbage between a command's two runs.
+	collectsBetween bool
 }
 
 func newScenario(seed uint64) *scenario {
 	d := dice{rand.New(rand.NewPCG(seed, 0))}
 	s := &scenario{seed: seed, entry: d.random.IntN(12), crowded: d.oneIn(6), waits: map[*job]allocWait{}}
-	s.plot = pick(d, drainPlot, drainPlot, drainPlot, drainPlot, drainPlot, drainPlot,
-		twinPlot, hastyPlot, restorePlot, waitPlot, waitPlot, waitPlot, waitPlot)
+	s.plot = pick(d, drainPlot, drainPlot, drainPlot, drainPlot, drainPlot, drainPlot, drainPlot, drainPlot, drainPlot,
+		twinPlot, twinPlot, hastyPlot, restorePlot, waitPlot, waitPlot, rollPlot, rollPlot, rollPlot, rebootPlot, rebootPlot,
+		restartPlot, restartPlot, restartPlot, rebalancePlot, rebalancePlot, serverPlot, rivalPlot, rivalPlot, rivalPlot)
+	s.chooseOperations(d)
 	s.addJobs(d)
 	s.chooseDrain(d)
-	s.addHistory(d)
-	s.addEvents(d)
+	if s.plot.isOperation() {
+		s.simplify(d)
+		s.addOperationTrouble(d)
+	} else {
+		s.addHistory(d)
+		s.addEvents(d)
+	}
 	s.addFaults(d)
 	for _, j := range s.jobs {
 		wait := allocWait{
@@ -98,6 +126,11 @@ func newScenario(seed uint64) *scenario {
 	if s.has(jobPurged) || s.has(collected) {
 		s.drain.attach = false
 	}
+	// No command can keep a quorum that a host's death ends as it exits.
+	if s.sharedHosts {
+		s.events = slices.DeleteFunc(s.events, func(e event) bool { return e.kind == hostDies })
+	}
+	s.addMishaps(d)
 	return s
 }
 
@@ -131,7 +164,7 @@ func (s *scenario) sharpenDrain(d dice) {
 	case len(s.history) > 0 && s.history[len(s.history)-1].unsettled && d.oneIn(4):
 		// A replacement that is due has nowhere to go.
 		s.crowded = true
-	case s.drain.guard && s.isFreeToMove(lead):
+	case s.drain.guard && s.isFreeToMove(lead) && d.oneIn(3):
 		// A floor shows only in a group that moves in waves, and whose replacements are bad.
 		lead.groups[0].count = 3
 		lead.groups[0].maxParallel = 1
@@ -161,7 +194,7 @@ func (s *scenario) sharpenWait(d dice) {
 // isFreeToMove reports whether a drain will find the job whole, and room for it.
 func (s *scenario) isFreeToMove(j *job) bool {
 	hindered := slices.ContainsFunc([]eventKind{taskFails, jobStopped, jobPurged, pipeOnDisk, disconnects}, s.has)
-	return !hindered && s.drain.address != byShortName && !s.crowded && !j.spread && !j.pinned
+	return !hindered && s.drain.address != byShortName && !s.crowded && !j.spread && !j.tied
 }
 
 func (s *scenario) addJobs(d dice) {
@@ -174,7 +207,7 @@ func (s *scenario) addJobs(d dice) {
 		kinds[0] = system
 	case waitPlot:
 		kinds[0] = pick(d, service, service, batch, system)
-	case drainPlot, twinPlot:
+	default:
 	}
 	for range pick(d, 0, 1, 1, 1, 2) {
 		kinds = append(kinds, pick(d, service, service, service, system, system, batch, batch, batch, api.JobTypeSysbatch))
@@ -189,11 +222,12 @@ func (s *scenario) addJobs(d dice) {
 		lead.groups[0].stopping = 4 * time.Second
 	case twinPlot:
 		lead.spread = true
-		lead.pinned = false
+		lead.tied = false
 		lead.groups = lead.groups[:1]
 		lead.groups[0].count = 2
 		lead.groups[0].behave(well)
-	case drainPlot, restorePlot, waitPlot:
+		lead.move = pick(d, usual, usual, pinned)
+	default:
 	}
 }
 
@@ -211,18 +245,32 @@ func (s *scenario) chooseDrain(d dice) {
 	if s.plot == twinPlot {
 		s.drain.address = byID
 	}
-	guard := d.random.IntN(3) > 0
-	if guard && !s.drain.hurried() && !s.drain.attach {
-		s.drain.guard = true
-		s.drain.preflight = true
+	if s.sharedHosts && s.drain.address == byShortName {
+		s.drain.address = byName
+	}
+	switch {
+	case s.plot == hastyPlot || s.plot == restorePlot:
+	case s.plot.isOperation():
+		s.drain = drainFlags{address: byID, preflight: true, guard: true}
+	case s.sharedHosts || !d.oneIn(3):
+		s.drain = drainFlags{address: s.drain.address, preflight: true, guard: true}
+		if slices.ContainsFunc(s.jobs, func(j *job) bool { return j.endless }) && !d.oneIn(3) {
+			s.drain.deadline = "-deadline=" + guardDeadline.String()
+		}
+	case d.oneIn(3):
+		s.drain = drainFlags{address: s.drain.address, preflight: true, regardless: true}
 	}
 }
+
+// guardDeadline is that of a guarded drain which is to give up on batch work.
+const guardDeadline = 4 * time.Second
 
 // histories are the runs of events that may come before a command.
 var histories = [][]eventKind{
 	{taskFails}, {cordon}, {cordon, taskFails}, {cordon, taskFails}, {cordon, newVersion},
 	{newVersion}, {newVersion, taskFails}, {brokenVersion}, {checkFails},
 	{disconnects}, {workFinishes}, {jobStopped}, {socketOnDisk}, {pipeOnDisk},
+	{checkFails}, {hostDies}, {hostDies}, {poisoned},
 }
 
 func (s *scenario) addHistory(d dice) {
@@ -230,6 +278,9 @@ func (s *scenario) addHistory(d dice) {
 		return
 	}
 	kinds := slices.Clone(pick(d, histories...))
+	if s.plot != drainPlot && (kinds[0] == hostDies || kinds[0] == poisoned) {
+		return
+	}
 	if s.plot == waitPlot && d.oneIn(3) {
 		kinds = []eventKind{pick(d, checkFails, checkFails, disconnects, jobStopped, nodeDrained)}
 	}
@@ -245,7 +296,7 @@ func (s *scenario) addEvents(d dice) {
 	kinds := map[plot][]eventKind{
 		drainPlot: {
 			taskFails, taskFails, replacementFails, checkFails, newVersion, brokenVersion, jobStopped, jobPurged, jobPurged,
-			collected, spareDrained, disconnects, drainCanceled, signalled,
+			collected, collected, collected, hostDies, spareDrained, disconnects, drainCanceled, signalled,
 		},
 		twinPlot:    {taskFails, collected},
 		restorePlot: {collected, newVersion, jobStopped},
@@ -259,6 +310,10 @@ func (s *scenario) addEvents(d dice) {
 	if s.crowded && s.plot == drainPlot && d.oneIn(3) {
 		s.events = s.with(s.events, d, roomComes)
 	}
+	s.finishBatchWork(d)
+}
+
+func (s *scenario) finishBatchWork(d dice) {
 	for _, j := range s.jobs {
 		if j.isBatch() && !j.endless {
 			s.events = append(s.events, event{kind: workFinishes, job: j, after: d.upTo(time.Second)})
@@ -270,6 +325,13 @@ func (s *scenario) addEvents(d dice) {
 // the event needs. If there is no such job, it adds nothing.
 func (s *scenario) with(events []event, d dice, kind eventKind) []event {
 	e := event{kind: kind, after: d.upTo(1500 * time.Millisecond), unsettled: kind == taskFails && !d.oneIn(3)}
+	if kind == collected {
+		e.after = d.upTo(5 * time.Second)
+		e.onCue = d.oneIn(3)
+	}
+	if !s.allows(kind) {
+		return events
+	}
 	if kind.needsJob() {
 		e.job = first(s.jobs, kind.befalls)
 		if e.job == nil {
@@ -295,7 +357,9 @@ func (s *scenario) prepareFor(e *event, d dice) {
 		// Nomad's copy never ends with a pipe, so nothing but a refusal can come of it.
 		s.drain.preflight = s.drain.preflight || kind == pipeOnDisk
 		s.drain.attach = s.drain.attach && kind != pipeOnDisk
-	case brokenVersion:
+	case hostDies:
+		s.prepareForDeath(d)
+	case brokenVersion, poisoned:
 		for _, g := range e.job.groups {
 			g.limitRetries()
 		}
@@ -315,6 +379,17 @@ func (s *scenario) prepareFor(e *event, d dice) {
 			j.groups[0].disconnect = j.kind == api.JobTypeService && !d.oneIn(4)
 		}
 	default:
+	}
+}
+
+func (s *scenario) prepareForDeath(d dice) {
+	// A death matters most to a service that has its only other instance there.
+	if lead := s.jobs[0]; !lead.tied && lead.kind == api.JobTypeService && d.oneIn(2) {
+		lead.spread = true
+		lead.groups = lead.groups[:1]
+		lead.groups[0].count = 2
+		lead.groups[0].maxParallel = 1
+		lead.groups[0].away = well
 	}
 }
 
@@ -341,7 +416,8 @@ func (s *scenario) addFaults(d dice) {
 		kinds = [][]faultKind{serverFaults}
 	}
 	// With short heartbeats, a restart would be one more disconnect.
-	if s.has(disconnects) {
+	// Nor can a fault share an agent with a reboot or a death.
+	if s.has(disconnects) || s.has(hostDies) || s.sharedHosts || s.does(rollBoth, rollVictim, rebootVictim, rebootSpare) {
 		kinds = [][]faultKind{proxyFaults}
 	}
 	for range pick(d, 0, 1, 1, 2) {
@@ -355,10 +431,14 @@ func (s *scenario) addFaults(d dice) {
 
 func (s *scenario) shape() shape {
 	switch {
+	case s.sharedHosts:
+		return serversOnHosts
 	case s.has(disconnects):
 		return shortHeartbeats
 	case slices.ContainsFunc(s.faults, func(f fault) bool { return slices.Contains(serverFaults, f.kind) }):
 		return threeServers
+	case s.access == noACLs:
+		return openCluster
 	default:
 		return oneServer
 	}
@@ -366,16 +446,18 @@ func (s *scenario) shape() shape {
 
 // needsLastNode keeps the third client idle where it would only add cost.
 func (s *scenario) needsLastNode() bool {
-	return s.has(spareDrained) || s.drain.address == byShortName ||
-		slices.ContainsFunc(s.jobs, func(j *job) bool { return j.spread || j.oversize })
+	return s.has(spareDrained) || s.drain.address == byShortName || s.does(drainSpare) || len(s.rollFlags) > 0 ||
+		slices.ContainsFunc(s.jobs, func(j *job) bool { return (j.spread && j.move != pinned) || j.oversize })
 }
 
 func (s *scenario) String() string {
 	text := []string{
-		fmt.Sprintf("%s%s; history %v; events %v; faults %v %v", s.plot,
-			words(word{s.crowded, "crowded"}), s.history, s.events, s.faults, s.quirks),
+		fmt.Sprintf("%s %v%s; %s; history %v; events %v; faults %v %v", s.plot, s.operations,
+			words(word{s.crowded, "crowded"}, word{s.sharedHosts, "on servers"}), s.access, s.history, s.events, s.faults, s.quirks) +
+			words(word{s.skew != skew{}, fmt.Sprintf("clocks %s and %s off", s.skew.cluster, s.skew.gateway)},
+				word{s.kill.nth > 0, fmt.Sprintf("kill %+v", s.kill)}, word{s.collectsBetween, "collects between"}),
 	}
-	if s.plot != waitPlot {
+	if s.does(drainVictim) {
 		text = append(text, fmt.Sprintf("%+v", s.drain))
 	}
 	for _, j := range s.jobs {

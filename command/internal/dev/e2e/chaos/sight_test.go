@@ -13,15 +13,16 @@ import (
 )
 
 const (
-	poll = 300 * time.Millisecond
+	poll = 350 * time.Millisecond
 	// restAfter is longer than any pause between two steps that Nomad takes unasked.
-	restAfter = 1700 * time.Millisecond
+	restAfter = 1400 * time.Millisecond
 	// stuckAfter is when work that Nomad has in hand, but that shows no change, is
 	// taken to be stuck.
 	stuckAfter = 25 * time.Second
 	// raceWindow is how long after Nomad shows an event the command may still exit
-	// on what it read before.
+	// on what it read before. A slow Nomad widens it, by at most maxLag.
 	raceWindow = 1500 * time.Millisecond
+	maxLag     = 3 * time.Second
 )
 
 // view is what Nomad says. The oracle uses it for what only Nomad can know:
@@ -32,6 +33,8 @@ type view struct {
 	allocs      []*api.AllocationListStub
 	evals       []*api.Evaluation
 	deployments []*api.Deployment
+	// counts are those of the groups that may surge.
+	counts map[*group]int
 }
 
 // sight is the machine at one moment, and Nomad's view just after it.
@@ -63,18 +66,39 @@ func (r *run) complete(s sight) (sight, error) {
 		ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
 		defer cancel()
 		q := (&api.QueryOptions{Namespace: api.AllNamespacesNamespace}).WithContext(ctx)
-		client := r.cluster.API
-		var errs [5]error
+		client := r.cluster.eyes
+		var errs [6]error
 		s.nomad.nodes, _, errs[0] = client.Nodes().List(q)
 		s.nomad.evals, _, errs[1] = client.Evaluations().List(q)
 		s.nomad.allocs, _, errs[2] = client.Allocations().List(q)
 		s.nomad.jobs, _, errs[3] = client.Jobs().List(q)
 		s.nomad.deployments, _, errs[4] = client.Deployments().List(q)
+		s.nomad.counts, errs[5] = r.readCounts(ctx)
 		return errors.Join(errs[:]...)
 	})
 	s.nomad.allocs = slices.DeleteFunc(s.nomad.allocs, func(a *api.AllocationListStub) bool { return r.job(a.JobID) == nil })
 	s.nomad.evals = slices.DeleteFunc(s.nomad.evals, func(e *api.Evaluation) bool { return r.job(e.JobID) == nil })
 	return s, err
+}
+
+func (r *run) readCounts(ctx context.Context) (map[*group]int, error) {
+	counts := map[*group]int{}
+	for _, j := range r.scenario.jobs {
+		if j.move != surge {
+			continue
+		}
+		stored, _, err := r.cluster.eyes.Jobs().Info(j.id, (&api.QueryOptions{Namespace: j.namespace}).WithContext(ctx))
+		if notFound(err) {
+			continue
+		}
+		if err != nil {
+			return nil, err
+		}
+		for _, g := range j.groups {
+			counts[g] = *stored.LookupTaskGroup(g.name).Count
+		}
+	}
+	return counts, nil
 }
 
 func first[T any](items []*T, matches func(*T) bool) *T {
@@ -184,13 +208,14 @@ func (s sight) saw(since time.Duration, jobID string, kinds ...eventKind) bool {
 
 // racing reports whether something was done to the job too late for a command that
 // began at since to know of it.
-func (s sight) racing(since time.Duration, jobID string) bool {
+func (r *run) racing(s sight, since time.Duration, jobID string) bool {
 	racing := false
 	for _, l := range s.lines {
-		if l.byTask() || l.what == remark || l.at < since || !eventKind(l.task).harms() || (l.job != jobID && l.job != blank) {
+		isEvent := l.what == eventBegan || l.what == eventKnown
+		if !isEvent || l.at < since || !eventKind(l.task).harms() || (l.job != jobID && l.job != blank) {
 			continue
 		}
-		racing = l.what == eventBegan || s.at-l.at < raceWindow
+		racing = l.what == eventBegan || s.at-l.at < r.window(s.at)
 	}
 	return racing
 }
@@ -253,6 +278,7 @@ func (r *run) busy(s sight) bool {
 		live := a.ClientStatus == api.AllocClientStatusRunning
 		i := find(s.instances, a.ID)
 		switch {
+		case s.isOff(a.NodeName):
 		case a.ClientStatus == api.AllocClientStatusPending:
 			return true
 		case !live:
@@ -270,8 +296,37 @@ type watcher struct {
 	mu      sync.Mutex
 	latest  sight
 	changed time.Time
+	looks   []look
 	// blockedAt is when each job was last seen to lack room.
 	blockedAt map[string]time.Duration
+}
+
+// look is when the watcher asked Nomad, and how long the answers took.
+type look struct {
+	clock    time.Time
+	at, took time.Duration
+}
+
+// window is how old the knowledge of a command may be at a time, given how fast Nomad answered then.
+func (r *run) window(at time.Duration) time.Duration {
+	r.watcher.mu.Lock()
+	defer r.watcher.mu.Unlock()
+	var slowest time.Duration
+	for _, l := range r.watcher.looks {
+		if l.at < at && l.at+l.took > at-raceWindow-maxLag {
+			slowest = max(slowest, l.took)
+		}
+	}
+	return raceWindow + min(2*slowest, maxLag)
+}
+
+// calm is the time since a moment, counted in looks, so that it passes slowly on a slow machine.
+func (w *watcher) calm(since time.Time) time.Duration {
+	var calm time.Duration
+	for n := len(w.looks) - 1; n > 0 && w.looks[n-1].clock.After(since); n-- {
+		calm += min(w.looks[n].clock.Sub(w.looks[n-1].clock), 3*poll/2)
+	}
+	return calm
 }
 
 // watch gives a recent sight, and how long the cluster has been at rest since a time.
@@ -285,8 +340,9 @@ func (r *run) watch(since time.Time) (sight, time.Duration, error) {
 			return s, 0, err
 		}
 		if s.state() != w.latest.state() {
-			w.changed = time.Now()
+			w.changed = s.clock.Add(-time.Millisecond)
 		}
+		w.looks = append(w.looks, look{clock: s.clock, at: s.at, took: time.Since(s.clock)})
 		for _, e := range s.nomad.evals {
 			if e.Status == api.EvalStatusBlocked && len(e.FailedTGAllocs) > 0 {
 				w.blockedAt[e.JobID] = s.at
@@ -294,7 +350,7 @@ func (r *run) watch(since time.Time) (sight, time.Duration, error) {
 		}
 		w.latest = s
 	}
-	rest := min(w.latest.clock.Sub(w.changed), w.latest.clock.Sub(since))
+	rest := min(w.calm(w.changed), w.calm(since))
 	if r.busy(w.latest) {
 		rest -= stuckAfter
 	}

@@ -20,9 +20,12 @@ type release struct {
 // latch is the file that lets a job's batch work finish.
 func (r *run) latch(j *job) string { return filepath.Join(r.cluster.Dir, "latch-"+j.id) }
 
+// poison is the file that makes every main task of a job fail as it starts.
+func (r *run) poison(j *job) string { return filepath.Join(r.cluster.Dir, "poison-"+j.id) }
+
 func (r *run) jobSpec(j *job, version release) *api.Job {
 	spec := &api.Job{ID: &j.id, Name: &j.id, Namespace: &j.namespace, Type: &j.kind, Datacenters: []string{"dc1"}}
-	if j.pinned {
+	if j.tied {
 		spec.Constrain(api.NewConstraint("${node.unique.name}", "=", r.victim().Name))
 	}
 	if j.spread {
@@ -31,6 +34,20 @@ func (r *run) jobSpec(j *job, version release) *api.Job {
 	for _, g := range j.groups {
 		spec.AddTaskGroup(r.groupSpec(j, g, version))
 	}
+	meta := map[string]string{}
+	if j.asksToMove() {
+		meta["nomad_ext_move"] = string(j.move)
+	}
+	if j.disposable {
+		meta["nomad_ext_data"] = "disposable"
+	}
+	if !j.inGroups {
+		spec.Meta = meta
+		return spec
+	}
+	for _, g := range spec.TaskGroups {
+		g.Meta = meta
+	}
 	return spec
 }
 
@@ -38,7 +55,7 @@ func (r *run) groupSpec(j *job, g *group, version release) *api.TaskGroup {
 	spec := api.NewTaskGroup(g.name, g.count)
 	spec.Tasks = r.taskSpecs(j, g, version)
 	spec.ShutdownDelay = &g.shutdownDelay
-	spec.EphemeralDisk = &api.EphemeralDisk{Sticky: &g.disk, Migrate: &g.disk, SizeMB: new(20)}
+	spec.EphemeralDisk = &api.EphemeralDisk{Sticky: new(g.disk || g.sticky), Migrate: &g.disk, SizeMB: new(20)}
 	spec.RestartPolicy = &api.RestartPolicy{
 		Attempts: &g.restarts, Delay: new(300 * time.Millisecond), Interval: new(time.Hour), Mode: new("fail"),
 	}
@@ -53,6 +70,8 @@ func (r *run) groupSpec(j *job, g *group, version release) *api.TaskGroup {
 		spec.Disconnect = &api.DisconnectStrategy{
 			LostAfter: new(forever), Replace: new(true), Reconcile: new(api.ReconcileOptionKeepOriginal),
 		}
+	case g.away == crashes || r.scenario.has(poisoned) || r.scenario.has(brokenVersion):
+		// Nomad 1.6 reschedules a group that may disconnect without end, whatever its policy.
 	case g.disconnect:
 		spec.MaxClientDisconnect = new(forever) //nolint:staticcheck // Nomad before 1.8 has no other way.
 	}
@@ -63,8 +82,8 @@ func (r *run) groupSpec(j *job, g *group, version release) *api.TaskGroup {
 	healthCheck := "task_states"
 	if g.checks {
 		healthCheck = "checks"
-		spec.Services = r.checks.services(g)
 	}
+	spec.Services = r.checks.services(j, g)
 	// Without a progress deadline, a deployment fails with its first unhealthy allocation.
 	spec.Update = &api.UpdateStrategy{
 		MaxParallel: new(3), HealthCheck: &healthCheck, MinHealthyTime: new(firstHealth), ProgressDeadline: new(time.Duration(0)),
@@ -101,7 +120,7 @@ func (r *run) taskSpecs(j *job, g *group, version release) []*api.Task {
 	var tasks []*api.Task
 	add := func(name string, lasts time.Duration, lifecycle *api.TaskLifecycle) *api.Task {
 		task := testcluster.ShellTask(name, "")
-		task.Config["args"] = []string{r.script}
+		task.Config["args"] = []string{filepath.Join(r.scripts, "task.sh")}
 		task.Lifecycle = lifecycle
 		task.Leader = g.leader == name
 		// A log collector is a Nomad process of its own, and doubles a task's cost.
@@ -118,6 +137,7 @@ func (r *run) taskSpecs(j *job, g *group, version release) []*api.Task {
 
 	main := add(mainTask, forever, nil)
 	main.Env["STOPPING"] = seconds(g.stopping)
+	main.Env["POISON"] = r.poison(j)
 	main.KillTimeout = new(g.stopping + 3*time.Second)
 	if g.disk {
 		main.Env["DISK"] = "yes"

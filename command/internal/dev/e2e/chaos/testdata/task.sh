@@ -3,6 +3,7 @@
 # LASTS is how long it runs by itself, and ENDS how it then ends: done or failed.
 # Away from its first node, LASTS_AWAY and ENDS_AWAY take their place. STOPPING is
 # how long it takes to obey Nomad. USR1 fails it, and USR2 or a LATCH file finishes it.
+# It fails as it starts if there is a POISON file.
 # With DISK it signs the ephemeral disk as it starts, and again as it ends.
 
 signatures=$NOMAD_ALLOC_DIR/data/signatures
@@ -10,7 +11,7 @@ found=-
 
 say() {
 	read -r now _ </proc/uptime
-	echo "$now $1 $NOMAD_JOB_ID $NOMAD_GROUP_NAME $NOMAD_ALLOC_ID $NOMAD_TASK_NAME $NODE $VERSION $$ $found" >>"$JOURNAL"
+	echo "$now $1 $NOMAD_JOB_ID $NOMAD_GROUP_NAME $NOMAD_ALLOC_ID $NOMAD_TASK_NAME $NODE $VERSION $$ $PPID $found" >>"$JOURNAL"
 }
 
 end() {
@@ -36,6 +37,10 @@ fi
 if [ "$NODE" != "$FIRST_NODE" ]; then
 	LASTS=${LASTS_AWAY:-$LASTS}
 	ENDS=${ENDS_AWAY:-$ENDS}
+fi
+if [ -e "$POISON" ]; then
+	LASTS=0
+	ENDS=failed
 fi
 
 trap stop INT TERM
