@@ -16,17 +16,19 @@ func TestServerRollResumesAfterAKillInEachPhase(t *testing.T) {
 	r := w.obeyRestarts(w.Binary)
 	leader, followers := w.roles()
 	w = w.with("NOMAD_ADDR=" + w.Server(leader).Addr)
-	line := []string{"server-roll", "-yes", "-run-id=r", followers[0]}
+	// The test itself talks to the first server.
+	target := followers[1]
+	line := []string{"server-roll", "-yes", "-run-id=r", target}
 	killIn := func(phase string, flags ...string) {
 		p := w.start(append(line, flags...)...)
-		w.await("the phase "+phase, func() bool {
-			if !p.running() {
-				p.fail("ended before the phase " + phase)
-			}
+		err := testcluster.WaitFor(w.ctx(), "the phase "+phase, func() (bool, error) {
 			stored, _, err := w.API.Variables().Read("nomad-ext/roll/runs/r/0", nil)
 			begun := phase != "executing" || strings.Contains(p.text(), "The -exec command is running")
-			return err == nil && begun && strings.Contains(stored.Items["record"], `"Phase":"`+phase+`"`)
+			return err == nil && begun && strings.Contains(stored.Items["record"], `"Phase":"`+phase+`"`), nil
 		})
+		if err != nil {
+			p.fail(err.Error())
+		}
 		p.signal(syscall.SIGKILL)
 		<-p.ended
 	}
@@ -39,10 +41,10 @@ func TestServerRollResumesAfterAKillInEachPhase(t *testing.T) {
 
 	r.setStayDown(true)
 	killIn("rejoining", r.flag())
-	w.restart(w.Server(followers[0]))
+	w.restart(w.Server(target))
 	killIn("verifying", r.flag(), "-verify=false")
 	killIn("soaking", r.flag(), "-verify=true", "-soak=1h")
 	w.run(0, append(line, r.flag(), "-verify=true", "-soak=1s")...)
-	w.wantSame("the stops", r.seen(), []string{followers[0] + " 2"})
+	w.wantSame("the stops", r.seen(), []string{target + " 2"})
 	w.wantSame("the voters at the exit", len(w.Voters()), 3)
 }
