@@ -66,18 +66,22 @@ func (r *Run) batches(ctx context.Context, crew Crew) error {
 			}
 		}
 		batch, err := crew.Choose(ctx, candidates, size)
+		// Watching and choosing take time, in which the run may have been frozen, or told to stop.
+		var frozen *freeze.Freeze
+		if err == nil && at.starts() && !r.rehearsing {
+			frozen, err = freeze.Check(ctx, r.engine.session.Client)
+		}
 		if err != nil {
 			return err
 		}
-		// Choosing takes time, in which the run may have been told to stop.
-		if !r.stopped() {
+		if frozen == nil && !r.stopped() {
 			r.work(ctx, crew, batch)
 		}
 	}
 	return nil
 }
 
-// mayStart is the one place that asks whether another target may be taken out of service.
+// mayStart waits until another target may be taken out of service.
 // A rehearsal asks too. What is in hand already is finished without asking.
 func (r *Run) mayStart(ctx context.Context, crew Crew) error {
 	ctx, cancel := r.BeforeStart(ctx)

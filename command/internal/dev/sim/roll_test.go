@@ -468,6 +468,25 @@ func TestAFreezeHoldsTheNextNodeAndNotTheOneInHand(t *testing.T) {
 }
 
 // A run of either earlier release lay in pages of 32 nodes, and might leave no hold on one.
+func TestAFreezeThatComesWhileAFinishedNodeIsUnwellHoldsTheNext(t *testing.T) {
+	sim.Run(t, sim.Nodes(3), func(w *sim.World) {
+		ran := script(w, func(call *sim.Call) {
+			if call.Node.Name == "n2" {
+				w.Node("n1").RestartAgent(15 * time.Second)
+			}
+		})
+		p := w.Start(patchAll()...)
+		w.Until("the second node", func() bool { return strings.Contains(p.Output(), `Node "n2" is done`) })
+		w.Sleep(3 * time.Second)
+		w.Run("freeze").Expect(0)
+		w.Sleep(5 * time.Minute)
+		wantList(w, *ran, "n1", "n2")
+		w.Run("freeze", "-end").Expect(0)
+		p.Expect(0)
+		wantList(w, *ran, "n1", "n2", "n3")
+	})
+}
+
 func TestARunOfAnEarlierReleaseIsFinished(t *testing.T) {
 	for version, hooks := range map[string]string{"1": "", "2": `{"Exec":"0123","Restart":"none"}`} {
 		sim.Run(t, sim.Nodes(3), func(w *sim.World) {
