@@ -168,7 +168,7 @@ func TestWhatAPlanForeseesAndWhatAPreflightMakesOfIt(t *testing.T) {
 		"pinned, with a disk": {func(s *planScene) {
 			s.holds(nil)
 			s.pinned()
-		}, Fits, [3]int{1, 1, 1}, "leave it out of -pinned", "will be down"},
+		}, Fits, [3]int{1, 1, 1}, "do not pin it", "will be down"},
 	} {
 		scene := &planScene{group: displacedGroup("a", 1), snapshot: Snapshot{Trials: []Trial{{}}}}
 		c.arrange(scene)

@@ -325,7 +325,7 @@ func (j *planJudge) passed(trial Trial) bool {
 func PinnedDisk(group verdict.Subject) verdict.Part {
 	name := judge.GroupName(group.JobKey(), group.TaskGroup)
 	return judge.Failed(verdict.CodePinnedDisk, group,
-		name+" has a migrating disk, which would be lost while it waits; leave it out of -pinned",
+		name+" has a migrating disk, which would be lost while it waits; do not pin it",
 		consent.Disposable.Advice("let it wait without its data", group.JobKey())...)
 }
 
