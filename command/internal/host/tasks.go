@@ -51,7 +51,11 @@ func findUsers(leftovers []model.Leftover, agent model.AgentSettings) (seesAgent
 		if !strings.Contains(file, ".fifo") && !strings.HasSuffix(file, "/executor.out") {
 			continue
 		}
-		pid := filepath.Base(filepath.Dir(filepath.Dir(descriptor)))
+		process := filepath.Dir(filepath.Dir(descriptor))
+		if servesNoTask(process) {
+			continue
+		}
+		pid := filepath.Base(process)
 		for i, leftover := range leftovers {
 			if strings.Contains(file, "/"+leftover.AllocID+"/") && !slices.Contains(leftover.Processes, pid) {
 				leftovers[i].Processes = append(leftover.Processes, pid)
@@ -59,4 +63,19 @@ func findUsers(leftovers []model.Leftover, agent model.AgentSettings) (seesAgent
 		}
 	}
 	return seesAgent
+}
+
+// servesNoTask reports whether a directory of /proc is that of a helper of Nomad's that only
+// reads logs, or of an executor whose task has gone. A client that restarts can leak both.
+func servesNoTask(process string) bool {
+	line, _ := os.ReadFile(filepath.Join(process, "cmdline"))
+	_, arguments, _ := strings.Cut(string(line), "\x00")
+	if !strings.HasPrefix(arguments, "executor\x00") {
+		return strings.HasPrefix(arguments, "logmon\x00")
+	}
+	lists, _ := filepath.Glob(filepath.Join(process, "task", "*", "children"))
+	return len(lists) > 0 && !slices.ContainsFunc(lists, func(list string) bool {
+		children, _ := os.ReadFile(list)
+		return len(children) > 0
+	})
 }

@@ -81,10 +81,8 @@ func (d *Drain) Moving(allocations []*model.Allocation) {
 	}
 }
 
-// AllMoving reports whether each of some owed allocations has been seen told to leave.
-func (d *Drain) AllMoving(allocations []*model.Allocation) bool {
-	return !slices.ContainsFunc(allocations, func(a *model.Allocation) bool { return judge.Staying(d.owed[a.ID]) })
-}
+// Stays reports whether an ID is that of an owed allocation that has not been seen told to leave.
+func (d *Drain) Stays(id string) bool { return d.owed[id] != nil && judge.Staying(d.owed[id]) }
 
 // Seen gives the owed allocations as the node's record has them.
 func (d *Drain) Seen() []model.Owed {

@@ -204,3 +204,17 @@ func TestALeaderOnlyCheckIsFoundThoughTheLeaderComesLate(t *testing.T) {
 		}
 	})
 }
+
+func TestASickInstanceMovesBeforeItsJobSurges(t *testing.T) {
+	for _, count := range []int{1, 2} {
+		sim.Run(t, sim.Nodes(3), func(w *sim.World) {
+			w.SubmitOn("n1", sim.Service("web", count).SetMeta("nomad_ext_move", "surge"))
+			w.Running("web")[0].Sick = true
+			w.Sleep(time.Minute)
+			expectNoStopBelow(w, "web", count-1)
+			w.Run("node-drain-wait", "n1").Expect(0)
+			expectServing(w, "web", count)
+			expectSame(w, "count", w.Count("web"), count)
+		})
+	}
+}

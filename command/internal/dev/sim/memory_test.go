@@ -140,3 +140,21 @@ func TestARollbackOutwaitsASlowStop(t *testing.T) {
 		expectInService(w, "n1")
 	})
 }
+
+func TestAnOperatorsDrainIsToldFromTheirLastInTheSameSecond(t *testing.T) {
+	sim.Run(t, sim.Nodes(1), func(w *sim.World) {
+		drain := func() {
+			_, err := w.API.Nodes().UpdateDrain(w.Node("n1").ID, &api.DrainSpec{Deadline: time.Hour}, false, nil)
+			w.Must(err)
+			w.Until("its end", func() bool { return !w.Node("n1").Draining() })
+		}
+		w.Sleep(time.Until(time.Now().Truncate(time.Second).Add(time.Second)))
+		second := time.Now().Unix()
+		drain()
+		w.SetEligible("n1", true)
+		w.Run("node-drain-wait", "n1").Expect(0)
+		drain()
+		expectSame(w, "second", time.Now().Unix(), second)
+		w.Run("node-restore", "n1").Expect(1, "somebody else")
+	})
+}

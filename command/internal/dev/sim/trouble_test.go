@@ -30,7 +30,7 @@ func TestDrainOutlivesADrainerThatForgetsIt(t *testing.T) {
 	sim.Run(t, sim.Nodes(2), func(w *sim.World) {
 		w.Behave(func(i *nomad.Instance) { i.StopTime = 5 * time.Second })
 		w.SubmitOn("n1", sim.Service("web", 1))
-		p := w.Start("node-drain-wait", "-guard=false", "-timeout=5m", "n1")
+		p := w.Start("node-drain-wait", "-guard=false", "-no-deadline", "-timeout=5m", "n1")
 		w.Until("the stop", func() bool { return w.Serving("web") == 0 })
 		w.FailOver()
 		p.Expect(0)

@@ -102,11 +102,17 @@ func Drained(node *model.Node, absence *model.Absence) bool {
 	if last == nil || node.Eligible() || last.Status == model.DrainCanceled {
 		return false
 	}
-	if absence != nil && absence.LastDrain == node.DrainID() {
+	h := historyOf(node)
+	if absence != nil && noDrainSince(node, absence, h) {
 		return absence.Drained
 	}
-	h := historyOf(node)
 	return h.toggled() <= max(h.set, h.complete)
+}
+
+// noDrainSince reports whether a node's last drain is still the one from before an absence.
+// Two drains of one second with the same metadata differ only in their events.
+func noDrainSince(node *model.Node, absence *model.Absence, h history) bool {
+	return absence.LastDrain == node.DrainID() && h.set <= absence.Opened
 }
 
 // DrainedAfter reports whether a drain is known to have begun after a Raft index.

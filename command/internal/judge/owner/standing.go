@@ -107,7 +107,7 @@ func intrusion(node *model.Node, absence *model.Absence, h history) string {
 		return ""
 	case cancelled:
 		return "its drain was cancelled and it was left ineligible"
-	case node.DrainID() == absence.LastDrain:
+	case noDrainSince(node, absence, h):
 		return ""
 	case mark == nil:
 		return "somebody else drained it"

@@ -24,18 +24,13 @@ func (d *drainer) guard(ctx context.Context) verdict.Verdict {
 	if d.unguarded || (d.options.Mode == Plain && len(targets) == 0) {
 		return verdict.Passed()
 	}
-	d.reached = guarding
-	d.observer.Undrained = true
-	defer func() { d.observer.Undrained = false }()
-	if d.options.Deadline > 0 {
-		d.deadline = time.Now().Add(d.options.Deadline)
-	}
-	guarding, cancel := d.untilDeadline(ctx)
-	defer cancel()
+	guarding, end := d.beginGuarding(ctx)
+	defer end()
 
 	v := d.inOrder(guarding, targets)
 	drained.MarkFailedMoves(d.observer.Moves, v)
-	if v.Has(verdict.CodeDeadlinePassed) && d.options.Mode == Plain && d.observer.AllMoving(targets) {
+	stays := func(a *model.Allocation) bool { return d.observer.Stays(a.ID) }
+	if v.Has(verdict.CodeDeadlinePassed) && d.options.Mode == Plain && !slices.ContainsFunc(targets, stays) {
 		// The budget has had its say, and the rest is for Nomad's deadline to stop.
 		return verdict.Passed()
 	}
@@ -46,6 +41,21 @@ func (d *drainer) guard(ctx context.Context) verdict.Verdict {
 		return d.leaveData(ctx, v)
 	}
 	return v
+}
+
+// beginGuarding gives the context in which allocations move with no drain in force, until
+// end is called. The deadline counts from the first time.
+func (d *drainer) beginGuarding(ctx context.Context) (_ context.Context, end func()) {
+	d.reached = guarding
+	d.observer.Undrained = true
+	if d.options.Deadline > 0 && d.deadline.IsZero() {
+		d.deadline = time.Now().Add(d.options.Deadline)
+	}
+	ctx, cancel := d.untilDeadline(ctx)
+	return ctx, func() {
+		cancel()
+		d.observer.Undrained = false
+	}
 }
 
 // untilDeadline bounds a wait by our own deadline, if there is one.

@@ -71,6 +71,8 @@ func (m moves) Follow(ctx context.Context, o *observe.Observer, targets []*model
 	if err == nil && v.Has(verdict.CodePlacementBlocked) {
 		_, err = m.tellBlocked(ctx)
 	}
+	// Instances that are no targets have their turn later.
+	v.Parts = judge.Filter(v.Parts, func(p verdict.Part) bool { return p.IsFailure() || !m.observer.Stays(p.AllocID) })
 	return drained.UnderWay(v, targets), err
 }
 

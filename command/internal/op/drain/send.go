@@ -1,6 +1,7 @@
 package drain
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -114,5 +115,7 @@ func (d *drainer) resend(ctx context.Context) error {
 		return err
 	}
 	d.session.Monitor.Tell(monitor.ResendingDrain)
-	return d.own.Repeat(ctx, node, d.remaining(node))
+	// The drainer passes over a drain that is just as it was, as one with no deadline would be.
+	const far = 10 * 365 * 24 * time.Hour
+	return d.own.Repeat(ctx, node, cmp.Or(d.remaining(node), far))
 }

@@ -8,7 +8,9 @@ import (
 	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/budget"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/surge"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
@@ -78,12 +80,44 @@ func (d *drainer) warnLateSurge() {
 func (d *drainer) raise(ctx context.Context) verdict.Verdict {
 	waiting, cancel := d.briefly(ctx)
 	defer cancel()
-	v := d.surge.Raise(waiting, d.allocations)
+	v := d.moveSickFirst(waiting)
+	if v.Outcome() == verdict.Done {
+		v = d.surge.Raise(waiting, d.allocations)
+	}
 	if v.Outcome() == verdict.Done || d.options.Mode != Regardless || ctx.Err() != nil {
 		return v
 	}
 	d.session.Monitor.Warn(verdict.Because(verdict.CodeSurgeSkipped, d.subject(), "Moving without a surge", v.Err().Error()))
 	return wait.FailedIf(ctx, d.unlessRegardless(ctx, d.surge.Undo(ctx)))
+}
+
+// moveSickFirst moves the instances of surging jobs that are known not to serve. That costs
+// nothing, and the deployment that raises the count would wait for them in vain.
+func (d *drainer) moveSickFirst(ctx context.Context) verdict.Verdict {
+	surging := judge.Filter(stayingServices(d.allocations), func(a *model.Allocation) bool { return d.options.Consent.Of(a).Surge })
+	if len(surging) == 0 || d.unguarded || !d.own.Remembers() {
+		return verdict.Passed()
+	}
+	client := d.session.Client
+	rules := budget.Rules{Consent: d.options.Consent}
+	budgets, err := observe.Budgets(ctx, client, surging, rules, d.options.Goal)
+	sick := judge.Filter(surging, func(a *model.Allocation) bool {
+		isSick := func(i budget.Instance) bool { return i.ID == a.ID && i.Sick && i.Standing == budget.Idle }
+		return slices.ContainsFunc(budgets[judge.GroupOf(a)].Instances, isSick) && rules.Obstacle(a, a.Job) == nil
+	})
+	if err != nil || len(sick) == 0 {
+		return wait.FailedIf(ctx, err)
+	}
+	ctx, end := d.beginGuarding(ctx)
+	defer end()
+	if v := d.move(ctx, sick, judge.UntilHealthy); v.Outcome() != verdict.Done {
+		return v
+	}
+	allocations, err := client.NodeAllocations(ctx, d.state.Node.ID)
+	if err == nil {
+		d.allocations = allocations
+	}
+	return wait.FailedIf(ctx, err)
 }
 
 // lowerIfMoved puts the counts back, unless a raised group is among the allocations that

@@ -140,7 +140,7 @@ func (o Options) foresee(ctx context.Context, client *cluster.Client, allocation
 	}
 	planned, _, err := plan.Run(ctx, client, request)
 	if err != nil {
-		return planned, err
+		return verdict.Passed(), err
 	}
 	v := verdict.Passed()
 	risks, err := o.crowded(ctx, client, request)

@@ -56,13 +56,16 @@ func (o Options) Room(
 	ctx context.Context, client *cluster.Client, leaving []*model.Allocation, closed []*model.Node,
 ) ([]fit.Group, error) {
 	_, lines, err := plan.Run(ctx, client, plan.Request{Goal: o.planGoal(), Nodes: closed, Allocations: leaving, RoomOnly: true})
+	if err != nil {
+		return nil, err
+	}
 	for i, line := range lines {
 		if line.Status == fit.Pinned {
 			// No node is coming back.
 			lines[i].Status = fit.DoesNotFit
 		}
 	}
-	return lines, err
+	return lines, nil
 }
 
 // Replacer is a move.Action. It must be closed.

@@ -186,7 +186,11 @@ func (c *Cluster) requestDrain(n *nodeRecord, body *api.NodeUpdateDrainRequest) 
 	switch {
 	case body.DrainSpec != nil && n.Drain:
 		event.Message = "Node drain strategy updated"
-		c.startDrain(n, body.DrainSpec, n.DrainStrategy.StartedAt)
+		// The drainer passes over a strategy that is just as it was.
+		old := n.DrainStrategy
+		if body.DrainSpec.Deadline != 0 || old.Deadline != 0 || old.IgnoreSystemJobs != body.DrainSpec.IgnoreSystemJobs {
+			c.startDrain(n, body.DrainSpec, old.StartedAt)
+		}
 	case body.DrainSpec != nil:
 		event.Message = "Node drain strategy set"
 		n.LastDrain = &lastDrain{StartedAt: c.second(), Status: api.DrainStatusDraining}
