@@ -14,7 +14,8 @@ import (
 
 // expectNoStopBelow fails the test when an instance that served is stopped, and leaves
 // fewer than a floor. What falls sick or silent by itself does not count against us.
-func expectNoStopBelow(w *sim.World, job string, floor int) {
+func expectNoStopBelow(w *sim.World, floor int) {
+	const job = "web"
 	var served []*nomad.Instance
 	w.Always(func() {
 		stopped := slices.ContainsFunc(served, func(i *nomad.Instance) bool { return !i.Serving() && !i.Sick && !i.Node.Silent() })
@@ -81,7 +82,7 @@ func TestADrainWaitsOutTroubleAndThenEnds(t *testing.T) {
 		}
 		// A check that has not run since knows nothing of the trouble.
 		w.Sleep(3 * time.Second)
-		expectNoStopBelow(w, "web", count-parallel)
+		expectNoStopBelow(w, count-parallel)
 		p := startDrain(w, "desk", "n1")
 		p.LoseAnswer(1 + w.Random.IntN(12))
 		p.Expect(0)

@@ -158,7 +158,7 @@ func TestARedCheckCountsWhateverTheRuleOfHealth(t *testing.T) {
 				all[1].Sick = true
 				w.Sleep(time.Minute)
 				w.Behave(func(i *nomad.Instance) { i.Warmup = 10 * time.Second })
-				expectNoStopBelow(w, "web", 2)
+				expectNoStopBelow(w, 2)
 				w.Run("node-drain-wait", "-deadline=2m", all[0].Node.Name)
 			})
 		})
@@ -211,7 +211,7 @@ func TestASickInstanceMovesBeforeItsJobSurges(t *testing.T) {
 			w.SubmitOn("n1", sim.Service("web", count).SetMeta("nomad_ext_move", "surge"))
 			w.Running("web")[0].Sick = true
 			w.Sleep(time.Minute)
-			expectNoStopBelow(w, "web", count-1)
+			expectNoStopBelow(w, count-1)
 			w.Run("node-drain-wait", "n1").Expect(0)
 			expectServing(w, "web", count)
 			expectSame(w, "count", w.Count("web"), count)

@@ -70,7 +70,7 @@ func TestAPausedDrainStopsNothingOnAnOldJudgement(t *testing.T) {
 				all[1].Sick = true
 			}
 		})
-		expectNoStopBelow(w, "web", 1)
+		expectNoStopBelow(w, 1)
 		p.Wait()
 	})
 }

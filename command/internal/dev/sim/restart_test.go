@@ -219,7 +219,10 @@ func TestRestartIsKilledAtEachWrite(t *testing.T) {
 						first := w.Start("job-restart", "-yes", mode, "job")
 						fault(first, n)
 						first.Wait()
-						w.Collect()
+						// A disk that is renamed and collected with nobody looking cannot be verified.
+						if said := first.Output(); strings.Count(said, "has stopped") <= strings.Count(said, "is verified") {
+							w.Collect()
+						}
 						restartAgain(w, first, mode)
 
 						expectServing(w, "job", 2)

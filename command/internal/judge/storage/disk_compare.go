@@ -234,10 +234,16 @@ func CompareRenamed(group *model.TaskGroup, e *judge.DiskEvidence) (DiskStatus, 
 	older := func(name string) bool { return got.untouched(name) && !mayBeArtifact(group, name) }
 	emptied := e.Stopped != nil && e.Stopped.Emptied
 	lacking := slices.ContainsFunc(contents(group, e.Before), got.neverCame)
-	if emptied && (!lacking || slices.ContainsFunc(contents(group, e.Arrived), older)) {
+	hasOlder := slices.ContainsFunc(contents(group, e.Arrived), older)
+	switch {
+	case emptied && (!lacking || hasOlder):
 		return DiskVerified, handedOver
+	case hasOlder && !e.Before.Usable():
+		// A task can make files that look old.
+		return DiskUnverified, "the old directory was collected before it could be compared"
+	default:
+		return CompareDisk(group, e)
 	}
-	return CompareDisk(group, e)
 }
 
 // missing lists those of the source's files that never came, or came at another size.
