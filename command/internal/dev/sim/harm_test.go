@@ -278,3 +278,25 @@ func TestARestartThatCrashesForGoodLacksNoRoom(t *testing.T) {
 		p.Expect(1, "failed")
 	})
 }
+
+func TestARestartInDoubtIsGivenUpAfterAFailure(t *testing.T) {
+	sim.EachWrite(t, sim.Nodes(3), func(w *sim.World, n int) {
+		job := apart(sim.Service("web", 3))
+		job.TaskGroups[0].Migrate.MaxParallel = new(2)
+		job.TaskGroups[0].Update.MaxParallel = new(2)
+		job.TaskGroups[0].Update.HealthyDeadline = new(5 * time.Minute)
+		job.TaskGroups[0].Update.ProgressDeadline = new(10 * time.Minute)
+		job.TaskGroups[0].Migrate.HealthyDeadline = new(5 * time.Minute)
+		w.Submit(job)
+		all := w.Running("web")
+		p := w.Start("job-restart", "-yes", "web")
+		p.BeforeWrite(n, func() {
+			all[0].Node.RestartAgent(10 * time.Second)
+			w.After(2*time.Second, func() { all[1].Exit(1) })
+		})
+		p.Wait()
+		if strings.Contains(p.Output(), "has not started again") {
+			w.Error("it waited out a restart that it had stopped asking for")
+		}
+	})
+}

@@ -2,6 +2,7 @@ package restart
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
@@ -92,8 +93,14 @@ func (r inPlace) Act(ctx context.Context, wave []*model.Allocation) error {
 }
 
 // Follow implements move.Action.
-func (r inPlace) Follow(ctx context.Context, o *observe.Observer, _ []*model.Allocation) (verdict.Verdict, error) {
-	return r.follow(ctx, o)
+func (r inPlace) Follow(ctx context.Context, o *observe.Observer, targets []*model.Allocation) (verdict.Verdict, error) {
+	v, err := r.follow(ctx, o)
+	for i, part := range v.Parts {
+		// A restart that never showed is asked for again, but not after a failure.
+		due := func(a *model.Allocation) bool { return a.ID == part.AllocID && r.Stage(a, false) == budget.Waiting }
+		v.Parts[i].Dependent = part.Dependent || (part.State == verdict.Waiting && slices.ContainsFunc(targets, due))
+	}
+	return v, err
 }
 
 // perNode is the action that replaces the allocations of a system job.
