@@ -31,6 +31,9 @@ func (b *bench) drain() {
 		}
 		compare(fmt.Sprintf("The last replacement is healthy -> exit, %d jobs", count), "ms", "query", ours, bare)
 		figure("  of which after the bare query had returned", median(extra), "ms")
+		if count == 1 {
+			b.target("  to the exit", median(ours), 60, "ms")
+		}
 	}
 
 	var received [2][]float64

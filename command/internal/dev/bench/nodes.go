@@ -33,21 +33,34 @@ func (b *bench) populate(fleet *standin.Fleet, nodes int) {
 	check(fleet.Quiet(b.ctx))
 }
 
-// plan measures the plan of a whole large cluster, and then that of half of one,
-// in which the scheduler has everything to place.
+// plan measures the plan of half a cluster, in which the scheduler has everything to place,
+// as it grows tenfold. Then it measures that of the whole.
 func (b *bench) plan() {
-	nodes := b.sizes(1000)[0]
 	fleet := b.standIns()
-	addNodes(fleet, oldClass, 0, nodes)
-	b.populate(fleet, nodes)
-	fmt.Printf("%d nodes, with %d allocations in %d groups\n", nodes, 2*nodes, 1+nodes/10)
-	all := b.cost(2, "node-drain-plan", "-all", "-timeout=90s")
-	b.target("  the leader's processor time", all.serverCPU, 5, "s")
+	var costs []cost
+	var empty []string
+	setEligible := func(eligible bool) {
+		for _, id := range empty {
+			must(b.API.Nodes().ToggleEligibility(id, eligible, nil))
+		}
+	}
+	for _, nodes := range b.sizes(100, 1000) {
+		addNodes(fleet, oldClass, len(empty), nodes)
+		setEligible(false)
+		b.populate(fleet, nodes)
+		setEligible(true)
+		for i := len(empty); i < nodes; i++ {
+			empty = append(empty, must(fleet.Add(fmt.Sprintf("new-%04d", i), "new")))
+		}
+		fmt.Printf("%d nodes, with %d allocations in %d groups, beside as many empty ones\n", nodes, 2*nodes, 1+nodes/10)
+		costs = append(costs, b.cost(0, "node-drain-plan", "-class="+oldClass))
+	}
+	b.target("  the leader's processor time", costs[1].serverCPU, 4*b.scaleBy, "s")
+	b.growth(costs[0], costs[1])
 
-	addNodes(fleet, "new", 0, nodes)
-	fmt.Printf("The same beside %d empty nodes\n", nodes)
-	half := b.cost(0, "node-drain-plan", "-class="+oldClass, "-timeout=180s")
-	b.target("  the leader's processor time", half.serverCPU, 4*b.scaleBy, "s")
+	fmt.Println("All of them, with room nowhere")
+	all := b.cost(2, "node-drain-plan", "-all")
+	b.target("  the leader's processor time", all.serverCPU, 5*b.scaleBy, "s")
 }
 
 // retire measures the preview of replacing half a cluster.

@@ -11,12 +11,9 @@ import (
 // queue measures what hosts that wait for a turn cost the server, as they grow tenfold.
 func (b *bench) queue() {
 	fleet := b.standIns()
-	inTurn := func(env []string, node string) *run {
-		return b.start(env, b.ours, "node-drain-wait", "-max-concurrent=1", node)
-	}
 	// It keeps the turn until it is restored.
 	first := must(fleet.Add("first", ""))
-	inTurn(nil, first).succeeds()
+	b.drainInTurn(nil, first).succeeds()
 
 	var proxies []*testcluster.Proxy
 	var waiters []*run
@@ -24,11 +21,7 @@ func (b *bench) queue() {
 	for _, hosts := range b.sizes(50, 500) {
 		for i := len(waiters); i < hosts; i++ {
 			proxy, env := b.ownAddress(i)
-			r := inTurn(env, must(fleet.Add(fmt.Sprintf("host-%04d", i), "")))
-			b.await("a place in the queue", func() bool {
-				r.goesOn()
-				return r.said("Waiting for a turn")
-			})
+			r := b.joinQueue(env, must(fleet.Add(fmt.Sprintf("host-%04d", i), "")))
 			proxies = append(proxies, proxy)
 			waiters = append(waiters, r)
 		}
@@ -41,6 +34,30 @@ func (b *bench) queue() {
 	for _, r := range waiters {
 		r.goesOn()
 	}
+}
+
+func (b *bench) drainInTurn(env []string, node string) *run {
+	return b.start(env, b.ours, "node-drain-wait", "-max-concurrent=1", node)
+}
+
+// joinQueue starts a host's drain, and waits until it is queued. On a busy machine, one
+// start in hundreds outlasts the seconds that an address gets for its first answer.
+func (b *bench) joinQueue(env []string, node string) *run {
+	r := b.drainInTurn(env, node)
+	b.await("a place in the queue", func() bool {
+		if r.said("Cannot reach Nomad") {
+			fmt.Println("  a host could not reach Nomad in time, and starts again")
+			r = b.drainInTurn(env, node)
+		}
+		if r.said("Waiting for a turn") {
+			return true
+		}
+		if !r.said("Cannot reach Nomad") {
+			r.goesOn()
+		}
+		return false
+	})
+	return r
 }
 
 // ownAddress is metered for the ith of many hosts. Each has its own loopback address,

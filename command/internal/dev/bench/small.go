@@ -13,9 +13,10 @@ func (b *bench) small() {
 	megabytes := func(path string) []float64 { return []float64{float64(must(os.Stat(path)).Size()) / 1e6} }
 	compare("Binary", "MB", "nomad", megabytes(b.ours), megabytes(b.Binary))
 
-	b.alternate("Start-up", "nomad", func() *run { return b.start(nil, b.ours, "version") }, func() *run {
+	share := b.alternate("Start-up", "nomad", func() *run { return b.start(nil, b.ours, "version") }, func() *run {
 		return b.start(nil, b.Binary, "version")
 	})
+	b.target("  18 of our start-ups, as a share of one of Nomad's", 18*share, 1, "")
 
 	job := testcluster.ServiceJob("web", 1)
 	check(b.RunOn(b.ctx, job))
@@ -32,13 +33,14 @@ func (b *bench) small() {
 	b.alternate("Tab completion of a live ID", "nomad",
 		complete(b.ours, "nomad-ext alloc-wait "), complete(b.Binary, "nomad alloc status "))
 
-	b.evaluations("nomad", b.Binary, "eval", "status", "-monitor")
+	b.target("  our reaction", b.evaluations("nomad", b.Binary, "eval", "status", "-monitor"), 4.3, "ms")
 }
 
-// alternate times two commands in turn, so that both meet the same noise.
-func (b *bench) alternate(what, other string, ours, theirs func() *run) {
+// alternate times two commands in turn, so that both meet the same noise. It gives our
+// time as a share of theirs.
+func (b *bench) alternate(what, other string, ours, theirs func() *run) float64 {
 	var times, own [2][]float64
-	for range 30 {
+	for range 100 {
 		for side, start := range []func() *run{ours, theirs} {
 			r := start().succeeds()
 			times[side] = append(times[side], ms(r.ended.Sub(r.started)))
@@ -47,11 +49,12 @@ func (b *bench) alternate(what, other string, ours, theirs func() *run) {
 	}
 	compare(what, "ms", other, times[0], times[1])
 	compare("  its processor time", "ms", other, own[0], own[1])
+	return median(times[0]) / median(times[1])
 }
 
 // evaluations holds an evaluation in a paused broker, and lets it go at moments
-// spread over the second between two of the nomad CLI's polls.
-func (b *bench) evaluations(other string, theirs ...string) {
+// spread over the second between two of the nomad CLI's polls. It gives our reaction.
+func (b *bench) evaluations(other string, theirs ...string) float64 {
 	const rounds = 20
 	job := testcluster.BatchJob("empty", "true")
 	job.TaskGroups[0].Count = new(0)
@@ -81,4 +84,5 @@ func (b *bench) evaluations(other string, theirs ...string) {
 	}
 	compare("An evaluation ends -> the process exits", "ms", other, lags[0], lags[1])
 	compare("Peak memory, following an evaluation", "MB", other, peaks[0], peaks[1])
+	return median(lags[0])
 }
