@@ -24,6 +24,8 @@ const (
 	lastPace  = time.Minute
 	// waitersAPace is how many waiters share one pace.
 	waitersAPace = 20
+	// looksAPace is how often between two of its heartbeats a waiter is checked for life.
+	looksAPace = 20
 	// leaveLimit is how long a process tries to give its ticket up.
 	leaveLimit = 2 * time.Second
 )
@@ -146,7 +148,9 @@ func (t *ticket) awaitDeparture(
 		if ahead.Value.Name != "" {
 			reason.Message += fmt.Sprintf(", behind node %q", ahead.Value.Name)
 		}
-		return Pending(reason), nil
+		// No query reports a death.
+		o.View.WakeAt(time.Now().Add(pace / looksAPace))
+		return verdict.Of(verdict.Waiting, reason), nil
 	})
 	if early || v.Outcome() != verdict.Done {
 		return early, v

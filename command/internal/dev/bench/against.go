@@ -15,7 +15,7 @@ func (b *bench) against() {
 		for side, binary := range []string{b.ours, b.earlier} {
 			exit, _ := b.lastHealthy(binary, latch, 1)
 			exits[side] = append(exits[side], ms(exit))
-			b.turn(1)
+			b.restoreAndTurn(1)
 		}
 	}
 	compare("The last replacement is healthy -> exit", "ms", other, exits[0], exits[1])

@@ -10,8 +10,6 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/dev/testcluster"
 )
 
-const bulkDatacenter = "bulk"
-
 // lightJob is a service that costs little: no log collector and no deployment.
 func lightJob(id string, count int) *api.Job {
 	job := testcluster.ServiceJob(id, count)
@@ -64,27 +62,4 @@ func (b *bench) turn(count int) {
 	b.Clients[0], b.Clients[1] = b.Clients[1], b.Clients[0]
 	check(b.API.System().GarbageCollect())
 	b.sleep(2 * time.Second)
-}
-
-// fill grows the cluster to total allocations. Theirs are killed clients, which
-// stay ready and start nothing.
-func (b *bench) fill(total int) {
-	const deadClients, perJob = 8, 100
-	for len(b.Clients) < 2+deadClients {
-		check(must(b.AddClient(b.ctx, testcluster.Client{Datacenter: bulkDatacenter, MemoryMB: 1 << 20, CPU: 1 << 20})).Kill())
-	}
-	count := func() int {
-		list, _, err := b.API.Allocations().List(&api.QueryOptions{Params: map[string]string{"task_states": "false"}})
-		check(err)
-		return len(list)
-	}
-	for have := count(); have < total; have += perJob {
-		job := lightJob(fmt.Sprint("bulk-", have), min(perJob, total-have))
-		job.Datacenters = []string{bulkDatacenter}
-		must(b.Run(job))
-	}
-	b.await("the bulk", func() bool {
-		b.sleep(2 * time.Second)
-		return count() >= total
-	})
 }

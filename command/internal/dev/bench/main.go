@@ -65,7 +65,6 @@ const serversSection = "servers"
 var sections = []section{
 	{"small", (*bench).small, 2},
 	{"drain", (*bench).drain, 2},
-	{"scale", (*bench).scale, 2},
 	{"idle", (*bench).idle, 0},
 	{"waiters", (*bench).waiters, 0},
 	{"queue", (*bench).queue, 0},
