@@ -52,9 +52,13 @@ test: test-unit test-sim test-e2e test-shipping test-stack ## Run every test tha
 test-unit: ## Run the tests of single packages (RACE=1 for the race detector)
 	$(GO_TEST) $(if $(RACE),-race) $(UNIT)
 
+# A simulation uses one core, so two run side by side.
 .PHONY: test-sim
 test-sim: ## Run the commands against a Nomad in memory (THOROUGH=1 for every fault at every write)
-	GOGC=400 go test $(if $(value RUN),-run '$(value RUN)') $(if $(THOROUGH),,-short) ./$(SIM)
+	go test -c -o bin/sim.test ./$(SIM)
+	cd $(SIM) && $(CURDIR)/bin/sim.test -test.list '$(or $(value RUN),^Test)' | sed 's/.*/^&$$/' | \
+		GOGC=400 xargs -P 2 -n 1 $(CURDIR)/bin/sim.test $(if $(THOROUGH),,-test.short) -test.run >$(CURDIR)/bin/sim.log || \
+		{ grep -vx PASS $(CURDIR)/bin/sim.log; exit 1; }
 
 .PHONY: test-e2e
 test-e2e: ## Run the binary against real Nomad agents (NOMAD_VERSION=1.6.3, RUN=regexp, RACE_BINARY=1)
@@ -78,7 +82,6 @@ test-host: ## Reboot Debian machines that have the deb, under qemu (needs root; 
 chaos: ## Run random jobs, histories and faults against an oracle (RUNS=100, SEED=1, CLUSTERS=1)
 	$(GO_TEST) -count=1 -timeout 0 -v ./$(E2E)/chaos -runs $(or $(RUNS),100) -seed $(or $(SEED),1) -clusters $(or $(CLUSTERS),1)
 
-# A simulation uses one core, so two run side by side.
 .PHONY: sim
 sim: ## Run the seeded simulations at length (SEEDS=1000, RUN=regexp)
 	go test -c -o bin/sim.test ./$(SIM)

@@ -300,3 +300,17 @@ func TestARestartInDoubtIsGivenUpAfterAFailure(t *testing.T) {
 		}
 	})
 }
+
+func TestADiskStaysOnceItsNodeHasFilledUp(t *testing.T) {
+	sim.Run(t, sim.Nodes(2), func(w *sim.World) {
+		db := sim.Database("db")
+		db.TaskGroups[0].Count = new(2)
+		w.SubmitOn("n1", db)
+		data := allData(w, "db")
+		p := w.Start("node-drain-wait", "n1")
+		w.Until("the first disk", func() bool { return strings.Contains(p.Output(), "is verified") })
+		w.Node("n1").DiskUsed = 90
+		p.Expect(2, "collector")
+		expectSame(w, "data", allData(w, "db"), data)
+	})
+}

@@ -80,7 +80,7 @@ func TestRegardlessLosesNoSecondDisk(t *testing.T) {
 		w.SubmitOn("n1", db)
 		w.Behave(func(i *nomad.Instance) { i.CopyTime = 5 * time.Second })
 		p := w.StartOn("n1", "node-drain-wait", "-self", "-regardless", "-deadline=5m")
-		w.Until("the start", func() bool { return strings.Contains(p.Output(), "Draining node") })
+		w.Until("the first move", func() bool { return strings.Contains(p.Output(), "Moving allocation") })
 		w.Node("n1").DiskUsed = 90
 		p.Wait()
 		lost := 0

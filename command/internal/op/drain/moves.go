@@ -12,6 +12,7 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/move"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
+	"github.com/nomad-ext/nomad-ext/command/internal/op/disk"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/plan"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
@@ -76,16 +77,46 @@ func (m moves) Follow(ctx context.Context, o *observe.Observer, targets []*model
 	return drained.UnderWay(v, targets), err
 }
 
-// planMoves asks the scheduler about a wave. If OnBlocked can make room, it asks again.
+// planMoves tells the mover which of a wave may go.
 func (d *drainer) planMoves(ctx context.Context, allocations []*model.Allocation) ([]fit.Group, error) {
-	if lines := d.keepAfterLoss(allocations); len(lines) > 0 {
-		rest := judge.Filter(allocations, func(a *model.Allocation) bool { return !d.isKept(a) })
-		if len(rest) == 0 {
-			return lines, nil
-		}
-		others, err := d.planMoves(ctx, rest)
-		return append(lines, others...), err
+	lines, err := d.endangered(ctx, allocations)
+	rest := judge.Filter(allocations, func(a *model.Allocation) bool {
+		return !slices.ContainsFunc(lines, func(line fit.Group) bool { return line.Subject() == judge.GroupOf(a) })
+	})
+	if err != nil || len(rest) == 0 {
+		return lines, err
 	}
+	others, err := d.planRoom(ctx, rest)
+	return append(lines, others...), err
+}
+
+// endangered gives lines that hold back the disks which would not arrive now, though they
+// would have when the drain was admitted.
+func (d *drainer) endangered(ctx context.Context, allocations []*model.Allocation) ([]fit.Group, error) {
+	disks := judge.Filter(allocations, func(a *model.Allocation) bool {
+		return judge.Migrates(a) && !d.options.Consent.Of(a).Disposable
+	})
+	if lines := d.keepAfterLoss(allocations); len(lines) > 0 || len(disks) == 0 || !d.options.heedsDoubts() {
+		return lines, nil
+	}
+	risks, err := disk.CollectorRisk(ctx, d.session.Client, d.state.Node, d.allocations)
+	switch {
+	case err != nil || len(risks) == 0:
+		return nil, err
+	case d.options.Mode == Regardless:
+		return d.keepAll(disks, risks[0].Message), nil
+	}
+	lines := make([]fit.Group, len(disks))
+	for i, a := range disks {
+		lines[i] = fit.Group{
+			Namespace: a.Namespace, JobID: a.JobID, TaskGroup: a.TaskGroup, Status: fit.Unsure, Reasons: []string{risks[0].Message},
+		}
+	}
+	return lines, nil
+}
+
+// planRoom asks the scheduler. If OnBlocked can make room, it asks again.
+func (d *drainer) planRoom(ctx context.Context, allocations []*model.Allocation) ([]fit.Group, error) {
 	request := d.options.Preview([]*model.Node{d.state.Node}, allocations)
 	request.RoomOnly = true
 	_, lines, err := plan.Run(ctx, d.session.Client, request)
@@ -101,7 +132,7 @@ func (d *drainer) planMoves(ctx context.Context, allocations []*model.Allocation
 	if err != nil || !told {
 		return lines, err
 	}
-	return d.planMoves(ctx, allocations)
+	return d.planRoom(ctx, allocations)
 }
 
 // doWithoutPlan lets the guard go on by health alone where the drain itself may start

@@ -118,3 +118,8 @@ func (o Options) repeatedFlags() (flags []string) {
 	}
 	return flags
 }
+
+// heedsDoubts reports whether a doubt about a move keeps it from being made.
+func (o Options) heedsDoubts() bool {
+	return o.Mode == Regardless || (o.Preflight == fit.PreflightStrict && !o.AllowUnsure)
+}
