@@ -222,6 +222,16 @@ func allowance(findings []finding) time.Duration {
 	}
 }
 
+// hasHadItsChance keeps a slow command from being interrupted just before it would have done harm.
+func (a *attempt) hasHadItsChance(now time.Duration) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if len(a.acts) == 0 {
+		return !a.command.guards || now-a.began > 4*heldAfter
+	}
+	return now-a.acts[len(a.acts)-1].at > heldAfter
+}
+
 // supervise waits for the attempts, and ends those that the cluster will never end.
 func (r *run) supervise(troubleOver <-chan struct{}) error {
 	var calmSince time.Time
@@ -252,7 +262,7 @@ func (r *run) supervise(troubleOver <-chan struct{}) error {
 			continue
 		}
 		for _, a := range open {
-			if a.gaveUp == nil && rest > allowance(r.hindrances(a, s)) {
+			if a.gaveUp == nil && rest > allowance(r.hindrances(a, s)) && a.hasHadItsChance(s.at) {
 				a.gaveUp = &s
 				a.interrupt()
 			}

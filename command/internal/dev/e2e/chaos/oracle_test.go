@@ -192,7 +192,7 @@ func (r *run) ruleFailure(a *attempt, settled sight) ruling {
 		if j := first(a.command.jobs, func(j *job) bool { return r.wasBlocked(a.began, j) }); j != nil {
 			return ruling{a, right, finding{kind: "no room for a while", job: j}}
 		}
-		if j := first(a.command.jobs, a.exit.nomad.dropped); j != nil {
+		if j := first(a.command.jobs, a.exit.dropped); j != nil {
 			return ruling{a, right, finding{kind: "Nomad has dropped a placement", job: j}}
 		}
 		return ruling{a, falseFailure, finding{kind: "2 although nothing lacks room"}}

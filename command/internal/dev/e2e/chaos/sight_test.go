@@ -161,6 +161,13 @@ func (v view) dropped(j *job) bool {
 	})
 }
 
+// dropped also covers a new version that runs nowhere, and whose failed deployment was collected.
+func (s sight) dropped(j *job) bool {
+	isAbandoned := s.version(j) > 0 && s.saw(0, j.id, collected) && !isRunning(s.nomad.deployment(j)) &&
+		!slices.ContainsFunc(s.instances, func(i *instance) bool { return i.job == j.id && i.version == s.version(j) && i.alive() })
+	return isAbandoned || s.nomad.dropped(j)
+}
+
 // due leaves out the evaluation that ends a disconnect, which is an hour away.
 func due(e *api.Evaluation) bool {
 	return e.Status == api.EvalStatusPending && time.Until(e.WaitUntil) < time.Minute
