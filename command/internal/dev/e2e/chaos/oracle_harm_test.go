@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/nomad/api"
+
+	"github.com/nomad-ext/nomad-ext/command/internal/dev/testcluster"
 )
 
 // harmDone looks for damage that the command could have seen coming, whatever its exit code.
@@ -190,8 +192,15 @@ func (r *run) recorded() (ids []string, err error) {
 		}
 		RaisedCounts []struct{ JobID string }
 	}
+	// A record holds Nomad's times, so every reader must see the same ones.
+	proxy, err := testcluster.NewProxy(r.cluster.Servers[0].Addr)
+	if err != nil {
+		return nil, err
+	}
+	defer proxy.Close()
+	proxy.SetRewrite(r.scenario.skew.rewrite(0)) //nolint:bodyclose // the proxy closes it
 	err = persist("the status", func() error {
-		ask := exec.Command(r.product, "status", "-json")
+		ask := exec.Command(r.product, "status", "-json", "-address", proxy.URL)
 		ask.Env = r.cluster.Env()
 		out, err := ask.Output()
 		if err != nil {

@@ -164,6 +164,7 @@ func (r *run) dataObstacles(a *attempt, s sight, g *group, touched []*instance) 
 	if j.disposable {
 		return findings
 	}
+	add(j.move == pinned && g.disk, failed, "a pin is refused for a migrating disk")
 	add(j.strands(g) && a.command.plans && a.name() != "rebalance", failed, "a sticky disk would be left behind")
 	add(g.disk && s.saw(0, j.id, socketOnDisk, pipeOnDisk), either, "a disk cannot travel")
 	add(g.disk && r.mayBreakCopies(s) && a.blames("disk-"), failed, "a disk's copy may have been broken")

@@ -72,6 +72,9 @@ func (r *run) serviceTruth(s sight, j *job, g *group) []finding {
 	case slices.ContainsFunc(current, func(i *instance) bool { return i.alive() && r.ill(i) }):
 		f.standing = held
 		f.kind = "a check fails"
+	case slices.ContainsFunc(current, func(i *instance) bool { return broke(i) && s.nomad.canary(i.id) && s.nomad.healthy(i.id) }):
+		f.standing = held
+		f.kind = "a canary failed after Nomad had called it healthy"
 	case slices.ContainsFunc(current, broke):
 		f.standing = failed
 		f.kind = "an instance failed"

@@ -187,6 +187,7 @@ func (v view) health(id string) *bool {
 	return a.DeploymentStatus.Healthy
 }
 
+func (v view) healthy(id string) bool   { return v.health(id) != nil && *v.health(id) }
 func (v view) unhealthy(id string) bool { return v.health(id) != nil && !*v.health(id) }
 
 func (v view) canary(id string) bool {
