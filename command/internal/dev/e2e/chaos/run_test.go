@@ -400,16 +400,14 @@ func (r *run) abandon() {
 // account is all that is needed to understand a wrong answer.
 func (r *run) account() string {
 	var text strings.Builder
-	for _, ruling := range r.rulings {
-		a := ruling.attempt
-		if ruling.class == right && a.command.role != readerRole {
-			fmt.Fprintf(&text, "--- rightly: %s\n%s", a, &a.stderr)
+	for _, a := range r.launched() {
+		fmt.Fprintf(&text, "--- %s\n%s", a, &a.stderr)
+		if !slices.ContainsFunc(r.rulings, func(r ruling) bool { return r.attempt == a && r.class != right }) {
+			continue
 		}
-		if ruling.class != right {
-			fmt.Fprintf(&text, "--- %s\n%s--- Nomad at that exit\n%s", a, &a.stderr, a.exit.state())
-			for _, reason := range slices.Concat(a.document.Reasons, a.document.Warnings) {
-				fmt.Fprintf(&text, "%s: %s\n", reason.Code, reason.Message)
-			}
+		fmt.Fprintf(&text, "--- Nomad at that exit\n%s", a.exit.state())
+		for _, reason := range slices.Concat(a.document.Reasons, a.document.Warnings) {
+			fmt.Fprintf(&text, "%s: %s\n", reason.Code, reason.Message)
 		}
 	}
 	return text.String() + "--- journal\n" + describe(r.journal.read())
