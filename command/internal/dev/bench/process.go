@@ -107,6 +107,13 @@ func (r *run) said(phrase string) bool {
 	return slices.ContainsFunc(r.lines, func(line string) bool { return strings.Contains(line, phrase) })
 }
 
+// forget drops the output so far.
+func (r *run) forget() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.lines = nil
+}
+
 // succeeds waits for the end. A run that failed measures nothing.
 func (r *run) succeeds() *run {
 	<-r.done

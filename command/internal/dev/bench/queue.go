@@ -1,8 +1,10 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/dev/testcluster"
@@ -26,8 +28,15 @@ func (b *bench) queue() {
 			waiters = append(waiters, r)
 		}
 		fmt.Printf("%d hosts in the queue\n", hosts)
+		for _, r := range waiters {
+			r.forget()
+		}
 		// A whole round of the slowest heartbeat.
 		loads = append(loads, b.load(proxies, time.Minute, func() {}))
+		if slices.ContainsFunc(waiters, func(r *run) bool { return r.said("Nomad") }) {
+			// A server that gets no processor time uses none.
+			check(errors.New("hosts complained of Nomad, so the figure does not count"))
+		}
 	}
 	b.target("  the server's processor use", loads[1].percent, 15, "% of a core")
 	b.target("  growth of their requests", loads[1].requests/loads[0].requests, 12, "times")
