@@ -45,7 +45,7 @@ func TestDrain(t *testing.T) {
 		s.drain("n1", within(time.Hour))
 		s.becomes(s.allocations("db"), "n1 v0 stop/complete healthy migrate next "+migrated, "n2 v0 run/running healthy previous")
 		s.becomes(s.node("n1"), "ready ineligible last=complete map[]")
-		s.is(s.evaluations("db", "node-drain")(), "node-drain complete")
+		s.becomes(s.evaluations("db", "node-drain"), "node-drain complete")
 		s.is(s.task(old.ID)(), "dead finished started restarts=0: Received, Task Setup, Started, Killing, Terminated, Killed")
 		s.is(s.inheritedDisk(s.allocationsOf("db")[1]), "true")
 		s.is(s.files(old.ID, "alloc/data")(), "state:36")
@@ -57,7 +57,7 @@ func TestDrain(t *testing.T) {
 		// Without, the drain completes with the job down. Link and data are lost.
 		s.drain("n2", within(time.Hour))
 		s.becomes(s.node("n2"), "ready ineligible last=complete map[]")
-		s.is(s.evaluations("db", "node-drain", "queued-allocs")(),
+		s.becomes(s.evaluations("db", "node-drain", "queued-allocs"),
 			"node-drain complete", "node-drain complete blocks failures", "queued-allocs blocked failures previous")
 		s.is(s.events("n2"), "Node registered", "Node marked as ineligible for scheduling", "Node marked as eligible for scheduling",
 			"Node drain strategy set", "Node drain complete")

@@ -104,7 +104,7 @@ func TestFailures(t *testing.T) {
 		}
 		s.register(crash, batch("once"))
 		s.becomes(s.allocations("crash"), "n1 v0 run/failed follow-up unhealthy")
-		s.is(s.evaluations("crash", "alloc-failure", "alloc-reschedule")(),
+		s.becomes(s.evaluations("crash", "alloc-failure", "alloc-reschedule"),
 			"alloc-failure complete", "alloc-reschedule pending delayed previous")
 		s.is(s.task(s.allocationsOf("crash")[0].ID)(),
 			"dead failed finished started restarts=0: Received, Task Setup, Started, Terminated, Not Restarting")

@@ -19,7 +19,7 @@ func TestNodeThatDies(t *testing.T) {
 		s.becomes(s.node("n1"), "down ineligible")
 		s.becomes(s.allocations("web"), "n1 v0 stop/lost healthy alloc is lost since its node is down")
 		s.is(s.events("n1"), "Node registered", "Node marked as ineligible for scheduling", "Node heartbeat missed")
-		s.is(s.evaluations("web", "node-update")(), "node-update complete blocks failures node")
+		s.becomes(s.evaluations("web", "node-update"), "node-update complete blocks failures node")
 
 		// A node that was collected comes back as if it were new.
 		must(s.T, s.api.System().GarbageCollect())
