@@ -172,9 +172,11 @@ func TestAHostThatDrainedUnderTheLastReleaseBootsThisOne(t *testing.T) {
 		w.place(web, n1)
 		w.oldHost(n1).startOld("node-drain-wait", "-self", oneTurn, "-surge=cut").says(`is starting on "n2"`).kill()
 		slow.open()
+		// The count goes back only over a healthy survivor, whose agent must not stop while it judges that.
+		w.run(0, "job-wait", "cut")
 		boot(w).warning("surge-left")
 		w.wantSame("raised", w.status().RaisedCounts, "[{cut 1 2 false}]")
-		w.run(0, "node-restore", "n1")
+		w.run(0, "node-restore", "n1").omits("Warning")
 		w.wantCount(web, 1)
 	})
 	w.scene("with a lost disk, which stays known", func(w *world) {
