@@ -224,8 +224,10 @@ func (m *machine) show(w *world, unit, property string) string {
 func (m *machine) awaitEnd(w *world, unit string) string {
 	w.t.Helper()
 	w.await(unit+" to end", func() bool {
+		// A unit is inactive before its start too, so its job is looked at first.
+		queued := m.show(w, unit, "Job") != ""
 		state := m.show(w, unit, "ActiveState")
-		return (state == "inactive" || state == "failed") && m.show(w, unit, "Job") == ""
+		return !queued && (state == "inactive" || state == "failed")
 	})
 	return m.show(w, unit, "Result")
 }
