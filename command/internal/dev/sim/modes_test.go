@@ -11,16 +11,6 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/dev/sim/nomad"
 )
 
-// expectRefusal runs a command that must fail, and change nothing.
-func expectRefusal(w *sim.World, p *sim.Process, code int, texts ...string) {
-	w.Helper()
-	before := w.Index()
-	p.Expect(code, texts...)
-	if w.Index() != before {
-		w.Errorf("%s changed something before it refused", p)
-	}
-}
-
 func TestAnOrdinaryClusterNeedsNoFlag(t *testing.T) {
 	sim.Run(t, sim.Nodes(2), func(w *sim.World) {
 		w.Behave(func(i *nomad.Instance) {
@@ -39,7 +29,7 @@ func TestARefusalListsEveryObstacleAndWritesNothing(t *testing.T) {
 	sim.Run(t, sim.Nodes(2), func(w *sim.World) {
 		w.SubmitOn("n1", pinnedTo("n1", "printer"), sim.Service("odd", 1).SetMeta("nomad_ext_move", "sideways"))
 		for _, command := range []string{"node-drain-plan", "node-drain-wait"} {
-			expectRefusal(w, w.Start(command, "n1"), 2, "sideways", "-pinned=printer", `nomad_ext_move = "pinned"`)
+			expectNoWrite(w, w.Start(command, "n1"), 2, "sideways", "-pinned=printer", `nomad_ext_move = "pinned"`)
 		}
 	})
 }
@@ -57,7 +47,7 @@ func TestATokenThatLacksWhatTheDefaultNeedsIsRefused(t *testing.T) {
 					// Either allows a stop.
 					p.Token = w.NewToken(right, nomad.SubmitJob)
 				}
-				expectRefusal(w, p, 1, want, "-regardless")
+				expectNoWrite(w, p, 1, want, "-regardless")
 			})
 		})
 	}

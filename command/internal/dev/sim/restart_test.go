@@ -93,6 +93,7 @@ func expectTidy(w *sim.World) {
 	}
 }
 
+// expectNoWrite waits for a command that must change nothing.
 func expectNoWrite(w *sim.World, p *sim.Process, code int, texts ...string) {
 	w.Helper()
 	index := w.Index()
