@@ -41,6 +41,8 @@ nfpms:
     contents:
       - src: scripts/systemd/nomad-ext-*
         dst: /usr/lib/systemd/system/
+      - src: scripts/systemd/nomad.slice.d/nomad-ext.conf
+        dst: /usr/lib/systemd/system/nomad.slice.d/nomad-ext.conf
       - src: scripts/prometheus/nomad-ext.rules.yml
         dst: /usr/share/nomad-ext/prometheus/nomad-ext.rules.yml
       - src: scripts/systemd/80-nomad-ext.preset

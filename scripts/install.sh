@@ -29,6 +29,7 @@ done <<FILES
 644 scripts/systemd/nomad-ext-reboot-abort.service lib/systemd/system/nomad-ext-reboot-abort.service
 644 scripts/systemd/nomad-ext-shutdown.service lib/systemd/system/nomad-ext-shutdown.service
 644 scripts/systemd/nomad-ext-reboot.timer lib/systemd/system/nomad-ext-reboot.timer
+644 scripts/systemd/nomad.slice.d/nomad-ext.conf lib/systemd/system/nomad.slice.d/nomad-ext.conf
 644 scripts/systemd/80-nomad-ext.preset lib/systemd/system-preset/80-nomad-ext.preset
 644 scripts/systemd/nomad.service.d/nomad-ext.conf share/nomad-ext/systemd/nomad.service.d/nomad-ext.conf
 644 scripts/systemd/nomad.service share/nomad-ext/systemd/nomad.service
@@ -37,5 +38,6 @@ done <<FILES
 FILES
 if [ "$action" = remove ]; then
 	share=$prefix/share/nomad-ext
+	rmdir "$prefix/lib/systemd/system/nomad.slice.d" 2>/dev/null || true
 	rmdir "$share/systemd/nomad.service.d" "$share/systemd" "$share/prometheus" "$share" 2>/dev/null || true
 fi

@@ -40,9 +40,10 @@ func TestShippedPackages(t *testing.T) {
 			do
 				cmp lib/systemd/system/nomad-ext-$unit "$CHECKOUT/scripts/systemd/nomad-ext-$unit"
 			done
+			diff -r lib/systemd/system/nomad.slice.d "$CHECKOUT/scripts/systemd/nomad.slice.d"
 			test -s share/nomad-ext/prometheus/nomad-ext.rules.yml
 			cmp lib/systemd/system-preset/80-nomad-ext.preset "$CHECKOUT/scripts/systemd/80-nomad-ext.preset"
-			diff -r -x 'nomad-ext-*' -x '*.preset' share/nomad-ext/systemd "$CHECKOUT/scripts/systemd"`)
+			diff -r -x 'nomad-ext-*' -x '*.preset' -x '*.slice.d' share/nomad-ext/systemd "$CHECKOUT/scripts/systemd"`)
 		node := w.Clients[0]
 		if w.live(web)[0].NodeID != node.NodeID {
 			node = w.Clients[1]

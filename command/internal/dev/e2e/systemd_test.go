@@ -65,6 +65,9 @@ func TestShippedSystemd(t *testing.T) {
 		settings(w, "")
 		start(w, guide("Switch it on"))
 		m.run(w, guide("Check it"))
+		if conflicts := m.show(w, "nomad.slice", "Conflicts"); conflicts != "" {
+			w.t.Fatalf("the containers' slice would stop with %s", conflicts)
+		}
 
 		m.write(w, "etc/systemd/system/nomad.service.d/typo.conf", "[Service]\nNotifyAcess=exec\n")
 		m.start(w, guide("Check it")).exits(1).says("NotifyAcess")
