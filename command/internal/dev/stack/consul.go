@@ -48,7 +48,10 @@ func (c *Consul) start(ctx context.Context, clients []testcluster.Client) error 
 	if err := os.MkdirAll(c.dir, 0o755); err != nil {
 		return err
 	}
-	port, err := c.startAgent(ctx, "server", map[string]any{"server": true, "bootstrap_expect": 1})
+	// Only the server has ACLs. A client agent of 1.7.3 that has them can crash as it starts,
+	// since it looks for their mode before it has set up its list of servers.
+	acl := map[string]any{"enabled": true, "default_policy": "allow", "tokens": map[string]string{"master": consulAdminToken}}
+	port, err := c.startAgent(ctx, "server", map[string]any{"server": true, "bootstrap_expect": 1, "acl": acl})
 	if err != nil {
 		return err
 	}
@@ -83,9 +86,6 @@ func (c *Consul) startAgent(ctx context.Context, name string, config map[string]
 	config["performance"] = map[string]int{"raft_multiplier": 1}
 	config["ports"] = map[string]int{"http": port, "serf_lan": port + 1, "server": port + 2, "serf_wan": -1, "dns": -1, "grpc": -1}
 	config["primary_datacenter"] = "dc1"
-	config["acl"] = map[string]any{
-		"enabled": true, "default_policy": "allow", "tokens": map[string]string{"master": consulAdminToken},
-	}
 	text, err := json.Marshal(config)
 	if err != nil {
 		return 0, err
