@@ -27,3 +27,9 @@ func (Local) Exited(holder model.Holder) bool {
 	space, started, _ := strings.Cut(holder.Process, " ")
 	return space != "" && space == processSpace() && processEnded(holder.PID, started)
 }
+
+// Runs implements Machine.
+func (Local) Runs(holder model.Holder) bool {
+	space, started, _ := strings.Cut(holder.Process, " ")
+	return space != "" && space == processSpace() && !processEnded(holder.PID, started)
+}

@@ -16,6 +16,8 @@ type Machine interface {
 	// Exited reports whether a holder's process is known to have ended. That can be
 	// known only on its own machine, and before the next boot.
 	Exited(holder model.Holder) bool
+	// Runs reports whether it is known not to have ended, on the same terms.
+	Runs(holder model.Holder) bool
 	// BootID differs after each boot. It is empty where the system has none.
 	BootID() string
 	// Getenv reads this process's environment.

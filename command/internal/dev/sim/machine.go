@@ -28,6 +28,10 @@ func (m machine) Exited(holder model.Holder) bool {
 	return holder.Process == m.bootID && !slices.ContainsFunc(m.world.processes, lives)
 }
 
+func (m machine) Runs(holder model.Holder) bool {
+	return holder.Process == m.bootID && !m.Exited(holder)
+}
+
 func (m machine) BootID() string { return m.bootID }
 
 func (m machine) Getenv(name string) string { return m.Env[name] }

@@ -128,6 +128,33 @@ func TestAServerThatDiesWhileALockIsAwaitedStopsTheReboot(t *testing.T) {
 	})
 }
 
+func TestANodeIsStillHeldWhenItsLockGoes(t *testing.T) {
+	for name, c := range map[string]struct {
+		meanwhile func(*sim.World)
+		code      int
+		rebooted  int
+	}{
+		"its agent restarts":  {func(w *sim.World) { w.StartOn("n1", "node-restore", "-self", "-if-ours").Expect(0) }, 0, 1},
+		"somebody returns it": {func(w *sim.World) { w.SetEligible("n1", true) }, 1, 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			sim.Run(t, sim.Nodes(2), func(w *sim.World) {
+				f := newDueFleet(w)
+				w.SubmitOn("n1", sim.Service("web", 1))
+				p := f.check("n1")
+				w.Until("the drain", func() bool { return !w.Node("n1").Eligible() })
+				w.SetShutdownLocks("n1", host.Lock{Who: "APT", Why: "an upgrade"})
+				w.Sleep(time.Minute)
+				c.meanwhile(w)
+				w.SetShutdownLocks("n1")
+				p.Expect(c.code)
+				expectSame(w, "reboots", len(f.rebooted), c.rebooted)
+				expectSame(w, "in service", w.Node("n1").Eligible(), c.rebooted == 0)
+			})
+		})
+	}
+}
+
 func TestAFailedMoveIsNotRepeated(t *testing.T) {
 	sim.Run(t, sim.Nodes(2), func(w *sim.World) {
 		f := newDueFleet(w)

@@ -226,7 +226,20 @@ func (r *rebooter) lastLook(ctx context.Context) verdict.Verdict {
 	if v := r.awaitUnlocked(ctx); v.Outcome() != verdict.Done {
 		return v
 	}
-	// The drain's proof of the servers' quorum is old by now.
+	return r.stillSafe(ctx)
+}
+
+// stillSafe looks again at what the drain proved before a long wait: that the node is held,
+// and that the servers can do without its host.
+func (r *rebooter) stillSafe(ctx context.Context) verdict.Verdict {
+	state, err := hold.Read(ctx, r.session.Client, r.node.ID)
+	if err != nil {
+		return wait.Failed(ctx, err)
+	}
+	if state.Standing.Find(model.ForReboot) == nil {
+		return verdict.Of(verdict.Failed, verdict.Because(verdict.CodeDrainCanceled, r.subject(),
+			fmt.Sprintf("Node %q was returned to service by somebody else, so this host does not reboot", r.node.Name)))
+	}
 	own := []*model.Node{r.node}
 	servers, err := voter.Look(ctx, r.session.Client, own)
 	if err != nil {

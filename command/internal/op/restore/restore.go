@@ -94,7 +94,9 @@ func (o Options) picks(ctx context.Context) func(model.Hold) bool {
 		return func(held model.Hold) bool {
 			// The agent may have been restarted under a drain that is still at work.
 			atWork := held.Stage == model.HoldWorking && held.BootID != "" && !hold.Abandoned(ctx, held) && held.BootID == machine.BootID()
-			return !atWork && owner.EndsWithBoot(held, o.Holder.Host, machine.BootID())
+			// A reboot may be waiting for a shutdown lock, such as that of the upgrade which restarted the agent.
+			rebooting := held.Purpose == model.ForReboot && machine.Runs(held.Holder)
+			return !atWork && !rebooting && owner.EndsWithBoot(held, o.Holder.Host, machine.BootID())
 		}
 	case o.IfOurs:
 		return func(held model.Hold) bool { return held.Purpose != model.ForRun }
