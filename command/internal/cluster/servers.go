@@ -57,10 +57,12 @@ func (c *Client) Members(ctx context.Context) ([]model.Server, error) {
 			continue
 		}
 		expect, _ := strconv.Atoi(m.Tags.Expect)
+		// The community edition takes non_voting_server too, and gives the server a vote all the same.
+		standby := m.Tags.Nonvoter != "" && strings.Contains(m.Tags.Build, "+ent")
 		servers = append(servers, model.Server{
 			ID: m.Tags.ID, Name: strings.TrimSuffix(m.Name, "."+region), Region: region,
 			Address: m.Addr, ClientAddress: m.Tags.RPCAddr,
-			Version: m.Tags.Build, Status: m.Status, Expect: expect, Standby: m.Tags.Nonvoter != "",
+			Version: m.Tags.Build, Status: m.Status, Expect: expect, Standby: standby,
 		})
 	}
 	return byName(servers), err

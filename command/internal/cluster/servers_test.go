@@ -155,3 +155,15 @@ func TestAServerThatHasJustStartedIsNotALackOfPermission(t *testing.T) {
 		})
 	}
 }
+
+func TestOnlyTheEnterpriseEditionHasServersThatNeverVote(t *testing.T) {
+	bubble(t, "members", Config{}, func(t *testing.T, r *rig) {
+		r.SetFault(scripted.Status(200, `{"ServerRegion": "eu", "Members": [
+			{"Name": "a.eu", "Tags": {"region": "eu", "build": "1.11.3", "nonvoter": "1"}},
+			{"Name": "b.eu", "Tags": {"region": "eu", "build": "1.11.3+ent", "nonvoter": "1"}}]}`))
+		servers, err := r.client.Members(t.Context())
+		if err != nil || len(servers) != 2 || servers[0].Standby || !servers[1].Standby {
+			t.Errorf("got %+v, %v", servers, err)
+		}
+	})
+}

@@ -140,6 +140,14 @@ func (k Kind[T]) open(ctx context.Context, client *cluster.Client, name string, 
 // Put stores a record if nobody has changed it since it was read, and fails with
 // cluster.Conflict otherwise. It gives the record as it now stands.
 func (k Kind[T]) Put(ctx context.Context, client *cluster.Client, record Record[T]) (Record[T], error) {
+	stored, err := k.put(ctx, client, record, partSize)
+	if cluster.Says(err, "limited to 16kib") {
+		return k.put(ctx, client, record, smallPartSize)
+	}
+	return stored, err
+}
+
+func (k Kind[T]) put(ctx context.Context, client *cluster.Client, record Record[T], limit int) (Record[T], error) {
 	variable := cluster.Variable{Path: k.Prefix + record.Name, ModifyIndex: record.Index}
 	if k.Preserve != nil {
 		variable.Items = k.Preserve(record.Value)
@@ -154,12 +162,12 @@ func (k Kind[T]) Put(ctx context.Context, client *cluster.Client, record Record[
 		variable.Items = map[string]string{itemVersion: strconv.Itoa(k.Format), itemRecord: string(text)}
 	}
 
-	split := len(text) > partSize
+	split := len(text) > limit
 	var index uint64
 	err := withoutOldParts(ctx, client, variable.Path, split || record.split, func() (err error) {
 		if split {
 			delete(variable.Items, itemRecord)
-			variable.Items[itemParts], err = putParts(ctx, client, variable.Path, text)
+			variable.Items[itemParts], err = putParts(ctx, client, variable.Path, text, limit)
 		}
 		if err == nil {
 			index, err = client.Write().PutVariable(ctx, variable)

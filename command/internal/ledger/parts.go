@@ -15,8 +15,10 @@ import (
 // value or all of another.
 const (
 	partSize = 60_000
-	partMark = "/~"
-	itemText = "text"
+	// smallPartSize is for Nomad 1.4, where it holds 16 KiB.
+	smallPartSize = 16_000
+	partMark      = "/~"
+	itemText      = "text"
 )
 
 // errRewritten says that a record was replaced while its parts were being read.
@@ -57,10 +59,10 @@ func missingPart(ctx context.Context, client *cluster.Client, variable *cluster.
 }
 
 // putParts stores a long text, and gives the names of its parts.
-func putParts(ctx context.Context, client *cluster.Client, path string, text []byte) (string, error) {
+func putParts(ctx context.Context, client *cluster.Client, path string, text []byte, limit int) (string, error) {
 	var names []string
 	for len(text) > 0 {
-		size := min(len(text), partSize)
+		size := min(len(text), limit)
 		for size < len(text) && !utf8.RuneStart(text[size]) {
 			size--
 		}

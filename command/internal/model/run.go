@@ -120,8 +120,9 @@ type Target struct {
 	Drivers []string `json:",omitempty"`
 	// Cordoned is set if an earlier release made a node ineligible, which may have left no hold.
 	Cordoned bool `json:",omitempty"`
-	// Version is the one that a server ran before its hook.
+	// Version is the one that a server ran before its first hook, and Running before its latest.
 	Version string `json:",omitempty"`
+	Running string `json:",omitempty"`
 }
 
 // Baseline is how a node looked before its restart, on its own clock, in

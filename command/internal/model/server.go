@@ -35,6 +35,8 @@ type ServerAbsence struct {
 	Servers []string
 	// NodeID is empty if the host is known only as a server.
 	NodeID string `json:",omitempty"`
+	// Expected is how many servers there should be. Autopilot soon forgets one that is away.
+	Expected int `json:",omitempty"`
 	// Granted is set once it may go. Until then it is waiting.
 	Granted bool `json:",omitempty"`
 }

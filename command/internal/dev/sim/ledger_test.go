@@ -192,3 +192,16 @@ func TestNothingGrowsWithUse(t *testing.T) {
 		}
 	})
 }
+
+func TestARecordFitsTheSmallVariablesOfAnOldNomad(t *testing.T) {
+	large := nomad.NodeConfig{MemoryMB: 300_000}
+	sim.Run(t, nomad.Config{Nodes: []nomad.NodeConfig{large, large}, VariableKiB: 16}, func(w *sim.World) {
+		job := sim.Batch("many")
+		job.TaskGroups[0].Count = new(150)
+		w.Behave(func(i *nomad.Instance) { i.RunFor = time.Minute })
+		w.SubmitOn("n1", job)
+		w.Run("node-drain-wait", "n1").Expect(0, "150 allocations")
+		w.Run("node-restore", "n1").Expect(0)
+		expectNothingStored(w)
+	})
+}

@@ -94,6 +94,20 @@ func TestADrainedServersPlaceCanBeFreed(t *testing.T) {
 	})
 }
 
+func TestAServerThatWeSentAwayIsStillExpected(t *testing.T) {
+	config := hosts(3)
+	config.NoExpect = true
+	sim.Run(t, config, func(w *sim.World) {
+		w.Run("node-drain-wait", "s3").Expect(0)
+		w.Node("s3").PowerOff()
+		w.Sleep(2 * time.Minute)
+		w.Run("node-drain-plan", "s2").Expect(0, "until another is back")
+		w.Run("node-drain-wait", "-timeout=5m", "s2").Expect(1, "until another is back")
+		w.Run("node-restore", "-release-turn", "s3").Expect(0)
+		w.Run("node-drain-wait", "s2").Expect(0, "loss of quorum")
+	})
+}
+
 func TestOneOrTwoServersOnlyWarn(t *testing.T) {
 	for servers := 1; servers <= 2; servers++ {
 		sim.Run(t, hosts(servers), func(w *sim.World) {

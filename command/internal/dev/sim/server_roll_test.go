@@ -102,6 +102,30 @@ func TestServerRollKilledAfterAWriteIsFinishedByTheSameLine(t *testing.T) {
 	})
 }
 
+func TestAnUpgradeByACutOffHookProvesNoLaterRestart(t *testing.T) {
+	sim.Run(t, nomad.Config{Servers: 3}, func(w *sim.World) {
+		calls := 0
+		var first *sim.Process
+		w.Hook("restart", func(call *sim.Call) {
+			server := w.Server(call.Env["NOMAD_EXT_SERVER_NAME"])
+			calls++
+			if calls == 1 {
+				call.Takes = time.Minute
+				w.After(time.Second, first.Kill)
+			}
+			w.After(time.Duration(calls)*12*time.Second, func() {
+				server.Restart(time.Second)
+				server.Version = "1.11.4"
+			})
+		})
+		first = w.Start(append(serverRoll, "s2")...)
+		first.Expect(sim.Killed)
+		w.Sleep(time.Minute)
+		w.Run(append(serverRoll, "s2")...).Expect(0)
+		expectSame(w, "restarts by the exit", w.Server("s2").Stops, 2)
+	})
+}
+
 func TestServerRollStopsAtTheFirstServerThatGoesWrong(t *testing.T) {
 	for code, act := range map[string]func(*nomad.Server){
 		"hook-failed":  func(*nomad.Server) {},

@@ -14,7 +14,7 @@ type Count struct {
 	Barrier uint64
 	// Forecast takes autopilot's word instead, which calls a dead server healthy for 40 s.
 	Forecast bool
-	// Recorded is how many servers there were when a run began.
+	// Recorded is how many servers there were when a run began, or a host that is away left.
 	Recorded int
 }
 
@@ -111,7 +111,7 @@ func (c Count) troubles(except []string) (lines []string) {
 		}
 	}
 	if len(c.Servers) < c.Expected() {
-		lines = append(lines, fmt.Sprintf("Only %d servers are known; bootstrap_expect, or the start of this run, says %d",
+		lines = append(lines, fmt.Sprintf("Only %d servers are known; bootstrap_expect, or our own count from before, says %d",
 			len(c.Servers), c.Expected()))
 	}
 	return lines

@@ -55,7 +55,7 @@ func (c *crew) Choose(ctx context.Context, candidates []model.Target, size int) 
 	if err != nil {
 		return nil, err
 	}
-	servers.Recorded = c.run.Servers()
+	servers.Recorded = max(servers.Recorded, c.run.Servers())
 	batch, err := chooser{c.Work, c.run, servers, observe.New(c.session.Client)}.pick(ctx, loads, size)
 	if err == nil && len(batch) > 0 && candidates[0].Pending() {
 		batch, err = c.admit(ctx, batch)

@@ -128,8 +128,11 @@ func (p *passage) execute(ctx context.Context) verdict.Verdict {
 	}
 	return p.turn.Exec(ctx, run.Hook{
 		Command: p.Options.Exec, Env: host.ServerEnv(server), Restarts: true,
-		// A retry must not forget the version from which it fell.
-		Note: func(target *model.Target) { target.Version = cmp.Or(target.Version, server.Version) },
+		Note: func(target *model.Target) {
+			// A retry must not forget the version from which it fell.
+			target.Version = cmp.Or(target.Version, server.Version)
+			target.Running = server.Version
+		},
 	})
 }
 
@@ -172,7 +175,7 @@ func (p *passage) watchForStop(
 				return verdict.Verdict{}, err
 			}
 			server, known := quorum.Count{Servers: members}.Find(p.name)
-			stopped = lifeline.Stopped() || (known && server.Version != "" && server.Version != target.Version)
+			stopped = lifeline.Stopped() || (known && server.Version != "" && target.Running != "" && server.Version != target.Running)
 		}
 		if stopped {
 			return verdict.Of(verdict.Done, verdict.Reason{Message: fmt.Sprintf("Server %q was seen to stop", p.name)}), nil

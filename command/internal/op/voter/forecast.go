@@ -40,11 +40,12 @@ func LookAtAll(ctx context.Context, client *cluster.Client) (Outlook, error) {
 		outlook.blind = true
 		outlook.Servers, err = client.Members(ctx)
 	}
-	if err != nil || outlook.TooFew() {
+	if err != nil {
 		return outlook, err
 	}
 	outlook.places, err = places.Watch(client).Look(ctx, observe.New(client))
-	if ledger.Unavailable(err) {
+	outlook.Count = withAbsent(outlook.Count, outlook.places)
+	if ledger.Unavailable(err) || (ledger.Unreadable(err) && outlook.TooFew()) {
 		// A token that only plans need not read the ledger.
 		err = nil
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/host"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/quorum"
 	"github.com/nomad-ext/nomad-ext/command/internal/lease"
+	"github.com/nomad-ext/nomad-ext/command/internal/ledger"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
@@ -80,7 +81,16 @@ func (p *Permit) ask(ctx context.Context, members []model.Server) (*Permit, verd
 	} else if err != nil {
 		return nil, wait.Failed(ctx, err)
 	}
-	if count := (quorum.Count{Servers: servers, Recorded: p.terms.Recorded}); count.TooFew() {
+	p.watcher = places.Watch(p.session.Client)
+	count := quorum.Count{Servers: servers, Recorded: p.terms.Recorded}
+	if count.TooFew() {
+		all, err := p.watcher.Look(ctx, observe.New(p.session.Client))
+		if err != nil && !ledger.Unavailable(err) && !ledger.Unreadable(err) {
+			return nil, wait.Failed(ctx, err)
+		}
+		count = withAbsent(count, all)
+	}
+	if count.TooFew() {
 		p.session.Monitor.Warn(quorum.Unprotected(count, p.departure))
 		return p, verdict.Passed()
 	}
@@ -89,7 +99,6 @@ func (p *Permit) ask(ctx context.Context, members []model.Server) (*Permit, verd
 	}
 	p.session.Monitor = p.session.Monitor.Aside()
 	p.departure.Patience = p.terms.Patience
-	p.watcher = places.Watch(p.session.Client)
 	prover := p.prover()
 	v := p.session.Until(ctx, func(ctx context.Context, o *observe.Observer) (verdict.Verdict, error) {
 		return p.advance(ctx, o, prover)
@@ -120,7 +129,9 @@ func (p *Permit) advance(ctx context.Context, o *observe.Observer, prover *Prove
 		granted := v.Outcome() == verdict.Done
 		switch {
 		case p.held == nil && (granted || v.Has(verdict.CodeQuorumTurn)):
-			note := model.ServerAbsence{Servers: p.departure.Servers, NodeID: p.departure.NodeID, Granted: granted}
+			note := model.ServerAbsence{
+				Servers: p.departure.Servers, NodeID: p.departure.NodeID, Expected: p.count.Expected(), Granted: granted,
+			}
 			p.held, err = places.Enter(ctx, p.watcher, place{Owner: p.owner(), Holder: p.holder, Note: note})
 		case p.held != nil && p.held.Place().Note.Granted != granted:
 			err = p.held.Change(ctx, func(own *place) { own.Note.Granted = granted })
@@ -146,8 +157,9 @@ func (p *Permit) judge(ctx context.Context, o *observe.Observer, prover *Prover)
 	if err != nil {
 		return v, err
 	}
-	p.count.Recorded = p.terms.Recorded
 	all, err := p.watcher.Look(ctx, o)
+	p.count.Recorded = p.terms.Recorded
+	p.count = withAbsent(p.count, all)
 	p.departure.Others = others(all, p.owner(), session)
 	return quorum.MayGo(p.count, p.departure), err
 }

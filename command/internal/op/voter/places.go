@@ -52,6 +52,17 @@ func standing(ctx context.Context, o *observe.Observer, p place, life lease.Life
 		`ends that; with -release-turn the node stays drained`, servers, node.Name, name)}, nil
 }
 
+// withAbsent gives a count that seems too small for a quorum the size that the hosts with a
+// place have noted. Any other stands, so that servers can be replaced for good.
+func withAbsent(count quorum.Count, all []seen) quorum.Count {
+	if count.TooFew() {
+		for _, p := range all {
+			count.Recorded = max(count.Recorded, p.Note.Expected)
+		}
+	}
+	return count
+}
+
 // others gives the hosts that count against one: those that may go, and those that asked
 // before it. session is its own place's, or empty if it has none yet.
 func others(all []seen, owner, session string) (counted []quorum.Other) {

@@ -52,12 +52,12 @@ func expectedBack(ctx context.Context, client *cluster.Client, node *model.Node)
 	if err != nil {
 		return nil, err
 	}
-	if (quorum.Count{Servers: members}).TooFew() {
-		return nil, nil
-	}
 	names, err := keptFor(ctx, client, node.ID)
 	if err != nil && !ledger.Unavailable(err) && !ledger.Unreadable(err) {
 		return nil, err
+	}
+	if len(names) == 0 && (quorum.Count{Servers: members}).TooFew() {
+		return nil, nil
 	}
 	for _, server := range quorum.OnHost(members, node) {
 		if server.Status == model.MemberAlive {

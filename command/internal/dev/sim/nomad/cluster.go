@@ -36,6 +36,10 @@ type Config struct {
 	ACL     bool
 	// NoVariables makes the servers say that they are 1.3, and lack variables.
 	NoVariables bool
+	// VariableKiB is how much a variable holds; the default is 64.
+	VariableKiB int
+	// NoExpect leaves bootstrap_expect unset, as in a cluster that grew from one server.
+	NoExpect bool
 	// LostKeyring makes every request for a variable fail.
 	LostKeyring bool
 	// Namespaces exist beside "default".

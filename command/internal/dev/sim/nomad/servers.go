@@ -142,6 +142,9 @@ func (c *Cluster) getMembers(*request) reply {
 			"build": s.Version, "region": "global", "id": s.id(), "expect": fmt.Sprint(len(c.servers)),
 			"rpc_addr": s.address, "port": "4647",
 		}
+		if c.config.NoExpect {
+			delete(tags, "expect")
+		}
 		members = append(members, object{"Name": s.Name + ".global", "Addr": s.address, "Status": status, "Tags": tags})
 	}
 	return reply{value: object{"ServerName": "s1", "ServerRegion": "global", "Members": members}}

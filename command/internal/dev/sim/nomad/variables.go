@@ -1,6 +1,7 @@
 package nomad
 
 import (
+	"cmp"
 	"maps"
 	"net/http"
 	"regexp"
@@ -8,8 +9,6 @@ import (
 	"strconv"
 	"strings"
 )
-
-const maxVariableBytes = 64 << 10
 
 var variablePath = regexp.MustCompile(`^[a-zA-Z0-9-_~/]{1,128}$`)
 
@@ -78,6 +77,7 @@ func conflict(r *request, stored *variable) (reply, bool) {
 
 // putVariable gives a new index even to the same items, which Nomad encrypts anew.
 func (c *Cluster) putVariable(r *request, body *struct{ Items map[string]string }) reply {
+	limit := cmp.Or(c.config.VariableKiB, 64)
 	size := 0
 	for name, value := range body.Items {
 		size += len(name) + len(value)
@@ -85,8 +85,8 @@ func (c *Cluster) putVariable(r *request, body *struct{ Items map[string]string 
 	switch {
 	case len(body.Items) == 0:
 		return refuse(http.StatusBadRequest, "variable missing required Items object")
-	case size > maxVariableBytes:
-		return refuse(http.StatusBadRequest, "RPC Error:: 400,variables are limited to 64KiB in total size")
+	case size > limit<<10:
+		return refuse(http.StatusBadRequest, "RPC Error:: 400,variables are limited to %dKiB in total size", limit)
 	case !variablePath.MatchString(r.id):
 		return refuse(http.StatusBadRequest, "RPC Error:: 400,invalid path %q", r.id)
 	}
