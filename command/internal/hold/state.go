@@ -48,7 +48,10 @@ func Read(ctx context.Context, client *cluster.Client, id string) (State, error)
 	if err != nil || node == nil {
 		return state, err
 	}
-	state.Standing = owner.StandingOf(node, stored.Value.Absence)
+	state.Standing, err = standingOf(ctx, client, node, stored.Value)
+	if err != nil {
+		return State{}, err
+	}
 	if state.Standing.Absence == nil && !node.Eligible() && fault == nil {
 		// A hold that was taken between the two reads would pass for somebody else's.
 		again, err := ledger.Nodes.Read(ctx, client, id)
@@ -71,6 +74,18 @@ func Read(ctx context.Context, client *cluster.Client, id string) (State, error)
 	state.Earlier, state.Damage = legacy.ReadNode(node, meta)
 	state.inherit()
 	return state, nil
+}
+
+func standingOf(ctx context.Context, client *cluster.Client, node *model.Node, record model.NodeRecord) (owner.Standing, error) {
+	standing := owner.StandingOf(node, record.Absence)
+	if standing.Absence == nil || !owner.Redrained(node, standing.Absence) {
+		return standing, nil
+	}
+	allocations, err := client.NodeAllocations(ctx, node.ID)
+	if owner.TookWork(record, allocations) {
+		return owner.StandingOf(node, nil), nil
+	}
+	return standing, err
 }
 
 // Glance gives the states of some full nodes that have just been read, by ID, for a caller

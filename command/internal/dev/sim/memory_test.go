@@ -2,6 +2,7 @@ package sim_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -156,5 +157,22 @@ func TestAnOperatorsDrainIsToldFromTheirLastInTheSameSecond(t *testing.T) {
 		drain()
 		expectSame(w, "second", time.Now().Unix(), second)
 		w.Run("node-restore", "n1").Expect(1, "somebody else")
+	})
+}
+
+func TestAnAbsenceEndsEvenIfNoEventTells(t *testing.T) {
+	sim.Run(t, sim.Nodes(2), func(w *sim.World) {
+		w.Run("node-drain-wait", "n1").Expect(0)
+		_, err := w.API.Nodes().UpdateDrain(w.Node("n1").ID, nil, true, nil)
+		w.Must(err)
+		w.SubmitOn("n1", sim.Service("web", 1))
+		sickElsewhere(w, "web")
+		_, err = w.API.Nodes().UpdateDrain(w.Node("n1").ID, &api.DrainSpec{Deadline: time.Hour}, false, nil)
+		w.Must(err)
+		w.Sleep(15 * time.Minute)
+		if output := w.Run("status").Output(); strings.Contains(output, "node-drain-wait") {
+			w.Error("the first drain still holds the node")
+		}
+		w.Run("node-drain-wait", "n1").Expect(1)
 	})
 }

@@ -70,6 +70,22 @@ func ended(node *model.Node, absence *model.Absence, h history) bool {
 	}
 }
 
+// Redrained reports whether somebody else's drain has been sent since an absence began. The
+// node may have been in service in between: "nomad node drain -disable" leaves no event.
+func Redrained(node *model.Node, absence *model.Absence) bool {
+	mark := node.Mark()
+	return absence.Closed > 0 && !noDrainSince(node, absence, historyOf(node)) && (mark == nil || mark.Absence != absence.ID)
+}
+
+// TookWork reports whether a node has been in service since its recorded absence began. The
+// allocations are the node's.
+func TookWork(record model.NodeRecord, allocations []*model.Allocation) bool {
+	return slices.ContainsFunc(allocations, func(a *model.Allocation) bool {
+		listed := slices.ContainsFunc(record.Owed, func(owed model.Owed) bool { return owed.ID == a.ID })
+		return a.CreateIndex > record.Absence.Closed && !listed
+	})
+}
+
 // stranger says what keeps a node out of service that we do not hold.
 func stranger(node *model.Node, h history) string {
 	switch {
