@@ -18,6 +18,8 @@ const maxKnownJobs = 1000
 type knownJobs struct {
 	// unlisted is set once that list has been refused.
 	unlisted atomic.Bool
+	// listsOnlySome is nil until the token's right to list jobs has been tried.
+	listsOnlySome atomic.Pointer[bool]
 
 	mu    sync.Mutex
 	specs map[model.JobKey]*Specification

@@ -191,3 +191,12 @@ func (c *Client) HostStats(ctx context.Context, id string) (*model.HostStats, er
 	}
 	return stats, err
 }
+
+// JobSummary gives the counts of each of a job's groups, or nil if there is no such job.
+func (c *Client) JobSummary(ctx context.Context, key model.JobKey) (map[string]model.GroupSummary, error) {
+	reply, err := query[struct{ Summary map[string]model.GroupSummary }]{
+		call: call{what: fmt.Sprintf("read the summary of job %q", key), needs: "read-job"},
+		path: jobPath(key, "/summary"), optional: true,
+	}.get(ctx, c)
+	return reply.Summary, err
+}

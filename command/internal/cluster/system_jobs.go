@@ -46,8 +46,15 @@ func (v *View) WatchSystemJobs(ctx context.Context) ([]model.JobKey, error) {
 	for _, job := range jobs.value {
 		keys[model.JobKey{Namespace: job.Namespace, ID: job.ID}] = true
 	}
-	// Some versions answer a token without list-jobs with an empty list.
-	if len(keys) == 0 {
+	// The list silently leaves out the namespaces where the token lacks list-jobs.
+	partial := len(keys) == 0
+	if !partial && v.client.config.Token != "" {
+		partial, err = v.client.listsOnlySome(ctx)
+		if err != nil {
+			return nil, err
+		}
+	}
+	if partial {
 		q := evaluationsQuery(call{what: "list the evaluations of system jobs", needs: "read-job"},
 			withParams("/v1/evaluations", "namespace", AllNamespaces, "filter", filter))
 		evaluations := entryFor(v, q, topic{}, unwatched, 0)
@@ -59,6 +66,19 @@ func (v *View) WatchSystemJobs(ctx context.Context) ([]model.JobKey, error) {
 		}
 	}
 	return slices.SortedFunc(maps.Keys(keys), model.JobKey.Compare), nil
+}
+
+// listsOnlySome reports whether the token lacks list-jobs on namespace "*". It asks once.
+func (c *Client) listsOnlySome(ctx context.Context) (bool, error) {
+	if known := c.jobs.listsOnlySome.Load(); known != nil {
+		return *known, nil
+	}
+	_, err := c.ListJobs(ctx, "", unusedName, 1)
+	if err != nil && !Is(err, Denied) {
+		return false, err
+	}
+	c.jobs.listsOnlySome.Store(new(err != nil))
+	return err != nil, nil
 }
 
 // ServingNodes tells which of some nodes run a service or batch work that the token

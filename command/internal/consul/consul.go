@@ -47,8 +47,9 @@ type Check struct {
 	Service string
 	Status  Status
 	Output  string
-	// Maintenance is set for the check by which an operator takes a service or its node out of discovery.
-	Maintenance bool
+	// Hides is set for a check that is none of the job's, and takes the instance out of
+	// discovery: maintenance mode, or a critical check of its node.
+	Hides bool
 }
 
 // Found is what Consul shows of some allocations.
@@ -150,8 +151,8 @@ func (c *Client) list(ctx context.Context, datacenter string, allocIDs []string)
 	for i, id := range allocIDs {
 		patterns[i] = regexp.QuoteMeta(id)
 	}
-	filter := fmt.Sprintf("ServiceID matches %q or CheckID == %q or (CheckID == %q and Status != %q)",
-		"^"+servicePrefix+"("+strings.Join(patterns, "|")+")", api.NodeMaint, agentCheck, Passing)
+	filter := fmt.Sprintf(`ServiceID matches %q or (ServiceID == "" and Status == %q)`,
+		"^"+servicePrefix+"("+strings.Join(patterns, "|")+")", Critical)
 	options := &api.QueryOptions{Datacenter: datacenter, Filter: filter}
 	list, meta, err := c.api.Health().State(api.HealthAny, options.WithContext(ctx))
 	if answer, ok := errors.AsType[api.StatusError](err); ok {
@@ -178,7 +179,7 @@ func checksOf(allocID string, list api.HealthChecks) []Check {
 		}
 	}
 	for _, check := range list {
-		if (check.CheckID == agentCheck || check.CheckID == api.NodeMaint) && check.Node == node {
+		if check.ServiceID == "" && check.Status == api.HealthCritical && check.Node == node {
 			checks = append(checks, checkFrom(check))
 		}
 	}
@@ -188,7 +189,7 @@ func checksOf(allocID string, list api.HealthChecks) []Check {
 func checkFrom(check *api.HealthCheck) Check {
 	return Check{
 		Name: check.Name, Service: check.ServiceName, Status: Status(check.Status),
-		Output:      strings.Join(strings.Fields(check.Output), " "),
-		Maintenance: check.CheckID == api.NodeMaint || strings.HasPrefix(check.CheckID, api.ServiceMaintPrefix),
+		Output: strings.Join(strings.Fields(check.Output), " "),
+		Hides:  hides(check) && check.CheckID != agentCheck,
 	}
 }

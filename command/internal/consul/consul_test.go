@@ -34,11 +34,14 @@ func TestChecksGoToTheirAllocations(t *testing.T) {
 			{"Node": "dead", "CheckID": "_nomad-check-2", "Name": "page", "Status": "passing",
 				"ServiceID": "_nomad-task-bb-main-web-http", "ServiceName": "web"},
 			{"Node": "dead", "CheckID": "serfHealth", "Name": "Serf Health Status", "Status": "critical"},
+			{"Node": "full", "CheckID": "_nomad-check-3", "Name": "page", "Status": "passing", "ServiceID": "_nomad-task-cc-x"},
+			{"Node": "full", "CheckID": "disk", "Name": "disk", "Status": "critical"},
 			null]`)
 	})
-	got, err := new(Client).Checks(t.Context(), []string{"aa", "bb", "cc"})
+	got, err := new(Client).Checks(t.Context(), []string{"aa", "bb", "cc", "dd"})
 	want := map[string][]Check{
-		"aa": {{Name: "page", Service: "web", Status: Warning, Output: "slow"}, {Status: Critical, Maintenance: true}},
+		"aa": {{Name: "page", Service: "web", Status: Warning, Output: "slow"}, {Status: Critical, Hides: true}},
+		"cc": {{Name: "page", Status: Passing}, {Name: "disk", Status: Critical, Hides: true}},
 		"bb": {{Name: "page", Service: "web", Status: Passing}, {Name: "Serf Health Status", Status: Critical}},
 	}
 	if err != nil || !reflect.DeepEqual(got.Checks, want) {

@@ -46,5 +46,8 @@ func (c *Client) List(ctx context.Context, service string) Listing {
 
 // hides reports whether a check takes an instance out of discovery, whatever its job says.
 func hides(check *api.HealthCheck) bool {
-	return check != nil && (checkFrom(check).Maintenance || (check.CheckID == agentCheck && check.Status != api.HealthPassing))
+	if check == nil || check.Status != api.HealthCritical {
+		return false
+	}
+	return check.ServiceID == "" || strings.HasPrefix(check.CheckID, api.ServiceMaintPrefix)
 }

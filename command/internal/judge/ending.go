@@ -292,15 +292,24 @@ func endedWithItsExecutor(state model.TaskState) bool {
 	return kill != nil && kill.Time < exit.Time && strings.HasPrefix(exit.Details.ExitMessage, "executor:")
 }
 
+// PurgeTime is how long a client may take over some purged allocations. It stops only
+// gc_parallel_destroys at a time, and the others run on until their turn.
+func PurgeTime(each time.Duration, allocations int) time.Duration {
+	const together = 2
+	return each * time.Duration(max(allocations+together-1, together)/together)
+}
+
 // Unseen judges an allocation that has left the API before it was seen to stop.
 // From 1.8 a purge deletes allocations at once, while their tasks still shut down.
-// Nomad never kills a poststop task, so nothing says when one is over.
-func (j *Judgement) Unseen(a *model.Allocation, group *model.TaskGroup, cause string) verdict.Part {
+// Nomad never kills a poststop task, so nothing says when one is over. gone is all that
+// have left so, this one included.
+func (j *Judgement) Unseen(a *model.Allocation, group *model.TaskGroup, gone []*model.Allocation, cause string) verdict.Part {
 	i := slices.IndexFunc(group.Tasks, func(task *model.Task) bool {
 		return task.RunsLast() && a.TaskStates[task.Name].State != model.TaskDead
 	})
 	if i < 0 {
-		return j.WaitedOut(a, group, cause)
+		beside := Filter(gone, func(b *model.Allocation) bool { return b.NodeID == a.NodeID })
+		return j.WaitedOut(a, PurgeTime(group.ShutdownTime(), len(beside)), cause)
 	}
 	subject := verdict.AboutAllocation(a)
 	subject.Task = group.Tasks[i].Name
@@ -312,8 +321,8 @@ func (j *Judgement) Unseen(a *model.Allocation, group *model.TaskGroup, cause st
 
 // WaitedOut judges an allocation whose end cannot be watched by the longest
 // shutdown that its job allows.
-func (j *Judgement) WaitedOut(a *model.Allocation, group *model.TaskGroup, cause string) verdict.Part {
-	wait := group.ShutdownTime() + purgeMargin
+func (j *Judgement) WaitedOut(a *model.Allocation, shutdown time.Duration, cause string) verdict.Part {
+	wait := shutdown + purgeMargin
 	name := j.Names.Allocation(a) + " " + cause
 	return Waiting(verdict.CodeAllocStopping, verdict.AboutAllocation(a),
 		fmt.Sprintf("%s; allowing %s for its tasks to stop", name, wait)).

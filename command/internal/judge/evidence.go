@@ -41,6 +41,12 @@ type WantHistory struct{ Job model.JobKey }
 // Key identifies the job.
 func (w WantHistory) Key() string { return w.Job.Namespace + "/" + w.Job.ID }
 
+// WantSummary asks for a job's Summary.
+type WantSummary struct{ Job model.JobKey }
+
+// Key identifies the job.
+func (w WantSummary) Key() string { return w.Job.Namespace + "/" + w.Job.ID }
+
 // WantRevision asks for what an allocation's stub lacks: its job's version in
 // Specs, and its deployment in DeploymentOf.
 type WantRevision struct {

@@ -160,8 +160,9 @@ func (h healthCase) vouched(part verdict.Part) verdict.Part {
 	case h.vitals.Agent.State == AgentAhead:
 		message := fmt.Sprintf("%s looks healthy, but %q may have more to report", h.name, h.alloc.NodeName)
 		return Waiting(verdict.CodeChecksUnread, h.subject, message).QuietIf(true).Polled()
-	case h.how.Discoverable && h.vitals.Report.InMaintenance:
-		return Waiting(verdict.CodeNotInConsul, h.subject, h.name+" is in Consul's maintenance mode").AsNotable().Polled()
+	case h.how.Discoverable && h.vitals.Report.HiddenBy != "":
+		message := fmt.Sprintf("%s is hidden from clients by Consul's check %q", h.name, h.vitals.Report.HiddenBy)
+		return Waiting(verdict.CodeNotInConsul, h.subject, message).AsNotable().Polled()
 	case h.how.Discoverable && h.vitals.Report.Unlisted:
 		return h.red(verdict.CodeNotInConsul)
 	}
@@ -182,6 +183,9 @@ func (h healthCase) deployed() (deployed, known bool) {
 		return true, true
 	}
 	deployment, known := h.job.State.DeploymentOf[RevisionOf(h.alloc)]
+	if job := h.job.State.Specs[h.alloc.JobVersion]; !known && job != nil && !job.Outline && !job.Deploys() {
+		return false, true
+	}
 	if !known {
 		h.Want(WantRevision{Allocation: h.alloc})
 	}

@@ -44,7 +44,7 @@ func (s *healthScene) red() {
 	s.vitals.Report.Checks[0].Output = "HTTP 503: no database"
 }
 
-func (s *healthScene) maintained() { s.vitals.Report.InMaintenance = true }
+func (s *healthScene) maintained() { s.vitals.Report.HiddenBy = "Node Maintenance Mode" }
 
 func (s *healthScene) undeployed() { s.state.DeploymentOf[judge.RevisionOf(s.alloc)] = "" }
 

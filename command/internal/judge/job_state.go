@@ -19,6 +19,8 @@ type JobState struct {
 	Detail *JobDetail
 	// History holds the versions that Nomad keeps, the newest first. It is fetched on demand.
 	History []*model.Job
+	// Summary is by group. It is fetched on demand.
+	Summary map[string]model.GroupSummary
 }
 
 // Revision is an allocation at one job version. An in-place update moves an

@@ -31,6 +31,9 @@ type Instance struct {
 	// Passing and Failing name its checks that have a present result, even where the
 	// allocation's own rule of health leaves them out.
 	Passing, Failing []string
+	// Partly is set if it is not healthy, and may be answering clients all the same: only
+	// one of several tasks is in trouble, or its checks only warn.
+	Partly bool
 }
 
 // Reason says why the instance does not serve.
@@ -40,7 +43,15 @@ func (i Instance) Reason() verdict.Reason { return i.Verdict.Parts[0].Reason }
 // stub's job must be in evidence.Jobs.
 func Serving(evidence *Evidence, a *model.Allocation, goal Goal) Instance {
 	instance := Instance{Verdict: HealthNow(evidence, a, goal)}
+	group := NewJudgement(evidence, goal).alone(a).State.Specs[a.JobVersion].Group(a.TaskGroup)
+	steady := runsSteadily(a, group)
+	if steady && !TasksUp(a, group) && group.CheckProvider() != "" {
+		// Only its checks can tell whether it needs the task that is down.
+		checks := WantVitals{Allocation: a, Group: group, Provider: group.CheckProvider()}
+		instance.Verdict.Wants = append(instance.Verdict.Wants, checks)
+	}
 	vitals, read := evidence.Vitals[a.ID]
+	critical := false
 	for _, check := range vitals.Report.Checks {
 		switch {
 		case vitals.Agent.State == AgentQuiet || check.Ignored || check.Status == model.CheckPending:
@@ -48,6 +59,7 @@ func Serving(evidence *Evidence, a *model.Allocation, goal Goal) Instance {
 			instance.Passing = append(instance.Passing, check.Name)
 		default:
 			instance.Failing = append(instance.Failing, check.Name)
+			critical = critical || !check.Warns
 		}
 	}
 	// Vitals are asked for in every round, and all else only while it is missing.
@@ -64,7 +76,24 @@ func Serving(evidence *Evidence, a *model.Allocation, goal Goal) Instance {
 	case !lacking:
 		instance.State = stateOf(part, a, vitals, len(instance.Failing) > 0)
 	}
+	if instance.State != Serves && instance.State != Unknown && !critical && steady {
+		instance.Partly = !TasksUp(a, group) || KeepsCrashing(a) || len(instance.Failing) > 0
+	}
 	return instance
+}
+
+// runsSteadily reports whether an allocation's work looks like going on: that of its leader,
+// or else of any main task.
+func runsSteadily(a *model.Allocation, group *model.TaskGroup) bool {
+	if group == nil || !a.Live() || HasFailedTask(a) {
+		return false
+	}
+	led := slices.ContainsFunc(group.Tasks, func(task *model.Task) bool { return task.Leader && task.Main() })
+	return slices.ContainsFunc(group.Tasks, func(task *model.Task) bool {
+		state := a.TaskStates[task.Name]
+		runs := state.State == model.TaskRunning && state.Killing() == nil && !keepsCrashing(a, state)
+		return runs && task.Main() && task.Leader == led
+	})
 }
 
 // stateOf sorts a waiting part whose evidence is there.
@@ -108,26 +137,25 @@ func crashed(a *model.Allocation, task string) bool {
 // KeepsCrashing reports whether a task has failed twice since its allocation was last known
 // to be healthy, the second time soon after its start.
 func KeepsCrashing(a *model.Allocation) bool {
+	return slices.ContainsFunc(a.TaskNames(), func(task string) bool { return keepsCrashing(a, a.TaskStates[task]) })
+}
+
+func keepsCrashing(a *model.Allocation, state model.TaskState) bool {
 	const soon = time.Minute
-	for _, state := range a.TaskStates {
-		var started, lastRun int64
-		crashes := 0
-		for _, event := range state.Events {
-			switch {
-			case event.Type == model.EventStarted:
-				started = event.Time
-			case event.Type == model.EventRestartSignaled:
-				// The end that follows was asked for.
-				crashes = -1
-			case event.Type != model.EventTerminated || (event.ExitCode == 0 && event.Signal == 0):
-			case !a.Healthy() || time.Unix(0, event.Time).After(a.DeploymentStatus.Timestamp):
-				crashes++
-				lastRun = event.Time - started
-			}
-		}
-		if crashes >= 2 && time.Duration(lastRun) < soon && (state.State != model.TaskDead || state.Failed) {
-			return true
+	var started, lastRun int64
+	crashes := 0
+	for _, event := range state.Events {
+		switch {
+		case event.Type == model.EventStarted:
+			started = event.Time
+		case event.Type == model.EventRestartSignaled:
+			// The end that follows was asked for.
+			crashes = -1
+		case event.Type != model.EventTerminated || (event.ExitCode == 0 && event.Signal == 0):
+		case !a.Healthy() || time.Unix(0, event.Time).After(a.DeploymentStatus.Timestamp):
+			crashes++
+			lastRun = event.Time - started
 		}
 	}
-	return false
+	return crashes >= 2 && time.Duration(lastRun) < soon && (state.State != model.TaskDead || state.Failed)
 }

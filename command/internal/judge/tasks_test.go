@@ -155,7 +155,7 @@ func TestHowMixesStop(t *testing.T) {
 		j := judge.NewJudgement(&judge.Evidence{}, judge.Goal{})
 		var part verdict.Part
 		if c.purged {
-			part = j.Unseen(a, group, "was purged")
+			part = j.Unseen(a, group, nil, "was purged")
 		} else {
 			part = j.Stopping(a)
 		}

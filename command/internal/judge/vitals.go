@@ -20,8 +20,8 @@ type CheckReport struct {
 	NotAsked bool
 	// Unlisted is set if Consul would show us the allocation, and does not.
 	Unlisted bool
-	// InMaintenance is set if an operator has taken it out of Consul's discovery.
-	InMaintenance bool
+	// HiddenBy names a check, not of its job, that takes it out of Consul's discovery.
+	HiddenBy string
 }
 
 // Read reports whether the provider told how the checks stand.

@@ -104,7 +104,9 @@ type Check struct {
 	Status  CheckStatus
 	// Ignored is set if the job says that this result does not count.
 	Ignored bool
-	Output  string
+	// Warns is set for a failure that Consul calls a warning, and still sends clients to.
+	Warns  bool
+	Output string
 	// Began is when the run of this result did, in seconds on its node's clock. It is 0 for Consul.
 	Began int64
 }

@@ -51,6 +51,7 @@ type Job struct {
 	Namespace        string
 	Type             JobType
 	Version          uint64
+	Priority         int `json:",omitempty"`
 	Stop             bool
 	Stable           bool
 	Multiregion      *struct{ Regions []struct{} }
@@ -72,8 +73,16 @@ type Job struct {
 	Outline bool `json:"-"`
 }
 
+// GroupSummary counts a group's allocations that ended badly, collected ones included.
+type GroupSummary struct{ Failed, Lost int }
+
 // Key identifies the job.
 func (j *Job) Key() JobKey { return JobKey{j.Namespace, j.ID} }
+
+// Deploys reports whether Nomad may make a deployment for this version of the job.
+func (j *Job) Deploys() bool {
+	return slices.ContainsFunc(j.TaskGroups, func(g *TaskGroup) bool { return g.Update.MaxParallel > 0 })
+}
 
 // Group finds a task group. A nil job has none.
 func (j *Job) Group(name string) *TaskGroup {

@@ -117,10 +117,10 @@ func (n *Node) Eligible() bool { return n.SchedulingEligibility == Eligible }
 func (n *Node) Unreachable() bool { return n.Status == NodeDown || n.Status == NodeDisconnected }
 
 // RunsAtLeast reports whether a full node's agent is of a release of Nomad, or a later one.
-func (n *Node) RunsAtLeast(major, minor int) bool {
-	var version [2]int
-	_, err := fmt.Sscanf(n.Attributes["nomad.version"], "%d.%d", &version[0], &version[1])
-	return err == nil && slices.Compare(version[:], []int{major, minor}) >= 0
+func (n *Node) RunsAtLeast(release ...int) bool {
+	var version [3]int
+	_, err := fmt.Sscanf(n.Attributes["nomad.version"], "%d.%d.%d", &version[0], &version[1], &version[2])
+	return err == nil && slices.Compare(version[:], release) >= 0
 }
 
 // LeaderTime is a time that the leader's clock has reached: its latest stamp on a full

@@ -42,7 +42,7 @@ func (r Replacing) Act(ctx context.Context, wave []*model.Allocation) error {
 }
 
 // longestPlacement bounds the wait for the scheduler, during which nodes may be closed.
-const longestPlacement = 5 * time.Second
+const longestPlacement = 15 * time.Second
 
 // AwaitPlacement waits a moment for the plans that stop some allocations and place their
 // replacements. If those do not come, the caller's next wait tells why.

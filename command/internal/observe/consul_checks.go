@@ -71,8 +71,8 @@ func (o *Observer) consulShows(ctx context.Context, want judge.WantVitals, asked
 func consulReport(group *model.TaskGroup, checks []consul.Check) judge.CheckReport {
 	var report judge.CheckReport
 	for _, check := range checks {
-		if check.Maintenance {
-			report.InMaintenance = true
+		if check.Hides {
+			report.HiddenBy = check.Name
 			continue
 		}
 		status := model.CheckFailing
@@ -81,7 +81,7 @@ func consulReport(group *model.TaskGroup, checks []consul.Check) judge.CheckRepo
 		}
 		rule := group.OnUpdateOf(check.Service, check.Name)
 		report.Checks = append(report.Checks, model.Check{
-			Name: check.Name, Service: check.Service, Status: status, Output: check.Output,
+			Name: check.Name, Service: check.Service, Status: status, Output: check.Output, Warns: check.Status == consul.Warning,
 			Ignored: rule == model.IgnoreResults || (rule == model.IgnoreWarnings && check.Status == consul.Warning),
 		})
 	}

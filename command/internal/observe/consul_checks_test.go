@@ -111,7 +111,7 @@ func TestAServiceWithoutChecksIsLookedUpByName(t *testing.T) {
 		"it is listed":           {entries: own(`{"CheckID": "serfHealth", "Status": "passing"}`) + sibling},
 		"only its sibling is":    {entries: sibling, unlisted: true},
 		"its agent is dead":      {entries: own(`{"CheckID": "serfHealth", "Status": "critical"}`) + sibling, unlisted: true},
-		"it is in maintenance":   {entries: own(`{"CheckID": "_node_maintenance"}`) + sibling, unlisted: true},
+		"it is in maintenance":   {entries: own(`{"CheckID": "_node_maintenance", "Status": "critical"}`) + sibling, unlisted: true},
 		"an ACL hides some node": {entries: sibling, filtered: true},
 		"the token sees nothing": {},
 	} {

@@ -74,7 +74,7 @@ func (p *Purges) purged(ctx context.Context, client *cluster.Client, leftovers [
 
 // lookFromAfar finds the purges whose tasks may still be stopping on the node. A client
 // reports on an allocation as it stops it, purged or not, so a node that has been
-// silent since a purge had nothing of that job.
+// silent since a purge for longer than the job's delays had nothing of that job.
 func (p *Purges) lookFromAfar(
 	ctx context.Context, client *cluster.Client, node *model.Node, allocations []*model.Allocation,
 ) error {
@@ -88,13 +88,17 @@ func (p *Purges) lookFromAfar(
 	}
 	lookedAt := time.Now()
 	var recent []drained.Purge
+	// The stops come newest first, so the servers have forgotten all after the first.
+	forgotten := false
 	for _, stop := range stops {
 		age := time.Duration(now - stop.CreateTime)
-		unheard := age < lookedAt.Sub(p.began)+drained.PurgeReportLag
+		neverRan := func(job *model.Job) bool {
+			return p.reported < stop.CreateIndex && age >= lookedAt.Sub(p.began)+drained.SilenceOf(job)
+		}
 		followed := slices.ContainsFunc(p.running, func(a *model.Allocation) bool {
 			return a.JobKey() == stop.JobKey() && a.CreateIndex < stop.CreateIndex
 		})
-		if followed || age > drained.PurgeHorizon || (p.reported < stop.CreateIndex && !unheard) {
+		if followed || age > drained.PurgeHorizon || (forgotten && neverRan(nil)) {
 			continue
 		}
 		purged, err := client.TookAllocations(ctx, stop)
@@ -105,6 +109,10 @@ func (p *Purges) lookFromAfar(
 			continue
 		}
 		job := client.PurgedJob(ctx, stop)
+		forgotten = forgotten || job == nil
+		if neverRan(job) {
+			continue
+		}
 		var agent *model.AgentSettings
 		if job == nil {
 			agent = client.AgentSettings(ctx, node)

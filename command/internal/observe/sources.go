@@ -17,6 +17,7 @@ var sources = []source{
 	sourceOf((*Observer).addDetails, nil),
 	sourceOf((*Observer).addRevisions, nil),
 	sourceOf((*Observer).addHistories, nil),
+	sourceOf((*Observer).addSummaries, nil),
 	sourceOf((*Observer).addHosts, (*Observer).readHosts),
 	sourceOf((*Observer).addFleet, (*Observer).forgetFleet),
 	sourceOf((*Observer).addFullNodes, nil),
@@ -110,6 +111,16 @@ func (o *Observer) addHistories(ctx context.Context, wants []judge.WantHistory) 
 	for _, want := range wants {
 		o.job(want.Job).History, err = o.client.JobVersions(ctx, want.Job)
 		if err != nil && !cluster.Is(err, cluster.NotFound) {
+			return err
+		}
+	}
+	return nil
+}
+
+func (o *Observer) addSummaries(ctx context.Context, wants []judge.WantSummary) (err error) {
+	for _, want := range wants {
+		o.job(want.Job).Summary, err = o.client.JobSummary(ctx, want.Job)
+		if err != nil {
 			return err
 		}
 	}

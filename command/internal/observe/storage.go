@@ -40,6 +40,8 @@ type releaseStage struct {
 	since   time.Time
 	// unmounts is how many had been reported by then.
 	unmounts int
+	// uncontrolled is set if the volume then lacked a controller that it needs.
+	uncontrolled bool
 }
 
 // NewStorage starts to observe the volumes of a node.
@@ -195,8 +197,10 @@ func (s *Storage) use(key model.VolumeKey, volume *model.CSIVolume, users []*mod
 	stage := s.stages[key]
 	if stage.users != len(users) || stage.claimed != claimed {
 		stage = releaseStage{users: len(users), claimed: claimed, since: time.Now(), unmounts: len(use.Unmounts)}
+		stage.uncontrolled = volume != nil && volume.ControllerRequired && volume.ControllersHealthy == 0
 		s.stages[key] = stage
 	}
+	use.Uncontrolled = stage.uncontrolled
 	use.Lasted = time.Since(stage.since)
 	use.Reported = len(use.Unmounts) > stage.unmounts
 	return use

@@ -5,6 +5,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/hashicorp/nomad/api"
+
 	"github.com/nomad-ext/nomad-ext/command/internal/dev/testcluster"
 )
 
@@ -20,6 +22,24 @@ func TestAPurgedJobsTaskKeepsItsNodeUnsafe(t *testing.T) {
 		drain := w.with("NOMAD_ADDR=" + n1.Addr).drainJSON("-self").keepsWaiting(3 * time.Second)
 		exit.open()
 		drain.exits(0).omits("stop-unseen")
+	})
+
+	w.scene("silent in its group's shutdown_delay", func(w *world) {
+		const delay = 12 * time.Second
+		db := testcluster.ServiceJob("slow", 1)
+		db.TaskGroups[0].ShutdownDelay = new(delay)
+		db.TaskGroups[0].Services = []*api.Service{{Name: "slow", Provider: "nomad"}}
+		w.place(db, n1)
+		afar := w.as(strings.Replace(w.policy("operator"), `agent { policy = "read" }`, "", 1))
+		// The client's last report must be from before the purge, and the purge of some age.
+		time.Sleep(2 * time.Second)
+		purgedAt := time.Now()
+		w.deregister(db, true)
+		time.Sleep(5 * time.Second)
+		w.setEligible(w.Clients[1], false)
+		if drain := afar.drainJSON("n1").exits(0); time.Since(purgedAt) < delay {
+			drain.fail("it ended while the task could still run")
+		}
 	})
 
 	w.scene("without sight of it", func(w *world) {

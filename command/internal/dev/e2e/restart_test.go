@@ -136,3 +136,19 @@ func TestRebalance(t *testing.T) {
 	again.run(0, "rebalance").says("Nothing needs to move")
 	w.wantSame("writes", proxy.Stats().Writes, 0)
 }
+
+func TestRebalanceCountsTheInstancesOnClosedNodes(t *testing.T) {
+	rack := func(name string) testcluster.Client { return testcluster.Client{Meta: map[string]string{"rack": name}} }
+	w := newWorldWith(t, testcluster.Config{Clients: []testcluster.Client{rack("a"), rack("b"), rack("b"), rack("b")}})
+	w.needsLedger()
+	job := testcluster.ServiceJob("web", 4).AddSpread(api.NewSpread("${node.unique.id}", 100, nil))
+	job.TaskGroups[0].Constrain(api.NewConstraint("${meta.rack}", "distinct_property", "2"))
+	w.place(job, w.Clients[0], w.Clients[1])
+	w.run(0, "job-wait", "web")
+
+	// Rack b is full, so only one of its own instances can move.
+	w.run(0, "rebalance", "-yes").says("Made 1 move", "is taken")
+	w.wantHealthy(job, 4)
+	w.wantSame("allocations", len(w.allocations(job)), 5)
+	w.wantAllInService()
+}

@@ -9,14 +9,16 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/dev/testcluster"
 )
 
-// undecidable gives a job a constraint that holds on the nodes from a name up, and
-// that only the scheduler can judge.
-func undecidable(job *api.Job, from string) *api.Job {
-	return job.Constrain(api.NewConstraint("${node.unique.name}", ">=", from))
+// undecidable gives a job a constraint that holds only on the second of two clients with
+// releases, and that only the scheduler can judge.
+func undecidable(job *api.Job) *api.Job {
+	return job.Constrain(api.NewConstraint("${meta.release}", "semver", ">= 2.0.0-beta"))
 }
 
 func TestASystemJobIsWholeOnEveryNodeThatItBelongsOn(t *testing.T) {
-	w := newWorldWith(t, testcluster.Config{ACL: true, Clients: []testcluster.Client{{MemoryMB: 1000}, {MemoryMB: 1000}}})
+	w := newWorldWith(t, testcluster.Config{ACL: true, Clients: []testcluster.Client{
+		{MemoryMB: 1000, Meta: map[string]string{"release": "1.0.0"}}, {MemoryMB: 1000, Meta: map[string]string{"release": "2.0.0"}},
+	}})
 	n2 := w.Clients[1]
 	restorer := w.as(w.policy("plain drain")).env
 
@@ -30,7 +32,7 @@ func TestASystemJobIsWholeOnEveryNodeThatItBelongsOn(t *testing.T) {
 	})
 
 	w.scene("only the scheduler can tell", func(w *world) {
-		w.submit(undecidable(memory(testcluster.SystemJob("picky"), 2000), "n2"))
+		w.submit(undecidable(memory(testcluster.SystemJob("picky"), 2000)))
 		w.run(0, "node-restore", "-placement-grace=0s", "n1").omits("Warning")
 		w.run(2, "node-restore", "-json", "-placement-grace=0s", "n2").reason("placement-blocked")
 		w.with(restorer...).run(0, "node-restore", "-json", "n1").warning("system-job-unverified")

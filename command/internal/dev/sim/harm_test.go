@@ -10,6 +10,7 @@ import (
 
 	"github.com/nomad-ext/nomad-ext/command/internal/dev/sim"
 	"github.com/nomad-ext/nomad-ext/command/internal/dev/sim/nomad"
+	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
 // Harm that a default drain must see coming.
@@ -312,5 +313,48 @@ func TestADiskStaysOnceItsNodeHasFilledUp(t *testing.T) {
 		w.Node("n1").DiskUsed = 90
 		p.Expect(2, "collector")
 		expectSame(w, "data", allData(w, "db"), data)
+	})
+}
+
+func TestARollbackEndsReschedulesOntoTheBadNode(t *testing.T) {
+	sim.Seeds(t, sim.Nodes(2), func(w *sim.World) {
+		job := sim.Service("web", 1)
+		job.TaskGroups[0].ReschedulePolicy = &api.ReschedulePolicy{
+			Unlimited: new(true), Delay: new(time.Duration(0)), DelayFunction: new("constant"),
+		}
+		w.SubmitOn("n1", job)
+		w.Behave(func(i *nomad.Instance) {
+			if i.Node.Name != "n1" {
+				i.StartTime = 4 * time.Second
+				i.RunFor = time.Millisecond
+				i.ExitCode = 1
+			}
+		})
+		w.Run("node-drain-wait", "n1").Expect(1, "do not stop it")
+		expectServing(w, "web", 1)
+		if tries := len(w.Instances("web")); tries > 4 {
+			w.Errorf("it took %d instances", tries)
+		}
+	})
+}
+
+func TestADiskThatNoOtherHostCanFetchStays(t *testing.T) {
+	sim.Run(t, nomad.Config{Nodes: []nomad.NodeConfig{{Advertise: "127.0.0.1:4646"}, {}}}, func(w *sim.World) {
+		w.SubmitOn("n1", sim.Database("db"))
+		drainJSON(w, "n1").changesNothing().says("no other host can reach")
+	})
+}
+
+func TestASurgeReplacesNoMisplacedInstance(t *testing.T) {
+	tagged := nomad.NodeConfig{Meta: map[string]string{"tier": "web"}}
+	sim.Run(t, nomad.Config{Nodes: []nomad.NodeConfig{tagged, tagged, tagged}}, func(w *sim.World) {
+		w.SetEligible("n3", false)
+		w.Submit(apart(sim.Service("web", 2)).Constrain(api.NewConstraint("${meta.tier}", "=", "web")))
+		w.SetEligible("n3", true)
+		request := &api.NodeMetaApplyRequest{NodeID: w.Node("n2").ID, Meta: map[string]*string{"tier": new("batch")}}
+		_, err := w.API.Nodes().Meta().Apply(request, nil)
+		w.Must(err)
+		w.Sleep(time.Minute)
+		drainJSON(w, "-surge=web", "n1").changesNothing().exits(1, verdict.CodeSurgeRefused).says("no longer suits")
 	})
 }

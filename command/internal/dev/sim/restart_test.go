@@ -360,6 +360,11 @@ func TestRestartRefuses(t *testing.T) {
 		mayOnlyPlan.Expect(1, "submit-job")
 		expectServing(w, "agent", 2)
 
+		cache := sim.System("cache")
+		cache.TaskGroups[0].EphemeralDisk = &api.EphemeralDisk{Sticky: new(true)}
+		w.Submit(cache)
+		expectNoWrite(w, w.Start("job-restart", "-yes", "-reschedule", "cache"), 1, "-disposable=cache")
+
 		w.Run("job-restart", "-yes", "-reschedule", "consul").Expect(0)
 		w.Run("job-restart", "-yes", "-anytime=still", "still").Expect(0, "all its 2 instances")
 		w.Run("job-restart", "-yes", "-reschedule", "-disposable=sticky", "sticky").Expect(0)

@@ -527,3 +527,17 @@ func TestRetiredNodesLeaveNoRecord(t *testing.T) {
 		}
 	})
 }
+
+func TestARollTakesTheNodeOfASickInstanceFirst(t *testing.T) {
+	sim.Run(t, sim.Nodes(3), func(w *sim.World) {
+		w.SetEligible("n3", false)
+		w.Submit(apart(sim.Service("web", 2)))
+		w.SetEligible("n3", true)
+		w.Node("n2").Running()[0].Sick = true
+		w.Sleep(time.Minute)
+		ran := patch(w, time.Minute)
+		w.Run(rebootAll("-skip=n3")...).Expect(0)
+		wantList(w, *ran, "n2", "n1")
+		expectServing(w, "web", 2)
+	})
+}

@@ -20,6 +20,8 @@ const (
 	Serving
 	// Idle is known not to serve: it has yet to start, or is sick.
 	Idle
+	// Partial has a fault that may or may not keep clients from it.
+	Partial
 )
 
 // Instance is one live allocation of a service.
@@ -59,18 +61,22 @@ func (b Budget) Up() int {
 // of them. Those that cost nothing come first, and the rest keep their order.
 //
 // An instance that is known not to serve may always go. One that may be serving goes only
-// while the floor is met without it.
+// while the floor is met without it. The partial ones either serve or cost nothing, so one
+// of them may go while the floor is met with the others.
 func (b Budget) Spare(candidates []string) []string {
 	byID := make(map[string]Instance, len(b.Instances))
 	for _, instance := range b.Instances {
 		byID[instance.ID] = instance
 	}
 	margin := b.Up() - b.Floor
+	partial := len(judge.Filter(b.Instances, func(i Instance) bool { return i.Standing == Partial && !i.Leaving }))
 	var idle, uncounted, counted []string
 	for _, id := range candidates {
 		switch instance := byID[id]; {
 		case instance.Standing == Idle:
 			idle = append(idle, id)
+		case margin < 0 && instance.Standing == Partial && len(uncounted) < margin+partial:
+			uncounted = append(uncounted, id)
 		case margin < 0:
 		case !instance.Counts():
 			uncounted = append(uncounted, id)

@@ -110,6 +110,7 @@ func (r Rules) Of(j *judge.Judgement, job *judge.JobView, service Service) Budge
 			budget.Instances = append(budget.Instances, r.instance(j, a))
 		}
 	}
+	doubtUnlisted(budget.Instances)
 	doubtLaggards(j, job, budget.Instances)
 	if service.Away > 0 {
 		budget.Floor = max(len(budget.Instances)-service.Away, 0)

@@ -23,6 +23,10 @@ func standingOf(j *judge.Judgement, a *model.Allocation) Instance {
 	case code == verdict.CodeAgentQuiet:
 		// Tasks outlive their agent, so it may well serve.
 		return instance
+	case seen.Partly:
+		instance.Standing = Partial
+		instance.Sick = instance.Failing || judge.KeepsCrashing(a)
+		return instance
 	case seen.State == judge.Down:
 		instance.Standing = Idle
 		instance.Presumed = code == verdict.CodeAllocUnhealthy && !j.Evidence.Vitals[a.ID].Report.Read()
@@ -63,6 +67,19 @@ func doubtLaggards(j *judge.Judgement, job *judge.JobView, instances []Instance)
 	}
 }
 
+// doubtUnlisted takes Consul's silence on a service for no proof, unless it shows some
+// instance. The address that we were given may be that of another Consul.
+func doubtUnlisted(instances []Instance) {
+	if slices.ContainsFunc(instances, func(i Instance) bool { return i.Standing == Serving }) {
+		return
+	}
+	for i, instance := range instances {
+		if instance.Why.Code == verdict.CodeNotInConsul {
+			instances[i].Standing = Partial
+		}
+	}
+}
+
 // WhollyDown gives the groups of some full allocations, which are live or have failed, whose
 // services serve nowhere and have no instance that is merely new.
 func (r Rules) WhollyDown(j *judge.Judgement, allocations []*model.Allocation) map[verdict.Subject]bool {
@@ -73,7 +90,8 @@ func (r Rules) WhollyDown(j *judge.Judgement, allocations []*model.Allocation) m
 			continue
 		}
 		budget := r.Of(j, j.Evidence.Jobs.View(a.JobKey()), r.ServiceOf(a.Job, a.JobKey(), a.TaskGroup))
-		down[judge.GroupOf(a)] = !slices.ContainsFunc(budget.Instances, func(i Instance) bool { return !i.Sick })
+		mayServe := func(i Instance) bool { return !i.Sick || i.Standing == Partial }
+		down[judge.GroupOf(a)] = !slices.ContainsFunc(budget.Instances, mayServe)
 	}
 	return down
 }

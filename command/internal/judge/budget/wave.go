@@ -149,17 +149,31 @@ func (m *moveJudge) review(job *judge.JobView, targets []*model.Allocation) (wai
 		if !m.seen.Started[old.ID] || m.goal.WasDown[judge.GroupOf(old)] {
 			continue
 		}
-		for _, next := range job.Chain(old)[1:] {
-			wait = wait || (judge.HasFailedTask(next) && !m.goal.Regardless)
-			// One that its job has stopped reads as failed too, if a poststop task then fails.
-			stoppedByJob := !next.FailedInPlace() && !next.StoppedToReschedule() && !job.Replaced(next)
-			if next.ClientStatus == model.ClientFailed && !stoppedByJob {
-				m.replacementFailed(old, next)
-				break
-			}
-		}
+		failing := m.reviewReplacements(job, old)
+		wait = wait || (failing && !m.goal.Regardless)
 	}
 	return wait
+}
+
+// reviewReplacements reports whether one of an allocation's replacements has a failed task.
+// A reschedule is seen out only on a node where none of them has failed yet.
+func (m *moveJudge) reviewReplacements(job *judge.JobView, old *model.Allocation) (failing bool) {
+	failedOn := map[string]bool{}
+	for _, next := range job.Chain(old)[1:] {
+		failing = failing || judge.HasFailedTask(next)
+		// One that its job has stopped reads as failed too, if a poststop task then fails.
+		stoppedByJob := !next.FailedInPlace() && !next.StoppedToReschedule() && !job.Replaced(next)
+		switch {
+		case next.ClientStatus == model.ClientFailed && !stoppedByJob:
+			m.replacementFailed(old, next)
+			failedOn[next.NodeID] = true
+		case failedOn[next.NodeID]:
+			m.Found.Parts = slices.DeleteFunc(m.Found.Parts, func(p verdict.Part) bool {
+				return p.AllocID == next.ID && p.State == verdict.Waiting
+			})
+		}
+	}
+	return failing
 }
 
 // awaitEffect keeps the verdict open for an allocation that still looks healthy.

@@ -131,7 +131,9 @@ func (m *moveJudge) spare(q *queue, budget Budget) []*model.Allocation {
 	// What may be serving after all goes singly, so that a bad replacement stops the rest.
 	busy := m.underWay(q)
 	for _, id := range budget.Spare(ids) {
-		presumed := slices.ContainsFunc(budget.Instances, func(i Instance) bool { return i.ID == id && i.Presumed })
+		presumed := slices.ContainsFunc(budget.Instances, func(i Instance) bool {
+			return i.ID == id && (i.Presumed || i.Standing == Partial)
+		})
 		if !presumed || !busy {
 			spare = append(spare, byID[id])
 		}

@@ -22,10 +22,11 @@ type moveScene struct {
 	snapshot MoveSnapshot
 	goal     MoveGoal
 	byID     map[string]*model.Allocation
+	reports  map[string]judge.CheckReport
 }
 
 func newMoveScene() *moveScene {
-	s := &moveScene{byID: map[string]*model.Allocation{}}
+	s := &moveScene{byID: map[string]*model.Allocation{}, reports: map[string]judge.CheckReport{}}
 	s.evidence = judge.Evidence{Jobs: judge.Jobs{}, Hosts: map[string]*model.Node{}}
 	for _, id := range []string{"here", "there"} {
 		s.evidence.Hosts[id] = &model.Node{ID: id, Status: model.NodeReady}
@@ -107,6 +108,9 @@ func (s *moveScene) canary(node string) {
 
 func (s *moveScene) judge() (verdict.Verdict, string) {
 	s.evidence.Vitals = Answering(slices.Collect(maps.Values(s.byID))...)
+	for id, report := range s.reports {
+		s.evidence.Vitals[id] = judge.Vitals{Up: time.Hour, Steady: time.Hour, Report: report}
+	}
 	s.snapshot.Stages = map[string]Stage{}
 	for _, a := range s.snapshot.Targets {
 		if !a.Live() {
@@ -134,10 +138,31 @@ func makeUnhealthy(a *model.Allocation) {
 	a.DeploymentStatus.Healthy = new(false)
 }
 
+// crashSidecar leaves an allocation's main task running beside a sidecar that restarts.
+func crashSidecar(a *model.Allocation) {
+	group := a.Group()
+	if group.Task("logs") == nil {
+		group.Tasks = append(group.Tasks, &model.Task{Name: "logs", Lifecycle: &model.Lifecycle{Hook: "poststart", Sidecar: true}})
+	}
+	exit := model.TaskEvent{Type: model.EventTerminated, ExitCode: 1}
+	a.TaskStates["logs"] = model.TaskState{State: model.TaskPending, Restarts: 1, Events: []model.TaskEvent{exit}}
+}
+
+// report gives some allocations a check, and one result of it.
+func (s *moveScene) report(report judge.CheckReport, ids ...string) {
+	for _, id := range ids {
+		s.byID[id].Group().Services = []model.ServiceBlock{{Name: "web", Checks: []model.CheckBlock{{Name: "door"}}}}
+		s.reports[id] = report
+	}
+}
+
 func TestWhoseTurnItIs(t *testing.T) {
 	web := verdict.AboutGroup(model.JobKey{Namespace: "default", ID: "web"}, "g")
 	raised := map[verdict.Subject]model.SurgeCount{web: {Original: 1, Raised: 2}}
 	pinAll := consent.Patterns{"*"}
+	green := judge.CheckReport{Checks: []model.Check{{Name: "door", Status: model.CheckPassing}}}
+	amber := judge.CheckReport{Checks: []model.Check{{Name: "door", Status: model.CheckFailing, Warns: true}}}
+	unlisted := judge.CheckReport{Unlisted: true}
 	cases := []struct {
 		name                     string
 		here, there, maxParallel int
@@ -171,6 +196,29 @@ func TestWhoseTurnItIs(t *testing.T) {
 			change: func(s *moveScene) {
 				makeUnhealthy(s.byID["web0"])
 				makeUnhealthy(s.byID["web1"])
+			}},
+		{name: "every sidecar restarts", here: 2, maxParallel: 1, wave: "web0", change: func(s *moveScene) {
+			crashSidecar(s.byID["web0"])
+			crashSidecar(s.byID["web1"])
+		}},
+		{name: "the sidecar of the last that runs", here: 1, there: 1, maxParallel: 1, code: verdict.CodeGroupShort,
+			change: func(s *moveScene) {
+				crashSidecar(s.byID["web0"])
+				makeUnhealthy(s.byID["web1"])
+			}},
+		{name: "the same, whose check fails", here: 1, there: 1, maxParallel: 1, wave: "web0", change: func(s *moveScene) {
+			crashSidecar(s.byID["web0"])
+			s.report(judge.CheckReport{Checks: []model.Check{{Name: "door", Status: model.CheckFailing}}}, "web0")
+			makeUnhealthy(s.byID["web1"])
+		}},
+		{name: "every check warns", here: 3, maxParallel: 1, wave: "web0",
+			change: func(s *moveScene) { s.report(amber, "web0", "web1", "web2") }},
+		{name: "Consul lists none", here: 3, maxParallel: 1, wave: "web0",
+			change: func(s *moveScene) { s.report(unlisted, "web0", "web1", "web2") }},
+		{name: "Consul lists only the one elsewhere", here: 2, there: 1, maxParallel: 1, wave: "web0 web1",
+			change: func(s *moveScene) {
+				s.report(unlisted, "web0", "web1")
+				s.report(green, "web2")
 			}},
 		{name: "at any time", here: 2, wave: "web0 web1", change: func(s *moveScene) {
 			s.web().Detail.Job.Meta.Move = model.MoveAnytime

@@ -99,9 +99,14 @@ func Advise(purpose string, job model.JobKey, risks ...Risk) []string {
 		flags = append(flags, fmt.Sprintf("-%s=%s", risk, Argument(job)))
 		entries = append(entries, fmt.Sprintf("%s = %q", key, risk))
 	}
+	metadata := fmt.Sprintf("give the job meta { %s }", entries[0])
+	if len(entries) > 1 {
+		// A block on one line takes only one entry.
+		metadata = fmt.Sprintf("add %s to the job's meta block", strings.Join(entries, " and "))
+	}
 	return []string{
 		fmt.Sprintf("To %s, pass %s", purpose, strings.Join(flags, " ")),
-		fmt.Sprintf("or give the job meta { %s }; a change of metadata restarts the job", strings.Join(entries, " and ")),
+		fmt.Sprintf("or %s; a change of metadata restarts the job", metadata),
 	}
 }
 

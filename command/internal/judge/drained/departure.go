@@ -32,14 +32,15 @@ func (d *drainJudge) departure(a *model.Allocation, progress groupProgress) verd
 	case a.Stopped():
 		return d.Stopping(a)
 	case d.seen.Vanished[a.ID]:
-		part := d.Unseen(a, a.Group(), "was purged or collected")
+		gone := judge.Filter(d.seen.Owed, func(b *model.Allocation) bool { return d.seen.Vanished[b.ID] && !b.Stopped() })
+		part := d.Unseen(a, a.Group(), gone, "was purged or collected")
 		if part.Code == verdict.CodeStopUnbounded {
 			part.Details = append(part.Details, `Once it has ended, "nomad-ext node-restore" lets the next drain forget it.`)
 		}
 		return part
 	case a.ClientStatus == model.ClientLost && a.ModifyIndex < d.seen.Left && !d.seen.Node.Unreachable():
 		// Its client is back, and would report on any task of it that it still ran.
-		return d.WaitedOut(a, a.Group(), "was lost before the drain")
+		return d.WaitedOut(a, a.Group().ShutdownTime(), "was lost before the drain")
 	case !a.Live():
 		return d.Stopping(a)
 	case a.DesiredTransition.Migrate:

@@ -27,7 +27,7 @@ func UnderWay(drain verdict.Verdict, targets []*model.Allocation) verdict.Verdic
 }
 
 // BadReplacements gives the replacements of a drain that its verdict holds to be
-// unhealthy or failed.
+// unhealthy or failed. Nomad may have rescheduled them since.
 func BadReplacements(drain verdict.Verdict, nodeID string) []*model.Allocation {
 	var bad []*model.Allocation
 	for _, a := range drain.Traced {
@@ -35,7 +35,7 @@ func BadReplacements(drain verdict.Verdict, nodeID string) []*model.Allocation {
 			return p.AllocID == a.ID && (p.IsFailure() || p.Code == verdict.CodeAllocUnhealthy)
 		})
 		listed := slices.ContainsFunc(bad, func(b *model.Allocation) bool { return b.ID == a.ID })
-		if blamed && !listed && a.NodeID != nodeID && a.JobType == model.Service && a.DesiredStatus == model.DesiredRun {
+		if blamed && !listed && a.NodeID != nodeID && a.JobType == model.Service {
 			bad = append(bad, a)
 		}
 	}

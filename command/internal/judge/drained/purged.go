@@ -13,9 +13,9 @@ import (
 )
 
 const (
-	// PurgeReportLag is how long a client may take to hear of a purge, and to report
+	// purgeReportLag is how long a client may take to hear of a purge, and to report
 	// that it is stopping the tasks.
-	PurgeReportLag = 3 * time.Second
+	purgeReportLag = 3 * time.Second
 	// PurgeHorizon is the age beyond which a purge is not looked into.
 	PurgeHorizon = 10 * time.Minute
 	// poststopAllowance is the time given to a poststop task, on which Nomad puts no limit.
@@ -44,22 +44,32 @@ type Purge struct {
 	Allowance, Age time.Duration
 }
 
+// SilenceOf is for how long a client may report nothing of a purged job, which may be nil.
+// No event tells of a group's shutdown_delay.
+func SilenceOf(job *model.Job) (longest time.Duration) {
+	for _, group := range cmp.Or(job, &model.Job{}).TaskGroups {
+		longest = max(longest, group.ShutdownDelay)
+	}
+	return longest + purgeReportLag
+}
+
 // AllowanceOf is the longest that a purged job's tasks can take to stop. Either argument
 // may be nil.
 func AllowanceOf(job *model.Job, agent *model.AgentSettings) time.Duration {
 	if job == nil {
 		agent = cmp.Or(agent, &model.AgentSettings{})
-		return cmp.Or(agent.MaxKillTimeout, defaultMaxKillTimeout) + PurgeReportLag
+		return cmp.Or(agent.MaxKillTimeout, defaultMaxKillTimeout) + purgeReportLag
 	}
-	var longest time.Duration
+	var longest, poststop time.Duration
+	instances := 0
 	for _, group := range job.TaskGroups {
-		shutdown := group.ShutdownTime()
+		longest = max(longest, group.ShutdownTime())
+		instances += group.Count
 		if slices.ContainsFunc(group.Tasks, (*model.Task).RunsLast) {
-			shutdown += poststopAllowance
+			poststop = poststopAllowance
 		}
-		longest = max(longest, shutdown)
 	}
-	return longest + PurgeReportLag
+	return min(judge.PurgeTime(longest, instances), max(longest, PurgeHorizon)) + poststop + purgeReportLag
 }
 
 // WithPurges adds purged jobs' tasks to the verdict on a node's drain. listed holds the

@@ -41,3 +41,12 @@ func TestWhenAPurgeKeepsANodeUnsafe(t *testing.T) {
 		}
 	}
 }
+
+func TestAClientStopsPurgedAllocationsTwoAtATime(t *testing.T) {
+	for count, want := range map[int]time.Duration{1: 23 * time.Second, 2: 23 * time.Second, 5: 63 * time.Second} {
+		job := &model.Job{TaskGroups: []*model.TaskGroup{{Count: count, ShutdownDelay: 20 * time.Second}}}
+		if got := drained.AllowanceOf(job, nil); got != want {
+			t.Errorf("%d instances get %s, want %s", count, got, want)
+		}
+	}
+}

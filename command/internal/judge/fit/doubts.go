@@ -105,6 +105,10 @@ func (j *planJudge) diskDoubts(a *model.Allocation) (doubts []doubt) {
 	if disposable {
 		return doubts
 	}
+	if why := j.seen.Barriers[a.ID]; why != "" {
+		doubts = append(doubts, doubt{brief: why, warning: verdict.Because(verdict.CodeDiskCannotTravel, subject,
+			name+" has a disk that Nomad may not be able to copy", append([]string{why}, orLoseIt...)...)})
+	}
 	if listing != nil && listing.Fault == model.ListingUnreachable {
 		doubts = append(doubts, doubt{
 			brief:   "Its node's agent, which must serve the copy of its disk, does not answer",

@@ -101,6 +101,8 @@ type Snapshot struct {
 	Deployments map[model.JobKey]*model.Deployment
 	// Disks holds the listing of each migrating disk, by its allocation's ID.
 	Disks map[string]*model.Listing
+	// Barriers says, by allocation ID, why Nomad would not even begin to copy a disk.
+	Barriers map[string]string
 	// Holds has the other nodes that we keep out of service, if a trial failed.
 	Holds judge.Holds
 	// Collectors holds those of the nodes that have migrating disks, by node ID.

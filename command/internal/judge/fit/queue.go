@@ -56,16 +56,15 @@ func (j *planJudge) overtaken(group Displaced, leaving map[verdict.Subject]bool)
 
 // rival finds a queued job that could leave too little of a node for what returns to it.
 func (q Queue) rival(pinned Displaced, node *model.Node, returning []*model.Allocation) *model.Job {
-	// System jobs get their room back in any case: they preempt.
-	offered := node.Room()
-	spare := offered
+	spare := node.Room()
 	for _, a := range returning {
 		spare = spare.Plus(-1, a.Group().RoomOn(node))
-		if a.JobType == model.System {
-			offered = offered.Plus(-1, a.Group().RoomOn(node))
-		}
 	}
 	for _, queued := range q.Groups {
+		offered := node.Room()
+		for _, a := range judge.Filter(returning, queued.yieldsTo) {
+			offered = offered.Plus(-1, a.Group().RoomOn(node))
+		}
 		each := queued.Group.RoomOn(node)
 		if queued.Job.Key() == pinned.Subject.JobKey() || !offered.Holds(each) {
 			continue
@@ -82,13 +81,20 @@ func (q Queue) rival(pinned Displaced, node *model.Node, returning []*model.Allo
 	return nil
 }
 
+// yieldsTo reports whether a full allocation gets its room back in any case. A system job
+// preempts, but only work of a priority that is at least ten lower.
+func (q Queued) yieldsTo(a *model.Allocation) bool {
+	const gap = 10
+	return a.JobType == model.System && a.Job.Priority-q.Job.Priority >= gap
+}
+
 // instancesOn is how many queued instances a node's rules would admit, room aside.
 func (q Queued) instancesOn(node *model.Node, returning []*model.Allocation) int {
 	suits, sure := fleet.Suits(q.Job, q.Group, node)
 	// One that no node was too full for is queued for another reason.
 	hopeless := q.Failure != nil && (len(q.Failure.QuotaExhausted) > 0 || (!sure && !q.Failure.Exhausted()))
 	portTaken := slices.ContainsFunc(returning, func(a *model.Allocation) bool {
-		return a.JobType == model.System && a.Group().SharesPort(q.Group)
+		return q.yieldsTo(a) && a.Group().SharesPort(q.Group)
 	})
 	present := slices.ContainsFunc(returning, func(a *model.Allocation) bool {
 		return a.JobKey() == q.Job.Key() && a.TaskGroup == q.Group.Name

@@ -25,17 +25,18 @@ func TestWhichQueuedWorkKeepsAPinnedGroupFromStopping(t *testing.T) {
 		arrange         func(*Queued)
 		want            Status
 	}{
-		"it would take the room":      {memoryMB: 1000, count: 1, want: DoesNotFit},
-		"it fits beside":              {memoryMB: 800, count: 1, want: Pinned},
-		"many small ones":             {memoryMB: 100, count: 9, want: DoesNotFit},
-		"of which a node takes one":   {100, 9, func(q *Queued) { q.Job.Constraints = apart }, Pinned},
-		"too large for the node":      {memoryMB: 1900, count: 1, want: Pinned},
-		"for another datacenter":      {1000, 1, func(q *Queued) { q.Job.Datacenters = []string{"west"} }, Pinned},
-		"for a driver that it lacks":  {1000, 1, func(q *Queued) { q.Group.Tasks[0].Driver = "qemu" }, Pinned},
-		"over its quota":              {1000, 1, func(q *Queued) { q.Failure.QuotaExhausted = []string{"memory"} }, Pinned},
-		"for the pinned group's port": {10, 1, func(q *Queued) { withPort(q.Group, 5432) }, DoesNotFit},
-		"for the system job's port":   {1000, 1, func(q *Queued) { withPort(q.Group, 9100) }, Pinned},
-		"of the pinned job itself":    {1000, 1, func(q *Queued) { q.Job.ID = "a" }, Pinned},
+		"it would take the room":                {memoryMB: 1000, count: 1, want: DoesNotFit},
+		"it fits beside":                        {memoryMB: 800, count: 1, want: Pinned},
+		"many small ones":                       {memoryMB: 100, count: 9, want: DoesNotFit},
+		"of which a node takes one":             {100, 9, func(q *Queued) { q.Job.Constraints = apart }, Pinned},
+		"too large for the node":                {memoryMB: 1900, count: 1, want: Pinned},
+		"unless it can keep the system job out": {1900, 1, func(q *Queued) { q.Job.Priority = 41 }, DoesNotFit},
+		"for another datacenter":                {1000, 1, func(q *Queued) { q.Job.Datacenters = []string{"west"} }, Pinned},
+		"for a driver that it lacks":            {1000, 1, func(q *Queued) { q.Group.Tasks[0].Driver = "qemu" }, Pinned},
+		"over its quota":                        {1000, 1, func(q *Queued) { q.Failure.QuotaExhausted = []string{"memory"} }, Pinned},
+		"for the pinned group's port":           {10, 1, func(q *Queued) { withPort(q.Group, 5432) }, DoesNotFit},
+		"for the system job's port":             {1000, 1, func(q *Queued) { withPort(q.Group, 9100) }, Pinned},
+		"of the pinned job itself":              {1000, 1, func(q *Queued) { q.Job.ID = "a" }, Pinned},
 		"for a device that no node has": {1000, 1, func(q *Queued) {
 			q.Group.Tasks[0].Resources.Devices = []struct{ Name string }{{"gpu"}}
 			q.Failure.NodesExhausted = 0
@@ -50,6 +51,7 @@ func TestWhichQueuedWorkKeepsAPinnedGroupFromStopping(t *testing.T) {
 		scene.pinned()
 		system := displacedGroup("agent", 1)
 		system.Allocations[0].JobType = model.System
+		system.Allocations[0].Job.Priority = 50
 		withPort(sized(system.Spec, 200), 9100)
 		node := &model.Node{
 			Datacenter: "east", Attributes: map[string]string{}, Drivers: map[string]model.Driver{"exec": {Detected: true, Healthy: true}},
@@ -57,7 +59,7 @@ func TestWhichQueuedWorkKeepsAPinnedGroupFromStopping(t *testing.T) {
 		node.NodeResources.Memory.MemoryMB = 2100
 		node.ReservedResources.Memory.MemoryMB = 100
 		queued := Queued{
-			Job:   &model.Job{Namespace: "default", ID: "crunch", Type: model.Batch, Datacenters: []string{"*"}},
+			Job:   &model.Job{Namespace: "default", ID: "crunch", Type: model.Batch, Priority: 40, Datacenters: []string{"*"}},
 			Group: sized(&model.TaskGroup{Name: "g"}, c.memoryMB), Count: c.count, Failure: &model.Metric{NodesExhausted: 1},
 		}
 		if c.arrange != nil {

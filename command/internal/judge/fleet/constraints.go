@@ -1,8 +1,10 @@
 package fleet
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/hashicorp/go-version"
@@ -78,9 +80,22 @@ func compare(operator string, left, right value) (holds, sure bool) {
 		return slices.ContainsFunc(commaList(right.text), has), true
 	case "version", "semver":
 		return versionHolds(left.text, right.text)
+	case "<", "<=", ">", ">=":
+		return orderHolds(operator, left.text, right.text)
 	default:
 		return false, false
 	}
+}
+
+// orderHolds is sure where numbers are in the same order as their text.
+func orderHolds(operator, left, right string) (holds, sure bool) {
+	order := strings.Compare(left, right)
+	a, errA := strconv.ParseFloat(left, 64)
+	b, errB := strconv.ParseFloat(right, 64)
+	if errA == nil && errB == nil && cmp.Compare(a, b) != order {
+		return false, false
+	}
+	return map[string]bool{"<": order < 0, "<=": order <= 0, ">": order > 0, ">=": order >= 0}[operator], true
 }
 
 func commaList(text string) []string {

@@ -88,6 +88,13 @@ func KeepsApart(constraints ...[]model.Constraint) bool {
 	})
 }
 
+// CountsProperty reports whether some constraints limit the instances on each value of a property.
+func CountsProperty(constraints ...[]model.Constraint) bool {
+	return slices.ContainsFunc(slices.Concat(constraints...), func(c model.Constraint) bool {
+		return c.Operand == "distinct_property"
+	})
+}
+
 // constraintsOf includes those that Nomad adds when a job is registered.
 func constraintsOf(job *model.Job, group *model.TaskGroup) []model.Constraint {
 	constraints := slices.Concat(job.Constraints, group.Constraints)
@@ -119,7 +126,7 @@ func (f *finding) constraint(c model.Constraint, node *model.Node) {
 func (f *finding) volume(volume model.Volume, node *model.Node) {
 	offered, present := node.HostVolumes[volume.Source]
 	switch {
-	case volume.Type == "csi":
+	case volume.Type == "csi" || volume.PerAlloc:
 		f.note(askScheduler, "")
 	case !isFull(node):
 		f.note(readNode, "")

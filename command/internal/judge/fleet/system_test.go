@@ -135,6 +135,8 @@ func TestEveryCommandKnowsWhereASystemJobBelongs(t *testing.T) {
 		"constrained to it":    {func(s *systemScene) { s.constrain("${meta.roles}", "set_contains", "db") }, dropped},
 		"new enough":           {func(s *systemScene) { s.constrain("${attr.consul.version}", "semver", ">= 1.8.0") }, dropped},
 		"too old":              {func(s *systemScene) { s.constrain("${attr.consul.version}", "semver", ">= 1.16.0") }, whole},
+		"in order":             {func(s *systemScene) { s.constrain("${node.unique.name}", ">", "m") }, dropped},
+		"out of order":         {func(s *systemScene) { s.constrain("${node.unique.name}", "<=", "m") }, whole},
 		"lost an attribute":    {func(s *systemScene) { s.drained(); s.constrain("${attr.vault.version}", "is_set", "") }, broken},
 		"given other metadata": {func(s *systemScene) { s.drained(); s.constrain("${meta.roles}", "=", "web") }, whole},
 		"lost its driver":      {func(s *systemScene) { s.drained(); s.node.Drivers = nil }, broken},

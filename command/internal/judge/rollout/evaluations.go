@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -41,8 +42,11 @@ type EvaluationResult struct {
 // evalJudge follows one evaluation and those that carry on its work.
 type evalJudge struct {
 	*judge.Judgement
-	job   *judge.JobView
-	evals *judge.JobDetail
+	job    *judge.JobView
+	evals  *judge.JobDetail
+	target *model.Evaluation
+	// completed is set once the target, or one that took over, is complete.
+	completed bool
 	// chain holds the evaluations visited, and nexts those reached by NextEval.
 	chain, nexts map[string]bool
 	// takenOver is the index from which allocations count as the target's,
@@ -60,7 +64,7 @@ func Evaluations(evidence *judge.Evidence, s EvaluationSnapshot, goal judge.Goal
 		key := target.JobKey()
 		e := &evalJudge{
 			Judgement: j, job: evidence.Jobs.View(key), evals: &judge.JobDetail{Evaluations: s.Evaluations[key]},
-			chain: map[string]bool{}, nexts: map[string]bool{}, unplaced: map[string]bool{},
+			target: target, chain: map[string]bool{}, nexts: map[string]bool{}, unplaced: map[string]bool{},
 		}
 		if current := e.evals.Evaluation(target.ID); current != nil {
 			e.evaluation(current)
@@ -103,7 +107,8 @@ func (e *evalJudge) evaluation(eval *model.Evaluation) {
 
 	switch {
 	case eval.Status == model.EvalComplete:
-		e.Add(judge.Done(subject, name+" is complete"))
+		e.completed = true
+		e.Add(e.complete(eval))
 		e.failures(eval)
 		e.withoutNodes(eval)
 	case eval.LacksRoom() && len(eval.FailedTGAllocs) > 0:
@@ -118,6 +123,40 @@ func (e *evalJudge) evaluation(eval *model.Evaluation) {
 		e.Add(judge.Waiting(verdict.CodeEvalPending, subject, fmt.Sprintf("%s is %s%s", name, eval.Status, judge.Delay(eval))))
 	}
 
+	e.followUps(eval)
+}
+
+// complete judges a complete evaluation. One that runs after its job was stopped places
+// nothing, and a purge marks it complete without running it.
+func (e *evalJudge) complete(eval *model.Evaluation) verdict.Part {
+	stop := e.evals.NewestEvaluation(func(other *model.Evaluation) bool {
+		since := other.CreateIndex > e.target.CreateIndex && other.CreateIndex <= cmp.Or(eval.SnapshotIndex, eval.ModifyIndex)
+		return since && other.TriggeredBy == model.TriggerDeregister
+	})
+	if stop == nil || e.target.TriggeredBy == model.TriggerDeregister {
+		return judge.Done(e.about(eval), e.name(eval)+" is complete")
+	}
+	return judge.Failed(verdict.CodeJobStopped, e.about(eval),
+		fmt.Sprintf("Job %q was stopped before evaluation %q could place anything", eval.JobKey(), e.Names.ID(eval.ID)))
+}
+
+// launches reports whether an evaluation is the first for a version of its job, or does the
+// work of one. The broker keeps one of a job's pending evaluations, whatever their triggers.
+func (e *evalJudge) launches(eval *model.Evaluation) bool {
+	return eval.Launches() || (e.takenOver > 0 && e.target.Launches())
+}
+
+// followUps judges the evaluations to which one has left some of its work.
+func (e *evalJudge) followUps(eval *model.Evaluation) {
+	subject := e.about(eval)
+	name := e.name(eval)
+	for _, later := range e.evals.Evaluations {
+		// Before 2.0, one that waits out a reschedule's delay is linked only backwards.
+		if later.PreviousEval == eval.ID && !later.WaitUntil.IsZero() && later.TriggeredBy != model.TriggerDisconnectTimeout {
+			e.nexts[later.ID] = true
+			e.evaluation(later)
+		}
+	}
 	if eval.NextEval == "" {
 		return
 	}
@@ -207,7 +246,7 @@ func (e *evalJudge) failures(eval *model.Evaluation) {
 // placedNowhere reports whether a system job was registered and found no node
 // at all. Short of that, nodes that its constraints exclude are no failure.
 func (e *evalJudge) placedNowhere(eval *model.Evaluation) bool {
-	return eval.Launches() && len(e.job.Where(func(a *model.Allocation) bool {
+	return e.launches(eval) && len(e.job.Where(func(a *model.Allocation) bool {
 		return a.DesiredStatus == model.DesiredRun
 	})) == 0
 }
@@ -216,7 +255,7 @@ func (e *evalJudge) placedNowhere(eval *model.Evaluation) bool {
 // its datacenters and pool, for which Nomad records no failure at all.
 func (e *evalJudge) withoutNodes(eval *model.Evaluation) {
 	own := func(a *model.Allocation) bool { return a.EvalID == eval.ID }
-	if !eval.Type.PerNode() || !eval.Launches() || slices.ContainsFunc(e.job.Allocations, own) {
+	if !eval.Type.PerNode() || !e.launches(eval) || slices.ContainsFunc(e.job.Allocations, own) {
 		return
 	}
 	if e.Goal.PlacementGrace > 0 && e.takenOver == 0 {

@@ -155,7 +155,7 @@ func (t *jobJudge) stopped(vanished []*model.Allocation) {
 		if group == nil {
 			group = t.pinned.TaskGroups[0]
 		}
-		t.Add(t.Unseen(a, group, "was purged"))
+		t.Add(t.Unseen(a, group, vanished, "was purged"))
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/fleet"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
@@ -42,6 +43,7 @@ func (t *jobJudge) work() {
 		case isReplaced:
 		case t.pinned.Type == model.Sysbatch && (placed || len(t.scheduler.Evaluations) > 0):
 			parts = append(parts, t.perNodeGap(group.Name, placed)...)
+			parts = append(parts, t.collectedFailures(group, last)...)
 		case len(last) < group.Count:
 			parts = append(parts, t.missing(group.Name))
 		}
@@ -88,6 +90,35 @@ func (t *jobJudge) lastAttempt(a *model.Allocation, jobOver bool) verdict.Part {
 		part.Message = t.Names.Allocation(a) + " was killed by a drain before it finished, and was not run again"
 	}
 	return part
+}
+
+// collectedFailures gives a part if a sysbatch group may have failed on a node, and Nomad
+// has collected that run. Unlike a batch job's, its runs go one by one. The job's summary
+// goes on counting them, but for all versions together.
+func (t *jobJudge) collectedFailures(group *model.TaskGroup, last []*model.Allocation) []verdict.Part {
+	if len(last) == 0 || slices.ContainsFunc(last, (*model.Allocation).Live) {
+		return nil
+	}
+	t.Want(judge.WantSummary{Job: t.job.State.Key})
+	listed := t.own(group.Name, func(a *model.Allocation) bool {
+		return a.ClientStatus == model.ClientFailed || a.ClientStatus == model.ClientLost
+	})
+	if summary := t.job.State.Summary[group.Name]; summary.Failed+summary.Lost <= len(listed) {
+		return nil
+	}
+	var details []string
+	if t.pinned.Version > 0 {
+		gaps, told := fleet.SystemGaps(t.Judgement, t.job, t.scheduler, group, func(node *model.Node) bool {
+			ran := slices.ContainsFunc(last, func(a *model.Allocation) bool { return a.NodeID == node.ID })
+			return !ran && node.CreateIndex < t.pinned.JobModifyIndex
+		})
+		if told && len(gaps) == 0 {
+			return nil
+		}
+		details = []string{"They may be of an earlier version, but this one was not seen on every node; seeing that takes node:read"}
+	}
+	return []verdict.Part{judge.Failed(verdict.CodeAllocGone, verdict.AboutGroup(t.job.State.Key, group.Name),
+		judge.GroupName(t.job.State.Key, group.Name)+" has failed allocations that were garbage-collected", details...)}
 }
 
 // missing judges work that has no allocation. If the scheduler has nothing to

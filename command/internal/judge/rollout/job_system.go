@@ -37,10 +37,10 @@ func (t *jobJudge) warnMisplaced() {
 	}
 }
 
-// systemEvaluated judges whether a system job runs where a complete evaluation
-// should have put it: on the node that it was made for, or else on all.
+// systemEvaluated judges whether a system job runs where the target should have put it,
+// once its work is complete: on the node that it was made for, or else on all.
 func (e *evalJudge) systemEvaluated(eval *model.Evaluation) {
-	if eval.Type != model.System || eval.Status != model.EvalComplete || (!eval.Launches() && eval.NodeID == "") {
+	if eval.Type != model.System || !e.completed || (!eval.Launches() && eval.NodeID == "") {
 		return
 	}
 	detail := e.Detail(e.job)

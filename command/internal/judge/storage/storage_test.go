@@ -196,6 +196,9 @@ func TestReleases(t *testing.T) {
 				s.use.Volume.AccessMode = "multi-node-multi-writer"
 			},
 		}, "failed detach-unconfirmed"},
+		"no controller runs anywhere": {changes{
+			unmounted, lasted, func(s *storageScene) { s.use.Uncontrolled = true },
+		}, "failed detach-unconfirmed"},
 		"the controller went well after it": {changes{unmounted, controllerStopped(106)}, "done"},
 		"a second controller could take over": {changes{
 			unmounted, controllerStopped(101), func(s *storageScene) { s.use.Volume.ControllersExpected = 2 },

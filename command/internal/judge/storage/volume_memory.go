@@ -15,17 +15,19 @@ import (
 func Sighting(s Snapshot, use VolumeUse) (seen model.VolumeSeen, known bool) {
 	part := releasePart(judge.NewJudgement(&judge.Evidence{}, judge.Goal{}), s, use)
 	report := use.lastReport()
+	// A later run could not see that, once a controller is back.
+	uncontrolled := use.Uncontrolled && part.Code == verdict.CodeDetachUnconfirmed
 	switch {
 	case part.State == verdict.Done:
 		return model.VolumeSeen{State: model.VolumeReleased}, true
 	case part.Code == verdict.CodeVolumeMounted && report != nil && !unmountWorked(*report):
 		return model.VolumeSeen{State: model.VolumeMounted, Why: failureOf(*report), At: report.Timestamp}, true
-	case use.Recalled.State != "" || part.State != verdict.Failed:
+	case use.Recalled.State != "" || (part.State != verdict.Failed && !uncontrolled):
 		return use.Recalled, use.Recalled.State != ""
 	case part.Code == verdict.CodeVolumeMounted:
 		return model.VolumeSeen{State: model.VolumeMounted, Why: "Its unmount was cut off, or never reported", At: s.Now}, true
 	case part.Code == verdict.CodeDetachUnconfirmed:
-		return model.VolumeSeen{State: model.VolumeAttached, Why: "Its only controller was stopped when the detach was due"}, true
+		return model.VolumeSeen{State: model.VolumeAttached, Why: "It had no controller when the detach was due"}, true
 	default:
 		return seen, false
 	}

@@ -47,6 +47,8 @@ type VolumeUse struct {
 	Lasted time.Duration
 	// Reported is set if one of Unmounts has arrived in that time.
 	Reported bool
+	// Uncontrolled is set if its plugin needs a controller, and had none when that time began.
+	Uncontrolled bool
 	// Recalled is the trouble that an earlier run saw, if any.
 	Recalled model.VolumeSeen
 }
@@ -100,8 +102,8 @@ func releasePart(j *judge.Judgement, s Snapshot, use VolumeUse) verdict.Part {
 	if len(j.Found.Warnings) > warned {
 		released.Message = ""
 	}
-	if controller := s.controllerCutOff(use, mounters); controller != nil && !attachedElsewhere(use.Volume, s.Node.ID) {
-		return detachInDoubt(j, s, use, controller)
+	if cause := s.whyNotDetached(use, mounters, j.Names); cause != nil && !attachedElsewhere(use.Volume, s.Node.ID) {
+		return detachInDoubt(s, use, cause)
 	}
 	return released
 }
@@ -261,8 +263,25 @@ func servingSince(plugins []*model.Allocation, since time.Time) bool {
 	})
 }
 
+// whyNotDetached gives the cause, and advice, if a volume had no controller when its detach
+// was due. Nomad then releases the claim without one.
+func (s Snapshot) whyNotDetached(use VolumeUse, mounters []*model.Allocation, names verdict.Names) []string {
+	if controller := s.controllerCutOff(use, mounters); controller != nil {
+		return []string{
+			names.Allocation(controller) + ", its only controller, was stopped when the detach was due",
+			"The default drain keeps the controller up",
+		}
+	}
+	// One on the node itself is stopped last, and so is rightly gone by the end.
+	local := s.serving(model.PluginDuty{ID: use.Volume.PluginID, Role: model.ControllerPlugin})
+	if use.Uncontrolled && len(local) == 0 {
+		return []string{fmt.Sprintf("CSI plugin %q had no healthy controller when the detach was due", use.Volume.PluginID)}
+	}
+	return nil
+}
+
 // controllerCutOff finds a plugin's only controller that the drain stopped together
-// with a volume's users. Nomad then releases the claim without a detach.
+// with a volume's users.
 func (s Snapshot) controllerCutOff(use VolumeUse, mounters []*model.Allocation) *model.Allocation {
 	if !use.Volume.ControllerRequired || use.Volume.ControllersExpected > 1 {
 		return nil
@@ -289,15 +308,13 @@ func attachedElsewhere(volume *model.CSIVolume, nodeID string) bool {
 	})
 }
 
-func detachInDoubt(j *judge.Judgement, s Snapshot, use VolumeUse, controller *model.Allocation) verdict.Part {
+func detachInDoubt(s Snapshot, use VolumeUse, cause []string) verdict.Part {
 	subject := verdict.AboutAllocation(use.Users[0])
 	message := fmt.Sprintf("Volume %q may still be attached to node %q", use.Key.ID, s.Node.Name)
-	cause := fmt.Sprintf("%s, its only controller, was stopped when the detach was due", j.Names.Allocation(controller))
 	if s.Moving || use.Lasted < detachProofWait {
-		return judge.Waiting(verdict.CodeDetachUnconfirmed, subject, message, cause).AsNotable().Polled()
+		return judge.Waiting(verdict.CodeDetachUnconfirmed, subject, message, cause[0]).AsNotable().Polled()
 	}
-	return judge.Failed(verdict.CodeDetachUnconfirmed, subject,
-		message+"; check the storage", cause, "The default drain keeps the controller up")
+	return judge.Failed(verdict.CodeDetachUnconfirmed, subject, message+"; check the storage", cause...)
 }
 
 // lastRan is the latest time, on its client's clock, at which an allocation is known

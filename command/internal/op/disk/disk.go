@@ -3,6 +3,8 @@ package disk
 
 import (
 	"context"
+	"fmt"
+	"net"
 	"slices"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
@@ -41,6 +43,8 @@ type Survey struct {
 	// Listings holds the disks by allocation ID.
 	Listings  map[string]*model.Listing
 	Collector storage.Collector
+	// Barriers says, by allocation ID, why Nomad would not even begin to copy a disk.
+	Barriers map[string]string
 }
 
 // Inspect surveys the migrating disks among a node's allocations.
@@ -52,6 +56,10 @@ func Inspect(ctx context.Context, client *cluster.Client, node *model.Node, allo
 	}
 	var err error
 	survey.Collector, err = readCollector(ctx, client, node, allocations)
+	if err != nil {
+		return survey, err
+	}
+	survey.Barriers, err = barriers(ctx, client, node, disks)
 	if err != nil {
 		return survey, err
 	}
@@ -67,4 +75,43 @@ func Inspect(ctx context.Context, client *cluster.Client, node *model.Node, allo
 		survey.Listings[a.ID] = listing
 	}
 	return survey, nil
+}
+
+// barriers finds what a listing does not show, since that goes through the servers.
+func barriers(
+	ctx context.Context, client *cluster.Client, node *model.Node, disks []*model.Allocation,
+) (map[string]string, error) {
+	cutOff, err := isCutOff(ctx, client, node)
+	found := map[string]string{}
+	for _, a := range disks {
+		switch {
+		case cutOff:
+			found[a.ID] = fmt.Sprintf("Its node advertises %q, which no other host can reach", node.HTTPAddr)
+		case !a.Group().EphemeralDisk.Sticky && node.RunsAtLeast(0) && !node.RunsAtLeast(1, 5, 4):
+			found[a.ID] = "Before Nomad 1.5.4, migrate = true needs sticky = true"
+		}
+	}
+	return found, err
+}
+
+// isCutOff reports whether a node advertises a loopback address in a cluster of several hosts.
+// The client of a replacement fetches the disk from that very address.
+func isCutOff(ctx context.Context, client *cluster.Client, node *model.Node) (bool, error) {
+	const sample = 3
+	const own = "unique.network.ip-address"
+	advertised, _, _ := net.SplitHostPort(node.HTTPAddr)
+	if !net.ParseIP(advertised).IsLoopback() || net.ParseIP(node.Attributes[own]).IsLoopback() {
+		return false, nil
+	}
+	others, err := client.NodesInService(ctx, sample)
+	if err != nil {
+		return false, err
+	}
+	for _, stub := range others {
+		other, err := client.Node(ctx, stub.ID)
+		if err != nil || (other != nil && other.Attributes[own] != node.Attributes[own]) {
+			return err == nil, err
+		}
+	}
+	return false, nil
 }

@@ -18,7 +18,11 @@ import (
 
 // rememberEvery is the least time between two writes that only add what has been seen. What
 // a kill loses of that is seen again, unless Nomad collects it first.
-const rememberEvery = 2 * time.Second
+// A large record takes several requests, so each allocation earns a rest of its own.
+const (
+	rememberEvery = 2 * time.Second
+	restForEach   = 40 * time.Millisecond
+)
 
 // take records what the drain answers for, and then takes the node out of service.
 func (d *drainer) take(ctx context.Context) error {
@@ -149,7 +153,8 @@ func (d *drainer) remember(ctx context.Context) error {
 // rememberSoon does that after a confirmed verdict. A lost disk is stored at once.
 func (d *drainer) rememberSoon(ctx context.Context, v verdict.Verdict) error {
 	lost := d.losses.Note(v, d.observer.Moves)
-	if d.own == nil || (!lost && time.Since(d.remembered) < rememberEvery) {
+	rest := max(rememberEvery, restForEach*time.Duration(len(d.observer.Moves)))
+	if d.own == nil || (!lost && time.Since(d.remembered) < rest) {
 		return nil
 	}
 	return d.remember(ctx)

@@ -178,11 +178,17 @@ func (p *planner) readElsewhere(ctx context.Context, keys []model.JobKey) error 
 	for _, node := range p.request.Nodes {
 		drained[node.ID] = true
 	}
+	leaving := map[string]bool{}
+	for _, a := range p.request.Allocations {
+		leaving[a.ID] = true
+	}
 	jobs, err := p.observer.Jobs(ctx, keys)
 	p.snapshot.Elsewhere = map[model.JobKey][]*model.Allocation{}
 	for key, job := range jobs {
 		p.snapshot.Elsewhere[key] = judge.Filter(job.Allocations, func(a *model.Allocation) bool {
-			return a.Live() && !drained[a.NodeID] && !p.isVictim(a)
+			// A wave leaves siblings on the closed nodes, and a distinct_property counts those too.
+			left := p.request.RoomOnly && judge.Staying(a) && !leaving[a.ID]
+			return a.Live() && (!drained[a.NodeID] || left) && !p.isVictim(a)
 		})
 	}
 	return err
@@ -267,6 +273,7 @@ func (p *planner) inspectDisks(ctx context.Context) error {
 		return nil
 	}
 	p.snapshot.Disks = map[string]*model.Listing{}
+	p.snapshot.Barriers = map[string]string{}
 	p.snapshot.Collectors = map[string]storage.Collector{}
 	byNode := map[string][]*model.Allocation{}
 	for _, a := range p.request.Allocations {
@@ -278,6 +285,7 @@ func (p *planner) inspectDisks(ctx context.Context) error {
 			return err
 		}
 		maps.Copy(p.snapshot.Disks, survey.Listings)
+		maps.Copy(p.snapshot.Barriers, survey.Barriers)
 		p.snapshot.Collectors[node.ID] = survey.Collector
 	}
 	return nil

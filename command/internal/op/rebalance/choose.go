@@ -12,6 +12,7 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/budget"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/consent"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/fleet"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/replace"
@@ -178,6 +179,10 @@ func (r *rebalancer) findRoom(
 			message = "No better node is sure to have room; to take that chance, pass -allow-unsure"
 		}
 		why = []verdict.Reason{verdict.Because(verdict.CodeDoesNotFit, verdict.Subject{}, message, lines[0].Reasons...)}
+		if fleet.CountsProperty(layout.Job.Constraints, layout.Group.Constraints) {
+			// Whether those nodes have room depends on which instance leaves.
+			continue
+		}
 		for _, node := range move.Open {
 			full[node.ID] = true
 		}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/freeze"
 	"github.com/nomad-ext/nomad-ext/command/internal/hold"
@@ -20,9 +19,6 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
 )
-
-// longestClosed bounds the wait for the scheduler, with nodes closed.
-const longestClosed = 15 * time.Second
 
 // overtaken ends a move that has not begun, so that the choice is made anew.
 var overtaken = verdict.Because(verdict.CodeMoveWaiting, verdict.Subject{}, "The move is no longer the one to make")
@@ -161,23 +157,8 @@ func (s *steered) Act(ctx context.Context, wave []*model.Allocation) error {
 			return err
 		}
 		s.acted = true
-		s.awaitPlacement(ctx, wave[0])
+		move.AwaitPlacement(ctx, s.session, wave)
 		return nil
-	})
-}
-
-// awaitPlacement waits for the scheduler's one plan, which stops an allocation and places its
-// replacement. If that does not come, the mover goes on to see what does.
-func (s *steered) awaitPlacement(ctx context.Context, old *model.Allocation) {
-	ctx, cancel := context.WithTimeout(ctx, longestClosed)
-	defer cancel()
-	s.session.Until(ctx, func(ctx context.Context, o *observe.Observer) (verdict.Verdict, error) {
-		jobs, err := o.Jobs(ctx, []model.JobKey{old.JobKey()})
-		if now := jobs.View(old.JobKey()).ByID[old.ID]; err != nil || now == nil || !now.Live() {
-			return verdict.Passed(), err
-		}
-		part := judge.Waiting(verdict.CodePlacementPending, judge.GroupOf(old), "Waiting for the scheduler").QuietIf(true)
-		return verdict.Verdict{Parts: []verdict.Part{part}}, nil
 	})
 }
 

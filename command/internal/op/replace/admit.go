@@ -170,7 +170,10 @@ func (o Options) crowded(ctx context.Context, client *cluster.Client, request pl
 		if err != nil {
 			return nil, err
 		}
-		found, err := disk.CollectorRisk(ctx, client, node, all)
+		// The node stays in service, so the replacements of one wave may come on top.
+		own := judge.Filter(request.Allocations, kept)
+		wave := own[:min(len(own), max(own[0].Group().Migrate.MaxParallel, 1))]
+		found, err := disk.CollectorRisk(ctx, client, node, slices.Concat(all, wave))
 		if err != nil {
 			return nil, err
 		}

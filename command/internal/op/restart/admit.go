@@ -10,6 +10,7 @@ import (
 
 	"github.com/nomad-ext/nomad-ext/command/internal/host"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/consent"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/fleet"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/restart"
@@ -143,6 +144,7 @@ func (r *restarter) mayRestartInPlace(ctx context.Context) (verdict.Verdict, err
 func (r *restarter) mayReplace(ctx context.Context) (v verdict.Verdict, err error) {
 	if r.jobType == model.System {
 		v, err = r.options.MayStop(ctx, r.session.Client, r.targets)
+		v.Add(r.stickyDisks()...)
 	} else {
 		v, err = r.options.MayReplace(ctx, r.session, r.targets)
 	}
@@ -159,6 +161,22 @@ func (r *restarter) mayReplace(ctx context.Context) (v verdict.Verdict, err erro
 		}
 	}
 	return v, err
+}
+
+// stickyDisks refuses to replace a system job's sticky disk. The client may collect it
+// between the stop and the new placement, and nothing would show that.
+func (r *restarter) stickyDisks() (parts []verdict.Part) {
+	refused := map[string]bool{}
+	for _, a := range r.targets {
+		disk := a.Group().EphemeralDisk
+		if (disk.Sticky || disk.Migrate) && !r.options.Consent.Of(a).Disposable && !refused[a.TaskGroup] {
+			refused[a.TaskGroup] = true
+			parts = append(parts, judge.Failed(verdict.CodeDiskLeftBehind, judge.GroupOf(a),
+				judge.GroupName(r.key, a.TaskGroup)+" has a sticky disk, which only a restart in place is sure to keep",
+				consent.Disposable.Advice("risk its data", r.key)...))
+		}
+	}
+	return parts
 }
 
 // room plans the replacements of some allocations. A stop frees the room for one that is
@@ -195,8 +213,10 @@ func keepsRoom(job *model.Job, a *model.Allocation, node *model.Node) bool {
 	if a.JobVersion != job.Version || !node.Eligible() || node.Status != model.NodeReady {
 		return false
 	}
+	plugins := slices.Collect(maps.Values(node.CSINodePlugins))
+	mounts := slices.ContainsFunc(plugins, func(plugin model.CSIPlugin) bool { return plugin.Healthy })
 	suits, _ := fleet.Suits(job, job.Group(a.TaskGroup), node)
-	return suits
+	return suits && (mounts || len(a.CSIVolumes()) == 0)
 }
 
 // stranded gives the lines for system allocations that Nomad might not put back.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/budget"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
@@ -40,6 +41,33 @@ type chooser struct {
 	observer *observe.Observer
 }
 
+// sickFirst brings forward a node whose sick instance would hold the first one up. Its own
+// drain costs that service nothing, and may well mend it.
+func (c chooser) sickFirst(ctx context.Context, loads []load) ([]load, error) {
+	hostOf := map[string]int{}
+	elsewhere := map[model.JobKey]bool{}
+	for i, l := range loads[1:] {
+		for _, a := range l.services {
+			hostOf[a.ID] = i + 1
+			elsewhere[a.JobKey()] = true
+		}
+	}
+	shared := judge.Filter(loads[0].services, func(a *model.Allocation) bool { return elsewhere[a.JobKey()] })
+	budgets, err := observe.Budgets(ctx, c.session.Client, shared, budget.Rules{Consent: c.options.Drain.Consent}, c.healthGoal())
+	for _, a := range shared {
+		own := budgets[judge.GroupOf(a)]
+		if len(own.Spare([]string{a.ID})) > 0 {
+			continue
+		}
+		for _, instance := range own.Instances {
+			if i := hostOf[instance.ID]; i > 0 && instance.Sick {
+				return slices.Concat(loads[i:i+1], loads[:i], loads[i+1:]), err
+			}
+		}
+	}
+	return loads, err
+}
+
 // pick gives the next batch of some candidates, or none after skipping one that is down.
 func (c chooser) pick(ctx context.Context, loads []load, size int) ([]load, error) {
 	if first := loads[0].node.ID; c.run.Target(first).Pending() {
@@ -49,7 +77,11 @@ func (c chooser) pick(ctx context.Context, loads []load, size int) ([]load, erro
 		loads = slices.DeleteFunc(loads, load.down)
 		if !c.options.Steer && !c.options.Drain.Retire {
 			// Some have been given work since the order was made, and had better wait.
-			loads = order(loads, c.servers)
+			var err error
+			loads, err = c.sickFirst(ctx, order(loads, c.servers))
+			if err != nil {
+				return nil, err
+			}
 		}
 	}
 	if size == 1 || len(loads) == 1 {

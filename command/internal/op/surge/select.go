@@ -3,14 +3,17 @@ package surge
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/budget"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/consent"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/fleet"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/plan"
+	"github.com/nomad-ext/nomad-ext/command/internal/op/replace"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
@@ -90,6 +93,12 @@ func (s *Surge) candidatesOf(
 	active := (&judge.JobDetail{Job: job, Deployments: deployments}).ActiveDeployment()
 	deploying := active != nil && !budget.Confirming(active, allocations)
 
+	hosts, err := replace.Hosts(ctx, s.session.Client, judge.Filter(allocations, judge.Staying))
+	if err != nil {
+		return nil, v, err
+	}
+	unfit := cmp.Or(budget.UnfitToScale(job, allocations, deployments), misplaced(job, allocations, hosts))
+
 	var chosen []candidate
 	for _, group := range job.TaskGroups {
 		members := judge.Filter(displaced, func(a *model.Allocation) bool { return a.TaskGroup == group.Name })
@@ -97,7 +106,7 @@ func (s *Surge) candidatesOf(
 			continue
 		}
 		c := candidate{job, whole.Digest(), group, len(members), s.plan.Drain.Consent.Of(members[0]).MustSurge}
-		why := cmp.Or(budget.SurgeObstacle(job.Type, group, c.extra, deploying), budget.UnfitToScale(job, allocations, deployments))
+		why := cmp.Or(budget.SurgeObstacle(job.Type, group, c.extra, deploying), unfit)
 		if why == "" {
 			chosen = append(chosen, c)
 		} else {
@@ -105,6 +114,22 @@ func (s *Surge) candidatesOf(
 		}
 	}
 	return chosen, v, nil
+}
+
+// misplaced says why scaling would replace an instance, or is empty. Any new version of a job
+// holds every instance against its node again.
+func misplaced(job *model.Job, allocations []*model.Allocation, hosts map[string]*model.Node) string {
+	for _, a := range judge.Filter(allocations, judge.Staying) {
+		node := hosts[a.NodeID]
+		group := job.Group(a.TaskGroup)
+		if node == nil || node.Unreachable() || group == nil {
+			continue
+		}
+		if suits, _ := fleet.Suits(job, group, node); !suits {
+			return fmt.Sprintf("scaling would replace %s, since node %q no longer suits it", a.Name, node.Name)
+		}
+	}
+	return ""
 }
 
 // withRoom keeps the candidates whose extra instances fit, and adds to v.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/hashicorp/nomad/api"
@@ -21,6 +22,7 @@ type NodeConfig struct {
 	Meta        map[string]string
 	MemoryMB    int // default 4096
 	HostVolumes []string
+	Advertise   string // in place of its own address
 }
 
 // Node is a machine with a client agent on it, as it really is.
@@ -105,11 +107,12 @@ func (n *Node) fingerprint() *nodeRecord {
 		volumes[name] = hostVolume{name}
 	}
 	return &nodeRecord{
-		ID: n.ID, Name: n.Name, HTTPAddr: n.Address, SchedulingEligibility: api.NodeSchedulingEligible,
+		ID: n.ID, Name: n.Name, HTTPAddr: cmp.Or(n.config.Advertise, n.Address), SchedulingEligibility: api.NodeSchedulingEligible,
 		Datacenter: cmp.Or(n.config.Datacenter, "dc1"), NodeClass: n.config.Class, NodePool: cmp.Or(n.config.Pool, api.NodePoolDefault),
 		HostVolumes: volumes, memoryMB: cmp.Or(n.config.MemoryMB, 4096),
 		Attributes: map[string]string{
 			"nomad.version": n.cluster.version(), "kernel.name": "linux", "unique.hostname": n.Name, "driver." + driverName: "1",
+			"unique.network.ip-address": strings.TrimSuffix(n.Address, ":4646"),
 		},
 	}
 }
