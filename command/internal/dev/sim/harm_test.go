@@ -316,28 +316,6 @@ func TestADiskStaysOnceItsNodeHasFilledUp(t *testing.T) {
 	})
 }
 
-func TestARollbackEndsReschedulesOntoTheBadNode(t *testing.T) {
-	sim.Seeds(t, sim.Nodes(2), func(w *sim.World) {
-		job := sim.Service("web", 1)
-		job.TaskGroups[0].ReschedulePolicy = &api.ReschedulePolicy{
-			Unlimited: new(true), Delay: new(time.Duration(0)), DelayFunction: new("constant"),
-		}
-		w.SubmitOn("n1", job)
-		w.Behave(func(i *nomad.Instance) {
-			if i.Node.Name != "n1" {
-				i.StartTime = 4 * time.Second
-				i.RunFor = time.Millisecond
-				i.ExitCode = 1
-			}
-		})
-		w.Run("node-drain-wait", "n1").Expect(1, "do not stop it")
-		expectServing(w, "web", 1)
-		if tries := len(w.Instances("web")); tries > 4 {
-			w.Errorf("it took %d instances", tries)
-		}
-	})
-}
-
 func TestADiskThatNoOtherHostCanFetchStays(t *testing.T) {
 	sim.Run(t, nomad.Config{Nodes: []nomad.NodeConfig{{Advertise: "127.0.0.1:4646"}, {}}}, func(w *sim.World) {
 		w.SubmitOn("n1", sim.Database("db"))

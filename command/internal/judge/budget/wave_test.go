@@ -12,6 +12,7 @@ import (
 	. "github.com/nomad-ext/nomad-ext/command/internal/dev/judgetest"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/consent"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/drained"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
@@ -351,6 +352,27 @@ func TestTroubleInOneGroupStopsAll(t *testing.T) {
 		v, wave := s.judge()
 		if wave != "" || v.State(false) != state {
 			t.Errorf("with %s the wave is %q and the state %v, want none and %v", code, wave, v.State(false), state)
+		}
+	}
+}
+
+func TestARescheduleIsSeenOutOnlyOnAnotherNode(t *testing.T) {
+	for node, want := range map[string]verdict.State{"there": verdict.Failed, "yonder": verdict.Waiting} {
+		s := newMoveScene()
+		s.service("web", 1, 0, 1)
+		failed := s.replace("web0")
+		failed.ClientStatus = model.ClientFailed
+		retry := s.replace(failed.ID)
+		retry.NodeID = node
+		makeStarting(retry)
+		s.snapshot.UnderWay.Add(judge.Waiting(verdict.CodeAllocPending, verdict.AboutAllocation(retry), "starting"))
+		s.snapshot.UnderWay.Traced = []*model.Allocation{failed, retry}
+		v, _ := s.judge()
+		if got := v.State(false); got != want {
+			t.Errorf("on %q the state is %s, want %s", node, got, want)
+		}
+		if bad := drained.BadReplacements(v, "here"); !slices.Equal(bad, []*model.Allocation{failed}) {
+			t.Errorf("on %q a rollback would follow %v", node, bad)
 		}
 	}
 }
