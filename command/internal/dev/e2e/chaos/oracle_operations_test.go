@@ -208,7 +208,11 @@ func (r *run) needlessStops(a *attempt, s sight) []finding {
 	all := r.stops(s)
 	for n, moved := range all {
 		again := slices.ContainsFunc(all[:n], func(earlier stop) bool {
-			return earlier.instance == moved.instance && (earlier.by == a || earlier.by.wasCutOff())
+			// A rival may have finished what was cut off, and a later run then starts afresh.
+			finished := slices.ContainsFunc(r.rivals(earlier.by), func(rival *attempt) bool {
+				return rival.name() == a.name() && rival.code == 0
+			})
+			return earlier.instance == moved.instance && (earlier.by == a || (earlier.by.wasCutOff() && !finished))
 		})
 		wasDone := a.name() == "rebalance" && slices.ContainsFunc(r.launched(), func(earlier *attempt) bool {
 			return earlier.command == a.command && earlier.round < a.round && earlier.code == 0 && len(r.rivals(earlier)) == 0
