@@ -18,14 +18,30 @@ func (j *Judgement) Starting(job *JobView, a *model.Allocation, how Following) v
 			return part
 		}
 	}
-	// A client starts nothing until the allocation that it replaces has ended.
-	before := job.Lineage().Previous[a.ID]
-	if before == nil || before.ID == how.Origin || job.Lineage().Unlinked[a.ID] || a.CopyOver() {
-		return part
-	}
-	if before.ClientStatus == model.ClientRunning || before.ClientStatus == model.ClientPending {
-		part.Message = fmt.Sprintf("%s waits for %q on %q to stop", name, j.Names.ID(before.ID), before.NodeName)
+	if before := job.Awaited(a); before != nil && before.ID != how.Origin {
+		part.Message = name + " " + j.WaitsFor(before)
 		part.Quiet = true
 	}
 	return part
+}
+
+// Awaited gives the allocation whose end keeps a new one from starting, or nil. A client
+// starts nothing until the allocation that it replaces has ended.
+func (j *JobView) Awaited(a *model.Allocation) *model.Allocation {
+	if a.CopyOver() {
+		return nil
+	}
+	before := j.Lineage().Previous[a.ID]
+	if before == nil || j.Lineage().Unlinked[a.ID] {
+		return nil
+	}
+	if before.ClientStatus != model.ClientRunning && before.ClientStatus != model.ClientPending {
+		return nil
+	}
+	return before
+}
+
+// WaitsFor words that, to follow a name.
+func (j *Judgement) WaitsFor(before *model.Allocation) string {
+	return fmt.Sprintf("waits for %q on %q to stop", j.Names.ID(before.ID), before.NodeName)
 }

@@ -93,6 +93,18 @@ func (r *Run) fail(id string, v verdict.Verdict) {
 	r.failures[r.places[id]] = v
 }
 
+// leaveOpen keeps what a target's phase was waiting for when the run ended.
+func (r *Run) leaveOpen(index int, v verdict.Verdict) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, part := range v.Parts {
+		if part.State == verdict.Waiting {
+			part.Lapse = nil
+			r.awaited[index] = append(r.awaited[index], part)
+		}
+	}
+}
+
 func (r *Run) notify(kind notify.Kind, target model.Target, reasons ...verdict.Reason) {
 	if !r.rehearsing {
 		r.engine.session.Notifier.Tell(kind, &notify.Target{ID: target.ID, Name: target.Name}, reasons...)
@@ -153,6 +165,7 @@ func (r *Run) outcome() (v verdict.Verdict) {
 				message += ", but " + Failure(target)
 			}
 			v.Add(verdict.Part{Reason: verdict.Because(verdict.CodeNodePending, subject, message)})
+			v.Add(r.awaited[i]...)
 		}
 	}
 	return v

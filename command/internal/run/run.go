@@ -35,6 +35,8 @@ type Run struct {
 	places map[string]int
 	// failures holds, by index, the verdict of each target that failed in this process.
 	failures map[int]verdict.Verdict
+	// awaited holds, by index, what each target that was cut short was waiting for.
+	awaited map[int][]verdict.Part
 	// phaseBegan holds, by index, when each target in hand entered its phase.
 	phaseBegan map[int]time.Time
 }
@@ -44,6 +46,7 @@ func newRun(e *Engine, stored Stored, state model.Run) *Run {
 	r := &Run{
 		engine: e, stored: stored, state: state, writing: semaphore.NewWeighted(1),
 		places: map[string]int{}, failures: map[int]verdict.Verdict{}, phaseBegan: map[int]time.Time{},
+		awaited: map[int][]verdict.Part{},
 	}
 	for i, target := range state.Targets {
 		r.places[target.ID] = i

@@ -182,7 +182,9 @@ func (t *Turn) step(ctx, run context.Context, passage Passage) (failure verdict.
 		return failure, true
 	case !cutShort(run, phase):
 		return t.failIn(run, passage, v, spent), false
-	case t.hook != model.HookNotBegun:
+	}
+	r.leaveOpen(t.index, v)
+	if t.hook != model.HookNotBegun {
 		// If this is not stored, the hook counts as running, which is the safer of the two.
 		r.Tidy(run, storing, func(ctx context.Context) error {
 			return t.Note(ctx, func(target *model.Target) { t.conclude(target, v, true, spent) })

@@ -541,3 +541,17 @@ func TestARollTakesTheNodeOfASickInstanceFirst(t *testing.T) {
 		expectServing(w, "web", 2)
 	})
 }
+
+func TestARollThatIsStoppedSaysWhatItsNodeWaitsFor(t *testing.T) {
+	sim.Run(t, sim.Nodes(2), func(w *sim.World) {
+		w.SubmitOn("n1", sim.Service("web", 1))
+		slow := w.Running("web")[0]
+		slow.StopTime = time.Hour
+		patch(w, time.Minute)
+		p := w.Start(rebootAll("-json", "-skip=n2")...)
+		w.After(time.Minute, p.Terminate)
+		if result := p.Expect(1).Stdout(); !strings.Contains(result, slow.ID) {
+			w.Errorf("the result names no allocation: %s", result)
+		}
+	})
+}

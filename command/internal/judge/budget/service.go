@@ -107,7 +107,11 @@ func (r Rules) Of(j *judge.Judgement, job *judge.JobView, service Service) Budge
 	budget := Budget{Floor: service.Floor}
 	for _, a := range job.Allocations {
 		if service.Has(a.TaskGroup) && a.Live() && !a.DeploymentStatus.Canary {
-			budget.Instances = append(budget.Instances, r.instance(j, a))
+			instance := r.instance(j, a)
+			if before := job.Awaited(a); before != nil {
+				instance.Why.Details = append(instance.Why.Details, "It "+j.WaitsFor(before))
+			}
+			budget.Instances = append(budget.Instances, instance)
 		}
 	}
 	doubtUnlisted(budget.Instances)

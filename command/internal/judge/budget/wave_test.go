@@ -191,6 +191,8 @@ func TestWhoseTurnItIs(t *testing.T) {
 				makeStarting(s.replace("web0"))
 				s.snapshot.UnderWay.Add(judge.Waiting(verdict.CodeAllocPending, verdict.AboutAllocation(s.byID["web0+"]), "starting"))
 			}},
+		{name: "a sibling that waits for its predecessor", here: 1, there: 1, maxParallel: 1, code: verdict.CodeGroupShort,
+			says: `waits for "web1" on "there" to stop`, change: func(s *moveScene) { makeStarting(s.replace("web1")) }},
 		{name: "a sibling that another process has reserved", here: 1, there: 2, maxParallel: 1, code: verdict.CodeGroupShort,
 			says: "about to be stopped by them", change: func(s *moveScene) { s.goal.Rules.Reserved = map[string]string{"web1": "them"} }},
 		{name: "every instance is sick", here: 2, maxParallel: 1, wave: "web0 web1",
