@@ -165,6 +165,12 @@ func (v Verdict) Join(later Verdict) Verdict {
 	return v
 }
 
+// Gather is Join in place, for a loop over many nodes. Join copies all that it has so far.
+func (v *Verdict) Gather(later Verdict) {
+	v.Parts = append(v.Parts, later.Parts...)
+	v.Warnings = append(v.Warnings, later.Warnings...)
+}
+
 // Add adds conditions to the verdict.
 func (v *Verdict) Add(parts ...Part) { v.Parts = append(v.Parts, parts...) }
 

@@ -103,7 +103,7 @@ func (b *bench) nodes() {
 		check(fleet.Quiet(b.ctx))
 		fmt.Printf("%d nodes, each with a system job and one more allocation\n", nodes)
 		for i, command := range [][]string{
-			{"node-roll", "-dry-run", "-exec=true", "-all"},
+			{"node-roll", "-dry-run", "-exec=true", "-wait-restart=none", "-all"},
 			{"status"},
 			{"node-wait", "-all", fmt.Sprint("-count=", nodes), "-timeout=120s"},
 		} {

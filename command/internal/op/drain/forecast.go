@@ -80,7 +80,7 @@ func Foresee(
 			if err != nil {
 				return forecast, err
 			}
-			forecast.Obstacles = forecast.Obstacles.Join(v)
+			forecast.Obstacles.Gather(v)
 		}
 	}
 	return forecast, nil

@@ -52,7 +52,7 @@ func Run(ctx context.Context, s wait.Session, jobs []model.JobKey, options Optio
 		v = v.Abort(wait.Cause(ctx, err))
 	}
 	for _, g := range r.groups {
-		v = v.Join(g.left)
+		v.Gather(g.left)
 	}
 	return v, r.results()
 }

@@ -56,7 +56,8 @@ func (c *crew) Choose(ctx context.Context, candidates []model.Target, size int) 
 		return nil, err
 	}
 	servers.Recorded = max(servers.Recorded, c.run.Servers())
-	batch, err := chooser{c.Work, c.run, servers, observe.New(c.session.Client)}.pick(ctx, loads, size)
+	choice := chooser{Work: c.Work, run: c.run, servers: servers, observer: observe.New(c.session.Client), live: true}
+	batch, err := choice.pick(ctx, loads, size)
 	if err == nil && len(batch) > 0 && candidates[0].Pending() {
 		batch, err = c.admit(ctx, batch)
 	}

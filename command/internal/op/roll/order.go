@@ -39,11 +39,16 @@ type chooser struct {
 	run      *run.Run
 	servers  voter.Outlook
 	observer *observe.Observer
+	// live is set in a real run. How each instance does now says little about a rehearsed batch.
+	live bool
 }
 
 // sickFirst brings forward a node whose sick instance would hold the first one up. Its own
 // drain costs that service nothing, and may well mend it.
 func (c chooser) sickFirst(ctx context.Context, loads []load) ([]load, error) {
+	if !c.live {
+		return loads, nil
+	}
 	hostOf := map[string]int{}
 	elsewhere := map[model.JobKey]bool{}
 	for i, l := range loads[1:] {

@@ -36,7 +36,7 @@ func (f *forecaster) planAll(ctx context.Context) error {
 	options := f.options.Drain
 	options.Planned = true
 	forecast, err := drain.Foresee(ctx, f.session, nodesOf(rest), allocationsOf(rest), options)
-	f.obstacles = f.obstacles.Join(forecast.Obstacles)
+	f.obstacles.Gather(forecast.Obstacles)
 	return err
 }
 
@@ -52,7 +52,7 @@ func (f *forecaster) planEach(ctx context.Context) (int, error) {
 			// The plan lacks the nodes that will be back by then.
 			return i, err
 		}
-		f.obstacles = f.obstacles.Join(forecast.Obstacles)
+		f.obstacles.Gather(forecast.Obstacles)
 		if err := f.accept(forecast.Plan); err != nil {
 			return i, err
 		}
@@ -98,7 +98,7 @@ func (f *forecaster) accept(plan fit.Forecast) error {
 	if plan.Fault != nil && preflight == fit.PreflightStrict {
 		return *plan.Fault
 	}
-	f.plans = f.plans.Join(fit.Admit(plan, preflight))
+	f.plans.Gather(fit.Admit(plan, preflight))
 	return nil
 }
 
