@@ -126,10 +126,8 @@ func (r *Run) watch(ctx context.Context, crew Crew, last bool) error {
 	for _, id := range changed {
 		r.fail(id, relapsed[id])
 	}
-	for _, target := range r.Watched() {
-		if target.Failure != "" {
-			changed = append(changed, target.ID)
-		}
+	for _, target := range r.Targets(func(t model.Target) bool { return t.Failure != "" && r.isWatched(t) }) {
+		changed = append(changed, target.ID)
 	}
 	if len(changed) == 0 {
 		return nil

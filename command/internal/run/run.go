@@ -92,10 +92,10 @@ func (r *Run) Targets(keep func(model.Target) bool) (kept []model.Target) {
 func Finished(t model.Target) bool { return t.Phase == model.PhaseDone }
 
 // Watched gives the finished targets that must still work. One whose hook is to run again need not.
-func (r *Run) Watched() []model.Target {
-	return r.Targets(func(t model.Target) bool {
-		return Finished(t) && stageOf(&t, r.engine.options.RetryFailed) == stageOver
-	})
+func (r *Run) Watched() []model.Target { return r.Targets(r.isWatched) }
+
+func (r *Run) isWatched(t model.Target) bool {
+	return Finished(t) && stageOf(&t, r.engine.options.RetryFailed) == stageOver
 }
 
 // AtRest reports whether no target is half done, or has stopped working. Only then may a refusal
