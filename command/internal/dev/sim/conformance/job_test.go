@@ -103,7 +103,7 @@ func TestFailures(t *testing.T) {
 			Attempts: new(1), Interval: new(time.Hour), Delay: new(5 * time.Second), Unlimited: new(false),
 		}
 		s.register(crash, batch("once"))
-		s.becomes(s.allocations("crash"), "n1 v0 run/failed follow-up unhealthy")
+		s.becomes(s.allocations("crash"), "n1 v0 run/failed follow-up")
 		s.becomes(s.evaluations("crash", "alloc-failure", "alloc-reschedule"),
 			"alloc-failure complete", "alloc-reschedule pending delayed previous")
 		s.is(s.task(s.allocationsOf("crash")[0].ID)(),
@@ -112,8 +112,8 @@ func TestFailures(t *testing.T) {
 		s.becomes(s.allocations("once"), "n1 v0 run/complete")
 		s.is(s.task(s.allocationsOf("once")[0].ID)(), "dead finished started restarts=0: Received, Task Setup, Started, Terminated")
 		s.becomes(s.allocations("crash"),
-			"n1 v0 run/failed previous rescheduled unhealthy",
-			"n1 v0 stop/failed follow-up next unhealthy")
+			"n1 v0 run/failed previous rescheduled",
+			"n1 v0 stop/failed follow-up next")
 		s.becomes(func() string { return *read[api.Job](s, "/v1/job/crash").Status }, "dead")
 		must(s.T, s.api.System().GarbageCollect())
 		s.becomes(func() string { return get(s.api, "/v1/job/once") }, "404 job not found")

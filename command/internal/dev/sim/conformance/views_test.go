@@ -108,6 +108,10 @@ func (s *stage) allocations(job string) func() string {
 		var lines []string
 		for _, a := range s.allocationsOf(job) {
 			health := cmp.Or(a.DeploymentStatus, &api.AllocDeploymentStatus{}).Healthy
+			if a.ClientStatus == api.AllocClientStatusFailed && health != nil && !*health {
+				// That verdict may come after the failure, and the scheduler's earlier copy then overwrites it.
+				health = nil
+			}
 			marks := flags(map[string]bool{
 				"healthy": health != nil && *health, "unhealthy": health != nil && !*health,
 				"migrate": a.DesiredTransition.ShouldMigrate(), "previous": a.PreviousAllocation != "", "next": a.NextAllocation != "",
