@@ -2,7 +2,6 @@ package observe
 
 import (
 	"context"
-	"slices"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/rollout"
@@ -35,6 +34,5 @@ func jobsOf[T any](items []T, job func(T) model.JobKey) []model.JobKey {
 	for i, item := range items {
 		keys[i] = job(item)
 	}
-	slices.SortFunc(keys, model.JobKey.Compare)
-	return slices.Compact(keys)
+	return model.DistinctJobs(keys)
 }
