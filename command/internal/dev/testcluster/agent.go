@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"slices"
 	"strings"
@@ -20,7 +21,10 @@ const (
 	// startLimit turns an agent that never gets ready into an error with its log.
 	startLimit  = 90 * time.Second
 	answerLimit = 2 * time.Second
+	logExcerpt  = 3000
 )
+
+var crashStart = regexp.MustCompile(`(?m)^(panic|fatal error): `)
 
 // Agent is one Nomad server or client.
 type Agent struct {
@@ -123,6 +127,17 @@ func (a *Agent) alive() bool {
 	}
 }
 
+// Crash gives the start of the last panic or fatal error in the agent's log, or "".
+func (a *Agent) Crash() string {
+	log, _ := os.ReadFile(a.LogPath)
+	starts := crashStart.FindAllIndex(log, -1)
+	if len(starts) == 0 {
+		return ""
+	}
+	crash := log[starts[len(starts)-1][0]:]
+	return string(crash[:min(len(crash), logExcerpt)])
+}
+
 func (a *Agent) spawn() error {
 	log, err := os.OpenFile(a.LogPath, os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o644)
 	if err != nil {
@@ -182,7 +197,7 @@ func (a *Agent) await(ctx context.Context, what string, check func(*api.QueryOpt
 	})
 	if err != nil {
 		log, _ := os.ReadFile(a.LogPath)
-		return fmt.Errorf("agent %s: %w\nits log ends:\n%s", a.Name, errors.Join(err, last), log[max(0, len(log)-3000):])
+		return fmt.Errorf("agent %s: %w\nits log ends:\n%s", a.Name, errors.Join(err, last), log[max(0, len(log)-logExcerpt):])
 	}
 	return nil
 }

@@ -21,9 +21,8 @@ type checkServer struct {
 func newCheckServer(firstNode string) *checkServer {
 	c := &checkServer{}
 	c.server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
-		query := request.URL.Query()
-		_, red := c.red.Load(query.Get("alloc"))
-		sickHere := query.Get("away") == string(sick) && query.Get("node") != firstNode
+		_, red := c.red.Load(request.Header.Get("Alloc"))
+		sickHere := request.URL.Query().Get("away") == string(sick) && request.Header.Get("Node") != firstNode
 		if red || sickHere || request.URL.Path == "/ignored" {
 			http.Error(w, "unwell", http.StatusInternalServerError)
 		}
@@ -32,9 +31,13 @@ func newCheckServer(firstNode string) *checkServer {
 }
 
 func (c *checkServer) services(j *job, g *group) []*api.Service {
+	// The variables are in headers, which are no part of a check's ID. With one in the path, a
+	// client before 1.10 replaces the check when its allocation is updated, and can panic at the
+	// next update: two stops at once are enough.
 	check := api.ServiceCheck{
 		Name: "door", Type: "http", Interval: time.Second, Timeout: 10 * time.Second,
-		Path: "/door?alloc=${NOMAD_ALLOC_ID}&node=${node.unique.name}&away=" + string(g.away),
+		Path:   "/door?away=" + string(g.away),
+		Header: map[string][]string{"Alloc": {"${NOMAD_ALLOC_ID}"}, "Node": {"${node.unique.name}"}},
 	}
 	address, _ := url.Parse(c.server.URL)
 	service := &api.Service{Name: j.id + "-" + g.name, Provider: "nomad", Address: address.Hostname(), PortLabel: address.Port()}

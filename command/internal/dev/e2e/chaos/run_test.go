@@ -410,5 +410,10 @@ func (r *run) account() string {
 			fmt.Fprintf(&text, "%s: %s\n", reason.Code, reason.Message)
 		}
 	}
+	for _, agent := range slices.Concat(r.cluster.Servers, r.cluster.Clients) {
+		if crash := agent.Crash(); crash != "" {
+			fmt.Fprintf(&text, "--- agent %s crashed\n%s\n", agent.Name, crash)
+		}
+	}
 	return text.String() + "--- journal\n" + describe(r.journal.read())
 }
