@@ -45,9 +45,16 @@ type ServiceBlock struct {
 	Checks   []CheckBlock
 }
 
+func (s ServiceBlock) hasCheckThatCounts() bool {
+	return slices.ContainsFunc(s.Checks, func(check CheckBlock) bool { return check.OnUpdate != IgnoreResults })
+}
+
 // CheckBlock is the specification of a service's check.
 type CheckBlock struct {
 	Name              string
+	Type, Protocol    string
+	PortLabel         string
+	Method, Path      string
 	OnUpdate          OnUpdate
 	Interval, Timeout time.Duration
 	// InitialStatus is what Consul shows until the check has first run.
@@ -66,9 +73,8 @@ func (g *TaskGroup) AllServices() []ServiceBlock {
 // CheckProvider is what runs the checks that count for the group's health, or
 // empty if it has none. Nomad allows a group only one provider.
 func (g *TaskGroup) CheckProvider() Provider {
-	counts := func(check CheckBlock) bool { return check.OnUpdate != IgnoreResults }
 	for _, service := range g.AllServices() {
-		if !slices.ContainsFunc(service.Checks, counts) {
+		if !service.hasCheckThatCounts() {
 			continue
 		}
 		if service.Provider == ProviderNomad {

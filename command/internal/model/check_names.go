@@ -3,6 +3,7 @@ package model
 import (
 	"cmp"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 )
@@ -29,6 +30,37 @@ func (g *TaskGroup) OnUpdateOf(service, check string) OnUpdate {
 		}
 	}
 	return rule
+}
+
+// ServicesWithout lists the services that have checks which count for as long as the group
+// runs, and none among those that a provider shows.
+func (g *TaskGroup) ServicesWithout(shown []Check) []string {
+	lasting := slices.Clone(g.Services)
+	for _, task := range g.Tasks {
+		if task.Main() || task.Sidecar() {
+			lasting = append(lasting, task.Services...)
+		}
+	}
+	var names []string
+	for _, service := range lasting {
+		isOwn := func(check Check) bool { return couldBecome(service.Name, check.Service) }
+		if service.hasCheckThatCounts() && !slices.ContainsFunc(shown, isOwn) {
+			names = append(names, service.Name)
+		}
+	}
+	return names
+}
+
+// VariableCheck names one of Nomad's own checks whose ID depends on a variable, or is empty.
+func (g *TaskGroup) VariableCheck() string {
+	for _, service := range g.AllServices() {
+		for _, c := range service.Checks {
+			if service.Provider == ProviderNomad && strings.Contains(c.Name+c.Type+c.Protocol+c.PortLabel+c.Method+c.Path, "${") {
+				return c.Name
+			}
+		}
+	}
+	return ""
 }
 
 // couldBecome reports whether a client may have made a name out of a job's text,

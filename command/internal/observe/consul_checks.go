@@ -2,6 +2,7 @@ package observe
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/consul"
@@ -39,6 +40,7 @@ func (o *Observer) readConsulChecks(ctx context.Context, wants []judge.WantVital
 		switch {
 		case len(found.Checks[a.ID]) > 0:
 			reports[i] = consulReport(want.Group, found.Checks[a.ID])
+			o.doubtPartial(ctx, want, &reports[i], found.Partial)
 		case o.vitals.listed[verdict.AboutAllocation(a)], !found.Partial && o.consulShows(ctx, want, shown):
 			reports[i].Unlisted = true
 		default:
@@ -48,6 +50,21 @@ func (o *Observer) readConsulChecks(ctx context.Context, wants []judge.WantVital
 		}
 	}
 	return reports, ctx.Err()
+}
+
+// doubtPartial keeps the checks of some of an allocation's services from standing for all.
+func (o *Observer) doubtPartial(ctx context.Context, want judge.WantVitals, report *judge.CheckReport, filtered bool) {
+	missing := want.Group.ServicesWithout(report.Checks)
+	switch {
+	case len(missing) == 0 || !report.Passing():
+	case !filtered && consulClient.Shows(ctx, missing):
+		report.Checks = append(report.Checks, model.Check{
+			Name: "registration", Service: missing[0], Status: model.CheckFailing, Warns: true, Output: "Consul does not list it",
+		})
+	default:
+		report.Unread = fmt.Sprintf("Consul does not show its service %q; the token needs service:read for that too", missing[0])
+		report.Retry = !want.Allocation.Healthy()
+	}
 }
 
 // consulShows reports whether Consul would show us a group's instances. Its answer about

@@ -10,6 +10,7 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/consul"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
 // consulScene is a Consul that is asked about allocations "aa" and "bb" of one group.
@@ -35,7 +36,7 @@ func (s *consulScene) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case r.URL.Path == "/v1/health/state/any" && shown == "down":
 		http.Error(w, "No path to datacenter", http.StatusInternalServerError)
 	case r.URL.Path == "/v1/health/state/any" && shown != "":
-		fmt.Fprintf(w, `[{"Status": "passing", "ServiceID": "_nomad-task-%s-web"}]`, shown)
+		fmt.Fprintf(w, `[{"Status": "passing", "ServiceID": "_nomad-task-%s-web", "ServiceName": "web"}]`, shown)
 	default:
 		fmt.Fprint(w, "[]")
 	}
@@ -94,6 +95,40 @@ func TestWhatConsulDroppedIsToldFromWhatItHides(t *testing.T) {
 		scene = c.scene
 		if got := read(); got != c.want {
 			t.Errorf("%s: got %s, want %s", name, got, c.want)
+		}
+		server.Close()
+	}
+}
+
+func TestTheChecksOfOneServiceDoNotStandForAnother(t *testing.T) {
+	checked := func(name string) []model.ServiceBlock {
+		return []model.ServiceBlock{{Name: name, Checks: []model.CheckBlock{{Name: "up"}}}}
+	}
+	for name, c := range map[string]struct {
+		scene        consulScene
+		task         model.Task
+		passing, red bool
+	}{
+		"it was dropped":          {scene: consulScene{noACLs: true}, task: model.Task{Services: checked("admin")}, red: true},
+		"the token may hide it":   {task: model.Task{Services: checked("admin")}},
+		"the token hides some":    {scene: consulScene{filtered: true}, task: model.Task{Services: checked("admin")}},
+		"its name has a variable": {scene: consulScene{noACLs: true}, task: model.Task{Services: checked("w${meta.x}")}, passing: true},
+		"it has no checks":        {scene: consulScene{noACLs: true}, task: model.Task{Services: []model.ServiceBlock{{Name: "admin"}}}, passing: true},
+		"its task has ended": {
+			scene: consulScene{noACLs: true}, passing: true,
+			task: model.Task{Services: checked("admin"), Lifecycle: &model.Lifecycle{Hook: "prestart"}},
+		},
+	} {
+		c.scene.shows = map[string]string{"": "aa"}
+		server := httptest.NewServer(&c.scene)
+		t.Setenv("CONSUL_HTTP_ADDR", server.URL)
+		t.Setenv("CONSUL_HTTP_SSL", "")
+		consulClient = consul.Client{}
+		observer := Observer{vitals: vitalsLog{listed: map[verdict.Subject]bool{}}}
+		group := &model.TaskGroup{Services: checked("web"), Tasks: []*model.Task{&c.task}}
+		reports, err := observer.readConsulChecks(t.Context(), []judge.WantVitals{{Allocation: &model.Allocation{ID: "aa"}, Group: group}})
+		if err != nil || reports[0].Passing() != c.passing || reports[0].Red() != c.red {
+			t.Errorf("%s: got %+v, %v", name, reports, err)
 		}
 		server.Close()
 	}
