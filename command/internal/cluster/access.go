@@ -26,6 +26,30 @@ type token struct {
 
 var selfTokenQuery = query[token]{call: call{what: "read the token", needs: "to be valid"}, path: "/v1/acl/token/self"}
 
+// Rights is what is known of a token without a look at its policies.
+type Rights uint8
+
+// The kinds of rights. Restricted also stands for those that cannot be told.
+const (
+	Restricted Rights = iota
+	Management
+	NoACLs
+)
+
+// Rights asks what kind of token this is.
+func (c *Client) Rights(ctx context.Context) Rights {
+	type self struct{ Type, AccessorID string }
+	token, err := query[self]{call: call{what: "read the token", brief: forwarded}, path: "/v1/acl/token/self"}.get(ctx, c)
+	switch {
+	case Says(err, "ACL support disabled"), token.AccessorID == "acls-disabled":
+		return NoACLs
+	case token.Type == "management":
+		return Management
+	default:
+		return Restricted
+	}
+}
+
 func (c *Client) hasSecretID() bool {
 	digits, _ := ParsePrefix(c.config.Token)
 	return len(digits) == uuidDigits && strings.EqualFold(digits.String(), c.config.Token)

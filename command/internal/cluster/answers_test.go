@@ -61,6 +61,32 @@ func TestAJobWithHolesIsNotTakenIn(t *testing.T) {
 	}
 }
 
+func answerAlways(r *rig, status int, body string) {
+	r.SetFault(func(w http.ResponseWriter, _ *http.Request, _ http.HandlerFunc) { http.Error(w, body, status) })
+}
+
+func TestAWriteForWhatWasPurgedIsNeedless(t *testing.T) {
+	bubble(t, "purged", Config{RetryFor: time.Minute}, func(t *testing.T, r *rig) {
+		answerAlways(r, http.StatusInternalServerError, "job not found")
+		if err := r.client.Write().Reschedule(t.Context(), model.JobKey{ID: "j"}); err != nil {
+			t.Error(err)
+		}
+		answerAlways(r, http.StatusInternalServerError, "rpc error: deployment not found")
+		if err := r.client.Write().FailDeployment(t.Context(), &model.Deployment{ID: "d"}); err != nil {
+			t.Error(err)
+		}
+	})
+}
+
+func TestTheCauseAfterALongPathIsRead(t *testing.T) {
+	bubble(t, "long", Config{RetryFor: time.Minute}, func(t *testing.T, r *rig) {
+		answerAlways(r, http.StatusInternalServerError, "open "+strings.Repeat("/folder", 100)+": no such file or directory")
+		if _, err := r.client.readDirectory(t.Context(), "a", "/", 0); !FileTrouble(err) {
+			t.Errorf("got %v", err)
+		}
+	})
+}
+
 // serveJobs answers for one allocation in each of some jobs, and applies a list's
 // filter and namespace as Nomad does. The token may not read namespace "secret".
 func serveJobs(keys []model.JobKey) func(http.ResponseWriter, *http.Request, http.HandlerFunc) {

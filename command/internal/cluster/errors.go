@@ -179,7 +179,8 @@ func (c *Client) scrub(text string) string {
 	}
 	text = strings.Join(strings.Fields(text), " ")
 	if len(text) > maxLength {
-		text = strings.ToValidUTF8(text[:maxLength], "") + "..."
+		// The cause comes last, after a path that may be long.
+		text = strings.ToValidUTF8(text[:maxLength/2]+"..."+text[len(text)-maxLength/2:], "")
 	}
 	return text
 }

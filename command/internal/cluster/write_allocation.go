@@ -67,7 +67,7 @@ const noSuchTask = "nomad-ext/permission-check"
 // token can read its own policies. But a signal takes the same capability as a
 // stop, and Nomad checks that before it looks for the task.
 func (c *Client) MayStop(ctx context.Context, a *model.Allocation) (bool, error) {
-	if c.isUnrestricted(ctx) {
+	if c.Rights(ctx) != Restricted {
 		return true, nil
 	}
 	err := c.do(ctx, lifecycleCall("ask for the right to stop", a), func(ctx context.Context) error {
@@ -88,12 +88,4 @@ func (c *Client) MayStop(ctx context.Context, a *model.Allocation) (bool, error)
 		return false, nil
 	}
 	return err == nil, err
-}
-
-// isUnrestricted reports whether ACLs are known to be off, or the token to be a
-// management token.
-func (c *Client) isUnrestricted(ctx context.Context) bool {
-	type self struct{ Type, AccessorID string }
-	token, err := query[self]{call: call{what: "read the token", brief: forwarded}, path: "/v1/acl/token/self"}.get(ctx, c)
-	return Says(err, "ACL support disabled") || token.Type == "management" || token.AccessorID == "acls-disabled"
 }

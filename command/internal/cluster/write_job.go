@@ -32,8 +32,21 @@ func (w Writer) Reschedule(ctx context.Context, key model.JobKey) error {
 	return w.do(ctx, request, func(ctx context.Context) error {
 		options := &api.WriteOptions{Namespace: key.Namespace}
 		_, _, err := w.client.api.Jobs().EvaluateWithOpts(key.ID, api.EvalOptions{ForceReschedule: true}, options.WithContext(ctx))
-		return err
+		return w.unlessNeedless(err)
 	})
+}
+
+// unlessNeedless drops the error of a write whose object has ended or gone. Nomad answers
+// that with 500, as it does a passing fault.
+func (w Writer) unlessNeedless(err error) error {
+	if err == nil {
+		return nil
+	}
+	failure := w.client.classify(err)
+	if Says(failure, "terminal deployment") || Says(failure, "deployment not found") || Says(failure, "job not found") {
+		return nil
+	}
+	return err
 }
 
 func submitJob(what string, key model.JobKey) call {
@@ -76,9 +89,6 @@ func (w Writer) FailDeployment(ctx context.Context, deployment *model.Deployment
 	return w.do(ctx, submitJob("end the deployment of job %q", key), func(ctx context.Context) error {
 		options := &api.WriteOptions{Namespace: key.Namespace}
 		_, _, err := w.client.api.Deployments().Fail(deployment.ID, options.WithContext(ctx))
-		if err != nil && Says(w.client.classify(err), "terminal deployment") {
-			return nil
-		}
-		return err
+		return w.unlessNeedless(err)
 	})
 }

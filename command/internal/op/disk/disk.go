@@ -82,13 +82,15 @@ func barriers(
 	ctx context.Context, client *cluster.Client, node *model.Node, disks []*model.Allocation,
 ) (map[string]string, error) {
 	cutOff, err := isCutOff(ctx, client, node)
+	// The servers gave only the replacement of a sticky disk a token to fetch it with.
+	needsSticky := node.RunsAtLeast(0) && !node.RunsAtLeast(1, 5, 4) && client.Rights(ctx) != cluster.NoACLs
 	found := map[string]string{}
 	for _, a := range disks {
 		switch {
 		case cutOff:
 			found[a.ID] = fmt.Sprintf("Its node advertises %q, which no other host can reach", node.HTTPAddr)
-		case !a.Group().EphemeralDisk.Sticky && node.RunsAtLeast(0) && !node.RunsAtLeast(1, 5, 4):
-			found[a.ID] = "Before Nomad 1.5.4, migrate = true needs sticky = true"
+		case needsSticky && !a.Group().EphemeralDisk.Sticky:
+			found[a.ID] = "With ACLs before Nomad 1.5.4, migrate = true needs sticky = true"
 		}
 	}
 	return found, err

@@ -3,6 +3,7 @@ package disk
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/hold"
@@ -88,12 +89,27 @@ func (l *Losses) gone(ctx context.Context, loss model.LostDisk) (bool, error) {
 	case a != nil && (loss.Accepted || slices.Contains(l.accepted, loss.AllocID)):
 		return false, nil
 	case a != nil:
-		listing, err := client.ListDisk(ctx, a, a.Group(), false)
-		return err == nil && listing.Fault == model.ListingGone, err
+		return directoryGone(ctx, client, a)
 	}
 	// A client deletes what the servers have forgotten, once it hears of that.
 	stats, err := client.HostStats(ctx, l.node.ID)
 	return stats != nil, err
+}
+
+// directoryGone asks twice. A client that has just started answers before it has restored its
+// allocations, and until then calls them unknown.
+func directoryGone(ctx context.Context, client *cluster.Client, a *model.Allocation) (bool, error) {
+	const restoring = 5 * time.Second
+	for _, pause := range []time.Duration{0, restoring} {
+		if err := cluster.Sleep(ctx, pause); err != nil {
+			return false, err
+		}
+		listing, err := client.ListDisk(ctx, a, a.Group(), false)
+		if err != nil || listing.Fault != model.ListingGone {
+			return false, err
+		}
+	}
+	return true, nil
 }
 
 // Review is for the start of a new drain. It looks among a node's allocations for losses

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/drained"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
@@ -27,10 +28,13 @@ func TestALossIsForgottenOnlyWhenItsDirectoryIsSurelyGone(t *testing.T) {
 	for name, c := range map[string]struct {
 		allocation, client answer
 		accepted, gone     bool
+		// restoring is how long the client calls every allocation unknown.
+		restoring time.Duration
 	}{
 		"it is still there":                    {allocation: known, client: present},
 		"the client deleted it":                {allocation: known, client: deleted, gone: true},
 		"so, but a rerun needs its acceptance": {allocation: known, client: deleted, accepted: true},
+		"the client is just starting":          {allocation: known, client: present, restoring: time.Second},
 		"the client is away":                   {allocation: known, client: away},
 		"the token lacks read-fs":              {allocation: known, client: denied},
 		"the token cannot see the allocation":  {allocation: denied, client: deleted},
@@ -40,10 +44,14 @@ func TestALossIsForgottenOnlyWhenItsDirectoryIsSurelyGone(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				session, server := newSession(t)
+				restored := time.Now().Add(c.restoring)
 				server.SetFault(func(w http.ResponseWriter, r *http.Request, _ http.HandlerFunc) {
 					reply := c.allocation
 					if strings.HasPrefix(r.URL.Path, "/v1/client/") {
 						reply = c.client
+						if time.Now().Before(restored) {
+							reply = deleted
+						}
 					}
 					w.Header().Set("X-Nomad-Index", "1")
 					w.WriteHeader(reply.status)
