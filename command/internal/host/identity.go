@@ -24,12 +24,18 @@ func (Local) Self(command string) model.Holder {
 
 // Exited implements Machine.
 func (Local) Exited(holder model.Holder) bool {
-	space, started, _ := strings.Cut(holder.Process, " ")
-	return space != "" && space == processSpace() && processEnded(holder.PID, started)
+	started, isLocal := localStart(holder)
+	return isLocal && processEnded(holder.PID, started)
 }
 
 // Runs implements Machine.
 func (Local) Runs(holder model.Holder) bool {
+	started, isLocal := localStart(holder)
+	return isLocal && !processEnded(holder.PID, started)
+}
+
+// localStart gives when a holder's process started, if its ID means anything here.
+func localStart(holder model.Holder) (started string, isLocal bool) {
 	space, started, _ := strings.Cut(holder.Process, " ")
-	return space != "" && space == processSpace() && !processEnded(holder.PID, started)
+	return started, space != "" && space == processSpace()
 }

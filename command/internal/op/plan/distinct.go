@@ -6,11 +6,11 @@ import (
 	"maps"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/hashicorp/nomad/api"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/fleet"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 )
 
@@ -153,29 +153,14 @@ func (p *planner) leftOf(r rule) map[string]int {
 	}
 	left := map[string]int{}
 	for _, a := range r.neighbours {
-		value := property(p.hosts[a.NodeID], r.constraint.LTarget)
+		var value string
+		if host := p.hosts[a.NodeID]; host != nil {
+			value, _ = fleet.Property(host, r.constraint.LTarget)
+		}
 		if _, used := left[value]; !used {
 			left[value] = limit
 		}
 		left[value]--
 	}
 	return left
-}
-
-// property is the value on a node of a constraint's attribute, such as ${meta.rack}.
-func property(node *model.Node, attribute string) string {
-	if node == nil {
-		return ""
-	}
-	name := strings.TrimSuffix(strings.TrimPrefix(attribute, "${"), "}")
-	if key, ok := strings.CutPrefix(name, "meta."); ok {
-		return node.Meta[key]
-	}
-	if key, ok := strings.CutPrefix(name, "attr."); ok {
-		return node.Attributes[key]
-	}
-	return map[string]string{
-		"node.unique.id": node.ID, "node.unique.name": node.Name,
-		"node.datacenter": node.Datacenter, "node.class": node.NodeClass, "node.pool": node.NodePool,
-	}[name]
 }
