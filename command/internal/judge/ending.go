@@ -118,6 +118,11 @@ func MayRunAgain(a *model.Allocation, group *model.TaskGroup) bool {
 	return a.Reschedulable(group.ReschedulePolicy) || (a.NextAllocation != "" && !a.JobType.PerNode())
 }
 
+// RunAgainAdvice says how to have a job's failed allocations replaced all the same.
+func RunAgainAdvice(job model.JobKey) string {
+	return "To run it again: nomad job eval -force-reschedule -namespace=" + ShellWord(job.Namespace) + " " + ShellWord(job.ID)
+}
+
 // limited reports whether -max-reschedules applies.
 func limited(group *model.TaskGroup, how Following) bool {
 	return !how.Final && (group.ReschedulePolicy.Unlimited || !how.OwnLimit)

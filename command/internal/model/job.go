@@ -162,6 +162,9 @@ type EphemeralDisk struct {
 	SizeMB  int
 }
 
+// Lasts reports whether the disk is meant to outlast its allocation.
+func (d EphemeralDisk) Lasts() bool { return d.Sticky || d.Migrate }
+
 // ReschedulePolicy says how often Nomad replaces a failed allocation.
 type ReschedulePolicy struct {
 	Attempts  int

@@ -16,6 +16,10 @@ func Restarting(a *model.Allocation) Event {
 	return detail("Restarting allocation %q (%s) on %q", id(a.ID), a.Name, a.NodeName)
 }
 
+func Reviving(a *model.Allocation) Event {
+	return detail("Allocation %q (%s) on %q has failed, so it is replaced first", id(a.ID), a.Name, a.NodeName)
+}
+
 func RestartUnanswered(a *model.Allocation, cause error) Event {
 	return notice("The restart of allocation %q (%s) is in doubt, and is asked for again if it does not show", id(a.ID), a.Name).
 		with(cause.Error())

@@ -34,6 +34,8 @@ type MoveGoal struct {
 	// Regardless is for allocations that will soon stop whatever we do. It waits only for
 	// the moves under way, and passes over what has no room.
 	Regardless bool
+	// Empties is set if the allocations are leaving a node, for which pinned ones then wait.
+	Empties bool
 	// Replaces is set if the migrate block will judge what becomes of the allocations.
 	Replaces bool
 	// WasDown holds the groups whose services served nowhere before. What becomes of

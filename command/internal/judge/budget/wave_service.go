@@ -78,7 +78,7 @@ func (m *moveJudge) underWay(q *queue) bool {
 // budgetOf gives a service's budget for its waiting targets.
 func (m *moveJudge) budgetOf(q *queue) Budget {
 	service := q.service
-	if service.Pinned && len(q.waiting)+len(q.left) >= service.Count {
+	if service.Pinned && m.goal.Empties && len(q.waiting)+len(q.left) >= service.Count {
 		// It lies wholly on the node, and comes back only after the last has left.
 		stranded := judge.Filter(q.left, func(a *model.Allocation) bool { return !a.Live() && q.job.Next(a) == nil })
 		service.Floor = max(service.Floor-len(stranded), 0)
@@ -303,8 +303,7 @@ func (m *moveJudge) withFailed(q *queue, budget Budget, part verdict.Part) verdi
 	if forGood == 0 || q.service.Count-forGood > q.service.Floor {
 		return part
 	}
-	part.Details = append(part.Details, "To run it again: nomad job eval -force-reschedule -namespace="+
-		judge.ShellWord(spec.Namespace)+" "+judge.ShellWord(spec.ID))
+	part.Details = append(part.Details, judge.RunAgainAdvice(spec.Key()))
 	message, _ := budget.Explain(q.service)
 	return part.Lapses(m.Goal.PlacementGrace, verdict.Failed, verdict.CodeGroupShort, message+", and that will not get better")
 }

@@ -300,11 +300,18 @@ func TestWhoseTurnItIs(t *testing.T) {
 			}},
 		{name: "pinned, after one that waits for the node", here: 2, there: 1, maxParallel: 1, code: verdict.CodeGroupShort,
 			change: func(s *moveScene) {
+				s.goal.Empties = true
+				s.goal.Rules.Consent.Pinned = pinAll
+				s.leave("web0")
+			}},
+		{name: "the same, in a restart of all", here: 2, maxParallel: 1, code: verdict.CodeGroupShort,
+			change: func(s *moveScene) {
 				s.goal.Rules.Consent.Pinned = pinAll
 				s.leave("web0")
 			}},
 		{name: "the same, wholly on the node", here: 2, maxParallel: 1, wave: "web1",
 			change: func(s *moveScene) {
+				s.goal.Empties = true
 				s.goal.Rules.Consent.Pinned = pinAll
 				s.leave("web0")
 			}},

@@ -36,6 +36,8 @@ func Untouched(a *model.Allocation, before map[string]model.TaskRun) []string {
 type Snapshot struct {
 	Job     model.JobKey
 	Restart model.Restart
+	// Targets are the allocations that ran when this process began, and are yet to be seen restarted.
+	Targets []*model.Allocation
 	// Waited says how long ago each allocation was told to restart, or was taken over.
 	Waited map[string]time.Duration
 	// Proved holds the IDs of those that have been seen restarted and healthy.
@@ -97,6 +99,10 @@ func (p *progressJudge) instances() {
 			p.Found.Traced = append(p.Found.Traced, a)
 			p.Add(judge.Failed(verdict.CodeAllocFailed, verdict.AboutAllocation(a),
 				p.Names.Allocation(a)+" has failed since its restart", judge.LastEvents(a)...))
+		case a.JobType.PerNode() && a.FailedInPlace() && sent.NodeID == "" && p.isTarget(a):
+			p.Found.Traced = append(p.Found.Traced, a)
+			p.Add(judge.Failed(verdict.CodeAllocFailed, verdict.AboutAllocation(a),
+				p.Names.Allocation(a)+" failed before its turn", judge.LastEvents(a)...))
 		case !a.Live():
 		case inPlace:
 			p.note(a.ID, p.inPlace(a, sent.Before))
@@ -106,6 +112,10 @@ func (p *progressJudge) instances() {
 			p.Add(p.stillHealthy(a))
 		}
 	}
+}
+
+func (p *progressJudge) isTarget(a *model.Allocation) bool {
+	return slices.ContainsFunc(p.seen.Targets, func(target *model.Allocation) bool { return target.ID == a.ID })
 }
 
 // stillHealthy judges an instance whose health is no news.
@@ -198,8 +208,7 @@ func (p *progressJudge) failedForGood(group *model.TaskGroup) int {
 	})
 	for _, a := range failed {
 		if !slices.ContainsFunc(p.Found.Parts, func(part verdict.Part) bool { return part.AllocID == a.ID && part.IsFailure() }) {
-			p.Add(judge.Failed(verdict.CodeAllocFailed, verdict.AboutAllocation(a),
-				p.Names.Allocation(a)+" failed, and Nomad will not reschedule it", judge.LastEvents(a)...))
+			p.Add(notRescheduled(a, p.Names))
 		}
 	}
 	return len(failed)

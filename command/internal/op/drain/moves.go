@@ -37,7 +37,7 @@ func (d *drainer) move(ctx context.Context, allocations []*model.Allocation, unt
 			Targets: allocations,
 			Goal: budget.MoveGoal{
 				Goal: d.options.Goal, Rules: budget.Rules{Consent: d.options.Consent, Raised: d.surge.Raised()},
-				Regardless: d.options.Mode == Regardless, Replaces: true, WasDown: d.observer.WasDown,
+				Regardless: d.options.Mode == Regardless, Empties: true, Replaces: true, WasDown: d.observer.WasDown,
 			},
 			Holder:      d.options.Hold.Holder,
 			Action:      moves{Replacing: move.Replacing{Session: d.session}, drainer: d, until: until},

@@ -20,6 +20,8 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
+var nothingRestarted = verdict.Because(verdict.CodePreflightRefused, verdict.Subject{}, "Nothing was restarted")
+
 // admit finds the targets, and all that refuses their restart. It writes nothing.
 func (r *restarter) admit(ctx context.Context, record model.JobRecord) (v verdict.Verdict, err error) {
 	job, err := r.readJob(ctx)
@@ -31,17 +33,26 @@ func (r *restarter) admit(ctx context.Context, record model.JobRecord) (v verdic
 		return v, err
 	}
 	instances = judge.Filter(instances, func(a *model.Allocation) bool { return restart.Covers(r.options.Scope, a.Group()) })
+	r.fallen, err = r.readFallen(ctx, job)
+	if err != nil {
+		return v, err
+	}
+	if refusal := restart.FailedForGood(job, r.fallen, r.options.Goal.Names); refusal.Outcome() != verdict.Done {
+		return refusal.Abort(nothingRestarted), nil
+	}
 	if !r.resume(record.Restart, job) {
-		if len(instances) == 0 {
+		if len(instances) == 0 && (len(r.fallen) == 0 || job.Type != model.System) {
 			return v, verdict.Because(verdict.CodeAllocGone, verdict.AboutGroup(r.key, ""),
 				fmt.Sprintf("Job %q has no instance running that could be restarted", r.key))
 		}
-		r.begin(job, instances)
+		r.begin(job, slices.Concat(instances, r.fallen))
 	}
+	r.noteVacancies()
 	r.targets = judge.Filter(instances, func(a *model.Allocation) bool {
 		sent, told := r.seen.Restart.Sent[a.ID]
 		return a.CreateIndex <= r.seen.Restart.Index && (!told || len(sent.Before) > 0 || sent.NodeID != "")
 	})
+	r.seen.Targets = r.targets
 	if r.options.Scope.Reschedule {
 		r.losses, err = r.options.Losses(ctx, r.session)
 	}
@@ -65,7 +76,7 @@ func (r *restarter) admit(ctx context.Context, record model.JobRecord) (v verdic
 	}
 	v = v.Join(lost)
 	if err == nil && v.Outcome() != verdict.Done {
-		return v.Abort(verdict.Because(verdict.CodePreflightRefused, verdict.Subject{}, "Nothing was restarted")), nil
+		return v.Abort(nothingRestarted), nil
 	}
 	r.session.Monitor.Warn(slices.Concat(v.Warnings, r.downtime(job))...)
 	return v, err
@@ -87,7 +98,7 @@ func (r *restarter) readJob(ctx context.Context) (*model.Job, error) {
 // begin describes a new restart.
 func (r *restarter) begin(job *model.Job, instances []*model.Allocation) {
 	r.seen.Restart = model.Restart{
-		Scope: r.options.Scope, JobCreated: job.CreateIndex, Version: job.Version, Index: instances[len(instances)-1].CreateIndex,
+		Scope: r.options.Scope, JobCreated: job.CreateIndex, Version: job.Version, Index: slices.MaxFunc(instances, judge.ByAge).CreateIndex,
 		By: r.options.Holder, Since: r.session.Client.Now().UTC().Truncate(time.Second),
 		Counts: map[string]int{}, Sent: map[string]model.SentRestart{},
 	}
@@ -168,8 +179,7 @@ func (r *restarter) mayReplace(ctx context.Context) (v verdict.Verdict, err erro
 func (r *restarter) stickyDisks() (parts []verdict.Part) {
 	refused := map[string]bool{}
 	for _, a := range r.targets {
-		disk := a.Group().EphemeralDisk
-		if (disk.Sticky || disk.Migrate) && !r.options.Consent.Of(a).Disposable && !refused[a.TaskGroup] {
+		if a.Group().EphemeralDisk.Lasts() && !r.options.Consent.Of(a).Disposable && !refused[a.TaskGroup] {
 			refused[a.TaskGroup] = true
 			parts = append(parts, judge.Failed(verdict.CodeDiskLeftBehind, judge.GroupOf(a),
 				judge.GroupName(r.key, a.TaskGroup)+" has a sticky disk, which only a restart in place is sure to keep",

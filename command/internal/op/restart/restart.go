@@ -41,7 +41,9 @@ type restarter struct {
 	seen    restart.Snapshot
 	// targets are the full allocations that this process is to see restarted.
 	targets []*model.Allocation
-	losses  []replace.Loss
+	// fallen are the instances that had failed before.
+	fallen []*model.Allocation
+	losses []replace.Loss
 	// replacer is set if services are replaced.
 	replacer *replace.Replacer
 	progress restart.Progress
@@ -121,6 +123,11 @@ func (r *restarter) restartAll(ctx context.Context) (v verdict.Verdict, err erro
 	if err != nil {
 		return v, err
 	}
+	for _, a := range r.fallen {
+		if r.jobType == model.System {
+			r.session.Monitor.Tell(monitor.Reviving(a))
+		}
+	}
 	for _, request.Targets = range [][]*model.Allocation{first, rest} {
 		v = move.Run(ctx, r.session, request)
 		if v.Outcome() != verdict.Done {
@@ -142,7 +149,9 @@ func (r *restarter) restartAll(ctx context.Context) (v verdict.Verdict, err erro
 func (r *restarter) request(ctx context.Context) (request move.Request, err error) {
 	switch {
 	case !r.options.Scope.Reschedule:
-		return r.options.Request(nil, inPlace{r}), nil
+		request = r.options.Request(nil, inPlace{r})
+		request.OnVerdict = r.refill
+		return request, nil
 	case r.jobType == model.System:
 		request = r.options.Request(nil, perNode{move.Replacing{Session: r.session}, r})
 		request.OnVerdict = r.refill
