@@ -100,7 +100,8 @@ func (c *ServerRollCommand) run(ctx context.Context, s wait.Session, args []stri
 	if err != nil {
 		return v, err
 	}
-	if c.runs.Line.Selection == "" && !found.Exists() {
+	// With nothing to resume, a hook and no names ask for every server.
+	if c.runs.Line.Selection == "" && (!found.Exists() || (found.Closed && c.options.Exec != "")) {
 		c.runs.Line.Selection = selectionOf(nil)
 	}
 	c.options.DryRun = c.runs.DryRun

@@ -23,6 +23,9 @@ type Request struct {
 	Pinned      []model.JobKey
 	// Owed, if set, gives what must be seen, from what the record says of that.
 	Owed func(recorded []model.Owed) []model.Owed
+	// Before is the absence of the node that the host was until it was reinstalled. What
+	// worked there must work here.
+	Before *model.Absence
 	// Vouched says that a record of an earlier release shows that we took the node out of
 	// service, if nothing else does.
 	Vouched bool
@@ -88,6 +91,12 @@ func join(ctx context.Context, state State, record *model.NodeRecord, request Re
 	absence.Pinned = model.DistinctJobs(absence.Pinned, request.Pinned)
 	absence.Drivers = slices.Clone(absence.Drivers)
 	absence.SystemJobs = slices.Clone(absence.SystemJobs)
+	if before := request.Before; before != nil {
+		absence.WasEligible = absence.WasEligible && before.WasEligible
+		absence.Drivers = slices.Compact(slices.Sorted(slices.Values(slices.Concat(absence.Drivers, before.Drivers))))
+		absence.SystemJobs = model.DistinctJobs(absence.SystemJobs, before.SystemJobs)
+		absence.Pinned = model.DistinctJobs(absence.Pinned, before.Pinned)
+	}
 	owner.NoteWorking(absence, node, request.Allocations)
 }
 

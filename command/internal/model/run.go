@@ -116,8 +116,9 @@ type Target struct {
 	Before  Baseline `json:",omitzero"`
 	Address string   `json:",omitempty"`
 	Index   uint64   `json:",omitempty"`
-	// Drivers are those that worked when a node came back.
+	// Drivers are those that worked when a node came back, and Servers those that ran on its host.
 	Drivers []string `json:",omitempty"`
+	Servers []string `json:",omitempty"`
 	// Cordoned is set if an earlier release made a node ineligible, which may have left no hold.
 	Cordoned bool `json:",omitempty"`
 	// Version is the one that a server ran before its first hook, and Running before its latest.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/nomad-ext/nomad-ext/command/internal/crash"
 	"github.com/nomad-ext/nomad-ext/command/internal/freeze"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
@@ -142,6 +143,24 @@ func (r *Run) watch(ctx context.Context, crew Crew, last bool) error {
 		return errRelapsed
 	}
 	return err
+}
+
+// Relapses sorts the failures of a watch by the IDs of the targets that they are about. It
+// gives an error if the watch itself failed.
+func Relapses(
+	v verdict.Verdict, targets []model.Target, isAbout func(model.Target, verdict.Part) bool,
+) (map[string]verdict.Verdict, error) {
+	relapsed := map[string]verdict.Verdict{}
+	for _, target := range targets {
+		parts := judge.Filter(v.Parts, func(p verdict.Part) bool { return p.IsFailure() && isAbout(target, p) })
+		if len(parts) > 0 {
+			relapsed[target.ID] = verdict.Verdict{Parts: parts}
+		}
+	}
+	if len(relapsed) == 0 {
+		return nil, Refusal(v)
+	}
+	return relapsed, nil
 }
 
 // stopped reports whether no more targets may be started.

@@ -46,9 +46,12 @@ func (l Line) digests(runID string) map[string]model.Commands {
 
 // started reports whether a run was started by this line: for the same targets, with the same hook.
 func (l Line) started(s Stored) bool {
-	sameHook := s.Commands[hookFlag] == l.digests(s.ID)[hookFlag]
+	sameHook := s.guessed() || s.Commands[hookFlag] == l.digests(s.ID)[hookFlag]
 	return s.Command == l.Command && s.Mode == l.Mode && s.Selection == l.selection() && sameHook
 }
+
+// guessed reports whether a run is from a release that did not record its commands.
+func (s Stored) guessed() bool { return s.Inherited != nil && s.Inherited.Guessed }
 
 // Find gives the run that a line goes on with: the one that it names, or else the last
 // that it started and did not finish. The result does not exist if the line starts a run.
@@ -118,8 +121,7 @@ func (l Line) checkCommands(s Stored) ([]verdict.Reason, error) {
 			changed = append(changed, "-"+flag)
 		}
 	}
-	guessed := s.Inherited != nil && s.Inherited.Guessed
-	if !guessed && s.Commands[hookFlag].Count < now[hookFlag].Count {
+	if !s.guessed() && s.Commands[hookFlag].Count < now[hookFlag].Count {
 		changed = append(changed, "-"+hookFlag)
 	}
 	var message string
@@ -127,7 +129,7 @@ func (l Line) checkCommands(s Stored) ([]verdict.Reason, error) {
 	case len(changed) > 0:
 		message = fmt.Sprintf("Run %q goes on with a different %s; what it has finished is not done again",
 			s.ID, strings.Join(changed, " and "))
-	case guessed && now[hookFlag].Count == 0:
+	case s.guessed() && now[hookFlag].Count == 0:
 		message = fmt.Sprintf("Run %q is from a release that did not record its -exec; this resume has none", s.ID)
 	default:
 		return nil, nil

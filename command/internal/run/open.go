@@ -145,7 +145,7 @@ func (e *Engine) checkRepeat(ctx context.Context, finished Stored) error {
 	switch {
 	case line.Selection == "" && hook.Count == 0:
 		return nil
-	case finished.Inherited != nil && finished.Inherited.Guessed:
+	case finished.guessed():
 		e.session.Monitor.Warn(verdict.Because(verdict.CodeHookChanged, verdict.Subject{},
 			fmt.Sprintf("Run %q is finished, and from a release that did not record its -exec; nothing is done", finished.ID)))
 	case hook != finished.Commands[hookFlag]:
@@ -196,9 +196,8 @@ func (r *Run) checkOtherRuns(ctx context.Context) error {
 	all, err := readAll(ctx, e.session.Client, e.session.Monitor.Warn)
 	for _, other := range slices.DeleteFunc(all, func(other Stored) bool { return other.ID == e.id }) {
 		for _, target := range other.Targets {
-			i, ours := r.places[target.ID]
 			touched := target.Begun() && (target.Suspect || target.Hook != model.HookNotBegun)
-			if ours && touched && r.state.Targets[i].Pending() {
+			if touched && r.answersFor(other, target.ID) {
 				return verdict.Because(verdict.CodeRunUnfinished, e.work.Subject(target),
 					fmt.Sprintf("Run %q has not finished with %s: %s", other.ID, r.named(target), Standing(target)),
 					fmt.Sprintf("To go on with that run, add -run-id=%s; its -exec may differ", other.ID),
@@ -207,4 +206,15 @@ func (r *Run) checkOtherRuns(ctx context.Context) error {
 		}
 	}
 	return err
+}
+
+// answersFor reports whether this run's exit code would speak for a target of another, which
+// it has not taken over. One that the other's hook has killed is skipped here, or not selected.
+func (r *Run) answersFor(other Stored, id string) bool {
+	i, selected := r.places[id]
+	if !selected {
+		return other.Command == r.state.Command && other.Selection == r.state.Selection
+	}
+	own := r.state.Targets[i]
+	return own.Pending() || (own.Phase == model.PhaseSkipped && !own.Excluded)
 }

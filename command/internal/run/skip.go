@@ -29,6 +29,7 @@ func (r *Run) skipNamed() error {
 		}
 		switch target := &r.state.Targets[r.places[picked.ID]]; {
 		case target.Phase == model.PhaseSkipped:
+			target.Excluded = true
 		case Finished(*target) && target.Failure == "":
 			if e.claim == nil {
 				e.session.Monitor.Tell(monitor.SkipChangesNothing(r.capitalNamed(*target)))

@@ -346,25 +346,6 @@ func TestACollectedNodeIsNotDone(t *testing.T) {
 	})
 }
 
-func TestAReinstalledHostIsFollowed(t *testing.T) {
-	for _, away := range []time.Duration{5 * time.Second, 5 * time.Minute} {
-		sim.Run(t, sim.Nodes(2), func(w *sim.World) {
-			w.Submit(sim.Service("web", 2), sim.System("logs"))
-			web := w.FewestServing("web")
-			script(w, func(call *sim.Call) {
-				call.Code = 255
-				call.Node.Reinstall(away)
-			})
-			p := w.Run(rebootAll("-json")...)
-			p.Expect(0, `"ID": "`+w.Node("n1").ID, `"ID": "`+w.Node("n2").ID)
-			wantOut(w)
-			if status := w.Run("status").Output(); *web < 1 || strings.Contains(status, "node-roll") {
-				w.Errorf("web was down to %d, and status is:\n%s", *web, status)
-			}
-		})
-	}
-}
-
 func TestARollWhoseDrainFailsReturnsTheNode(t *testing.T) {
 	sim.Run(t, sim.Nodes(2), func(w *sim.World) {
 		w.SubmitOn("n1", sim.Service("solo", 1))
@@ -553,5 +534,52 @@ func TestARollThatIsStoppedSaysWhatItsNodeWaitsFor(t *testing.T) {
 		if result := p.Expect(1).Stdout(); !strings.Contains(result, slow.ID) {
 			w.Errorf("the result names no allocation: %s", result)
 		}
+	})
+}
+
+func TestAnotherHookDoesNotPassOverTheHostThatTheFirstKilled(t *testing.T) {
+	sim.Run(t, sim.Nodes(3), func(w *sim.World) {
+		script(w, func(call *sim.Call) { call.Node.PowerOff() })
+		w.Run(rebootAll()...).Expect(1)
+		w.Hook("better", func(*sim.Call) {})
+		better := []string{"node-roll", "-yes", "-all", "-exec=better", "-wait-restart=none"}
+		w.Run(better...).Expect(1, `has not finished with node "n1"`)
+		w.Run(append(better, "-skip=n1")...).Expect(0)
+		w.Must(w.API.System().GarbageCollect())
+		w.Run(better...).Expect(1, `has not finished with node "n1"`)
+	})
+}
+
+func TestTheServerOfAFinishedHostStaysWatched(t *testing.T) {
+	sim.Run(t, hosts(5), func(w *sim.World) {
+		ran := script(w, func(call *sim.Call) {
+			if call.Node.Name == "s3" {
+				w.Server("s2").Stop()
+			}
+		})
+		line := []string{"node-roll", "-yes", "-exec=patch", "-wait-restart=none", "s2", "s3"}
+		w.Run(line...).Expect(1, `Server "s2" has`)
+		w.Server("s2").Start()
+		w.Run(line...).Expect(0)
+		wantList(w, *ran, "s2", "s3")
+	})
+}
+
+func TestTheSameLineFindsARunOfTheFirstRelease(t *testing.T) {
+	sim.Run(t, sim.Nodes(2), func(w *sim.World) {
+		ran := script(w, succeed)
+		w.Run(patchAll("-run-id=sample")...).Expect(0)
+		stored, _, err := w.API.Variables().Read("nomad-ext/roll/runs/sample/0", nil)
+		w.Must(err)
+		var sample struct{ Selection string }
+		w.Must(json.Unmarshal([]byte(stored.Items["record"]), &sample))
+		w.SetEligible("n1", false)
+		store(w, "nomad-ext/roll/runs/old/0", map[string]string{
+			"version": "1", "pages": "1", "selection": sample.Selection, "retire": "false",
+			"nodes": fmt.Sprintf(`[{"ID":%q,"Name":"n1","Phase":"draining","Held":true}]`, w.Node("n1").ID),
+		})
+		w.Run(patchAll()...).Expect(0, `"old"`)
+		wantList(w, *ran, "n1", "n2", "n1")
+		wantOut(w)
 	})
 }

@@ -219,3 +219,49 @@ func TestServerRollNamesVersionsThatDifferAndACrashDuringTheSoak(t *testing.T) {
 		w.Run(append(serverRoll, "-soak=5m", "s3")...).Expect(1, "During the soak")
 	})
 }
+
+func TestAFinishedRunOfOneServerDoesNotStandForAll(t *testing.T) {
+	sim.Run(t, nomad.Config{Servers: 3}, func(w *sim.World) {
+		ran := onRestart(w, restartFor(time.Second))
+		w.Run(append(serverRoll, "-run-id=one", "s2")...).Expect(0)
+		w.Run(append(serverRoll, "-run-id=one")...).Expect(1, `did not have server "s3"`)
+		for range 2 {
+			w.Run(append(serverRoll, "-run-id=all")...).Expect(0)
+		}
+		wantList(w, *ran, "s2", "s2", "s3", "s1")
+	})
+}
+
+func TestAHookThatWasCutOffWithItsServerDownRunsAgain(t *testing.T) {
+	for _, kills := range []int{1, 2} {
+		sim.Run(t, nomad.Config{Servers: 3}, func(w *sim.World) {
+			keepQuorum(w)
+			var roll *sim.Process
+			w.Hook("restart", func(call *sim.Call) {
+				w.Server("s2").Stop()
+				call.Takes = time.Minute
+				call.Then = w.Server("s2").Start
+				if kills > 0 {
+					kills--
+					w.After(time.Second, roll.Kill)
+				}
+			})
+			for kills > 0 {
+				roll = w.Start(append(serverRoll, "s2")...)
+				roll.Expect(sim.Killed)
+			}
+			w.Sleep(10 * time.Minute)
+			w.Run(append(serverRoll, "-timeout=20m", "s2")...).Expect(0, "its -exec command runs again")
+			expectSame(w, "votes", w.Server("s2").Votes(), true)
+		})
+	}
+}
+
+func TestAnotherHookTouchesNoServerWhileTheFirstHasLeftOneDown(t *testing.T) {
+	sim.Run(t, nomad.Config{Servers: 5}, func(w *sim.World) {
+		onRestart(w, (*nomad.Server).Stop)
+		w.Run(serverRoll...).Expect(1)
+		w.Hook("better", func(*sim.Call) { w.Error("the hook ran") })
+		w.Run("server-roll", "-yes", "-exec=better").Expect(1, `has not finished with server "s2"`)
+	})
+}

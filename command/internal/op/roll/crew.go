@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
@@ -118,13 +119,32 @@ func (c *crew) Watch(ctx context.Context, last bool) (map[string]verdict.Verdict
 	for _, target := range suspects {
 		c.watches[target.ID]++
 	}
-	return c.judgeFinished(ctx, suspects, func(ctx context.Context, target model.Target, step observe.Step) verdict.Verdict {
+	relapsed, err := c.judgeFinished(ctx, suspects, func(ctx context.Context, target model.Target, step observe.Step) verdict.Verdict {
 		s := c.session
 		s.Monitor = s.Monitor.Within(target.Name + ": ")
 		s.FailFast = true
 		ctx, cancel := c.run.WithTimeout(ctx, c.Subject(target), fmt.Sprintf("Node %q did not get well", target.Name))
 		defer cancel()
 		return s.Until(ctx, step)
+	})
+	if err != nil || len(relapsed) > 0 {
+		return relapsed, err
+	}
+	return c.watchServers(ctx, finished)
+}
+
+// watchServers is Watch for the servers on the hosts of some nodes. One that is an agent of
+// its own can die beside a sound node.
+func (c *crew) watchServers(ctx context.Context, finished []model.Target) (map[string]verdict.Verdict, error) {
+	var names []string
+	for _, target := range finished {
+		names = append(names, target.Servers...)
+	}
+	if len(names) == 0 {
+		return nil, nil
+	}
+	return run.Relapses(voter.StillVote(ctx, c.session, names), finished, func(t model.Target, part verdict.Part) bool {
+		return slices.Contains(t.Servers, part.Server)
 	})
 }
 

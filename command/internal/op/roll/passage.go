@@ -12,7 +12,6 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/fleet"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
-	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/drain"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/voter"
@@ -31,11 +30,21 @@ type passage struct {
 	// health judges the node once it is back. watch keeps what it has seen from one phase to the next.
 	health observe.Step
 	watch  *wait.Loop
+	// replaced is set if a host that is being retired has a successor, which its hook must not meet.
+	replaced bool
 }
 
 func (p *passage) id() string { return p.turn.Target().ID }
 
 func (p *passage) Do(ctx context.Context, phase model.Phase) verdict.Verdict {
+	if phase == model.PhaseDraining {
+		if err := p.catchUp(ctx); err != nil {
+			return wait.Failed(ctx, err)
+		}
+	}
+	if p.replaced && phase != model.PhasePurging {
+		return verdict.Passed()
+	}
 	node, err := p.session.Client.Node(ctx, p.id())
 	switch {
 	case err != nil:
@@ -140,12 +149,11 @@ func (p *passage) awaitReturn(ctx context.Context, last *model.Node) verdict.Ver
 	v := p.turn.Session.Until(ctx, func(ctx context.Context, observer *observe.Observer) (verdict.Verdict, error) {
 		node, stats, err := observer.Machine(ctx, target.ID)
 		successor = nil
-		if err == nil && stats == nil {
-			var stubs []*model.Node
-			stubs, err = observer.View.WatchFleet(ctx, false)
-			successor = fleet.Reinstalled(target, stubs)
+		if err == nil {
+			successor, err = successorOf(ctx, observer, target, stats)
 		}
-		if successor != nil {
+		// A node that is newer than the hook was followed by a process that was then killed.
+		if successor != nil || (node != nil && target.Index > 0 && node.CreateIndex > target.Index) {
 			return verdict.Passed(), err
 		}
 		v := fleet.Returned(target.ID, node, stats, target.Before, o.Restart, o.Drain.Goal)
@@ -157,28 +165,7 @@ func (p *passage) awaitReturn(ctx context.Context, last *model.Node) verdict.Ver
 	if v.Outcome() != verdict.Done || successor == nil {
 		return v
 	}
-	return wait.FailedIf(ctx, p.follow(ctx, target, successor))
-}
-
-// follow goes on with the node that a host has become. The old one stays ineligible, since it
-// may read as ready for a while yet.
-func (p *passage) follow(ctx context.Context, target model.Target, successor *model.Node) error {
-	client := p.session.Client
-	p.turn.Session.Monitor.Tell(monitor.Reinstalled(successor))
-	if err := hold.Forget(ctx, client, target.ID); err != nil {
-		return err
-	}
-	if err := voter.Free(ctx, client, target.ID); err != nil {
-		return err
-	}
-	return p.turn.Note(ctx, func(t *model.Target) {
-		t.ID = successor.ID
-		t.Before = model.Baseline{}
-		// That the host is back shows why its hook gave no answer.
-		if t.Hook == model.HookCutOff {
-			t.Hook = model.HookDone
-		}
-	})
+	return wait.FailedIf(ctx, p.follow(ctx, successor))
 }
 
 func (p *passage) purge(ctx context.Context) verdict.Verdict {

@@ -202,6 +202,9 @@ func (f *forecaster) Take(turn *run.Turn) run.Passage {
 func (f *forecaster) start(ctx context.Context, l load, phase model.Phase) (verdict.Verdict, error) {
 	v := verdict.Passed()
 	target := f.run.Target(l.node.ID)
+	if successor, err := f.reinstalled(ctx, target); err != nil || successor != nil {
+		return v, err
+	}
 	switch {
 	case l.gone && (phase == model.PhasePurging || phase == model.PhaseRestarting):
 		return v, nil

@@ -47,7 +47,7 @@ func (p *passage) restore(ctx context.Context, node *model.Node) verdict.Verdict
 	if v := p.watch.Run(ctx); v.Outcome() != verdict.Done {
 		return v
 	}
-	return p.noteDrivers(ctx, drivers)
+	return p.noteWorking(ctx, restored.Node)
 }
 
 // leaveOut gives up a node that takes no work, once it could.
@@ -77,7 +77,7 @@ func (p *passage) leaveOut(ctx context.Context, state hold.State, obstacle verdi
 	if _, err := hold.Release(ctx, s, state.Node.ID, p.terms()); err != nil {
 		return wait.Failed(ctx, err)
 	}
-	return p.noteDrivers(ctx, healthyDrivers(state.Node))
+	return p.noteWorking(ctx, state.Node)
 }
 
 func healthyDrivers(node *model.Node) []string {
@@ -86,9 +86,16 @@ func healthyDrivers(node *model.Node) []string {
 	return working.Drivers
 }
 
-// noteDrivers stores those that must go on working once the node is done.
-func (p *passage) noteDrivers(ctx context.Context, drivers []string) verdict.Verdict {
-	return wait.FailedIf(ctx, p.turn.Note(ctx, func(target *model.Target) { target.Drivers = drivers }))
+// noteWorking stores what must go on working once the node is done.
+func (p *passage) noteWorking(ctx context.Context, node *model.Node) verdict.Verdict {
+	servers, err := voter.Beside(ctx, p.session.Client, node)
+	if err != nil {
+		return wait.Failed(ctx, err)
+	}
+	return wait.FailedIf(ctx, p.turn.Note(ctx, func(target *model.Target) {
+		target.Drivers = healthyDrivers(node)
+		target.Servers = servers
+	}))
 }
 
 // withdraw makes a node that does not work ineligible again. What has started on it stays.

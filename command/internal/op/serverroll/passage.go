@@ -27,6 +27,8 @@ type passage struct {
 	*crew
 	turn *run.Turn
 	name string
+	// again is set if its hook has run before, and so may have left it down.
+	again bool
 	// permit is set once the server may go.
 	permit *voter.Permit
 	// lifeline is set if it was opened before the hook began.
@@ -70,22 +72,21 @@ func (p *passage) yield(ctx context.Context) verdict.Verdict {
 			return v
 		}
 	}
+	p.again = hook != model.HookNotBegun || p.turn.Target().Suspect
+	patience := quorum.Silence
 	if hook != model.HookNotBegun {
 		p.forget()
+		patience = max(patience, p.Options.RestartGrace)
 	}
 	waiting := p.run.Targets(func(t model.Target) bool { return !t.Over() && t.Name != p.name })
 	v := p.until(ctx, func(count quorum.Count) verdict.Verdict {
 		v := sound(count, waiting)
-		switch {
-		case p.turn.Retry:
-			// Its hook may be what brings it back. One that comes back by itself must be seen to stop again.
-			if own := quorum.Back(count, p.name); own.State != verdict.Done {
-				v.Add(own.Lapses(quorum.Silence, verdict.Done, "", ""))
-			}
-		case hook == model.HookNotBegun:
+		if !p.again {
 			v.Add(quorum.Sound(count, p.name))
-		default:
-			v.Add(quorum.Back(count, p.name))
+		} else if own := quorum.Back(count, p.name); own.State != verdict.Done {
+			// Its hook may be what brings it back. One that comes back by itself must be seen to stop again.
+			own.Details = []string{fmt.Sprintf("If it is not back within %s, its -exec command runs again", patience)}
+			v.Add(own.Lapses(patience, verdict.Done, "", ""))
 		}
 		return v
 	})
@@ -119,7 +120,7 @@ func (p *passage) execute(ctx context.Context) verdict.Verdict {
 	if err != nil {
 		return wait.Failed(ctx, err)
 	}
-	if p.lifeline.Stopped() && !p.turn.Retry {
+	if p.lifeline.Stopped() && !p.again {
 		return verdict.Of(verdict.Failed, verdict.Because(verdict.CodeServerDown, p.turn.Subject(),
 			fmt.Sprintf("Server %q cannot be reached, so its restart could not be seen", p.name)))
 	}

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
-	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/quorum"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/observe"
@@ -184,19 +183,8 @@ func (c *crew) Watch(ctx context.Context, _ bool) (map[string]verdict.Verdict, e
 	return relapses(v, finished)
 }
 
-// relapses sorts the failures of a watch by their targets' IDs. It gives an error if the watch itself failed.
 func relapses(v verdict.Verdict, targets []model.Target) (map[string]verdict.Verdict, error) {
-	relapsed := map[string]verdict.Verdict{}
-	for _, target := range targets {
-		parts := judge.Filter(v.Parts, func(p verdict.Part) bool { return p.Server == target.Name && p.IsFailure() })
-		if len(parts) > 0 {
-			relapsed[target.ID] = verdict.Verdict{Parts: parts}
-		}
-	}
-	if len(relapsed) == 0 {
-		return nil, run.Refusal(v)
-	}
-	return relapsed, nil
+	return run.Relapses(v, targets, func(t model.Target, part verdict.Part) bool { return part.Server == t.Name })
 }
 
 // sound judges whether some servers are up and vote, on no older version than they had.

@@ -100,6 +100,23 @@ func Free(ctx context.Context, client *cluster.Client, owner string) error {
 	return err
 }
 
+// Transfer gives the places that are kept for a node to the one that its host has become.
+func Transfer(ctx context.Context, client *cluster.Client, from, to string) error {
+	err := places.Amend(ctx, client, func(stored []place) []place {
+		for i, p := range stored {
+			if p.Owner == from && p.Kept {
+				stored[i].Owner = to
+				stored[i].Note.NodeID = to
+			}
+		}
+		return stored
+	})
+	if ledger.Unreadable(err) {
+		return nil
+	}
+	return err
+}
+
 // keptFor names the servers whose places are kept for a node.
 func keptFor(ctx context.Context, client *cluster.Client, nodeID string) (names []string, err error) {
 	record, err := places.Read(ctx, client)

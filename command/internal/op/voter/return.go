@@ -45,6 +45,38 @@ func AwaitVotes(ctx context.Context, s wait.Session, node *model.Node) verdict.V
 	return v
 }
 
+// Beside names the servers that run on a node's host, if there are enough for their votes to matter.
+func Beside(ctx context.Context, client *cluster.Client, node *model.Node) ([]string, error) {
+	members, err := client.Members(ctx)
+	if err != nil || (quorum.Count{Servers: members}).TooFew() {
+		return nil, err
+	}
+	return aliveOn(members, node), nil
+}
+
+func aliveOn(members []model.Server, node *model.Node) (names []string) {
+	for _, server := range quorum.OnHost(members, node) {
+		if server.Status == model.MemberAlive {
+			names = append(names, server.Name)
+		}
+	}
+	return names
+}
+
+// StillVote proves that some servers, which have no cause to be away, are up and vote.
+func StillVote(ctx context.Context, s wait.Session, names []string) verdict.Verdict {
+	s.Monitor = s.Monitor.Aside()
+	s.FailFast = true
+	prover := &Prover{Client: s.Client}
+	return s.Until(ctx, func(ctx context.Context, _ *observe.Observer) (v verdict.Verdict, err error) {
+		count, err := prover.Count(ctx)
+		for _, name := range names {
+			v.Add(quorum.Sound(count, name))
+		}
+		return v, err
+	})
+}
+
 // expectedBack names the servers that went with a node, or that run beside it now. One that
 // was away for long is listed as having left, and is known only from its place.
 func expectedBack(ctx context.Context, client *cluster.Client, node *model.Node) ([]string, error) {
@@ -59,11 +91,7 @@ func expectedBack(ctx context.Context, client *cluster.Client, node *model.Node)
 	if len(names) == 0 && (quorum.Count{Servers: members}).TooFew() {
 		return nil, nil
 	}
-	for _, server := range quorum.OnHost(members, node) {
-		if server.Status == model.MemberAlive {
-			names = append(names, server.Name)
-		}
-	}
+	names = append(names, aliveOn(members, node)...)
 	slices.Sort(names)
 	return slices.Compact(names), nil
 }

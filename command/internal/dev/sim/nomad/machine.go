@@ -23,6 +23,7 @@ type NodeConfig struct {
 	MemoryMB    int // default 4096
 	HostVolumes []string
 	Advertise   string // in place of its own address
+	Version     string // in place of the servers'; it behaves no differently
 }
 
 // Node is a machine with a client agent on it, as it really is.
@@ -36,6 +37,8 @@ type Node struct {
 	Clock time.Duration
 	// DiskUsed is in percent. Above 80, the agent deletes each directory as its allocation ends.
 	DiskUsed float64
+	// DriverMissing takes effect when the agent next starts.
+	DriverMissing bool
 
 	cluster *Cluster
 	config  NodeConfig
@@ -98,6 +101,9 @@ func (n *Node) install() {
 func (n *Node) now() time.Time { return time.Now().Add(n.Clock).UTC() }
 
 func (n *Node) driver() driver {
+	if n.DriverMissing {
+		return driver{UpdateTime: n.launched}
+	}
 	return driver{Detected: true, Healthy: true, HealthDescription: "Healthy", UpdateTime: n.launched}
 }
 
@@ -111,7 +117,8 @@ func (n *Node) fingerprint() *nodeRecord {
 		Datacenter: cmp.Or(n.config.Datacenter, "dc1"), NodeClass: n.config.Class, NodePool: cmp.Or(n.config.Pool, api.NodePoolDefault),
 		HostVolumes: volumes, memoryMB: cmp.Or(n.config.MemoryMB, 4096),
 		Attributes: map[string]string{
-			"nomad.version": n.cluster.version(), "kernel.name": "linux", "unique.hostname": n.Name, "driver." + driverName: "1",
+			"nomad.version": cmp.Or(n.config.Version, n.cluster.version()),
+			"kernel.name":   "linux", "unique.hostname": n.Name, "driver." + driverName: "1",
 			"unique.network.ip-address": strings.TrimSuffix(n.Address, ":4646"),
 		},
 	}

@@ -25,6 +25,8 @@ type Server struct {
 	Version string
 	// Stops counts the times that it has stopped.
 	Stops int
+	// Broken keeps it from starting.
+	Broken bool
 
 	cluster *Cluster
 	address string
@@ -103,7 +105,7 @@ func (s *Server) Stop() {
 
 // Start starts a stopped server.
 func (s *Server) Start() {
-	if !s.up {
+	if !s.up && !s.Broken {
 		s.dropped = s.left()
 		s.up = true
 		s.changed = time.Now()
