@@ -37,10 +37,11 @@ type Obstacle struct {
 	Message string
 }
 
-// Move is that of a job as it was when the move failed.
+// Move is that of a job as it was when the move failed. Its digest leaves out the counts, which
+// another host's surge or an autoscaler changes.
 type Move struct {
-	Job   model.JobKey
-	Index uint64
+	Job    model.JobKey
+	Digest string
 }
 
 // Read gives the record of this boot of a node's own host, or else a new one.

@@ -244,6 +244,18 @@ func TestAnyCommandEndsTheHoldsOfAKilledRebalance(t *testing.T) {
 	}
 }
 
+func TestACheckForARebootEndsTheHoldOfAKilledRebalance(t *testing.T) {
+	sim.Run(t, sim.Nodes(3), func(w *sim.World) {
+		w.SubmitOn("n1", sim.Service("web", 2))
+		p := w.Start("rebalance", "-yes")
+		w.Until("n1 to be closed", func() bool { return !w.Node("n1").Eligible() })
+		p.Kill()
+		f := newDueFleet(w)
+		f.check("n1").Expect(0)
+		f.expect("n1", "n1 started")
+	})
+}
+
 func TestRebalanceOpensNoNodeThatAnotherHasTaken(t *testing.T) {
 	for _, byUs := range []bool{true, false} {
 		sim.Run(t, sim.Nodes(3), func(w *sim.World) {

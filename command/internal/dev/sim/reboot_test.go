@@ -177,7 +177,7 @@ func TestAFailedMoveIsNotRepeated(t *testing.T) {
 			return !before.Running()
 		}
 		got := []bool{stops(), stops(), stops()}
-		w.Run("status").Expect(0, `An earlier try stopped job "solo"`)
+		w.Run("status").Expect(0, `An earlier try failed to move job "solo"`)
 		solo.Meta = map[string]string{"fixed": "not really"}
 		w.SubmitOn("n1", solo)
 		got = append(got, stops(), stops())
@@ -186,6 +186,32 @@ func TestAFailedMoveIsNotRepeated(t *testing.T) {
 		if want := []bool{true, false, false, true, false, true, false}; !slices.Equal(got, want) {
 			w.Errorf("which checks stopped the service: got %v, want %v", got, want)
 		}
+	})
+}
+
+func TestAFailedSurgeIsNotRepeated(t *testing.T) {
+	sim.Run(t, sim.Nodes(2), func(w *sim.World) {
+		f := newDueFleet(w)
+		job := sim.Service("web", 1)
+		job.Meta = map[string]string{"nomad_ext_move": "surge"}
+		w.SubmitOn("n1", job)
+		w.Behave(neverListens)
+		f.check("n1").Expect(1)
+		w.Sleep(10 * time.Minute)
+		w.Behave(func(*nomad.Instance) { w.Error("an instance was started again") })
+		f.check("n1").Expect(1, `An earlier try failed to move job "web"`)
+	})
+}
+
+func TestANodeThatWasReturnedDuringASlowNotifyIsNotRebooted(t *testing.T) {
+	sim.Run(t, sim.Nodes(2), func(w *sim.World) {
+		f := newDueFleet(w)
+		w.Hook("tell", func(call *sim.Call) { call.Takes = 8 * time.Second })
+		p := f.check("n1")
+		w.Sleep(4 * time.Second)
+		w.SetEligible("n1", true)
+		p.Expect(1, "returned to service by somebody else")
+		f.expect("", "")
 	})
 }
 

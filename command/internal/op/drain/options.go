@@ -60,6 +60,8 @@ type Options struct {
 	OnTurn func(context.Context) error
 	// OnHeld, if set, is called once the node is out of service.
 	OnHeld func()
+	// OnRaised, if set, is told of each job that has been given extra instances.
+	OnRaised func(model.JobKey)
 	// OnBlocked, if set, is called when a placement finds no room.
 	OnBlocked func(context.Context) error
 	Consent   consent.Given

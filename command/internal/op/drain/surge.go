@@ -84,6 +84,11 @@ func (d *drainer) raise(ctx context.Context) verdict.Verdict {
 	if v.Outcome() == verdict.Done {
 		v = d.surge.Raise(waiting, d.allocations)
 	}
+	for group := range d.surge.Raised() {
+		if d.options.OnRaised != nil {
+			d.options.OnRaised(group.JobKey())
+		}
+	}
 	if v.Outcome() == verdict.Done || d.options.Mode != Regardless || ctx.Err() != nil {
 		return v
 	}

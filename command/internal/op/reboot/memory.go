@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/due"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/drained"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
@@ -24,13 +25,13 @@ func (r *rebooter) checkFailedMoves(ctx context.Context) error {
 		return nil
 	}
 	for _, move := range r.due.Failed {
-		job, err := r.session.Client.Job(ctx, move.Job)
+		job, err := r.session.Client.WholeJob(ctx, move.Job)
 		if err != nil {
 			return err
 		}
-		if job != nil && job.JobModifyIndex == move.Index {
+		if job != nil && job.Digest() == move.Digest {
 			return verdict.Because(verdict.CodeMoveFailedBefore, verdict.AboutGroup(move.Job, ""),
-				fmt.Sprintf("An earlier try stopped job %q and was rolled back, so this host waits until that job changes, or until after %s",
+				fmt.Sprintf("An earlier try failed to move job %q, so this host waits until that job changes, or until after %s",
 					move.Job, r.due.RetryAt.Local().Format(TimeLayout)),
 				"To try again sooner, run: "+due.Purge(r.node.ID))
 		}
@@ -39,7 +40,6 @@ func (r *rebooter) checkFailedMoves(ctx context.Context) error {
 	return nil
 }
 
-// noteFailedMoves runs after the rollback, since putting back a surge changes a job too.
 func (r *rebooter) noteFailedMoves(ctx context.Context, keys []model.JobKey) error {
 	if len(keys) == 0 {
 		return nil
@@ -49,21 +49,21 @@ func (r *rebooter) noteFailedMoves(ctx context.Context, keys []model.JobKey) err
 		r.due.RetryAt = r.period.Closes
 	}
 	for _, key := range keys {
-		job, err := r.session.Client.Job(ctx, key)
+		job, err := r.session.Client.WholeJob(ctx, key)
 		if err != nil {
 			return err
 		}
 		if job != nil {
-			r.due.Failed = append(r.due.Failed, due.Move{Job: key, Index: job.JobModifyIndex})
+			r.due.Failed = append(r.due.Failed, due.Move{Job: key, Digest: job.Digest()})
 		}
 	}
 	return nil
 }
 
-// stoppedInVain lists the jobs that the same try would disturb again: those whose
-// replacements did not come up, and those that were stopped to wait for this node.
-func stoppedInVain(failure verdict.Verdict, moves []drained.Move) []model.JobKey {
-	var keys []model.JobKey
+// stoppedInVain lists the jobs that the same try would disturb again: those whose replacements
+// or extra instances did not come up, and those that were stopped to wait for this node.
+func stoppedInVain(failure verdict.Verdict, moves []drained.Move, raised []model.JobKey) []model.JobKey {
+	keys := judge.Filter(raised, func(key model.JobKey) bool { return len(failure.About(key).Reasons()) > 0 })
 	for _, move := range moves {
 		key := model.JobKey{Namespace: move.Namespace, ID: move.JobID}
 		blamed := len(failure.About(key).Reasons()) > 0
@@ -80,7 +80,7 @@ func (r *rebooter) remember(ctx context.Context, why verdict.Reason, outcome ver
 	ctx, cancel := wait.Tidy(ctx, wait.TidyLimit)
 	defer cancel()
 	r.due.Obstacle = &due.Obstacle{Code: why.Code, Message: r.session.Monitor.Cleaned([]verdict.Reason{why})[0].Message}
-	err := r.noteFailedMoves(ctx, stoppedInVain(outcome, r.moves))
+	err := r.noteFailedMoves(ctx, stoppedInVain(outcome, r.moves, r.raised))
 	if err == nil {
 		err = due.Store(ctx, r.session.Client, r.due)
 	}

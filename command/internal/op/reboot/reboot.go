@@ -98,6 +98,8 @@ type rebooter struct {
 	due     due.Host
 	// moves are those of the drain, if it began.
 	moves []drained.Move
+	// raised lists the jobs that it gave extra instances.
+	raised []model.JobKey
 }
 
 func (r *rebooter) subject() verdict.Subject { return verdict.Subject{NodeID: r.node.ID} }
@@ -116,6 +118,12 @@ func (r *rebooter) decide(ctx context.Context) (Decision, error) {
 		return Undecided, err
 	}
 	r.session.Notifier.About(&notify.Target{ID: r.node.ID, Name: r.node.Name}, "")
+	if !r.node.Eligible() {
+		// A rebalance that was killed may have left it closed.
+		if err := hold.Lapse(ctx, r.session, r.options.Drain.Hold.Holder.Command); err != nil {
+			return Undecided, err
+		}
+	}
 	need, err := needed(ctx, r.node, r.options.If)
 	if err != nil {
 		return Undecided, err
@@ -190,6 +198,7 @@ func (r *rebooter) reboot(ctx, process context.Context) (v verdict.Verdict, err 
 		return err
 	}
 	options.OnHeld = func() { r.session.Notifier.Tell(notify.Started, nil) }
+	options.OnRaised = func(job model.JobKey) { r.raised = append(r.raised, job) }
 	v, r.moves = drain.Run(ctx, r.session, r.node, options)
 	if err != nil {
 		return v, err
@@ -216,22 +225,25 @@ func (r *rebooter) lastLook(ctx context.Context) verdict.Verdict {
 	}
 	due.Clear(ctx, r.session.Client, r.node.ID)
 	r.session.Notifier.Flush()
-	if ctx.Err() != nil && wait.Cause(ctx, nil).Code == verdict.CodeInterrupted {
+	lock, err := r.lock(context.WithoutCancel(ctx))
+	v := wait.FailedIf(ctx, err)
+	if lock != nil {
+		v = r.awaitUnlocked(ctx)
+	}
+	if v.Outcome() == verdict.Done {
+		v = r.stillSafe(ctx)
+	}
+	if v.Outcome() == verdict.Done && ctx.Err() != nil && wait.Cause(ctx, nil).Code == verdict.CodeInterrupted {
 		return wait.Failed(ctx, ctx.Err())
 	}
-	lock, err := r.lock(context.WithoutCancel(ctx))
-	if err != nil || lock == nil {
-		return wait.FailedIf(ctx, err)
-	}
-	if v := r.awaitUnlocked(ctx); v.Outcome() != verdict.Done {
-		return v
-	}
-	return r.stillSafe(ctx)
+	return v
 }
 
-// stillSafe looks again at what the drain proved before a long wait: that the node is held,
-// and that the servers can do without its host.
+// stillSafe looks again at what the drain proved, since a lock or -notify may have taken
+// long: that the node is held, and that the servers can do without its host.
 func (r *rebooter) stillSafe(ctx context.Context) verdict.Verdict {
+	ctx, cancel := wait.Tidy(ctx, wait.TidyLimit)
+	defer cancel()
 	state, err := hold.Read(ctx, r.session.Client, r.node.ID)
 	if err != nil {
 		return wait.Failed(ctx, err)
