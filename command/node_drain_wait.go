@@ -125,7 +125,10 @@ func (c *NodeDrainWaitCommand) run(ctx context.Context, s wait.Session, args []s
 	}
 	c.results.Node = resultOf(node)
 	options.AcceptedDisks, err = disk.ResolveAccepted(ctx, s.Client, []*model.Node{node}, options.AcceptedDisks)
-	if err != nil {
+	if err != nil && options.Mode == drain.Regardless {
+		// No loss is accepted then, which shows in the exit code.
+		s.Monitor.Warn(wait.Cause(ctx, err))
+	} else if err != nil {
 		return v, err
 	}
 	if options.Hold.Purpose != model.ForShutdown && !options.AttachOnly {

@@ -139,6 +139,36 @@ func TestTheAdvisedFlagWorksBesideANamesake(t *testing.T) {
 	})
 }
 
+func TestAnAmbiguousNameIsNoConsentInADrainRegardless(t *testing.T) {
+	config := sim.Nodes(1)
+	config.Namespaces = []string{"staging"}
+	sim.Run(t, config, func(w *sim.World) {
+		other := sim.Service("db", 1)
+		other.Namespace = new("staging")
+		w.Submit(other, sim.Database("db"))
+		w.Run("node-drain-wait", "-regardless", "-disposable=db", "n1").Expect(2, "matches jobs in 2 namespaces", "is left running")
+	})
+}
+
+func TestAStaleAcceptanceStopsNoDrainRegardless(t *testing.T) {
+	sim.Run(t, sim.Nodes(2), func(w *sim.World) {
+		w.SubmitOn("n1", sim.Service("web", 1))
+		w.Run("node-drain-wait", "-regardless", "-accept-lost-disk=0123abcd", "n1").Expect(0, "no such disk is known")
+		expectEmpty(w, "n1")
+	})
+}
+
+func TestASystemJobsStickyDiskIsNotRetiredUnasked(t *testing.T) {
+	sim.Run(t, sim.Nodes(2), func(w *sim.World) {
+		w.Submit(stickyDisk(sim.System("store")))
+		ran := script(w, func(call *sim.Call) { call.Node.PowerOff() })
+		line := []string{"node-roll", "-yes", "-retire", "-exec=patch", "n1"}
+		w.Run(line...).Expect(1, "has a sticky disk", "-disposable=store@default")
+		wantList(w, *ran)
+		w.Run(append(line, "-disposable=store")...).Expect(0)
+	})
+}
+
 func TestPinnedWorkRunsBesideBatchWorkThatMayBeCutOff(t *testing.T) {
 	sim.Run(t, sim.Nodes(1), func(w *sim.World) {
 		w.Behave(func(i *nomad.Instance) {
@@ -319,8 +349,41 @@ func TestADiskStaysOnceItsNodeHasFilledUp(t *testing.T) {
 func TestADiskThatNoOtherHostCanFetchStays(t *testing.T) {
 	sim.Run(t, nomad.Config{Nodes: []nomad.NodeConfig{{Advertise: "127.0.0.1:4646"}, {}}}, func(w *sim.World) {
 		w.SubmitOn("n1", sim.Database("db"))
-		drainJSON(w, "n1").changesNothing().says("no other host can reach")
+		drainJSON(w, "n1").changesNothing().exits(2, verdict.CodeFitUnsure).says("no other host can reach")
 	})
+}
+
+func TestAnOldClientHandsOverADiskThatIsNotStickyOnlyWithoutACLs(t *testing.T) {
+	for _, acl := range []bool{false, true} {
+		sim.Run(t, nomad.Config{ACL: acl, Nodes: []nomad.NodeConfig{{Version: "1.5.3"}, {}}}, func(w *sim.World) {
+			job := sim.Database("db")
+			job.TaskGroups[0].EphemeralDisk.Sticky = new(false)
+			w.SubmitOn("n1", job)
+			if acl {
+				drainJSON(w, "n1").changesNothing().exits(2, verdict.CodeFitUnsure).says("needs sticky")
+			} else {
+				drainJSON(w, "n1").exits(0)
+			}
+		})
+	}
+}
+
+func TestASurgeBreaksNoCheckOfAnOldClient(t *testing.T) {
+	for _, c := range []struct {
+		version, path string
+		code          int
+	}{{"1.9.7", "/${NOMAD_ALLOC_INDEX}", 1}, {"1.9.7", "/", 0}, {"1.10.0", "/${NOMAD_ALLOC_INDEX}", 0}} {
+		sim.Run(t, nomad.Config{Nodes: []nomad.NodeConfig{{Version: c.version}, {}}}, func(w *sim.World) {
+			job := sim.Service("web", 1)
+			job.TaskGroups[0].Services[0].Checks[0].Path = c.path
+			w.SubmitOn("n1", job)
+			if drain := drainJSON(w, "-surge=web", "n1"); c.code == 0 {
+				drain.exits(0)
+			} else {
+				drain.changesNothing().exits(1, verdict.CodeSurgeRefused).says("would break check")
+			}
+		})
+	}
 }
 
 func TestASurgeReplacesNoMisplacedInstance(t *testing.T) {

@@ -73,6 +73,14 @@ func (g Given) Flags() []Flag {
 	return []Flag{{Surge, g.Surge}, {Pinned, g.Pinned}, {Anytime, g.Anytime}, {Disposable, g.Disposable}}
 }
 
+// Without gives the flags less a value.
+func (g Given) Without(pattern string) Given {
+	for _, patterns := range []*Patterns{&g.Surge, &g.Pinned, &g.Anytime, &g.Disposable} {
+		*patterns = judge.Filter(*patterns, func(other string) bool { return other != pattern })
+	}
+	return g
+}
+
 // Risk is something that can be accepted. It is named as its flag is.
 type Risk string
 

@@ -36,6 +36,9 @@ func LocalData(allocations []*model.Allocation, goal drained.Goal) verdict.Verdi
 			refuse(verdict.CodeDiskLeftBehind, a,
 				" has a sticky disk that does not migrate, so its replacement would start on an empty one",
 				"leave its data behind", "To take the data along, set migrate = true in its ephemeral_disk block")
+		case goal.Retire && a.JobType == model.System && judge.Staying(a) && a.Group().EphemeralDisk.Lasts():
+			refuse(verdict.CodeDiskLeftBehind, a, fmt.Sprintf(" has a sticky disk on node %q, which is to be retired", a.NodeName),
+				"lose it with the machine", "To keep its data, run: nomad-ext alloc-disk-save -output=FILE "+judge.ShellWord(a.ID))
 		case goal.Retire && abandoned(a):
 			refuse(verdict.CodeDiskStranded, a, fmt.Sprintf(" has left its disk on node %q, which is to be retired", a.NodeName),
 				"lose it with the machine", "To keep its data, run: nomad-ext alloc-disk-save -output=FILE "+judge.ShellWord(a.ID))

@@ -1,6 +1,7 @@
 package access
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -16,28 +17,37 @@ import (
 // CheckNames refuses a flag that names no job, since a typing mistake would otherwise mean
 // downtime, or that names jobs in several namespaces. A job that is only elsewhere is fine.
 func CheckNames(ctx context.Context, client *cluster.Client, given consent.Given) error {
+	_, faults := SiftNames(ctx, client, given)
+	return cmp.Or(faults...)
+}
+
+// SiftNames gives all that CheckNames would refuse, and the flags less their ambiguous names,
+// which are nobody's consent.
+func SiftNames(ctx context.Context, client *cluster.Client, given consent.Given) (meant consent.Given, faults []error) {
+	meant = given
 	namespaces := sync.OnceValues(func() ([]string, error) { return client.Namespaces(ctx) })
 	for _, flag := range given.Flags() {
 		for _, pattern := range slices.DeleteFunc(slices.Clone(flag.Patterns), consent.IsGlob) {
 			all, err := namespaces()
 			if err != nil {
-				return err
+				return meant, append(faults, err)
 			}
 			found, err := jobsNamed(ctx, client, strings.TrimSpace(pattern), all, given.Namespace)
 			switch {
 			case err != nil:
-				return err
+				return meant, append(faults, err)
 			case len(found) == 0:
-				return verdict.Because(verdict.CodeNotFound, verdict.Subject{},
-					fmt.Sprintf("There is no job %q%s, which -%s names", pattern, inNamespace(given.Namespace), flag.Risk))
+				faults = append(faults, verdict.Because(verdict.CodeNotFound, verdict.Subject{},
+					fmt.Sprintf("There is no job %q%s, which -%s names", pattern, inNamespace(given.Namespace), flag.Risk)))
 			case len(found) > 1:
-				return verdict.Because(verdict.CodeAmbiguous, verdict.Subject{}, fmt.Sprintf(
+				meant = meant.Without(pattern)
+				faults = append(faults, verdict.Because(verdict.CodeAmbiguous, verdict.Subject{}, fmt.Sprintf(
 					"-%s=%s matches jobs in %d namespaces; pass -namespace, or name each that you mean:",
-					flag.Risk, pattern, len(found)), found...)
+					flag.Risk, pattern, len(found)), found...))
 			}
 		}
 	}
-	return nil
+	return meant, faults
 }
 
 func inNamespace(namespace string) string {

@@ -43,7 +43,7 @@ func (d *drainer) inspect(ctx context.Context) error {
 	if err := d.fromInside(ctx); err != nil {
 		return err
 	}
-	if err := d.unlessRegardless(ctx, access.CheckNames(ctx, d.session.Client, d.options.Consent)); err != nil {
+	if err := d.checkNames(ctx); err != nil {
 		return err
 	}
 	if !d.options.AttachOnly {
@@ -89,6 +89,19 @@ func (d *drainer) unlessRegardless(ctx context.Context, err error) error {
 		return err
 	}
 	d.session.Monitor.Warn(wait.Cause(ctx, err))
+	return nil
+}
+
+// checkNames refuses flags that name no job, or several. A drain regardless goes on without them.
+func (d *drainer) checkNames(ctx context.Context) error {
+	meant, faults := access.SiftNames(ctx, d.session.Client, d.options.Consent)
+	for _, fault := range faults {
+		if err := d.unlessRegardless(ctx, fault); err != nil {
+			return err
+		}
+	}
+	d.options.Consent = meant
+	d.observer.Goal.Consent = meant
 	return nil
 }
 

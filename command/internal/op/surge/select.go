@@ -97,7 +97,7 @@ func (s *Surge) candidatesOf(
 	if err != nil {
 		return nil, v, err
 	}
-	unfit := cmp.Or(budget.UnfitToScale(job, allocations, deployments), misplaced(job, allocations, hosts))
+	unfit := cmp.Or(budget.UnfitToScale(job, allocations, deployments), unfitOnHosts(job, allocations, hosts))
 
 	var chosen []candidate
 	for _, group := range job.TaskGroups {
@@ -116,9 +116,9 @@ func (s *Surge) candidatesOf(
 	return chosen, v, nil
 }
 
-// misplaced says why scaling would replace an instance, or is empty. Any new version of a job
-// holds every instance against its node again.
-func misplaced(job *model.Job, allocations []*model.Allocation, hosts map[string]*model.Node) string {
+// unfitOnHosts says why scaling would harm an instance, or is empty. Any new version of a job
+// holds every instance against its node again, and updates it in place.
+func unfitOnHosts(job *model.Job, allocations []*model.Allocation, hosts map[string]*model.Node) string {
 	for _, a := range judge.Filter(allocations, judge.Staying) {
 		node := hosts[a.NodeID]
 		group := job.Group(a.TaskGroup)
@@ -127,6 +127,11 @@ func misplaced(job *model.Job, allocations []*model.Allocation, hosts map[string
 		}
 		if suits, _ := fleet.Suits(job, group, node); !suits {
 			return fmt.Sprintf("scaling would replace %s, since node %q no longer suits it", a.Name, node.Name)
+		}
+		// Such a client then runs the check with its variables as they are written, and may panic.
+		if check := group.VariableCheck(); check != "" && node.RunsAtLeast(0) && !node.RunsAtLeast(1, 10) {
+			return fmt.Sprintf("scaling would break check %q, which holds a variable, since node %q is older than Nomad 1.10",
+				check, node.Name)
 		}
 	}
 	return ""
