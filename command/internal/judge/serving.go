@@ -1,6 +1,7 @@
 package judge
 
 import (
+	"maps"
 	"slices"
 	"time"
 
@@ -32,7 +33,7 @@ type Instance struct {
 	// allocation's own rule of health leaves them out.
 	Passing, Failing []string
 	// Partly is set if it is not healthy, and may be answering clients all the same: only
-	// one of several tasks is in trouble, or its checks only warn.
+	// one of several tasks or services is in trouble, or its checks only warn.
 	Partly bool
 }
 
@@ -51,16 +52,9 @@ func Serving(evidence *Evidence, a *model.Allocation, goal Goal) Instance {
 		instance.Verdict.Wants = append(instance.Verdict.Wants, checks)
 	}
 	vitals, read := evidence.Vitals[a.ID]
-	critical := false
-	for _, check := range vitals.Report.Checks {
-		switch {
-		case vitals.Agent.State == AgentQuiet || check.Ignored || check.Status == model.CheckPending:
-		case check.Passes():
-			instance.Passing = append(instance.Passing, check.Name)
-		default:
-			instance.Failing = append(instance.Failing, check.Name)
-			critical = critical || !check.Warns
-		}
+	unreachable := false
+	if vitals.Agent.State != AgentQuiet {
+		instance.Passing, instance.Failing, unreachable = sortChecks(vitals.Report.Checks)
 	}
 	// Vitals are asked for in every round, and all else only while it is missing.
 	lacking := slices.ContainsFunc(instance.Verdict.Wants, func(want verdict.Want) bool {
@@ -76,10 +70,33 @@ func Serving(evidence *Evidence, a *model.Allocation, goal Goal) Instance {
 	case !lacking:
 		instance.State = stateOf(part, a, vitals, len(instance.Failing) > 0)
 	}
-	if instance.State != Serves && instance.State != Unknown && !critical && steady {
+	if instance.State != Serves && instance.State != Unknown && !unreachable && steady {
 		instance.Partly = !TasksUp(a, group) || KeepsCrashing(a) || len(instance.Failing) > 0
 	}
 	return instance
+}
+
+// sortChecks names the checks that have a present result. Clients find each service by its own,
+// so the instance is unreachable only if a critical one leaves no service passing.
+func sortChecks(checks []model.Check) (passing, failing []string, unreachable bool) {
+	passes := map[string]bool{}
+	critical := map[string]bool{}
+	for _, check := range checks {
+		switch {
+		case check.Ignored || check.Status == model.CheckPending:
+		case check.Passes():
+			passing = append(passing, check.Name)
+			passes[check.Service] = true
+		default:
+			failing = append(failing, check.Name)
+			if !check.Warns {
+				critical[check.Service] = true
+			}
+		}
+	}
+	// A check of the agent has no service, and is about all.
+	maps.DeleteFunc(passes, func(service string, _ bool) bool { return critical[service] || critical[""] })
+	return passing, failing, len(critical) > 0 && len(passes) == 0
 }
 
 // runsSteadily reports whether an allocation's work looks like going on: that of its leader,

@@ -64,3 +64,15 @@ func TestAFailingCheckIsNamedEvenWhereItDoesNotCount(t *testing.T) {
 		t.Errorf("%+v", got)
 	}
 }
+
+func TestAnInstanceServesInPartWhileOneOfItsServicesPasses(t *testing.T) {
+	passing := model.Check{Name: "up", Service: "web", Status: model.CheckPassing}
+	for failing, want := range map[string]bool{"metrics": true, "web": false, "": false} {
+		s := newHealthScene(model.Service, new(true))
+		s.red()
+		s.vitals.Report.Checks = []model.Check{passing, {Name: "door", Service: failing, Status: model.CheckFailing}}
+		if got := s.serving(); got.State != judge.Down || got.Partly != want {
+			t.Errorf("with a failing check of %q: %+v", failing, got)
+		}
+	}
+}

@@ -43,7 +43,11 @@ func (g *TaskGroup) ServicesWithout(shown []Check) []string {
 	}
 	var names []string
 	for _, service := range lasting {
-		isOwn := func(check Check) bool { return couldBecome(service.Name, check.Service) }
+		isOwn := func(check Check) bool {
+			// A name with a variable could become anything, but not another service's or its proxy's.
+			taken := slices.Contains(g.ConsulNames(), check.Service) || strings.HasSuffix(check.Service, "-sidecar-proxy")
+			return service.Name == check.Service || (!taken && couldBecome(service.Name, check.Service))
+		}
 		if service.hasCheckThatCounts() && !slices.ContainsFunc(shown, isOwn) {
 			names = append(names, service.Name)
 		}

@@ -1,6 +1,7 @@
 package observe
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -106,14 +107,16 @@ func TestTheChecksOfOneServiceDoNotStandForAnother(t *testing.T) {
 	}
 	for name, c := range map[string]struct {
 		scene        consulScene
+		own          string
 		task         model.Task
 		passing, red bool
 	}{
-		"it was dropped":          {scene: consulScene{noACLs: true}, task: model.Task{Services: checked("admin")}, red: true},
-		"the token may hide it":   {task: model.Task{Services: checked("admin")}},
-		"the token hides some":    {scene: consulScene{filtered: true}, task: model.Task{Services: checked("admin")}},
-		"its name has a variable": {scene: consulScene{noACLs: true}, task: model.Task{Services: checked("w${meta.x}")}, passing: true},
-		"it has no checks":        {scene: consulScene{noACLs: true}, task: model.Task{Services: []model.ServiceBlock{{Name: "admin"}}}, passing: true},
+		"it was dropped":         {scene: consulScene{noACLs: true}, task: model.Task{Services: checked("admin")}, red: true},
+		"the token may hide it":  {task: model.Task{Services: checked("admin")}},
+		"the token hides some":   {scene: consulScene{filtered: true}, task: model.Task{Services: checked("admin")}},
+		"its name is a variable": {scene: consulScene{noACLs: true}, task: model.Task{Services: checked("${meta.x}")}, red: true},
+		"it is listed so":        {scene: consulScene{noACLs: true}, own: "w${meta.x}", passing: true},
+		"it has no checks":       {task: model.Task{Services: []model.ServiceBlock{{Name: "admin"}}}, passing: true},
 		"its task has ended": {
 			scene: consulScene{noACLs: true}, passing: true,
 			task: model.Task{Services: checked("admin"), Lifecycle: &model.Lifecycle{Hook: "prestart"}},
@@ -125,8 +128,9 @@ func TestTheChecksOfOneServiceDoNotStandForAnother(t *testing.T) {
 		t.Setenv("CONSUL_HTTP_SSL", "")
 		consulClient = consul.Client{}
 		observer := Observer{vitals: vitalsLog{listed: map[verdict.Subject]bool{}}}
-		group := &model.TaskGroup{Services: checked("web"), Tasks: []*model.Task{&c.task}}
-		reports, err := observer.readConsulChecks(t.Context(), []judge.WantVitals{{Allocation: &model.Allocation{ID: "aa"}, Group: group}})
+		group := &model.TaskGroup{Services: checked(cmp.Or(c.own, "web")), Tasks: []*model.Task{&c.task}}
+		want := judge.WantVitals{Allocation: &model.Allocation{ID: "aa"}, Group: group}
+		reports, err := observer.readConsulChecks(t.Context(), []judge.WantVitals{want})
 		if err != nil || reports[0].Passing() != c.passing || reports[0].Red() != c.red {
 			t.Errorf("%s: got %+v, %v", name, reports, err)
 		}
