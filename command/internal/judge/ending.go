@@ -118,8 +118,16 @@ func MayRunAgain(a *model.Allocation, group *model.TaskGroup) bool {
 	return a.Reschedulable(group.ReschedulePolicy) || (a.NextAllocation != "" && !a.JobType.PerNode())
 }
 
+// AwaitsReschedule reports whether a full allocation has failed, and its replacement is yet to come.
+func AwaitsReschedule(a *model.Allocation) bool {
+	return a.FailedInPlace() && a.NextAllocation == "" && MayRunAgain(a, a.Group())
+}
+
 // RunAgainAdvice says how to have a job's failed allocations replaced all the same.
-func RunAgainAdvice(job model.JobKey) string {
+func RunAgainAdvice(job model.JobKey, group *model.TaskGroup) string {
+	if policy := group.ReschedulePolicy; policy.Attempts == 0 && !policy.Unlimited {
+		return "Its group allows no reschedule, so only a change to the job runs it again"
+	}
 	return "To run it again: nomad job eval -force-reschedule -namespace=" + ShellWord(job.Namespace) + " " + ShellWord(job.ID)
 }
 

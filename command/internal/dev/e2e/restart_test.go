@@ -152,3 +152,21 @@ func TestRebalanceCountsTheInstancesOnClosedNodes(t *testing.T) {
 	w.wantSame("allocations", len(w.allocations(job)), 5)
 	w.wantAllInService()
 }
+
+func TestARestartReplacesASystemJobsFailedInstanceFirst(t *testing.T) {
+	w := newGuardedWorld(t, 2)
+	broken := w.latch("broken")
+	job := testcluster.SystemJob("ingress")
+	job.TaskGroups[0].Update.MaxParallel = new(1)
+	job.TaskGroups[0].Tasks[0] = testcluster.ShellTask("main", "[ ! -e "+broken.path+" ] || exit 3; exec sleep 3600")
+	w.place(job)
+	w.run(0, "job-wait", "ingress")
+	broken.open()
+	for range 2 {
+		w.run(1, "job-restart", "-yes", "ingress")
+		w.await("the failure", func() bool { return len(w.live(job)) == 1 })
+	}
+	w.must(os.Remove(broken.path))
+	w.run(0, "job-restart", "-yes", "ingress").says("is replaced first")
+	w.wantSame("instances", len(w.live(job)), 2)
+}

@@ -95,3 +95,14 @@ func TestARestartAnswersForAGroupThatHadFailed(t *testing.T) {
 		}
 	}
 }
+
+func TestARestartIsRefusedAfterAFailedDeployment(t *testing.T) {
+	sim.Run(t, sim.Nodes(3), func(w *sim.World) {
+		job := sim.Service("web", 3)
+		w.Submit(job)
+		w.Behave(crashesAtOnce)
+		w.Register(job.SetMeta("release", "bad"))
+		w.Sleep(30 * time.Minute)
+		w.Run("job-restart", "-yes", "web").Expect(1, "revert it", "Nothing was restarted")
+	})
+}

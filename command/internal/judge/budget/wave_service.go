@@ -303,7 +303,7 @@ func (m *moveJudge) withFailed(q *queue, budget Budget, part verdict.Part) verdi
 	if forGood == 0 || q.service.Count-forGood > q.service.Floor {
 		return part
 	}
-	part.Details = append(part.Details, judge.RunAgainAdvice(spec.Key()))
+	part.Details = append(part.Details, judge.RunAgainAdvice(spec.Key(), q.waiting[0].Group()))
 	message, _ := budget.Explain(q.service)
 	return part.Lapses(m.Goal.PlacementGrace, verdict.Failed, verdict.CodeGroupShort, message+", and that will not get better")
 }

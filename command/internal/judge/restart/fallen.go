@@ -32,19 +32,36 @@ func Fallen(job *model.Job, scope model.RestartScope, allocations []*model.Alloc
 	return fallen
 }
 
-// FailedForGood refuses a service with fallen instances that Nomad will not run again. It could
-// not be healthy after the restart.
-func FailedForGood(job *model.Job, fallen []*model.Allocation, names verdict.Names) verdict.Verdict {
+// BeyondRestart refuses a job whose fallen instances a restart cannot bring back, or not
+// without harm. live are all its instances that have not failed.
+func BeyondRestart(detail judge.JobDetail, fallen, live []*model.Allocation, names verdict.Names) verdict.Verdict {
+	job := detail.Job
+	outdated := slices.ContainsFunc(live, func(a *model.Allocation) bool { return a.JobVersion != job.Version })
+	deployment := detail.Deployment(job.Version)
 	v := verdict.Passed()
 	for _, a := range fallen {
-		if job.Type == model.Service && !judge.MayRunAgain(a, job.Group(a.TaskGroup)) {
-			v.Add(notRescheduled(a, names))
+		refuse := func(why string) {
+			v.Add(judge.Failed(verdict.CodeAllocFailed, verdict.AboutAllocation(a), names.Allocation(a)+why,
+				append(judge.LastEvents(a), "Submit a version of the job that works, or revert it")...))
+		}
+		givenUp := deployment != nil && deployment.Status == model.DeploymentFailed &&
+			a.JobVersion == job.Version && a.CreateIndex < deployment.ModifyIndex
+		switch group := job.Group(a.TaskGroup); {
+		case job.Type == model.System && outdated:
+			// An evaluation updates the other nodes too, even after a failed deployment.
+			refuse(" has failed, and replacing it would update the nodes that run an older version")
+		case job.Type == model.System:
+		case givenUp:
+			refuse(" has failed with its deployment, so Nomad will not reschedule it")
+		case !judge.MayRunAgain(a, group):
+			v.Add(notRescheduled(a, group, names))
 		}
 	}
 	return v
 }
 
-func notRescheduled(a *model.Allocation, names verdict.Names) verdict.Part {
+func notRescheduled(a *model.Allocation, group *model.TaskGroup, names verdict.Names) verdict.Part {
 	return judge.Failed(verdict.CodeAllocFailed, verdict.AboutAllocation(a),
-		names.Allocation(a)+" failed, and Nomad will not reschedule it", append(judge.LastEvents(a), judge.RunAgainAdvice(a.JobKey()))...)
+		names.Allocation(a)+" failed, and Nomad will not reschedule it",
+		append(judge.LastEvents(a), judge.RunAgainAdvice(a.JobKey(), group))...)
 }

@@ -208,7 +208,7 @@ func (p *progressJudge) failedForGood(group *model.TaskGroup) int {
 	})
 	for _, a := range failed {
 		if !slices.ContainsFunc(p.Found.Parts, func(part verdict.Part) bool { return part.AllocID == a.ID && part.IsFailure() }) {
-			p.Add(notRescheduled(a, p.Names))
+			p.Add(notRescheduled(a, group, p.Names))
 		}
 	}
 	return len(failed)

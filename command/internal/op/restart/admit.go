@@ -24,20 +24,21 @@ var nothingRestarted = verdict.Because(verdict.CodePreflightRefused, verdict.Sub
 
 // admit finds the targets, and all that refuses their restart. It writes nothing.
 func (r *restarter) admit(ctx context.Context, record model.JobRecord) (v verdict.Verdict, err error) {
-	job, err := r.readJob(ctx)
+	detail, err := r.readJob(ctx)
 	if err != nil {
 		return v, err
 	}
-	instances, err := replace.Instances(ctx, r.session.Client, job)
+	job := detail.Job
+	live, err := replace.Instances(ctx, r.session.Client, job)
 	if err != nil {
 		return v, err
 	}
-	instances = judge.Filter(instances, func(a *model.Allocation) bool { return restart.Covers(r.options.Scope, a.Group()) })
+	instances := judge.Filter(live, func(a *model.Allocation) bool { return restart.Covers(r.options.Scope, a.Group()) })
 	r.fallen, err = r.readFallen(ctx, job)
 	if err != nil {
 		return v, err
 	}
-	if refusal := restart.FailedForGood(job, r.fallen, r.options.Goal.Names); refusal.Outcome() != verdict.Done {
+	if refusal := restart.BeyondRestart(detail, r.fallen, live, r.options.Goal.Names); refusal.Outcome() != verdict.Done {
 		return refusal.Abort(nothingRestarted), nil
 	}
 	if !r.resume(record.Restart, job) {
@@ -82,24 +83,25 @@ func (r *restarter) admit(ctx context.Context, record model.JobRecord) (v verdic
 	return v, err
 }
 
-func (r *restarter) readJob(ctx context.Context) (*model.Job, error) {
+func (r *restarter) readJob(ctx context.Context) (judge.JobDetail, error) {
 	details, err := r.session.Client.NewView().WatchJobDetails(ctx, []model.JobKey{r.key})
 	if err != nil {
-		return nil, err
+		return judge.JobDetail{}, err
 	}
 	detail := judge.JobDetail(details[r.key])
 	if detail.Job == nil {
-		return nil, verdict.Because(verdict.CodeJobGone, verdict.AboutGroup(r.key, ""), fmt.Sprintf("Job %q was purged", r.key))
+		return detail, verdict.Because(verdict.CodeJobGone, verdict.AboutGroup(r.key, ""), fmt.Sprintf("Job %q was purged", r.key))
 	}
 	r.jobType = detail.Job.Type
-	return detail.Job, restart.Refusal(detail.Job, detail.ActiveDeployment(), r.options.Scope, r.options.Goal.Names)
+	return detail, restart.Refusal(detail.Job, detail.ActiveDeployment(), r.options.Scope, r.options.Goal.Names)
 }
 
 // begin describes a new restart.
 func (r *restarter) begin(job *model.Job, instances []*model.Allocation) {
 	r.seen.Restart = model.Restart{
-		Scope: r.options.Scope, JobCreated: job.CreateIndex, Version: job.Version, Index: slices.MaxFunc(instances, judge.ByAge).CreateIndex,
-		By: r.options.Holder, Since: r.session.Client.Now().UTC().Truncate(time.Second),
+		Scope: r.options.Scope, JobCreated: job.CreateIndex, Version: job.Version,
+		Index: slices.MaxFunc(instances, judge.ByAge).CreateIndex,
+		By:    r.options.Holder, Since: r.session.Client.Now().UTC().Truncate(time.Second),
 		Counts: map[string]int{}, Sent: map[string]model.SentRestart{},
 	}
 	for _, a := range instances {
