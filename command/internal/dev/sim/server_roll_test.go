@@ -265,3 +265,21 @@ func TestAnotherHookTouchesNoServerWhileTheFirstHasLeftOneDown(t *testing.T) {
 		w.Run("server-roll", "-yes", "-exec=better").Expect(1, `has not finished with server "s2"`)
 	})
 }
+
+func TestAHookThatCannotReachADeadServerHasRestartedNothing(t *testing.T) {
+	sim.Run(t, nomad.Config{Servers: 3}, func(w *sim.World) {
+		var first *sim.Process
+		w.Hook("restart", func(call *sim.Call) {
+			w.Server("s2").Stop()
+			call.Takes = time.Minute
+			w.After(time.Second, first.Kill)
+		})
+		first = w.Start(append(serverRoll, "s2")...)
+		first.Expect(sim.Killed)
+		w.Hook("restart", func(call *sim.Call) {
+			call.Code = 255
+			w.After(time.Minute, w.Server("s2").Start)
+		})
+		w.Run(append(serverRoll, "s2")...).Expect(1, "exited with code 255")
+	})
+}

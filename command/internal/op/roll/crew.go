@@ -119,14 +119,15 @@ func (c *crew) Watch(ctx context.Context, last bool) (map[string]verdict.Verdict
 	for _, target := range suspects {
 		c.watches[target.ID]++
 	}
-	relapsed, err := c.judgeFinished(ctx, suspects, func(ctx context.Context, target model.Target, step observe.Step) verdict.Verdict {
+	settle := func(ctx context.Context, target model.Target, step observe.Step) verdict.Verdict {
 		s := c.session
 		s.Monitor = s.Monitor.Within(target.Name + ": ")
 		s.FailFast = true
 		ctx, cancel := c.run.WithTimeout(ctx, c.Subject(target), fmt.Sprintf("Node %q did not get well", target.Name))
 		defer cancel()
 		return s.Until(ctx, step)
-	})
+	}
+	relapsed, err := c.judgeFinished(ctx, suspects, settle)
 	if err != nil || len(relapsed) > 0 {
 		return relapsed, err
 	}

@@ -153,7 +153,8 @@ func (p *passage) awaitReturn(ctx context.Context, last *model.Node) verdict.Ver
 			successor, err = successorOf(ctx, observer, target, stats)
 		}
 		// A node that is newer than the hook was followed by a process that was then killed.
-		if successor != nil || (node != nil && target.Index > 0 && node.CreateIndex > target.Index) {
+		followed := node != nil && target.Index > 0 && node.CreateIndex > target.Index && target.Before == model.Baseline{}
+		if successor != nil || followed {
 			return verdict.Passed(), err
 		}
 		v := fleet.Returned(target.ID, node, stats, target.Before, o.Restart, o.Drain.Goal)

@@ -128,7 +128,8 @@ func (p *passage) execute(ctx context.Context) verdict.Verdict {
 		p.turn.Session.Monitor.Tell(monitor.ServerIsOurAgent(p.name))
 	}
 	return p.turn.Exec(ctx, run.Hook{
-		Command: p.Options.Exec, Env: host.ServerEnv(server), Restarts: true,
+		// A hook that is cut off by a server which was down already has restarted nothing.
+		Command: p.Options.Exec, Env: host.ServerEnv(server), Restarts: !p.lifeline.Stopped(),
 		Note: func(target *model.Target) {
 			// A retry must not forget the version from which it fell.
 			target.Version = cmp.Or(target.Version, server.Version)
