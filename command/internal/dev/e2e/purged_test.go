@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -36,9 +37,31 @@ func TestAPurgedJobsTaskKeepsItsNodeUnsafe(t *testing.T) {
 		purgedAt := time.Now()
 		w.deregister(db, true)
 		time.Sleep(5 * time.Second)
-		w.setEligible(w.Clients[1], false)
 		if drain := afar.drainJSON("n1").exits(0); time.Since(purgedAt) < delay {
 			drain.fail("it ended while the task could still run")
+		}
+	})
+
+	w.scene("while a long move pushes it out of the servers' events", func(w *world) {
+		exit := w.latch("long")
+		defer exit.open()
+		db := lingering(testcluster.ServiceJob("long", 1), exit)
+		db.TaskGroups[0].Tasks[0].KillTimeout = new(8 * time.Second)
+		moved := w.latch("moved")
+		w.place(prestart(testcluster.ServiceJob("web", 1), except("n1", moved.wait())), n1)
+		w.place(db, n1)
+		w.deregister(db, true)
+		afar := w.as(strings.Replace(w.policy("operator"), `agent { policy = "read" }`, "", 1))
+		drain := afar.drainJSON("n1").keepsWaiting(2 * time.Second)
+		for i := range 110 {
+			policy := &api.ACLPolicy{Name: "noise", Description: fmt.Sprint(i), Rules: `node { policy = "read" }`}
+			_, err := w.API.ACLPolicies().Upsert(policy, nil)
+			w.must(err)
+		}
+		moved.open()
+		drain.exits(0)
+		if w.AtLeast("1.8") {
+			drain.says("longest shutdown (11s)")
 		}
 	})
 

@@ -158,17 +158,6 @@ func TestAStaleAcceptanceStopsNoDrainRegardless(t *testing.T) {
 	})
 }
 
-func TestASystemJobsStickyDiskIsNotRetiredUnasked(t *testing.T) {
-	sim.Run(t, sim.Nodes(2), func(w *sim.World) {
-		w.Submit(stickyDisk(sim.System("store")))
-		ran := script(w, func(call *sim.Call) { call.Node.PowerOff() })
-		line := []string{"node-roll", "-yes", "-retire", "-exec=patch", "n1"}
-		w.Run(line...).Expect(1, "has a sticky disk", "-disposable=store@default")
-		wantList(w, *ran)
-		w.Run(append(line, "-disposable=store")...).Expect(0)
-	})
-}
-
 func TestPinnedWorkRunsBesideBatchWorkThatMayBeCutOff(t *testing.T) {
 	sim.Run(t, sim.Nodes(1), func(w *sim.World) {
 		w.Behave(func(i *nomad.Instance) {

@@ -68,7 +68,9 @@ func (d *drainJudge) acceptsLoss(a *model.Allocation) bool {
 func (d *drainJudge) stickyLeft(s *slot) []verdict.Part {
 	old := s.old
 	sticky := old.JobType == model.Service && judge.HasLocalData(old) && !judge.Migrates(old)
-	left := old.DesiredTransition.Migrate && s.tip != nil && s.tip.NodeID != old.NodeID
+	// One that had failed would have been replaced on its own node, had that taken work.
+	sentAway := old.DesiredTransition.Migrate || (s.owed && old.ClientStatus == model.ClientFailed)
+	left := sentAway && s.tip != nil && s.tip.NodeID != old.NodeID
 	if !sticky || !left || d.acceptsLoss(old) {
 		return nil
 	}

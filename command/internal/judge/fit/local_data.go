@@ -32,11 +32,11 @@ func LocalData(allocations []*model.Allocation, goal drained.Goal) verdict.Verdi
 		}
 		sticky := judge.HasLocalData(a) && !judge.Migrates(a)
 		switch {
-		case sticky && a.JobType == model.Service && judge.Staying(a) && (!goal.MayKill || goal.Retire):
+		case sticky && a.JobType == model.Service && (judge.Staying(a) || judge.AwaitsReschedule(a)) && (!goal.MayKill || goal.Retire):
 			refuse(verdict.CodeDiskLeftBehind, a,
 				" has a sticky disk that does not migrate, so its replacement would start on an empty one",
 				"leave its data behind", "To take the data along, set migrate = true in its ephemeral_disk block")
-		case goal.Retire && a.JobType == model.System && judge.Staying(a) && a.Group().EphemeralDisk.Lasts():
+		case goal.Retire && a.JobType == model.System && a.Group().EphemeralDisk.Lasts() && !endedByOwner(a):
 			refuse(verdict.CodeDiskLeftBehind, a, fmt.Sprintf(" has a sticky disk on node %q, which is to be retired", a.NodeName),
 				"lose it with the machine", "To keep its data, run: nomad-ext alloc-disk-save -output=FILE "+judge.ShellWord(a.ID))
 		case goal.Retire && abandoned(a):
@@ -52,6 +52,11 @@ func LocalData(allocations []*model.Allocation, goal drained.Goal) verdict.Verdi
 	return j.Found
 }
 
+// endedByOwner reports whether an allocation was stopped by a change to its job.
+func endedByOwner(a *model.Allocation) bool {
+	return !a.Live() && !judge.Displaced(a) && !a.FailedInPlace()
+}
+
 // abandoned reports whether a full allocation has ended, not by its owner's wish, with a
 // disk that no replacement has copied or will.
 func abandoned(a *model.Allocation) bool {
@@ -62,9 +67,12 @@ func abandoned(a *model.Allocation) bool {
 	switch {
 	case !judge.Migrates(a):
 		// A replacement on the same node takes the directory over, and is judged itself.
-		return a.DesiredTransition.Migrate || a.WasLost() || (failed && a.NextAllocation == "")
+		return (judge.Displaced(a) && !a.StoppedToReschedule()) || (failed && a.NextAllocation == "")
 	case a.WasLost():
 		return true
+	case judge.Displaced(a) && !a.Live() && !failed:
+		// A placement that came later is not linked to it, and copied nothing.
+		return a.NextAllocation == ""
 	default:
 		return a.FailedInPlace() && a.NextAllocation == "" && !judge.MayRunAgain(a, a.Group())
 	}

@@ -40,6 +40,12 @@ func arrivalOf(group *model.TaskGroup, e *judge.DiskEvidence) arrival {
 		listing: e.Arrived, receiver: e.Receiver,
 		received: e.Receiver.FirstEvent(model.EventReceived), setup: e.Receiver.FirstEvent(model.EventSetup),
 	}
+	for _, task := range e.Receiver.TaskStates {
+		if !task.StartedAt.IsZero() && task.Last(model.EventSetup) == nil {
+			// It may have been at work before any other was set up.
+			a.setup = time.Time{}
+		}
+	}
 	root, dated := a.rootTime()
 	if a.setup.IsZero() && dated && len(group.Tasks) == 1 {
 		a.setup = root

@@ -148,6 +148,25 @@ func TestCompareDisk(t *testing.T) {
 	}
 }
 
+func TestWhatAnEarlierTaskWroteIsNoCopy(t *testing.T) {
+	old := DiskTree{"alloc/data/member/": 0, "alloc/data/member/wal": 0}
+	remade := DiskTree{
+		"alloc/": 900, "alloc/tmp/": 900, "alloc/data/": 1500, "alloc/data/member/": 1500, "alloc/data/member/wal": 1500,
+	}
+	receiver := &model.Allocation{TaskStates: map[string]model.TaskState{
+		// Its restarts have pushed its first events out.
+		"store": {StartedAt: DiskTime(1400)},
+		"main": {StartedAt: DiskTime(5100), Events: []model.TaskEvent{
+			{Type: model.EventReceived, Time: DiskTime(0).UnixNano()}, {Type: model.EventSetup, Time: DiskTime(5000).UnixNano()},
+		}},
+	}}
+	group := &model.TaskGroup{Tasks: []*model.Task{{Name: "store"}, {Name: "main"}}}
+	evidence := &judge.DiskEvidence{Stopped: old.Listing(), Arrived: remade.Listing(), Receiver: receiver}
+	if got, why := storage.CompareDisk(group, evidence); got != storage.DiskUnverified {
+		t.Errorf("%s (%s)", got, why)
+	}
+}
+
 func TestCompareRenamed(t *testing.T) {
 	// The old task wrote at -500. The new one is set up at 1000, and writes at 2000.
 	const file = "alloc/data/a"

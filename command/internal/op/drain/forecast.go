@@ -126,9 +126,22 @@ func (o Options) metadataObstacles(
 
 // dataObstacles refuses the data that would stay behind, and the containers that would run on.
 func (o Options) dataObstacles(
-	_ context.Context, _ wait.Session, node *model.Node, own []*model.Allocation,
+	ctx context.Context, s wait.Session, node *model.Node, own []*model.Allocation,
 ) (verdict.Verdict, error) {
-	known := slices.Clone(own)
+	var known []*model.Allocation
+	for _, a := range own {
+		if judge.HasLocalData(a) && judge.AwaitsReschedule(a) && !o.Retire {
+			// Stopping a job leaves its failed allocations as they are.
+			job, err := s.Client.Job(ctx, a.JobKey())
+			if err != nil {
+				return verdict.Verdict{}, err
+			}
+			if job.Wants(a.TaskGroup) == 0 {
+				continue
+			}
+		}
+		known = append(known, a)
+	}
 	for _, owed := range o.states[node.ID].Owed() {
 		if !slices.ContainsFunc(own, func(a *model.Allocation) bool { return a.ID == owed.ID }) {
 			// Nomad has collected it, and its data may still lie there.

@@ -35,6 +35,8 @@ type Keeper struct {
 	// latest is the last snapshot, and free says that it needs no plugin any more.
 	latest storage.Snapshot
 	free   bool
+	// lookedEarly is set once purges have been looked for before the first move.
+	lookedEarly bool
 	// tried holds the IDs of the system allocations that we set out to stop, and
 	// unstoppable those of them that we could not.
 	tried, unstoppable map[string]bool
@@ -151,6 +153,11 @@ func (k *Keeper) BesideMoves(moves observe.Step) observe.Step {
 	return func(ctx context.Context, o *observe.Observer) (verdict.Verdict, error) {
 		v, err := moves(ctx, o)
 		guesses := slices.ContainsFunc(v.Parts, drained.Guesses)
+		if err == nil && !k.lookedEarly {
+			// The servers keep a purged job only in their last events, which the moves push out.
+			k.lookedEarly = true
+			err = k.lookForPurges(ctx, o)
+		}
 		if err != nil || (!guesses && !slices.ContainsFunc(k.latest.Allocations, hasVolumes)) {
 			return v, err
 		}
@@ -165,6 +172,14 @@ func (k *Keeper) BesideMoves(moves observe.Step) observe.Step {
 		}
 		return k.withPurges(ctx, o, v, s.Node, s.Allocations)
 	}
+}
+
+func (k *Keeper) lookForPurges(ctx context.Context, o *observe.Observer) error {
+	node, err := o.View.WatchNode(ctx, k.latest.Node.ID)
+	if err == nil && node != nil {
+		_, err = k.withPurges(ctx, o, verdict.Passed(), node, k.latest.Allocations)
+	}
+	return err
 }
 
 func hasVolumes(a *model.Allocation) bool { return len(a.CSIVolumes()) > 0 }
