@@ -61,7 +61,8 @@ func Steer(
 
 // endSteering gives the place back, unless a node may still be held: its note must then stay.
 func endSteering(ctx context.Context, s wait.Session, held *lease.Held[[]string]) error {
-	ctx, cancel := wait.Tidy(ctx, wait.TidyLimit)
+	// However old the caller's decision has grown, the nodes must open.
+	ctx, cancel := wait.Tidy(held.Guard(cluster.Unfenced(ctx)), wait.TidyLimit)
 	defer cancel()
 	if err := reopenSteered(ctx, s, held.Place().Note); err != nil {
 		_ = held.Leave(ctx)

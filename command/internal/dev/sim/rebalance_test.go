@@ -202,6 +202,7 @@ func TestRebalanceIsKilledAtEachWrite(t *testing.T) {
 		"kill":   func(p *sim.Process, n int) { p.AfterWrite(n, p.Kill) },
 		"ctrl-c": func(p *sim.Process, n int) { p.AfterWrite(n, p.Interrupt) },
 		"lost":   (*sim.Process).LoseAnswer,
+		"slow":   func(p *sim.Process, n int) { p.AfterWrite(n, func() { p.PauseFor(22 * time.Second) }) },
 	}
 	for name, fault := range faults {
 		t.Run(name, func(t *testing.T) {

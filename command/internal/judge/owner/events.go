@@ -117,3 +117,6 @@ func noDrainSince(node *model.Node, absence *model.Absence, h history) bool {
 
 // DrainedAfter reports whether a drain is known to have begun after a Raft index.
 func DrainedAfter(node *model.Node, index uint64) bool { return historyOf(node).set > index }
+
+// Toggled is the index at which a full node's eligibility was last set, as far as its events show.
+func Toggled(node *model.Node) uint64 { return historyOf(node).toggled() }

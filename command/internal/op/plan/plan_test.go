@@ -238,15 +238,20 @@ func (s *scheduler) serve(w http.ResponseWriter, r *http.Request, _ http.Handler
 	_ = json.NewEncoder(w).Encode(result)
 }
 
-// ask runs a planner's trials, and gives each group's status.
-func (s *scheduler) ask(t *testing.T, p *planner) (statuses []fit.Status, err error) {
+func (s *scheduler) connect(t *testing.T, p *planner) {
 	server := scripted.New(t)
 	server.SetFault(s.serve)
-	p.client, err = cluster.New(cluster.Config{Address: "http://nomad.invalid", Dial: server.Dial})
+	client, err := cluster.New(cluster.Config{Address: "http://nomad.invalid", Dial: server.Dial})
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer p.client.Close()
+	t.Cleanup(client.Close)
+	p.client = client
+}
+
+// ask runs a planner's trials, and gives each group's status.
+func (s *scheduler) ask(t *testing.T, p *planner) (statuses []fit.Status, err error) {
+	s.connect(t, p)
 	if err := errors.Join(p.tryTogether(t.Context()), p.countAttachments(t.Context())); err != nil {
 		return nil, err
 	}
@@ -347,6 +352,24 @@ func TestVolumesThatOnePlanCannotCount(t *testing.T) {
 		}
 		if carriers != c.carriers {
 			t.Errorf("%s: it is held to %q, want %q", name, carriers, c.carriers)
+		}
+	}
+}
+
+func TestTheInstancesThatStayOnAClosedNodeNeedNoRoom(t *testing.T) {
+	// One of three leaves, and the plan of their job displaces them all.
+	for unplaced, want := range map[int]bool{2: false, 3: true} {
+		p := leaving(t, service("a", "db", "exec", withVolume(api.VolumeRequest{Type: "csi", Source: "v"}, 1)))
+		subject := p.groups[0].displaced.Subject
+		stays := &model.Allocation{NodeID: "n1", TaskGroup: "g"}
+		p.snapshot.Elsewhere = map[model.JobKey][]*model.Allocation{subject.JobKey(): {stays, stays}}
+		s := &scheduler{objects: map[string]string{"/v1/job/db/plan": fmt.Sprintf(
+			`{"FailedTGAllocs": {"g": {"CoalescedFailures": %d}}, "Annotations": {"DesiredTGUpdates": {"g": {}}}}`, unplaced-1)}}
+		s.connect(t, p)
+		err := p.tryAlone(t.Context())
+		check, checked := p.snapshot.Checks[subject.JobKey()]
+		if err != nil || !checked || (check.Failed[subject] != nil) != want {
+			t.Errorf("with %d unplaced: %+v, %v", unplaced, check, err)
 		}
 	}
 }

@@ -150,11 +150,30 @@ func (p *planner) tryAlone(ctx context.Context) error {
 		key := jobs[i].Outline.Key()
 		trial := fit.Trial{Failed: map[verdict.Subject]*fit.Refusal{}}
 		for name, metric := range result.FailedTGAllocs {
+			if metric.CoalescedFailures < p.stayingOnClosed(key, name) {
+				continue
+			}
 			trial.Failed[verdict.AboutGroup(key, name)] = explain(metric, jobs[i].Whole.LookupTaskGroup(name), nil, exclusions)
 		}
 		p.snapshot.Checks[key] = trial
 	}
 	return err
+}
+
+// stayingOnClosed counts a group's instances that the plan of its real job displaces too, though
+// they are not leaving now. That many need find no room, unless each has a volume of its own.
+func (p *planner) stayingOnClosed(job model.JobKey, name string) int {
+	i := slices.IndexFunc(p.groups, func(g *group) bool { return g.displaced.Subject == verdict.AboutGroup(job, name) })
+	if i < 0 || p.groups[i].perAlloc() {
+		return 0
+	}
+	staying := 0
+	for _, a := range p.snapshot.Elsewhere[job] {
+		if a.TaskGroup == name && p.closes(a.NodeID) {
+			staying++
+		}
+	}
+	return staying
 }
 
 // allAtOnce is a job with more constraints, and without the canaries and pacing

@@ -22,41 +22,6 @@ import (
 // mostClosed bounds the nodes that are closed for one move, in which other work may find no room.
 const mostClosed = 64
 
-// nodeList reads the cluster's nodes in full, each again only if it has changed.
-type nodeList struct {
-	all   []*model.Node
-	byID  map[string]*model.Node
-	fresh bool
-}
-
-func (n *nodeList) expire() { n.fresh = false }
-
-func (n *nodeList) read(ctx context.Context, client *cluster.Client) error {
-	if n.fresh {
-		return nil
-	}
-	nodes, err := client.Nodes(ctx)
-	if err != nil {
-		return err
-	}
-	err = cluster.Each(ctx, nodes, func(ctx context.Context, i int, stub *model.Node) (err error) {
-		nodes[i] = n.byID[stub.ID]
-		if nodes[i] == nil || nodes[i].ModifyIndex < stub.ModifyIndex {
-			nodes[i], err = client.Node(ctx, stub.ID)
-		}
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	nodes = judge.Filter(nodes, func(node *model.Node) bool { return node != nil })
-	*n = nodeList{all: nodes, byID: map[string]*model.Node{}, fresh: true}
-	for _, node := range n.all {
-		n.byID[node.ID] = node
-	}
-	return nil
-}
-
 // readJob gives a service that is meant to run, with its instances, or nil.
 func readJob(ctx context.Context, client *cluster.Client, key model.JobKey) (*model.Job, []*model.Allocation, error) {
 	job, err := client.Job(ctx, key)
@@ -227,7 +192,7 @@ func (r *rebalancer) obstacles(ctx context.Context, next *choice, members []*mod
 	// The budget would wait for as long as that lasts, and every other group with it.
 	standing := budgets[judge.GroupOf(a)]
 	service := r.options.Rules().ServiceOf(next.layout.Job, a.JobKey(), a.TaskGroup)
-	sick := slices.ContainsFunc(standing.Instances, func(i budget.Instance) bool { return i.Sick })
+	sick := slices.ContainsFunc(standing.Instances, func(i budget.Instance) bool { return i.Sick || i.Presumed })
 	if sick || len(standing.Instances) <= service.Floor {
 		message, details := standing.Explain(service)
 		return because(verdict.CodeGroupShort, message, details...)

@@ -68,7 +68,7 @@ func (r *rebalancer) seeOut(ctx context.Context, key model.JobKey) verdict.Verdi
 
 // move makes one move, unless things change first, and waits until it is complete.
 func (r *rebalancer) move(ctx context.Context, g *group, next *choice) (verdict.Verdict, error) {
-	if v := r.session.Until(ctx, r.systemAtRest(next)); v.Outcome() != verdict.Done {
+	if v := r.session.Until(ctx, r.atRest(next)); v.Outcome() != verdict.Done {
 		return v, nil
 	}
 	action := &steered{rebalancer: r, group: g, choice: next}
@@ -98,23 +98,22 @@ func (r *rebalancer) move(ctx context.Context, g *group, next *choice) (verdict.
 	return v, nil
 }
 
-// systemAtRest judges the system jobs on the nodes that a move closes.
-func (r *rebalancer) systemAtRest(next *choice) observe.Step {
+// atRest judges the other jobs on the nodes that a move closes.
+func (r *rebalancer) atRest(next *choice) observe.Step {
 	return func(ctx context.Context, o *observe.Observer) (verdict.Verdict, error) {
-		var system []*model.Allocation
+		var exposed []*model.Allocation
 		for _, node := range next.Closed {
 			allocations, err := o.View.WatchNodeAllocations(ctx, node)
 			if err != nil {
 				return verdict.Verdict{}, err
 			}
-			system = append(system, allocations...)
+			exposed = append(exposed, judge.Filter(allocations, balance.Exposed)...)
 		}
-		system = judge.Filter(system, func(a *model.Allocation) bool { return a.JobType == model.System && a.Live() })
-		if _, err := o.JobsOf(ctx, system); err != nil {
+		if _, err := o.JobsOf(ctx, exposed); err != nil {
 			return verdict.Verdict{}, err
 		}
 		return o.Judge(ctx, func(evidence *judge.Evidence) verdict.Verdict {
-			return balance.SystemAtRest(evidence, system, r.options.Goal)
+			return balance.AtRest(evidence, exposed, r.options.Goal)
 		})
 	}
 }
@@ -133,7 +132,7 @@ func (s *steered) confirm(ctx context.Context, _ []*model.Allocation) ([]fit.Gro
 		if err != nil {
 			return nil, err
 		}
-		v, err := s.session.Once(ctx, s.systemAtRest(now))
+		v, err := s.session.Once(ctx, s.atRest(now))
 		if err != nil || (frozen == nil && v.Outcome() == verdict.Done) {
 			return nil, err
 		}

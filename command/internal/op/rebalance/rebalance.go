@@ -88,15 +88,29 @@ func (r *rebalancer) run(ctx context.Context) (v verdict.Verdict, err error) {
 			return v, nil
 		}
 	}
-	if err := r.forecast(ctx); err != nil {
-		return v, err
+	for again := true; again; {
+		if err := r.forecast(ctx); err != nil {
+			return v, err
+		}
+		if r.options.DryRun {
+			r.warnOfLimit()
+			break
+		}
+		if v, err := r.mendAll(ctx); err != nil || v.Outcome() != verdict.Done {
+			return v, err
+		}
+		again, err = r.nodesChanged(ctx)
+		if err != nil {
+			return v, err
+		}
 	}
-	if r.options.DryRun {
-		r.warnOfLimit()
-		return r.unaccepted(), nil
-	}
+	return r.unaccepted(), nil
+}
+
+// mendAll makes the moves that are due, and those for which they make room.
+func (r *rebalancer) mendAll(ctx context.Context) (v verdict.Verdict, err error) {
 	due := slices.ContainsFunc(r.groups, func(g *group) bool { return g.Status == Due })
-	if due && r.options.Confirm != nil {
+	if due && r.moves == 0 && r.options.Confirm != nil {
 		if err := r.options.Confirm(ctx, r.results()); err != nil {
 			return v, err
 		}
@@ -112,10 +126,9 @@ func (r *rebalancer) run(ctx context.Context) (v verdict.Verdict, err error) {
 				return v, err
 			}
 		}
-		// A move can make room for a group that had none.
 		due = r.moves > before
 	}
-	return r.unaccepted(), nil
+	return verdict.Passed(), nil
 }
 
 // prepare checks the token, and gives the jobs in which an earlier run has left a move.
@@ -183,6 +196,13 @@ func (r *rebalancer) forecast(ctx context.Context) error {
 		return err
 	}
 	for _, g := range groups {
+		known := slices.IndexFunc(r.groups, func(other *group) bool { return other.subject == g.subject })
+		if known >= 0 {
+			g = r.groups[known]
+		}
+		if g.givenUp {
+			continue
+		}
 		next, err := r.choose(ctx, g)
 		if err != nil {
 			return err
@@ -190,7 +210,7 @@ func (r *rebalancer) forecast(ctx context.Context) error {
 		if next != nil {
 			g.Forecast = next.estimate(r.nodes.all)
 		}
-		if g.Status != Balanced {
+		if g.Status != Balanced && known < 0 {
 			g.Before = g.After
 			r.groups = append(r.groups, g)
 		}

@@ -6,6 +6,7 @@ import (
 	"context"
 	"reflect"
 	"slices"
+	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/hold"
@@ -75,13 +76,18 @@ type Replacer struct {
 	observer observe.Replacements
 	// losses holds the IDs of the allocations whose lost disks are in their nodes' records.
 	losses map[string]bool
+	// listed holds, by allocation ID, when a disk was last listed in use.
+	listed map[string]time.Time
 }
+
+// listingLife is for how long such a listing is not taken again.
+const listingLife = time.Minute
 
 // Open takes up some of the moves in a claim's record, and forgets the others.
 func Open(ctx context.Context, s wait.Session, claim Claim, o Options, keep func(model.OwedMove) bool) (*Replacer, error) {
 	r := &Replacer{
 		Replacing: move.Replacing{Session: s}, claim: claim,
-		observer: observe.NewReplacements(o.drainGoal()), losses: map[string]bool{},
+		observer: observe.NewReplacements(o.drainGoal()), losses: map[string]bool{}, listed: map[string]time.Time{},
 	}
 	for _, owed := range judge.Filter(claim.Record().Moves, keep) {
 		a, err := s.Client.Allocation(ctx, owed.ID)
@@ -102,8 +108,15 @@ func (r *Replacer) Prepare(ctx context.Context, wave []*model.Allocation) error 
 	for _, a := range wave {
 		r.observer.Owe(a, model.Seen{})
 	}
-	if err := r.observer.ListBefore(ctx, r.Session.Client, judge.Filter(wave, judge.Migrates)); err != nil {
+	// A listing can outlast the decision on its wave, which is then made anew.
+	disks := judge.Filter(wave, func(a *model.Allocation) bool {
+		return judge.Migrates(a) && time.Since(r.listed[a.ID]) > listingLife
+	})
+	if err := r.observer.ListBefore(ctx, r.Session.Client, disks); err != nil {
 		return err
+	}
+	for _, a := range disks {
+		r.listed[a.ID] = time.Now()
 	}
 	return r.remember(ctx, r.unsettled())
 }

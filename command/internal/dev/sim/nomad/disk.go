@@ -177,5 +177,5 @@ func (i *Instance) listDirectory(directory string) reply {
 			listed = append(listed, i.describe(name))
 		}
 	}
-	return reply{value: listed}
+	return reply{value: listed, takes: i.Node.ListTime}
 }

@@ -37,6 +37,8 @@ type Node struct {
 	Clock time.Duration
 	// DiskUsed is in percent. Above 80, the agent deletes each directory as its allocation ends.
 	DiskUsed float64
+	// ListTime is how long the agent takes to list a directory.
+	ListTime time.Duration
 	// DriverMissing takes effect when the agent next starts.
 	DriverMissing bool
 

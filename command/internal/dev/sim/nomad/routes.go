@@ -68,6 +68,7 @@ var routes = []struct {
 	{get, "agent/monitor", ReadAgent, (*Cluster).getMonitor},
 	{put, "operator/raft/transfer-leadership", anyToken, (*Cluster).transferLeadership},
 	{get, "agent/health", noToken, (*Cluster).getHealth},
+	{get, "status/leader", noToken, (*Cluster).getLeader},
 	{get, "status/peers", noToken, (*Cluster).getPeers},
 	{get, "metrics", noToken, (*Cluster).getMetrics},
 	{get, "", noToken, invalidURL},

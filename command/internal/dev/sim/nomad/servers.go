@@ -152,6 +152,8 @@ func (c *Cluster) getMembers(*request) reply {
 	return reply{value: object{"ServerName": "s1", "ServerRegion": "global", "Members": members}}
 }
 
+func (c *Cluster) getLeader(*request) reply { return reply{value: c.leader.address + ":4647"} }
+
 func (c *Cluster) getPeers(*request) reply {
 	var peers []string
 	for _, s := range where(c.servers, func(s *Server) bool { return !s.left() }) {
