@@ -188,6 +188,14 @@ func FreeTurns(ctx context.Context, client *cluster.Client, name string) (node *
 	return node, freed, nil
 }
 
+// FreeUnusedTurn frees a node's turn in a group, unless the node has kept it since it came back
+// unhealthy from an earlier one.
+func FreeUnusedTurn(ctx context.Context, client *cluster.Client, group, nodeID string) error {
+	return turnsOf(group).Amend(ctx, client, func(turns lease.Places[model.Turn]) lease.Places[model.Turn] {
+		return slices.DeleteFunc(turns, func(turn model.Place[model.Turn]) bool { return turn.Owner == nodeID && !turn.Note.Returning })
+	})
+}
+
 // pickHolder finds a node by name among those with a turn, or else in the cluster. A
 // name must not pass for the start of a holder's ID while it is another node's.
 func pickHolder(ctx context.Context, client *cluster.Client, holders []*model.Node, name string) (*model.Node, error) {

@@ -284,6 +284,76 @@ func TestAbortUndoesAKilledReboot(t *testing.T) {
 	})
 }
 
+func TestAbortFinishesARollbackThatWasKilled(t *testing.T) {
+	sim.Run(t, sim.Nodes(2), func(w *sim.World) {
+		f := newDueFleet(w)
+		w.SubmitOn("n1", sim.Service("web", 1))
+		old := w.Running("web")[0]
+		old.StopTime = 2 * time.Minute
+		p := f.check("n1")
+		w.Until("the replacement", func() bool { return len(w.Instances("web")) > 1 })
+		p.Terminate()
+		w.Sleep(30 * time.Second)
+		p.Kill()
+		w.StartOn("n1", "node-reboot", "-abort").Expect(0, "in service again")
+		expectInService(w, "n1")
+		f.check("n2", "-timeout=10m").Expect(0)
+	})
+}
+
+func TestAFreezeHoldsAHostThatWasWaitingForAnotherServer(t *testing.T) {
+	sim.Run(t, hosts(3), func(w *sim.World) {
+		f := newDueFleet(w)
+		w.Run("node-drain-wait", "s2").Expect(0)
+		waiting := f.check("s3")
+		w.Sleep(time.Minute)
+		w.Run("freeze").Expect(0)
+		w.Run("node-restore", "s2").Expect(0)
+		if strings.Contains(waiting.Expect(0, "frozen").Output(), "Error") {
+			w.Error("obeying a freeze is told as an error")
+		}
+		f.expect("", "")
+		expectInService(w, "s3")
+	})
+}
+
+func TestARollbackKeepsTheTurnOfAHostThatCameBackUnhealthy(t *testing.T) {
+	sim.Run(t, sim.Nodes(2), func(w *sim.World) {
+		f := newDueFleet(w)
+		w.Submit(sim.System("logs"))
+		f.check("n1").Expect(0)
+		w.Behave(crashesAtOnce)
+		f.boot("n1").Expect(1, "keeps its turn")
+		w.Hook("reboot", func(call *sim.Call) { call.Code = 1 })
+		f.check("n1").Expect(1, "rolled back")
+		f.check("n2", "-timeout=10m").Expect(1, "Waiting for a turn")
+	})
+}
+
+func TestAHostThatCannotTellWhetherItIsDueIsStuck(t *testing.T) {
+	sim.Run(t, sim.Nodes(1), func(w *sim.World) {
+		f := newDueFleet(w)
+		stuck := func(code int) bool {
+			w.Hook("due", func(call *sim.Call) { call.Code = code })
+			f.check("n1").Wait()
+			return strings.Contains(w.Run("status", "-format=prometheus").Expect(0).Output(), `reason="reboot-unknown"} 1`)
+		}
+		expectSame(w, "stuck while its command is missing", stuck(127), true)
+		expectSame(w, "stuck once that is mended", stuck(1), false)
+	})
+}
+
+func TestACheckForARebootEndsAFreezeThatHasRunOut(t *testing.T) {
+	sim.Run(t, sim.Nodes(1), func(w *sim.World) {
+		f := newDueFleet(w)
+		w.Hook("due", func(call *sim.Call) { call.Code = 1 })
+		w.Run("freeze", "-for=1h").Expect(0)
+		w.Sleep(2 * time.Hour)
+		f.check("n1").Expect(0)
+		expectNothingStored(w)
+	})
+}
+
 func TestAbortLeavesOtherDrains(t *testing.T) {
 	sim.Run(t, sim.Nodes(2), func(w *sim.World) {
 		w.StartOn("n1", "node-drain-wait", "-self", "-max-concurrent=1").Expect(0)

@@ -2,6 +2,7 @@
 package drain
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -51,6 +52,8 @@ type drainer struct {
 	kept map[verdict.Subject]fit.Group
 	// reached is how far the node has been changed.
 	reached phase
+	// calledOff is set if MayStart has objected, which its caller tells.
+	calledOff bool
 	// followedUp is set once a drain has been sent for what another left behind.
 	followedUp bool
 }
@@ -159,7 +162,7 @@ func (d *drainer) prepare(ctx context.Context) (start bool, v verdict.Verdict) {
 	disturbed = disturbed || waited
 	if err == nil && disturbed {
 		// Another node's drain may have moved work here, and taken room away.
-		err = d.read(ctx)
+		err = cmp.Or(d.mayStart(ctx), d.read(ctx))
 	}
 	if err != nil {
 		return false, wait.Failed(ctx, err)

@@ -56,8 +56,9 @@ type Options struct {
 	AllowUnsure bool
 	// Retire says that the machine will not come back.
 	Retire bool
-	// OnTurn, if set, is called once the node has its turn, and may call the drain off.
-	OnTurn func(context.Context) error
+	// MayStart, if set, is called after each wait that comes before the node is held, such as
+	// that for a turn, and may call the drain off.
+	MayStart func(context.Context) error
 	// OnHeld, if set, is called once the node is out of service.
 	OnHeld func()
 	// OnRaised, if set, is told of each job that has been given extra instances.

@@ -20,7 +20,9 @@ import (
 // tidyUp records how a run has failed, and undoes what must not stay. A signal asks for a
 // quick end, and rolls nothing back.
 func (d *drainer) tidyUp(ctx context.Context, failure verdict.Verdict) verdict.Verdict {
-	d.session.Monitor.Fail(failure)
+	if !d.calledOff {
+		d.session.Monitor.Fail(failure)
+	}
 	v := failure
 	if d.own != nil {
 		d.leave(ctx)
@@ -113,7 +115,11 @@ func RollBack(ctx context.Context, s wait.Session, node *model.Node, options Opt
 	if !slices.ContainsFunc(state.Standing.Holds(), options.Hold.Same) {
 		return verdict.Passed()
 	}
-	v, _ := release(ctx, s, node, hold.Terms{Picks: options.Hold.Same, Keep: hold.KeepAll}, 0)
+	allocations, err := s.Client.NodeAllocations(reading, node.ID)
+	if err != nil {
+		return rollbackFailed(reading, s, node, err)
+	}
+	v, _ := release(ctx, s, node, hold.Terms{Picks: options.Hold.Same, Keep: hold.KeepAll}, longestShutdown(allocations))
 	if v.Outcome() != verdict.Done {
 		return v
 	}
@@ -124,7 +130,7 @@ func RollBack(ctx context.Context, s wait.Session, node *model.Node, options Opt
 	if options.MaxConcurrent == 0 {
 		return v
 	}
-	if _, _, err := hold.FreeTurns(freeing, s.Client, node.ID); err != nil {
+	if err := hold.FreeUnusedTurn(freeing, s.Client, options.TurnGroup, node.ID); err != nil {
 		s.Monitor.Warn(turnKept(freeing, node, err))
 	}
 	return v

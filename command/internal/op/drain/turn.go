@@ -37,8 +37,8 @@ func (d *drainer) inTurn(ctx context.Context, work func(context.Context) verdict
 	}
 	// The wait may have been long.
 	err := d.read(working)
-	if err == nil && d.options.OnTurn != nil {
-		err = d.options.OnTurn(working)
+	if err == nil {
+		err = d.mayStart(working)
 	}
 	v := wait.FailedIf(working, err)
 	if err == nil {
@@ -46,6 +46,16 @@ func (d *drainer) inTurn(ctx context.Context, work func(context.Context) verdict
 	}
 	d.endTurn(ctx)
 	return v
+}
+
+// mayStart gives the caller's reason to call the drain off, if it has one.
+func (d *drainer) mayStart(ctx context.Context) error {
+	if d.options.MayStart == nil || d.own != nil {
+		return nil
+	}
+	err := d.options.MayStart(ctx)
+	d.calledOff = err != nil
+	return err
 }
 
 // awaitTurn waits for a turn, unless the drain would be refused anyway. A host that goes

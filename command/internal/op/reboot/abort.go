@@ -29,7 +29,10 @@ func Abort(ctx context.Context, s wait.Session, options Options) (verdict.Verdic
 	leftBehind := func(held model.Hold) bool {
 		return held.Purpose == model.ForReboot && held.BootID == machine.BootID() && machine.Exited(held.Holder)
 	}
-	if !slices.ContainsFunc(state.Standing.Holds(), leftBehind) {
+	// A rollback lets go of its hold before it waits for what is stopping.
+	absence := state.Standing.Absence
+	halfBack := absence != nil && absence.Returning() && state.Standing.Returns() && !state.Node.Eligible()
+	if !halfBack && !slices.ContainsFunc(state.Standing.Holds(), leftBehind) {
 		result.Decision = NothingToAbort
 		return verdict.Passed(), result
 	}

@@ -89,3 +89,13 @@ func (r *rebooter) remember(ctx context.Context, why verdict.Reason, outcome ver
 			"The next check will not know how this one ended", wait.Cause(ctx, err).Message))
 	}
 }
+
+// noteUnknown records a host that cannot tell whether it needs a reboot as one that is stuck,
+// since it will never have one.
+func (r *rebooter) noteUnknown(ctx context.Context, cause error) {
+	var err error
+	r.due, err = due.Read(ctx, r.session.Client, r.node)
+	if why := wait.Cause(ctx, cause); err == nil && why.Code == verdict.CodeRebootUnknown {
+		r.remember(ctx, why, verdict.Passed())
+	}
+}

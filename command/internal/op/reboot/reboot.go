@@ -9,6 +9,7 @@ import (
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
 	"github.com/nomad-ext/nomad-ext/command/internal/due"
+	"github.com/nomad-ext/nomad-ext/command/internal/freeze"
 	"github.com/nomad-ext/nomad-ext/command/internal/hold"
 	"github.com/nomad-ext/nomad-ext/command/internal/host"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/drained"
@@ -126,9 +127,13 @@ func (r *rebooter) decide(ctx context.Context) (Decision, error) {
 	}
 	need, err := needed(ctx, r.node, r.options.If)
 	if err != nil {
+		r.noteUnknown(ctx, err)
 		return Undecided, err
 	}
 	if !need {
+		// A timed freeze is counted down only by those who look. Left alone, one that has run
+		// out would come back with the next election.
+		_, _ = freeze.Check(ctx, r.session.Client)
 		due.Clear(ctx, r.session.Client, id)
 		return NotNeeded, nil
 	}
@@ -192,8 +197,8 @@ func (r *rebooter) reboot(ctx, process context.Context) (v verdict.Verdict, err 
 	if err != nil {
 		return v, err
 	}
-	// The wait for a turn can take hours.
-	options.OnTurn = func(ctx context.Context) error {
+	// The wait for a turn, or for another server's host, can take hours.
+	options.MayStart = func(ctx context.Context) error {
 		err = r.mayStart(ctx)
 		return err
 	}
