@@ -54,6 +54,7 @@ type Job struct {
 	Priority         int `json:",omitempty"`
 	Stop             bool
 	Stable           bool
+	Region           string `json:",omitempty"`
 	Multiregion      *struct{ Regions []struct{} }
 	VersionTag       *struct{ Name string }
 	ParentID         string

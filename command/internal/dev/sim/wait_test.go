@@ -45,6 +45,17 @@ func TestJobWaitFailsAVersionThatWasRolledBack(t *testing.T) {
 	})
 }
 
+func TestTheWayBackNamesTheJobsRegion(t *testing.T) {
+	sim.Run(t, sim.Nodes(1), func(w *sim.World) {
+		job := sim.Service("web", 1)
+		job.Region = new("eu")
+		w.Submit(job)
+		w.Behave(neverListens)
+		w.Register(job.SetMeta("release", "bad"))
+		w.Run("job-wait", "web").Expect(1, "nomad job revert -region=eu -namespace=default web 0")
+	})
+}
+
 func TestJobWaitNamesTheLastStableVersionToGoBackTo(t *testing.T) {
 	sim.Run(t, sim.Nodes(2), func(w *sim.World) {
 		w.Behave(func(i *nomad.Instance) { i.Sick = i.Version() != 1 && i.Version() != 2 })

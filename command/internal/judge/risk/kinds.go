@@ -64,6 +64,6 @@ var mends = map[verdict.Code]string{
 	verdict.CodeVolumeLeftBehind:  `To accept it, give the job meta { nomad_ext_data = "disposable" }`,
 	verdict.CodeSlowShutdown:      "Lower its kill_timeout or shutdown_delay, or give the drain a longer -deadline",
 	verdict.CodeGroupShort:        "Mend the instances that are sick, make room for those that it lacks, or lower its count",
-	verdict.CodeOneNode:           `Run "nomad-ext rebalance"; to keep them apart, add constraint { distinct_hosts = true }`,
+	verdict.CodeOneNode:           `Give the job constraint { distinct_hosts = true }; for one group run "nomad-ext rebalance"`,
 	verdict.CodeQuorumUnprotected: "To have one to spare, run three, each with server { bootstrap_expect = 3 }",
 }

@@ -25,6 +25,11 @@ func (t *jobJudge) wayBack() []string {
 	if i < 0 {
 		return nil
 	}
-	return []string{fmt.Sprintf("To go back to the last stable version, run: nomad job revert -namespace=%s %s %d",
-		judge.ShellWord(state.Key.Namespace), judge.ShellWord(state.Key.ID), state.History[i].Version)}
+	flags := "-namespace=" + judge.ShellWord(state.Key.Namespace)
+	if region := t.pinned.Region; region != "" && region != "global" {
+		// The agent's own region may have a job of that name too.
+		flags = "-region=" + judge.ShellWord(region) + " " + flags
+	}
+	return []string{fmt.Sprintf("To go back to the last stable version, run: nomad job revert %s %s %d",
+		flags, judge.ShellWord(state.Key.ID), state.History[i].Version)}
 }
