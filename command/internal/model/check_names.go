@@ -41,11 +41,18 @@ func (g *TaskGroup) ServicesWithout(shown []Check) []string {
 			lasting = append(lasting, task.Services...)
 		}
 	}
+	unexplained := map[string]int{}
+	for _, check := range shown {
+		unexplained[check.Service]++
+	}
+	for _, service := range lasting {
+		unexplained[service.Name] -= len(service.Checks)
+	}
 	var names []string
 	for _, service := range lasting {
 		isOwn := func(check Check) bool {
-			// A name with a variable could become anything, but not another service's or its proxy's.
-			taken := slices.Contains(g.ConsulNames(), check.Service) || strings.HasSuffix(check.Service, "-sidecar-proxy")
+			// A name with a variable could become anything, but explains no check that another does.
+			taken := unexplained[check.Service] <= 0 || strings.HasSuffix(check.Service, "-sidecar-proxy")
 			return service.Name == check.Service || (!taken && couldBecome(service.Name, check.Service))
 		}
 		if service.hasCheckThatCounts() && !slices.ContainsFunc(shown, isOwn) {

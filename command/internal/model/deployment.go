@@ -73,3 +73,14 @@ func (d *Deployment) RanOutOfTime() bool {
 
 // Reverted reports whether the deployment failed, and Nomad went back to an older version.
 func (d *Deployment) Reverted() bool { return strings.Contains(d.StatusDescription, "- rolling back") }
+
+// Replaces reports whether a deployment, which may be nil, can stop an allocation at any
+// moment for being outdated.
+func (d *Deployment) Replaces(a *Allocation) bool {
+	if !d.Active() || d.Status == DeploymentPaused {
+		return false
+	}
+	share := d.TaskGroups[a.TaskGroup]
+	byHand := share.AwaitsPromotion() && !share.AutoPromote
+	return a.Live() && a.JobVersion < d.JobVersion && !byHand
+}

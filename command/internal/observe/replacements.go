@@ -21,7 +21,11 @@ func NewReplacements(goal drained.Goal) Replacements { return Replacements{NewDr
 func (r Replacements) Owe(a *model.Allocation, seen model.Seen) {
 	r.owed[a.ID] = a
 	r.moving[a.ID] = true
-	r.disks[a.ID] = &judge.DiskEvidence{Seen: seen}
+	evidence := &judge.DiskEvidence{Seen: seen}
+	if earlier := r.disks[a.ID]; earlier != nil {
+		evidence.Before = earlier.Before
+	}
+	r.disks[a.ID] = evidence
 }
 
 // Owed gives an allocation that was added, as last seen.

@@ -44,6 +44,16 @@ func TestNoNodeIsClosedUnderAStickyDiskThatAwaitsItsReschedule(t *testing.T) {
 	})
 }
 
+func TestADisposableDiskHoldsNoRebalanceUp(t *testing.T) {
+	sim.Run(t, sim.Nodes(2), func(w *sim.World) {
+		w.SubmitOn("n1", sim.Service("web", 2), rescheduledAfter(stickyDisk(sim.Service("db", 1)), time.Hour))
+		w.Running("db")[0].Exit(1)
+		w.Sleep(5 * time.Second)
+		w.Run("rebalance", "-yes", "-disposable=db", "web").Expect(0)
+		expectLayout(w, "web", "1 1", 1)
+	})
+}
+
 func TestADiskThatIsSlowToListStillMoves(t *testing.T) {
 	sim.Run(t, sim.Nodes(2), func(w *sim.World) {
 		w.SubmitOn("n1", withDisks(sim.Service("db", 2)))

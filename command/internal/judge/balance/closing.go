@@ -4,16 +4,18 @@ import (
 	"fmt"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/consent"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
 
 // Exposed reports whether the closing of its node could harm a full allocation.
-func Exposed(a *model.Allocation) bool {
+func Exposed(a *model.Allocation, given consent.Given) bool {
 	if a.JobType == model.System {
 		return a.Live()
 	}
-	return a.JobType == model.Service && judge.HasLocalData(a) && !judge.Migrates(a) && (a.Live() || judge.AwaitsReschedule(a))
+	sticky := a.JobType == model.Service && judge.HasLocalData(a) && !judge.Migrates(a) && !given.Of(a).Disposable
+	return sticky && (a.Live() || judge.AwaitsReschedule(a))
 }
 
 // AtRest judges whether the nodes of some exposed allocations may be closed.
@@ -44,7 +46,7 @@ func aboutToBeReplaced(a *model.Allocation, detail *judge.JobDetail) bool {
 	}
 	deployment := detail.Deployment(detail.Job.Version)
 	if a.Live() {
-		return deployment.Active() && a.JobVersion < detail.Job.Version
+		return deployment.Replaces(a)
 	}
 	return deployment == nil || deployment.Status != model.DeploymentFailed || a.DeploymentID != deployment.ID
 }

@@ -192,14 +192,7 @@ func (m *moveJudge) heldBack(q *queue, detail *judge.JobDetail) (part verdict.Pa
 // by its own max_parallel and without regard to ours.
 func rollingOver(q *queue, detail *judge.JobDetail) *model.Deployment {
 	deployment := detail.ActiveDeployment()
-	if deployment == nil || deployment.Status == model.DeploymentPaused {
-		return nil
-	}
-	outdated := func(a *model.Allocation) bool {
-		share := deployment.TaskGroups[a.TaskGroup]
-		byHand := share.AwaitsPromotion() && !share.AutoPromote
-		return q.service.Has(a.TaskGroup) && a.Live() && a.JobVersion < deployment.JobVersion && !byHand
-	}
+	outdated := func(a *model.Allocation) bool { return q.service.Has(a.TaskGroup) && deployment.Replaces(a) }
 	if !slices.ContainsFunc(q.job.Allocations, outdated) {
 		return nil
 	}

@@ -107,8 +107,9 @@ func (r *rebalancer) atRest(next *choice) observe.Step {
 			if err != nil {
 				return verdict.Verdict{}, err
 			}
-			exposed = append(exposed, judge.Filter(allocations, balance.Exposed)...)
+			exposed = append(exposed, allocations...)
 		}
+		exposed = judge.Filter(exposed, func(a *model.Allocation) bool { return balance.Exposed(a, r.options.Consent) })
 		if _, err := o.JobsOf(ctx, exposed); err != nil {
 			return verdict.Verdict{}, err
 		}

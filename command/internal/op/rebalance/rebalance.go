@@ -41,7 +41,9 @@ type rebalancer struct {
 	losses  []replace.Loss
 	// groups holds all that have been found wrong, in that order.
 	groups []*group
-	moves  int
+	// shown counts those of them that the user has agreed to.
+	shown int
+	moves int
 }
 
 // Run rebalances the service jobs among some.
@@ -110,10 +112,11 @@ func (r *rebalancer) run(ctx context.Context) (v verdict.Verdict, err error) {
 // mendAll makes the moves that are due, and those for which they make room.
 func (r *rebalancer) mendAll(ctx context.Context) (v verdict.Verdict, err error) {
 	due := slices.ContainsFunc(r.groups, func(g *group) bool { return g.Status == Due })
-	if due && r.moves == 0 && r.options.Confirm != nil {
+	if due && r.shown < len(r.groups) && r.options.Confirm != nil {
 		if err := r.options.Confirm(ctx, r.results()); err != nil {
 			return v, err
 		}
+		r.shown = len(r.groups)
 	}
 	replace.Sweep(ctx, r.session.Client)
 	if err := replace.Accept(ctx, r.session.Client, r.losses); err != nil {
