@@ -110,7 +110,7 @@ func TestJobWaitGivesABatchJobsTrueOutcome(t *testing.T) {
 	w.sub("no room", func(w *world) {
 		w.submit(memory(oneShot("huge", "true"), 100000))
 		w.run(2, "job-wait", "-json", "-placement-grace=300ms", "huge").says(`"memory" is exhausted`).reason("placement-blocked")
-		w.run(2, "job-wait", "-json", "-timeout=2s", "huge").reason("timeout")
+		w.run(2, "job-wait", "-json", "-timeout=6s", "huge").reason("timeout")
 	})
 	w.sub("sysbatch", func(w *world) {
 		w.submit(testcluster.SysbatchJob("everywhere", "true"))

@@ -50,9 +50,9 @@ func TestAPurgedJobsTaskKeepsItsNodeUnsafe(t *testing.T) {
 		moved := w.latch("moved")
 		w.place(prestart(testcluster.ServiceJob("web", 1), except("n1", moved.wait())), n1)
 		w.place(db, n1)
-		w.deregister(db, true)
 		afar := w.as(strings.Replace(w.policy("operator"), `agent { policy = "read" }`, "", 1))
-		drain := afar.drainJSON("n1").keepsWaiting(2 * time.Second)
+		w.deregister(db, true)
+		drain := afar.drainJSON("n1").says("replaced by")
 		for i := range 110 {
 			policy := &api.ACLPolicy{Name: "noise", Description: fmt.Sprint(i), Rules: `node { policy = "read" }`}
 			_, err := w.API.ACLPolicies().Upsert(policy, nil)

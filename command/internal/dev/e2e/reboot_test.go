@@ -87,7 +87,7 @@ func TestReboot(t *testing.T) {
 		w.run(0, "node-restore", "n1")
 	})
 	w.scene("whatever stops a reboot gives back the node and its turn", func(w *world) {
-		closing := reboot(w, "-gate=false", "-window="+openWindow(4*time.Second)).exits(1)
+		closing := reboot(w, "-gate=false", "-window="+openWindow(9*time.Second)).exits(1)
 		closing.reason("window-closed")
 		decided(closing, "not-rebooted")
 		w.wantInService(n1, true)

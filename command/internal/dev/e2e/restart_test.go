@@ -158,12 +158,12 @@ func TestARestartReplacesASystemJobsFailedInstanceFirst(t *testing.T) {
 	broken := w.latch("broken")
 	job := testcluster.SystemJob("ingress")
 	job.TaskGroups[0].Update.MaxParallel = new(1)
-	job.TaskGroups[0].Tasks[0] = testcluster.ShellTask("main", "[ ! -e "+broken.path+" ] || exit 3; exec sleep 3600")
+	prestart(job, "[ ! -e "+broken.path+" ]")
 	w.place(job)
 	w.run(0, "job-wait", "ingress")
 	broken.open()
 	for range 2 {
-		w.run(1, "job-restart", "-yes", "ingress")
+		w.run(1, "job-restart", "-yes", "-all-tasks", "ingress")
 		w.await("the failure", func() bool { return len(w.live(job)) == 1 })
 	}
 	w.must(os.Remove(broken.path))

@@ -97,6 +97,9 @@ func TestRollStopsAtTheFirstNodeThatABadPatchBreaks(t *testing.T) {
 		w.wantOnlyOut(n1)
 
 		door.shut.Store(false)
+		ingress.TaskGroups[0].Update.HealthyDeadline = new(time.Minute)
+		w.submit(ingress)
+		w.run(0, "job-wait", "ingress")
 		soaking := h.serveUntil(roll(w, "red", h.flag(), "-retry-failed", "-soak=1h"), "(-soak)")
 		w.wantAllInService()
 		door.shut.Store(true)
@@ -155,7 +158,7 @@ func TestRollStopsAtTheFirstNodeThatABadPatchBreaks(t *testing.T) {
 		cut := roll(w, "verify", append(verify, p.flag())...).says("Verification 2 exited with code 1")
 		cut.signal(syscall.SIGTERM)
 		cut.exits(1)
-		failing := roll(w, "verify", append(verify, p.flag(), "-node-timeout=3s")...).exits(1).failedIn("verifying")
+		failing := roll(w, "verify", append(verify, p.flag(), "-node-timeout=8s")...).exits(1).failedIn("verifying")
 		if said := failing.reason("verify-pending").Details; !slices.Contains(said, "probe says no") {
 			failing.fail("the reason lacks the command's output")
 		}

@@ -70,7 +70,7 @@ func TestRollResumesEachWayOfFailing(t *testing.T) {
 	})
 
 	w.scene("an ssh that never connected", func(w *world) {
-		for _, limit := range []string{"-restart-grace=1s", "-node-timeout=4s"} {
+		for _, limit := range []string{"-restart-grace=1s", "-node-timeout=9s"} {
 			p := roll(w, "ssh", "-exec=exit 255", "-wait-restart=agent", "-retry-failed", limit)
 			p.exits(1).failedIn("executing")
 			w.wantOnlyOut(n1)

@@ -9,7 +9,7 @@ import (
 )
 
 func TestServerRollResumesAfterAKillInEachPhase(t *testing.T) {
-	w := newWorldWith(t, testcluster.Config{Servers: 3})
+	w := newWorldWith(t, testcluster.Config{Servers: 3, RaftMultiplier: steadyLeader})
 	if !w.AtLeast("1.4") {
 		t.Skip("a run needs variables")
 	}

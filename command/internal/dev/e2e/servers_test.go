@@ -79,7 +79,7 @@ func (w *world) roles() (leader string, followers []string) {
 }
 
 func TestServerRollUpgrades(t *testing.T) {
-	w := newWorldWith(t, testcluster.Config{Servers: 3, ACL: true, TLS: true, Binary: *upgradeFrom})
+	w := newWorldWith(t, testcluster.Config{Servers: 3, RaftMultiplier: steadyLeader, ACL: true, TLS: true, Binary: *upgradeFrom})
 	if !w.AtLeast("1.4") {
 		w.run(1, "server-roll", "-json", "-yes", "-exec=true").reason("unsupported")
 		return
@@ -122,7 +122,7 @@ func TestServerRollUpgrades(t *testing.T) {
 }
 
 func TestServerRollOfFiveTouchesNoOtherUntilOneIsBack(t *testing.T) {
-	w := newWorldWith(t, testcluster.Config{Servers: 5, ACL: true, TLS: true})
+	w := newWorldWith(t, testcluster.Config{Servers: 5, RaftMultiplier: steadyLeader, ACL: true, TLS: true})
 	if !w.AtLeast("1.4") {
 		t.Skip("a run needs variables")
 	}
@@ -148,7 +148,7 @@ func TestServerRollOfFiveTouchesNoOtherUntilOneIsBack(t *testing.T) {
 // A client that has a server's name shares its host, as far as anybody can tell.
 func TestHostsThatAreServersKeepQuorum(t *testing.T) {
 	clients := []testcluster.Client{{Name: "s1"}, {Name: "s2"}, {Name: "s3"}, {}}
-	w := newWorldWith(t, testcluster.Config{Servers: 3, ACL: true, Clients: clients})
+	w := newWorldWith(t, testcluster.Config{Servers: 3, RaftMultiplier: steadyLeader, ACL: true, Clients: clients})
 	if !w.AtLeast("1.4") {
 		t.Skip("the default drain needs variables")
 	}
@@ -178,3 +178,6 @@ func TestHostsThatAreServersKeepQuorum(t *testing.T) {
 		second.fail("the drained host still leads")
 	}
 }
+
+// steadyLeader is for tests that go by who leads, which a short stall of this machine must not change.
+const steadyLeader = 3

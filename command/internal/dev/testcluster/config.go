@@ -26,6 +26,9 @@ type Config struct {
 	// killed client is down at most two seconds after the grace.
 	HeartbeatGrace time.Duration
 
+	// RaftMultiplier defaults to 1, at which a stall of half a second can elect another leader.
+	RaftMultiplier int
+
 	// Advertise is another address at which the agents listen, and by which they know each
 	// other. It is only for a network namespace that has nothing but loopback.
 	Advertise string
@@ -126,11 +129,11 @@ func (c *Cluster) serverHCL(a *Agent) string {
 	return c.commonHCL(a, "dc1", "") + fmt.Sprintf(`server {
   enabled          = true
   bootstrap_expect = %d
-  raft_multiplier  = 1
+  raft_multiplier  = %d
   heartbeat_grace  = %q
 %s%s
 }
-`, c.config.Servers, grace, &extra, c.config.ServerHCL)
+`, c.config.Servers, cmp.Or(c.config.RaftMultiplier, 1), grace, &extra, c.config.ServerHCL)
 }
 
 func (c *Cluster) clientHCL(a *Agent, spec Client) (string, error) {
