@@ -97,6 +97,24 @@ const (
 	planTime = 50 * time.Microsecond
 )
 
+// WithoutVault copies a job less its tasks' vault blocks, for a plan. Before 1.10 the servers may
+// want its submitter's Vault token, which they do not keep. Its constraints already ask for Vault.
+func WithoutVault(original *api.Job) *api.Job {
+	job := *original
+	job.TaskGroups = nil
+	for _, original := range original.TaskGroups {
+		group := *original
+		group.Tasks = nil
+		for _, original := range original.Tasks {
+			task := *original
+			task.Vault = nil
+			group.Tasks = append(group.Tasks, &task)
+		}
+		job.TaskGroups = append(job.TaskGroups, &group)
+	}
+	return &job
+}
+
 // Plan asks the scheduler what it would do with a job. It changes nothing. nodeSize
 // is what looking at the nodes adds to the plan's size.
 func (c *Client) Plan(ctx context.Context, job *api.Job, nodeSize int) (*PlanResult, error) {

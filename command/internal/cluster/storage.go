@@ -5,13 +5,23 @@ import (
 	"fmt"
 	"net/url"
 	"strconv"
+	"strings"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 )
 
-// NodesInService lists up to limit of the nodes that can take work.
-func (c *Client) NodesInService(ctx context.Context, limit int) ([]*model.Node, error) {
+// NodesInService lists up to limit of the nodes that can take work, and that run one of some
+// CSI plugins if any are given.
+func (c *Client) NodesInService(ctx context.Context, limit int, plugins ...string) ([]*model.Node, error) {
 	filter := fmt.Sprintf("Status == %q and SchedulingEligibility == %q", model.NodeReady, model.Eligible)
+	var runs []string
+	for _, plugin := range plugins {
+		runs = append(runs, fmt.Sprintf("%q in CSINodePlugins", plugin))
+	}
+	// A filter's strings have no escapes.
+	if either := strings.Join(runs, " or "); either != "" && !strings.Contains(either, `\`) {
+		filter += " and (" + either + ")"
+	}
 	return nodesQuery("filter", filter, "per_page", strconv.Itoa(limit)).get(ctx, c)
 }
 

@@ -114,7 +114,7 @@ func (c *Client) PlanSystemGroup(ctx context.Context, key model.JobKey, group st
 	if spec == nil || spec.Outline.Group(group) == nil {
 		return nil, notFound(fmt.Sprintf("Job %q no longer has a group %q", key, group))
 	}
-	job := spec.Whole
+	job := WithoutVault(spec.Whole)
 	job.ID = new("nomad-ext-trial")
 	job.Name = job.ID
 	job.TaskGroups = slices.DeleteFunc(job.TaskGroups, func(g *api.TaskGroup) bool { return *g.Name != group })

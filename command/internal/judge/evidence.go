@@ -25,6 +25,8 @@ type Evidence struct {
 	Fleet Fleet
 	// Volumes holds the CSI volumes that this round has asked for.
 	Volumes map[model.VolumeKey]*model.CSIVolume
+	// Victims holds, by ID, the preempted allocations that were asked for. One that cannot be read is nil.
+	Victims map[string]*model.Allocation
 	// Shortages holds recent plans of jobs that have no room.
 	Shortages map[model.JobKey]Shortage
 }
@@ -46,6 +48,12 @@ type WantSummary struct{ Job model.JobKey }
 
 // Key identifies the job.
 func (w WantSummary) Key() string { return w.Job.Namespace + "/" + w.Job.ID }
+
+// WantVictim asks for one of Victims, in full.
+type WantVictim struct{ ID string }
+
+// Key identifies the allocation.
+func (w WantVictim) Key() string { return w.ID }
 
 // WantRevision asks for what an allocation's stub lacks: its job's version in
 // Specs, and its deployment in DeploymentOf.

@@ -62,17 +62,19 @@ type Allocation struct {
 	NextAllocation string
 	// PreviousAllocation is missing from stubs.
 	PreviousAllocation string `json:",omitempty"`
-	FollowupEvalID     string
-	DesiredStatus      DesiredStatus
-	DesiredDescription string
-	DesiredTransition  Transition
-	ClientStatus       ClientStatus
-	ClientDescription  string `json:",omitempty"`
-	TaskStates         map[string]TaskState
-	DeploymentStatus   Health
-	RescheduleTracker  RescheduleTracker `json:",omitzero"`
-	CreateIndex        uint64
-	ModifyIndex        uint64
+	// PreemptedAllocations holds the IDs of those that were stopped to make room for it.
+	PreemptedAllocations []string `json:",omitempty"`
+	FollowupEvalID       string
+	DesiredStatus        DesiredStatus
+	DesiredDescription   string
+	DesiredTransition    Transition
+	ClientStatus         ClientStatus
+	ClientDescription    string `json:",omitempty"`
+	TaskStates           map[string]TaskState
+	DeploymentStatus     Health
+	RescheduleTracker    RescheduleTracker `json:",omitzero"`
+	CreateIndex          uint64
+	ModifyIndex          uint64
 	// AllocModifyIndex is that of the scheduler's last change. Stubs lack it.
 	AllocModifyIndex uint64 `json:",omitempty"`
 	CreateTime       int64

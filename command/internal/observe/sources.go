@@ -18,6 +18,7 @@ var sources = []source{
 	sourceOf((*Observer).addRevisions, nil),
 	sourceOf((*Observer).addHistories, nil),
 	sourceOf((*Observer).addSummaries, nil),
+	sourceOf((*Observer).addVictims, nil),
 	sourceOf((*Observer).addHosts, (*Observer).readHosts),
 	sourceOf((*Observer).addFleet, (*Observer).forgetFleet),
 	sourceOf((*Observer).addFullNodes, nil),
@@ -121,6 +122,19 @@ func (o *Observer) addSummaries(ctx context.Context, wants []judge.WantSummary) 
 	for _, want := range wants {
 		o.job(want.Job).Summary, err = o.client.JobSummary(ctx, want.Job)
 		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (o *Observer) addVictims(ctx context.Context, wants []judge.WantVictim) (err error) {
+	if o.evidence.Victims == nil {
+		o.evidence.Victims = map[string]*model.Allocation{}
+	}
+	for _, want := range wants {
+		o.evidence.Victims[want.ID], err = o.client.Allocation(ctx, want.ID)
+		if err != nil && !cluster.Is(err, cluster.Denied) {
 			return err
 		}
 	}

@@ -3,6 +3,7 @@ package verdict
 // The guard.
 const (
 	CodeServiceDown     Code = "service-was-down"
+	CodeWorkPreempted   Code = "work-preempted"
 	CodeDiskKept        Code = "disk-kept"
 	CodeBadMetadata     Code = "metadata-unknown"
 	CodeMoveWaiting     Code = "move-waiting"

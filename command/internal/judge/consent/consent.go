@@ -59,6 +59,19 @@ func (g Given) coversParent(patterns Patterns, job *model.Job) bool {
 	return job.ParentID != "" && patterns.covers(model.JobKey{Namespace: job.Namespace, ID: job.ParentID}, g.Namespace)
 }
 
+// HarmOfPreempting says what a full allocation loses by being preempted, however much room
+// there is elsewhere, and is empty if that is nothing or has been accepted.
+func (g Given) HarmOfPreempting(a *model.Allocation) string {
+	switch terms := g.Of(a); {
+	case judge.HasLocalData(a) && !terms.Disposable:
+		return "whose disk nothing would look after"
+	case a.JobType != model.Service && !terms.Anytime:
+		return "whose work would be cut off"
+	default:
+		return ""
+	}
+}
+
 // Pins reports whether -pinned covers a job.
 func (g Given) Pins(job model.JobKey) bool { return g.Pinned.covers(job, g.Namespace) }
 

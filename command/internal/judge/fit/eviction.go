@@ -89,12 +89,9 @@ func (j *planJudge) harm() (victim *model.Allocation, how string) {
 		return stubs[0], "whose fate cannot be foreseen"
 	}
 	for _, a := range evictions.Victims {
-		terms := j.planGoal.Drain.Consent.Of(a)
-		switch {
-		case judge.HasLocalData(a) && !terms.Disposable:
-			return a, "whose disk nothing would look after"
-		case a.JobType != model.Service && !terms.Anytime:
-			return a, "whose work would be cut off"
+		switch loss := j.planGoal.Drain.Consent.HarmOfPreempting(a); {
+		case loss != "":
+			return a, loss
 		case a.JobType != model.Service:
 		case !j.canSpare(a):
 			return a, "which its service cannot spare"

@@ -226,6 +226,9 @@ func (s *scheduler) serve(w http.ResponseWriter, r *http.Request, _ http.Handler
 		case allowed == nil:
 			http.Error(w, "Permission denied", http.StatusForbidden)
 			return
+		case group.Tasks[0].Vault != nil:
+			http.Error(w, "1 error occurred: Vault used in the job but missing Vault token", http.StatusInternalServerError)
+			return
 		case !slices.Contains(allowed, driver):
 			http.Error(w, "1 error occurred: used task driver is not allowed in namespace", http.StatusInternalServerError)
 			return
@@ -370,6 +373,42 @@ func TestTheInstancesThatStayOnAClosedNodeNeedNoRoom(t *testing.T) {
 		check, checked := p.snapshot.Checks[subject.JobKey()]
 		if err != nil || !checked || (check.Failed[subject] != nil) != want {
 			t.Errorf("with %d unplaced: %+v, %v", unplaced, check, err)
+		}
+	}
+}
+
+func TestAJobThatUsesVaultIsPlannedWithoutItsToken(t *testing.T) {
+	job := service("a", "db", "exec", withVolume(api.VolumeRequest{Type: "csi", Source: "v"}, 1))
+	job.TaskGroups[0].Tasks[0].Vault = &api.Vault{Policies: []string{"db"}}
+	p := leaving(t, job)
+	s := &scheduler{allowed: map[string][]string{"a": {"exec"}}}
+	s.connect(t, p)
+	if err := p.tryAlone(t.Context()); err != nil || len(p.snapshot.Checks) != 1 {
+		t.Errorf("%+v, %v", p.snapshot.Checks, err)
+	}
+}
+
+func TestOnlyAPluginsOwnVolumesUseUpItsLimit(t *testing.T) {
+	mounts := func(source string) string {
+		return fmt.Sprintf(`{"ID": "a", "Namespace": "a", "TaskGroup": "g", "ClientStatus": "running", "Job": {"ID": "j",
+			"TaskGroups": [{"Name": "g", "Volumes": {"v": {"Type": "csi", "Source": %q}}}]}}`, source)
+	}
+	for used, want := range map[string]fit.Status{
+		mounts("own") + "," + mounts("own"):    fit.Fits,
+		mounts("own") + "," + mounts("shared"): fit.Fits,
+		mounts("own") + "," + mounts("hidden"): fit.Unsure,
+	} {
+		node := `{"CSINodePlugins": {"ebs": {"Healthy": true, "NodeInfo": {"MaxVolumes": 3}}}}`
+		ebs := `{"PluginID": "ebs", "Schedulable": true}`
+		s := &scheduler{allowed: map[string][]string{"a": {"exec"}}, objects: map[string]string{
+			"/v1/nodes": `[{"ID": "n2"}]`, "/v1/node/n1": node, "/v1/node/n2": node, "/v1/node/n2/allocations": "[" + used + "]",
+			"/v1/volume/csi/first": ebs, "/v1/volume/csi/second": ebs, "/v1/volume/csi/own": ebs,
+			"/v1/volume/csi/shared": `{"PluginID": "nfs"}`,
+		}}
+		p := leaving(t, service("a", "first", "exec", withVolume(api.VolumeRequest{Type: "csi", Source: "first"}, 1)),
+			service("a", "second", "exec", withVolume(api.VolumeRequest{Type: "csi", Source: "second"}, 1)))
+		if got, err := s.ask(t, p); err != nil || got[0] != want || !slices.Equal(p.plugins(), []string{"ebs"}) {
+			t.Errorf("beside %s: %q, %v", used, got, err)
 		}
 	}
 }

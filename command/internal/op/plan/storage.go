@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -28,12 +29,12 @@ type csiState struct {
 	sampled bool
 }
 
-// readVolumes reads the CSI volumes of some groups.
-func (p *planner) readVolumes(ctx context.Context, groups []*group) error {
+// readVolumes reads some CSI volumes.
+func (p *planner) readVolumes(ctx context.Context, keys []model.VolumeKey) error {
 	if p.storage.volumes == nil {
 		p.storage.volumes = map[model.VolumeKey]model.VolumeReach{}
 	}
-	keys := slices.DeleteFunc(csiVolumesOf(groups), func(key model.VolumeKey) bool { return p.storage.volumes[key].PluginID != "" })
+	keys = slices.DeleteFunc(slices.Clone(keys), func(key model.VolumeKey) bool { return p.storage.volumes[key].PluginID != "" })
 	volumes := make([]model.VolumeReach, len(keys))
 	err := cluster.Each(ctx, keys, func(ctx context.Context, i int, key model.VolumeKey) (err error) {
 		volumes[i], err = p.client.VolumeReach(ctx, key)
@@ -69,7 +70,7 @@ func (p *planner) readCarriers(ctx context.Context) error {
 		closed[node.ID] = true
 	}
 	limit := maxCarriers + len(closed)
-	nodes, err := p.client.NodesInService(ctx, limit)
+	nodes, err := p.client.NodesInService(ctx, limit, p.plugins()...)
 	if err != nil {
 		return err
 	}
@@ -93,6 +94,27 @@ func (p *planner) readCarriers(ctx context.Context) error {
 	return nil
 }
 
+// plugins lists those of which a node needs one to carry any of the groups' namespaced
+// volumes. It is empty if some volume is not known to need one.
+func (p *planner) plugins() (ids []string) {
+	for _, g := range p.groups {
+		for key := range g.scoped {
+			if g.whole().Volumes[key].Type != "csi" {
+				return nil
+			}
+		}
+	}
+	for _, key := range csiVolumesOf(p.groups) {
+		id := p.storage.volumes[key].PluginID
+		if id == "" {
+			return nil
+		}
+		ids = append(ids, id)
+	}
+	slices.Sort(ids)
+	return slices.Compact(ids)
+}
+
 // locateVolumes finds the nodes that have the volumes which a plan in a namespace
 // cannot see. The plan of such a group's own job sees them, but not its rivals, and
 // takes a right in its own namespace.
@@ -111,7 +133,7 @@ func (p *planner) locateVolumes(ctx context.Context, groups []*group, namespace 
 	if len(foreign) == 0 {
 		return nil
 	}
-	err := p.readVolumes(ctx, foreign)
+	err := p.readVolumes(ctx, csiVolumesOf(foreign))
 	if err == nil {
 		err = p.readCarriers(ctx)
 	}
@@ -162,7 +184,7 @@ func (p *planner) countAttachments(ctx context.Context) error {
 	if err != nil || !slices.ContainsFunc(slices.Collect(maps.Values(own.CSINodePlugins)), limited) {
 		return err
 	}
-	if err := p.readVolumes(ctx, p.groups); err != nil {
+	if err := p.readVolumes(ctx, keys); err != nil {
 		return ignoreUnreadable(err)
 	}
 	if err := p.readCarriers(ctx); err != nil {
@@ -198,7 +220,7 @@ func ignoreUnreadable(err error) error {
 }
 
 // freeAttachments counts how many of a plugin's moving volumes the other nodes can
-// attach. It takes every volume that is in use there for one of that plugin's.
+// attach. A volume in use there that cannot be read is taken for one of that plugin's.
 func (p *planner) freeAttachments(ctx context.Context, plugin string, moving []model.VolumeKey) (free int, err error) {
 	for _, id := range slices.Sorted(maps.Keys(p.storage.nodes)) {
 		node := p.storage.nodes[id]
@@ -210,13 +232,24 @@ func (p *planner) freeAttachments(ctx context.Context, plugin string, moving []m
 		if err != nil {
 			return 0, err
 		}
-		room := int(min(node.CSINodePlugins[plugin].NodeInfo.MaxVolumes, noAttachLimit))
+		var used []model.VolumeKey
 		for _, a := range allocations {
 			if !a.Stopped() {
-				room -= len(a.CSIVolumes())
+				used = append(used, a.CSIVolumes()...)
 			}
 		}
-		free += max(room, 0)
+		slices.SortFunc(used, model.VolumeKey.Compare)
+		used = slices.Compact(used)
+		limit := int(min(node.CSINodePlugins[plugin].NodeInfo.MaxVolumes, noAttachLimit))
+		if free+limit-len(used) < len(moving) {
+			if err := ignoreUnreadable(p.readVolumes(ctx, used)); err != nil {
+				return 0, err
+			}
+			used = slices.DeleteFunc(used, func(key model.VolumeKey) bool {
+				return cmp.Or(p.storage.volumes[key].PluginID, plugin) != plugin
+			})
+		}
+		free += max(limit-len(used), 0)
 	}
 	return free, nil
 }

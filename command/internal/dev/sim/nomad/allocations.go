@@ -21,6 +21,7 @@ type allocation struct {
 	TaskStates                            map[string]taskState `json:",omitempty"`
 	DeploymentStatus                      *health              `json:",omitempty"`
 	RescheduleTracker                     *rescheduleTracker   `json:",omitempty"`
+	PreemptedAllocations                  []string             `json:",omitempty"`
 	PreemptedByAllocation                 string               `json:",omitempty"`
 	CreateIndex, ModifyIndex              uint64
 	CreateTime, ModifyTime                int64

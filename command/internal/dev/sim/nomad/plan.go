@@ -158,6 +158,7 @@ func (c *Cluster) allocate(p *plan, placed *placement, e *evaluation, index uint
 		victim.DesiredStatus = api.AllocDesiredStatusEvict
 		victim.DesiredDescription = "Preempted by alloc ID " + a.ID
 		victim.PreemptedByAllocation = a.ID
+		a.PreemptedAllocations = append(a.PreemptedAllocations, victim.ID)
 		c.touch(victim, index)
 	}
 }
