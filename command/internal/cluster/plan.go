@@ -97,8 +97,11 @@ const (
 	planTime = 50 * time.Microsecond
 )
 
-// WithoutVault copies a job less its tasks' vault blocks, for a plan. Before 1.10 the servers may
-// want its submitter's Vault token, which they do not keep. Its constraints already ask for Vault.
+// WantsVaultToken reports whether a plan was refused for lack of its submitter's Vault token,
+// which servers before 1.10 can ask for, and do not keep.
+func WantsVaultToken(err error) bool { return Says(err, "missing Vault token") }
+
+// WithoutVault copies a job less its tasks' vault blocks. Its constraints already ask for Vault.
 func WithoutVault(original *api.Job) *api.Job {
 	job := *original
 	job.TaskGroups = nil

@@ -114,7 +114,7 @@ func (c *Client) PlanSystemGroup(ctx context.Context, key model.JobKey, group st
 	if spec == nil || spec.Outline.Group(group) == nil {
 		return nil, notFound(fmt.Sprintf("Job %q no longer has a group %q", key, group))
 	}
-	job := WithoutVault(spec.Whole)
+	job := spec.Whole
 	job.ID = new("nomad-ext-trial")
 	job.Name = job.ID
 	job.TaskGroups = slices.DeleteFunc(job.TaskGroups, func(g *api.TaskGroup) bool { return *g.Name != group })
@@ -130,14 +130,19 @@ func (c *Client) PlanSystemGroup(ctx context.Context, key model.JobKey, group st
 		what: fmt.Sprintf("plan job %q", key), needs: planRight(key.Namespace),
 		brief: forwarded, costly: true,
 	}
-	err = c.do(ctx, request, func(ctx context.Context) error {
+	plan := func(ctx context.Context) error {
 		path := jobPath(model.JobKey{Namespace: key.Namespace, ID: *job.ID}, "/plan")
 		_, err := c.api.Raw().Write(path, &api.JobPlanRequest{Job: job}, &result, new(api.WriteOptions).WithContext(ctx))
 		if err == nil && result.Annotations == nil {
 			return errMalformed
 		}
 		return err
-	})
+	}
+	err = c.do(ctx, request, plan)
+	if WantsVaultToken(err) {
+		job = WithoutVault(job)
+		err = c.do(ctx, request, plan)
+	}
 	failure := result.FailedTGAllocs[group]
 	if failure != nil {
 		delete(failure.ConstraintFiltered,

@@ -25,8 +25,8 @@ type Evidence struct {
 	Fleet Fleet
 	// Volumes holds the CSI volumes that this round has asked for.
 	Volumes map[model.VolumeKey]*model.CSIVolume
-	// Victims holds, by ID, the preempted allocations that were asked for. One that cannot be read is nil.
-	Victims map[string]*model.Allocation
+	// Victims holds, by ID, the preempted allocations that were asked for.
+	Victims map[string]Victim
 	// Shortages holds recent plans of jobs that have no room.
 	Shortages map[model.JobKey]Shortage
 }
@@ -49,7 +49,14 @@ type WantSummary struct{ Job model.JobKey }
 // Key identifies the job.
 func (w WantSummary) Key() string { return w.Job.Namespace + "/" + w.Job.ID }
 
-// WantVictim asks for one of Victims, in full.
+// Victim is an allocation that has been preempted.
+type Victim struct {
+	// Allocation is full, and nil if it has been collected or is hidden from the token.
+	Allocation *model.Allocation
+	Hidden     bool
+}
+
+// WantVictim asks for one of Victims.
 type WantVictim struct{ ID string }
 
 // Key identifies the allocation.

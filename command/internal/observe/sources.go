@@ -128,15 +128,16 @@ func (o *Observer) addSummaries(ctx context.Context, wants []judge.WantSummary) 
 	return nil
 }
 
-func (o *Observer) addVictims(ctx context.Context, wants []judge.WantVictim) (err error) {
+func (o *Observer) addVictims(ctx context.Context, wants []judge.WantVictim) error {
 	if o.evidence.Victims == nil {
-		o.evidence.Victims = map[string]*model.Allocation{}
+		o.evidence.Victims = map[string]judge.Victim{}
 	}
 	for _, want := range wants {
-		o.evidence.Victims[want.ID], err = o.client.Allocation(ctx, want.ID)
+		a, err := o.client.Allocation(ctx, want.ID)
 		if err != nil && !cluster.Is(err, cluster.Denied) {
 			return err
 		}
+		o.evidence.Victims[want.ID] = judge.Victim{Allocation: a, Hidden: err != nil}
 	}
 	return nil
 }

@@ -1,6 +1,8 @@
 package sim_test
 
 import (
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/hashicorp/nomad/api"
@@ -14,25 +16,46 @@ func ranked(priority int, job *api.Job) *api.Job {
 	return taking(1000, job)
 }
 
+func wasEvicted(w *sim.World, job string) bool {
+	allocations, _, err := w.API.Jobs().Allocations(job, false, nil)
+	w.Must(err)
+	return slices.ContainsFunc(allocations, func(a *api.AllocationListStub) bool {
+		return a.DesiredStatus == api.AllocDesiredStatusEvict
+	})
+}
+
 func TestAVictimThatNoPlanSawFailsTheDrain(t *testing.T) {
 	config := nomad.Config{Preemption: true, Nodes: []nomad.NodeConfig{{MemoryMB: 1100}, {MemoryMB: 1100}}}
-	failed := false
-	sim.EachWrite(t, config, func(w *sim.World, n int) {
-		w.SubmitOn("n1", ranked(80, sim.Service("web", 1)))
-		drain := w.Start("node-drain-wait", "-json", "n1")
-		drain.BeforeWrite(n, func() { w.After(0, func() { w.Register(ranked(20, sim.Database("db"))) }) })
-		code := drain.Wait()
-		allocations, _, err := w.API.Jobs().Allocations("db", false, nil)
-		w.Must(err)
-		for _, a := range allocations {
-			if a.DesiredStatus == api.AllocDesiredStatusEvict {
-				failed = true
-				expectSame(w, "the exit code after an eviction", code, 1)
-				drain.Expect(1, "work-preempted")
-			}
+	for flag, code := range map[string]int{"-guard": 1, "-regardless": 1, "-disposable=d*": 0} {
+		sim.Run(t, config, func(w *sim.World) {
+			w.SubmitOn("n1", ranked(80, sim.Service("web", 1)))
+			drain := w.Start("node-drain-wait", flag, "n1")
+			// It says that after its last plan, and before it asks for the stop.
+			w.Until("the move", func() bool { return strings.Contains(drain.Output(), "Moving allocation") })
+			w.Register(ranked(20, sim.Database("db")))
+			drain.Expect(code, "has preempted")
+			expectSame(w, "evicted", wasEvicted(w, "db"), true)
+		})
+	}
+}
+
+func TestAPlanLooksForTheVictimsOfAHigherPriority(t *testing.T) {
+	config := nomad.Config{Preemption: true, Nodes: []nomad.NodeConfig{{MemoryMB: 1500}, {MemoryMB: 1500}, {MemoryMB: 1500}}}
+	for priorities, reaches := range map[[2]int]bool{{80, 50}: true, {50, 80}: false} {
+		named := false
+		// The scheduler's tie between the two nodes always falls the same way.
+		for _, nodes := range [][2]string{{"n2", "n3"}, {"n3", "n2"}} {
+			sim.Run(t, config, func(w *sim.World) {
+				w.SubmitOn(nodes[0], ranked(20, sim.Service("filler", 1)))
+				w.SubmitOn(nodes[1], ranked(50, sim.Database("db")))
+				small := sim.Service("small", 1)
+				small.Priority = &priorities[1]
+				w.SubmitOn("n1", ranked(priorities[0], sim.Service("large", 1)), small)
+				named = named || strings.Contains(w.Run("node-drain-plan", "n1").Output(), "db.g[0]")
+			})
 		}
-	})
-	if !failed {
-		t.Error("the database never came between the plan and the move")
+		if named != reaches {
+			t.Errorf("with priorities %v, the database is named: %t", priorities, named)
+		}
 	}
 }

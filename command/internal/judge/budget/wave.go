@@ -162,7 +162,7 @@ func (m *moveJudge) review(job *judge.JobView, targets []*model.Allocation) (wai
 func (m *moveJudge) reviewReplacements(job *judge.JobView, old *model.Allocation) (failing bool) {
 	failedOn := map[string]bool{}
 	for _, next := range job.Chain(old)[1:] {
-		failing = m.reviewVictims(next) || failing || judge.HasFailedTask(next)
+		failing = failing || judge.HasFailedTask(next)
 		// One that its job has stopped reads as failed too, if a poststop task then fails.
 		stoppedByJob := !next.FailedInPlace() && !next.StoppedToReschedule() && !job.Replaced(next)
 		switch {
@@ -176,30 +176,6 @@ func (m *moveJudge) reviewReplacements(job *judge.JobView, old *model.Allocation
 		}
 	}
 	return failing
-}
-
-// reviewVictims judges what a replacement has really preempted, of which a plan sees only a
-// sample, and reports whether any is yet to be read.
-func (m *moveJudge) reviewVictims(next *model.Allocation) (unread bool) {
-	for _, id := range next.PreemptedAllocations {
-		victim, read := m.Evidence.Victims[id]
-		if !read {
-			m.Want(judge.WantVictim{ID: id})
-			unread = true
-			continue
-		}
-		if victim == nil {
-			continue
-		}
-		message := fmt.Sprintf("%s was preempted to make room for %q", m.Names.Allocation(victim), m.Names.ID(next.ID))
-		if harm := m.goal.Rules.Consent.HarmOfPreempting(victim); harm != "" {
-			m.Add(judge.Failed(verdict.CodeWorkPreempted, verdict.AboutAllocation(victim), message,
-				"The plan did not foresee this victim, "+harm))
-		} else {
-			m.Warn(verdict.CodePreemption, verdict.AboutAllocation(victim), message)
-		}
-	}
-	return unread
 }
 
 // awaitEffect keeps the verdict open for an allocation that still looks healthy.

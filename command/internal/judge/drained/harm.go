@@ -1,6 +1,7 @@
 package drained
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
@@ -78,4 +79,38 @@ func (d *drainJudge) stickyLeft(s *slot) []verdict.Part {
 		d.Names.Allocation(old)+" has a sticky disk that does not migrate, so its replacement starts on an empty one",
 		slices.Concat([]string{"To keep its data, run: nomad-ext alloc-disk-save -output=FILE " + judge.ShellWord(old.ID)},
 			consent.Disposable.Advice("go on without it", old.JobKey()))...)}
+}
+
+// victims judges what a replacement has really preempted, of which a plan sees only a sample.
+func (d *drainJudge) victims(next *model.Allocation) {
+	for _, id := range next.PreemptedAllocations {
+		victim, read := d.Evidence.Victims[id]
+		subject := verdict.Subject{AllocID: id}
+		what := fmt.Sprintf("%s has preempted %q", d.Names.Allocation(next), d.Names.ID(id))
+		switch {
+		case !read:
+			d.Want(judge.WantVictim{ID: id})
+			d.Add(judge.Waiting(verdict.CodePreemption, subject, what).QuietIf(true))
+		case victim.Hidden && !d.drainGoal.MayKill:
+			d.Add(judge.Failed(verdict.CodeWorkPreempted, subject, what+", which the token cannot see"))
+		case victim.Allocation == nil:
+			d.Warn(verdict.CodePreemption, subject, what)
+		default:
+			d.victim(victim.Allocation, fmt.Sprintf("%s (%s)", what, victim.Allocation.Name))
+		}
+	}
+}
+
+func (d *drainJudge) victim(a *model.Allocation, what string) {
+	harm := d.drainGoal.Consent.HarmOfPreempting(a)
+	if harm == "" || d.drainGoal.MayKill {
+		d.Warn(verdict.CodePreemption, verdict.AboutAllocation(a), what)
+		return
+	}
+	risk := consent.Anytime
+	if judge.HasLocalData(a) && !d.drainGoal.Consent.Of(a).Disposable {
+		risk = consent.Disposable
+	}
+	d.Add(judge.Failed(verdict.CodeWorkPreempted, verdict.AboutAllocation(a), what+", "+harm,
+		risk.Advice("go on once you have seen to that", consent.Addressee(a))[0]))
 }

@@ -16,6 +16,8 @@ import (
 type Evictions struct {
 	// Victims are the full allocations for the stubs that Victims gives.
 	Victims []*model.Allocation
+	// AtRisk are those for the stubs that AtRisk gives.
+	AtRisk []*model.Allocation
 	// Budgets holds those of the victims that are services, by group.
 	Budgets map[verdict.Subject]budget.Budget
 	// Trials place the displaced groups, and beside them the victims on other nodes.
@@ -43,6 +45,19 @@ func (s Snapshot) Victims() []*model.Allocation {
 	victims := slices.Concat(slices.Collect(maps.Values(most))...)
 	slices.SortFunc(victims, judge.ByAge)
 	return victims
+}
+
+// AtRisk gives a stub for each group that could be preempted in place of the victims.
+func (s Snapshot) AtRisk() (stubs []*model.Allocation) {
+	var all []*model.Allocation
+	for _, trial := range s.Trials {
+		all = append(all, trial.AtRisk...)
+	}
+	for _, members := range byGroup(all) {
+		stubs = append(stubs, members[0])
+	}
+	slices.SortFunc(stubs, judge.ByAge)
+	return stubs
 }
 
 func byGroup(allocations []*model.Allocation) map[verdict.Subject][]*model.Allocation {
@@ -88,10 +103,13 @@ func (j *planJudge) harm() (victim *model.Allocation, how string) {
 	if len(evictions.Victims) < len(stubs) {
 		return stubs[0], "whose fate cannot be foreseen"
 	}
-	for _, a := range evictions.Victims {
-		switch loss := j.planGoal.Drain.Consent.HarmOfPreempting(a); {
-		case loss != "":
+	for _, a := range slices.Concat(evictions.Victims, evictions.AtRisk) {
+		if loss := j.planGoal.Drain.Consent.HarmOfPreempting(a); loss != "" {
 			return a, loss
+		}
+	}
+	for _, a := range evictions.Victims {
+		switch {
 		case a.JobType != model.Service:
 		case !j.canSpare(a):
 			return a, "which its service cannot spare"

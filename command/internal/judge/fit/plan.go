@@ -83,6 +83,8 @@ type Trial struct {
 	// Preempted has the stubs of the work that would be stopped to make room for Evicting.
 	Preempted []*model.Allocation
 	Evicting  []verdict.Subject
+	// AtRisk has those of the work that could be stopped in its place.
+	AtRisk []*model.Allocation
 }
 
 // Snapshot is the evidence about a drain that has not happened.

@@ -8,7 +8,6 @@ import (
 	"github.com/hashicorp/nomad/api"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/cluster"
-	"github.com/nomad-ext/nomad-ext/command/internal/judge"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge/fit"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
@@ -72,9 +71,9 @@ func (p *planner) tryIn(ctx context.Context, groups []*group, namespace string) 
 		return outcome{trials: []fit.Trial{first}}, err
 	}
 	trials := p.trialsFor(groups)
-	if len(first.Preempted) > 0 && len(groups) <= fewGroups {
+	if len(first.Preempted) > 0 {
 		// Whom the scheduler preempts is a matter of chance.
-		trials = manyTrials
+		trials = max(trials, quickTrials)
 	}
 	more := make([]fit.Trial, trials-1)
 	err = cluster.Each(ctx, more, func(ctx context.Context, i int, _ fit.Trial) (err error) {
@@ -82,26 +81,16 @@ func (p *planner) tryIn(ctx context.Context, groups []*group, namespace string) 
 		return err
 	})
 	result := outcome{trials: append(more, first)}
-	if err != nil || highest == lowest {
+	switch {
+	case err != nil:
 		return result, err
-	}
-	if slices.ContainsFunc(result.trials, func(t fit.Trial) bool { return len(t.Failed) == 0 }) {
-		return p.withHigherVictims(ctx, stand, highest, result)
+	case slices.ContainsFunc(result.trials, func(t fit.Trial) bool { return len(t.Failed) == 0 }):
+		return result, p.widenVictims(ctx, stand, groups, result.trials)
+	case highest == lowest:
+		return result, nil
 	}
 	privileged, _, err := p.try(ctx, stand, highest, 0)
 	result.privileged = &privileged
-	return result, err
-}
-
-// withHigherVictims repeats the trials that have preempted at a higher priority, which reaches
-// more work. Nomad hardly prefers the lower victim when it compares nodes.
-func (p *planner) withHigherVictims(ctx context.Context, stand *standIn, priority int, result outcome) (outcome, error) {
-	preempting := judge.Filter(result.trials, func(t fit.Trial) bool { return len(t.Preempted) > 0 })
-	err := cluster.Each(ctx, preempting, func(ctx context.Context, i int, _ fit.Trial) (err error) {
-		preempting[i], _, err = p.try(ctx, stand, priority, i)
-		return err
-	})
-	result.trials = append(result.trials, preempting...)
 	return result, err
 }
 
@@ -151,7 +140,7 @@ func (p *planner) tryAlone(ctx context.Context) error {
 	err := cluster.Each(ctx, jobs, func(ctx context.Context, i int, spec *cluster.Specification) error {
 		job := allAtOnce(spec.Whole, p.exclusion.constraints)
 		result, err := p.client.Plan(ctx, job, p.exclusion.size(job))
-		if cluster.Says(err, "missing Vault token") {
+		if cluster.WantsVaultToken(err) {
 			result, err = p.client.Plan(ctx, cluster.WithoutVault(job), p.exclusion.size(job))
 		}
 		if err == nil {

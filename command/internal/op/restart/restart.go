@@ -212,7 +212,8 @@ func (r *restarter) remember(ctx context.Context) error {
 // will be mended, and every instance needs that.
 func (r *restarter) close(ctx context.Context, v verdict.Verdict) error {
 	bad := slices.ContainsFunc(v.Parts, func(p verdict.Part) bool {
-		return p.State == verdict.Failed && (p.AllocID != "" || p.Code == verdict.CodeJobStopped)
+		ofAnInstance := p.AllocID != "" && p.Code != verdict.CodeWorkPreempted
+		return p.State == verdict.Failed && (ofAnInstance || p.Code == verdict.CodeJobStopped)
 	})
 	if (bad && !v.Has(verdict.CodePreflightRefused)) || v.Outcome() == verdict.Done {
 		return r.claim.CloseRestart(ctx)
