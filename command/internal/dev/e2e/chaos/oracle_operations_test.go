@@ -175,7 +175,12 @@ func (r *run) rebalanceTruth(a *attempt, s, before sight) []finding {
 		}
 	}
 	for _, j := range a.command.jobs {
-		findings = append(findings, r.shortFindings(a, s, before, j)...)
+		if r.scenario.plot == rebalancePlot {
+			findings = append(findings, r.shortFindings(a, s, before, j)...)
+		} else {
+			// It does not answer for what a rival left behind before it began.
+			findings = append(findings, r.shortFindings(a, s, a.before, j)...)
+		}
 		for _, g := range j.groups {
 			if node := r.bunchedOn(s, j, g); node != "" {
 				findings = append(findings, finding{standing: moving, kind: "a group lies on one node", job: j, detail: node})

@@ -30,11 +30,18 @@ func (r *run) pinnedFindings(s sight, j *job, node string) []finding {
 	var findings []finding
 	for _, g := range j.groups {
 		wasHere := slices.ContainsFunc(s.of(j, g), func(i *instance) bool { return i.node == node })
-		if !wasHere || count(s.of(j, g), r.works) >= g.count {
+		serves := func(i *instance) bool { return r.works(i) && !s.nomad.canary(i.id) }
+		if !wasHere || count(s.of(j, g), serves) >= g.count {
 			continue
 		}
 		f := finding{standing: moving, kind: "a pinned job is not back", job: j}
 		isTroubled := slices.ContainsFunc(s.events(0, j.id), eventKind.harms) || g.away != well
+		for _, i := range s.of(j, g) {
+			if i.alive() && s.nomad.canary(i.id) {
+				isTroubled = true
+				f.blockers = append(f.blockers, short(i.id))
+			}
+		}
 		if isTroubled || len(r.scenario.operations) > 1 || !r.scenario.drain.guard {
 			f.standing = doubtful
 		}

@@ -58,6 +58,8 @@ func (r *run) clusterObstacles(a *attempt, s sight) []finding {
 	}
 	add(a.command.deadline > 0 && s.at-a.began >= a.command.deadline, either, "the deadline has passed")
 	add(r.lostAPlan(a), failed, "a plan got no answer")
+	add(a.blames("task-may-run") && r.hasFault(victimRestarted, spareRestarted, agentRestarted), failed, "a driver lost a task")
+	add(a.blames("alloc-failed") && failedInSetup(a, s), failed, "a client could not set up an allocation")
 	isBooting := slices.ContainsFunc(r.rivals(a), func(rival *attempt) bool {
 		return rival.name() == "node-restore" && !rival.isOver()
 	})
@@ -95,6 +97,20 @@ func (r *run) lostAPlan(a *attempt) bool {
 		return f.kind == testcluster.Swallow || f.kind == testcluster.Status504
 	})
 	return a.troubled && silences && a.planned.Load() && a.blames("api-unreachable")
+}
+
+func (r *run) hasFault(kinds ...faultKind) bool {
+	return slices.ContainsFunc(r.scenario.faults, func(f fault) bool { return slices.Contains(kinds, f.kind) })
+}
+
+// failedInSetup reports whether an allocation that an attempt names failed before it could write
+// to the journal, as when its client finds no server with which to register its services.
+func failedInSetup(a *attempt, s sight) bool {
+	isSetup := func(e *api.TaskEvent) bool { return e.Type == api.TaskSetupFailure }
+	return slices.ContainsFunc(s.nomad.allocs, func(alloc *api.AllocationListStub) bool {
+		state := alloc.TaskStates[mainTask]
+		return state != nil && slices.ContainsFunc(state.Events, isSetup) && strings.Contains(a.stdout.String(), short(alloc.ID))
+	})
 }
 
 func (r *run) firstRound() time.Duration { return r.launched()[0].round }

@@ -161,11 +161,18 @@ func (v view) dropped(j *job) bool {
 	})
 }
 
-// dropped also covers a new version that runs nowhere, and whose failed deployment was collected.
+// dropped also covers what a collection hides: a new version that runs nowhere after its
+// deployment failed, and the failure of a system job, which Nomad does not place again.
 func (s sight) dropped(j *job) bool {
 	isAbandoned := s.version(j) > 0 && s.saw(0, j.id, collected) && !isRunning(s.nomad.deployment(j)) &&
 		!slices.ContainsFunc(s.instances, func(i *instance) bool { return i.job == j.id && i.version == s.version(j) && i.alive() })
-	return isAbandoned || s.nomad.dropped(j)
+	isForgotten := j.onEveryNode() && slices.ContainsFunc(s.instances, func(i *instance) bool {
+		isReplaced := slices.ContainsFunc(s.nomad.allocs, func(a *api.AllocationListStub) bool {
+			return a.JobID == j.id && a.NodeName == i.node
+		})
+		return i.job == j.id && broke(i) && !isReplaced
+	})
+	return isAbandoned || isForgotten || s.nomad.dropped(j)
 }
 
 // due leaves out the evaluation that ends a disconnect, which is an hour away.
