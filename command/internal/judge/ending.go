@@ -131,6 +131,9 @@ func RunAgainAdvice(job model.JobKey, group *model.TaskGroup) string {
 	return "To run it again: nomad job eval -force-reschedule -namespace=" + ShellWord(job.Namespace) + " " + ShellWord(job.ID)
 }
 
+// ResubmitAdvice is for a failure that no evaluation runs again.
+const ResubmitAdvice = "Submit a version of the job that works, or revert it"
+
 // limited reports whether -max-reschedules applies.
 func limited(group *model.TaskGroup, how Following) bool {
 	return !how.Final && (group.ReschedulePolicy.Unlimited || !how.OwnLimit)

@@ -184,6 +184,24 @@ func (d *JobDetail) ActiveDeployment() *model.Deployment {
 	return nil
 }
 
+// GaveUpOn reports whether an allocation belongs to the job's failed deployment, whose failures
+// Nomad leaves where they are. What it has placed since is no part of that, and is rescheduled.
+func (d *JobDetail) GaveUpOn(a *model.Allocation) bool {
+	if d.Job == nil {
+		return false
+	}
+	deployment := d.Deployment(d.Job.Version)
+	if deployment == nil || deployment.Status != model.DeploymentFailed {
+		return false
+	}
+	if a.DeploymentID != "" {
+		return a.DeploymentID == deployment.ID
+	}
+	// A list stub names no deployment.
+	_, deployed := deployment.TaskGroups[a.TaskGroup]
+	return deployed && a.JobVersion == deployment.JobVersion && a.CreateIndex < deployment.ModifyIndex
+}
+
 // withholding is the active deployment that keeps a failed allocation from being
 // rescheduled, or nil. A deployment lets only the unhealthy go, and one that was
 // healthy before it failed keeps that status.

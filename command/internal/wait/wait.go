@@ -175,10 +175,11 @@ func (l *Loop) ripen(v verdict.Verdict) (ripe verdict.Verdict, slowest string, d
 }
 
 // Cause words an error as a reason. Once ctx has ended, why it did matters more
-// than the request that it cut short.
+// than the request that it cut short. A wait that it cut short gives that same
+// reason, with what was still open among its details.
 func Cause(ctx context.Context, err error) verdict.Reason {
-	if ctx.Err() != nil {
-		err = context.Cause(ctx)
+	if ended := context.Cause(ctx); ended != nil && !sameReason(err, ended) {
+		err = ended
 	}
 	if reason, ok := errors.AsType[verdict.Reason](err); ok {
 		return reason
@@ -190,6 +191,12 @@ func Cause(ctx context.Context, err error) verdict.Reason {
 		return verdict.Because(verdict.CodeAmbiguous, verdict.Subject{}, ambiguous.Message, monitor.Columns(ambiguous.Matches)...)
 	}
 	return verdict.Because(verdict.CodeInternal, verdict.Subject{}, err.Error())
+}
+
+func sameReason(a, b error) bool {
+	one, isReason := errors.AsType[verdict.Reason](a)
+	other, _ := errors.AsType[verdict.Reason](b)
+	return isReason && one.Code == other.Code && one.Message == other.Message
 }
 
 // Failed is the verdict of a command that an error stopped.

@@ -218,3 +218,23 @@ func TestASickInstanceMovesBeforeItsJobSurges(t *testing.T) {
 		})
 	}
 }
+
+func TestASiblingThatFailedWithItsDeploymentEndsTheWait(t *testing.T) {
+	sim.Run(t, sim.Nodes(6), func(w *sim.World) {
+		w.Submit(apart(sim.Service("web", 2)))
+		first := w.Running("web")[0]
+		w.Behave(func(i *nomad.Instance) {
+			if i.Name == "web.g[2]" {
+				i.RunFor = time.Millisecond
+				i.ExitCode = 1
+			}
+		})
+		grown := apart(sim.Service("web", 3))
+		grown.TaskGroups[0].Update.ProgressDeadline = new(time.Duration(0))
+		w.Register(grown)
+		w.Sleep(time.Minute)
+		w.Run("node-drain-wait", "-deadline=10m", first.Node.Name).
+			Expect(1, "has failed with its deployment", "and that will not get better", "Submit a version of the job that works")
+		expectServing(w, "web", 2)
+	})
+}

@@ -25,6 +25,21 @@ func TestRestoreAnswersForTheNodesWork(t *testing.T) {
 			expectSame(w, "running", len(w.Node("n1").Running()), 2)
 		})
 	}
+	s.play("and names what is still stopping when it is interrupted", func(w *sim.World) {
+		w.SubmitOn("n1", sim.Service("db", 1))
+		old := w.Running("db")[0]
+		old.StopTime = time.Hour
+		drain := drainJSON(w, "-pinned=db", "n1")
+		w.Sleep(time.Minute)
+		drain.Kill()
+		restore := restoreJSON(w, "n1")
+		w.Sleep(2 * time.Minute)
+		restore.Interrupt()
+		restore.exits(1, verdict.CodeInterrupted)
+		if !strings.Contains(restore.Stdout(), old.ID[:8]) {
+			w.Errorf("the result does not name the allocation:\n%s", restore.Stdout())
+		}
+	})
 	s.play("a system job that has no room", func(w *sim.World) {
 		w.Submit(sim.System("logs"))
 		drainJSON(w, "n1").exits(0)

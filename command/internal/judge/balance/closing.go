@@ -44,11 +44,10 @@ func aboutToBeReplaced(a *model.Allocation, detail *judge.JobDetail) bool {
 	if detail.Job.Wants(a.TaskGroup) == 0 {
 		return false
 	}
-	deployment := detail.Deployment(detail.Job.Version)
 	if a.Live() {
-		return deployment.Replaces(a)
+		return detail.Deployment(detail.Job.Version).Replaces(a)
 	}
-	return deployment == nil || deployment.Status != model.DeploymentFailed || a.DeploymentID != deployment.ID
+	return !detail.GaveUpOn(a)
 }
 
 // systemAtRest waits while a system job is updated. An evaluation stops an outdated allocation

@@ -54,6 +54,12 @@ func pinnedGroup(j *judge.Judgement, job *judge.JobView, group string) {
 		return
 	}
 	short := fmt.Sprintf("%s has %d of its %d instances", judge.GroupName(key, group), len(members), wanted)
-	j.Add(judge.Waiting(verdict.CodePinnedUnhealthy, verdict.AboutGroup(key, group), short).
+	var canaries []string
+	for _, a := range job.Allocations {
+		if a.TaskGroup == group && a.Live() && a.DeploymentStatus.Canary {
+			canaries = append(canaries, j.Names.Allocation(a)+" is a canary, which does not count; promote or fail its deployment")
+		}
+	}
+	j.Add(judge.Waiting(verdict.CodePinnedUnhealthy, verdict.AboutGroup(key, group), short, canaries...).
 		Lapses(judge.DefaultHealthyDeadline, verdict.Failed, verdict.CodePinnedUnhealthy, short))
 }

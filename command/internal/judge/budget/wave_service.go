@@ -282,21 +282,31 @@ func (m *moveJudge) short(q *queue, budget Budget) verdict.Part {
 // run none of them again, and nothing else can get better, the wait ends.
 func (m *moveJudge) withFailed(q *queue, budget Budget, part verdict.Part) verdict.Part {
 	spec := q.waiting[0].Job
+	detail := m.Detail(q.job)
+	advice := judge.RunAgainAdvice(spec.Key(), q.waiting[0].Group())
 	forGood := 0
 	for _, a := range q.job.Allocations {
-		if q.service.Has(a.TaskGroup) && a.FailedInPlace() && !q.job.Replaced(a) && a.JobVersion == spec.Version {
-			state := " has failed, and awaits its reschedule"
-			if !judge.MayRunAgain(a, spec.Group(a.TaskGroup)) {
-				forGood++
-				state = " has failed, and Nomad will not reschedule it"
-			}
-			part.Details = append(part.Details, m.Names.Allocation(a)+state)
+		if !q.service.Has(a.TaskGroup) || !a.FailedInPlace() || q.job.Replaced(a) {
+			continue
 		}
+		state := " has failed, and awaits its reschedule"
+		switch {
+		case detail != nil && detail.GaveUpOn(a):
+			forGood++
+			state = " has failed with its deployment, so Nomad will not reschedule it"
+			advice = judge.ResubmitAdvice
+		case a.JobVersion != spec.Version:
+			continue
+		case !judge.MayRunAgain(a, spec.Group(a.TaskGroup)):
+			forGood++
+			state = " has failed, and Nomad will not reschedule it"
+		}
+		part.Details = append(part.Details, m.Names.Allocation(a)+state)
 	}
 	if forGood == 0 || q.service.Count-forGood > q.service.Floor {
 		return part
 	}
-	part.Details = append(part.Details, judge.RunAgainAdvice(spec.Key(), q.waiting[0].Group()))
+	part.Details = append(part.Details, advice)
 	message, _ := budget.Explain(q.service)
 	return part.Lapses(m.Goal.PlacementGrace, verdict.Failed, verdict.CodeGroupShort, message+", and that will not get better")
 }

@@ -115,11 +115,8 @@ func (d *drainJudge) awaitsReplacement(job *judge.JobView, detail *judge.JobDeta
 	blocked, _ := detail.Blocked(a.TaskGroup)
 	open := blocked != nil || detail.Due() != nil
 	if a.FailedInPlace() {
-		// Nomad leaves the failures of a failed deployment where they are. What it
-		// has placed since is no part of that deployment, and is rescheduled.
-		last := detail.Deployment(current.Version)
-		givenUp := last != nil && last.Status == model.DeploymentFailed && a.DeploymentID == last.ID
-		coming := judge.MayRunAgain(a, a.Group()) && !givenUp && !detail.DeadCanary(a) && (open || last.Active())
+		allowed := judge.MayRunAgain(a, a.Group()) && !detail.GaveUpOn(a) && !detail.DeadCanary(a)
+		coming := allowed && (open || detail.ActiveDeployment() != nil)
 		if !coming && judge.Migrates(a) {
 			d.warnStranded(a, "failed here earlier and is not being rescheduled")
 		}

@@ -37,21 +37,18 @@ func Fallen(job *model.Job, scope model.RestartScope, allocations []*model.Alloc
 func BeyondRestart(detail judge.JobDetail, fallen, live []*model.Allocation, names verdict.Names) verdict.Verdict {
 	job := detail.Job
 	outdated := slices.ContainsFunc(live, func(a *model.Allocation) bool { return a.JobVersion != job.Version })
-	deployment := detail.Deployment(job.Version)
 	v := verdict.Passed()
 	for _, a := range fallen {
 		refuse := func(why string) {
 			v.Add(judge.Failed(verdict.CodeAllocFailed, verdict.AboutAllocation(a), names.Allocation(a)+why,
-				append(judge.LastEvents(a), "Submit a version of the job that works, or revert it")...))
+				append(judge.LastEvents(a), judge.ResubmitAdvice)...))
 		}
-		givenUp := deployment != nil && deployment.Status == model.DeploymentFailed &&
-			a.JobVersion == job.Version && a.CreateIndex < deployment.ModifyIndex
 		switch group := job.Group(a.TaskGroup); {
 		case job.Type == model.System && outdated:
 			// An evaluation updates the other nodes too, even after a failed deployment.
 			refuse(" has failed, and replacing it would update the nodes that run an older version")
 		case job.Type == model.System:
-		case givenUp:
+		case detail.GaveUpOn(a):
 			refuse(" has failed with its deployment, so Nomad will not reschedule it")
 		case !judge.MayRunAgain(a, group):
 			v.Add(notRescheduled(a, group, names))
