@@ -97,7 +97,13 @@ func (r *run) playEvents(running context.Context, attempts []*attempt) error {
 	for _, e := range r.scenario.events {
 		switch {
 		case e.kind == doneHostDies:
-			_ = testcluster.WaitFor(running, "a second hook", func() (bool, error) { return r.doneHost() != "", nil })
+			// Batch work can hold the second host up until a later event, or for good.
+			waiting, cancel := context.WithTimeout(running, time.Minute)
+			_ = testcluster.WaitFor(waiting, "a second hook", func() (bool, error) { return r.doneHost() != "", nil })
+			cancel()
+			if r.doneHost() == "" {
+				continue
+			}
 		case e.onCue && e.job == nil:
 			r.awaitLine(running, func(l line) bool { return l.what == killed && l.at >= attempts[0].began })
 			pause(running, e.after/10)

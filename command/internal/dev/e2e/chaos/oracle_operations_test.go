@@ -117,7 +117,12 @@ func (r *run) countFindings(a *attempt, s sight) []finding {
 	}
 	var findings []finding
 	for _, j := range r.raised(s) {
-		findings = append(findings, finding{standing: moving, kind: "a count is still raised", job: j})
+		f := finding{standing: moving, kind: "a count is still raised", job: j}
+		if a.command.drain != nil && a.command.drain.flags.regardless && a.warns(j, "surge-left") && s.nomad.hasFallen(j) {
+			// A lower count would stop a healthy instance and keep the failed one, and the host goes anyway.
+			f.standing = either
+		}
+		findings = append(findings, f)
 	}
 	return findings
 }

@@ -60,6 +60,7 @@ func (r *run) clusterObstacles(a *attempt, s sight) []finding {
 	add(r.lostAPlan(a), failed, "a plan got no answer")
 	add(a.blames("task-may-run") && r.hasFault(victimRestarted, spareRestarted, agentRestarted), failed, "a driver lost a task")
 	add(a.blames("alloc-failed") && failedInSetup(a, s), failed, "a client could not set up an allocation")
+	add(a.name() == "job-restart" && a.blames("alloc-failed") && s.nomad.hasFallen(a.command.jobs[0]), failed, "an instance is down")
 	isBooting := slices.ContainsFunc(r.rivals(a), func(rival *attempt) bool {
 		return rival.name() == "node-restore" && !rival.isOver()
 	})

@@ -175,6 +175,13 @@ func (s sight) dropped(j *job) bool {
 	return isAbandoned || isForgotten || s.nomad.dropped(j)
 }
 
+// hasFallen reports whether one of a job's places is held by an allocation that has failed.
+func (v view) hasFallen(j *job) bool {
+	return slices.ContainsFunc(v.allocs, func(a *api.AllocationListStub) bool {
+		return a.JobID == j.id && a.ClientStatus == api.AllocClientStatusFailed && a.NextAllocation == ""
+	})
+}
+
 // due leaves out the evaluation that ends a disconnect, which is an hour away.
 func due(e *api.Evaluation) bool {
 	return e.Status == api.EvalStatusPending && time.Until(e.WaitUntil) < time.Minute
