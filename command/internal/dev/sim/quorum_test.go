@@ -120,6 +120,18 @@ func TestOneOrTwoServersOnlyWarn(t *testing.T) {
 	}
 }
 
+func TestANodeReopenedWhileItsServerHandsOverIsNotSafe(t *testing.T) {
+	sim.Run(t, hosts(3), func(w *sim.World) {
+		p := w.Start("node-drain-wait", "s1")
+		w.Until("the handover", func() bool { return w.Transfers == 1 })
+		p.PauseFor(time.Second)
+		w.SetEligible("s1", true)
+		p.Expect(1, "do not stop it")
+		// Its place among the servers is free again.
+		w.Run("node-drain-wait", "-timeout=1m", "s2").Expect(0)
+	})
+}
+
 func TestARollOfHostsThatAreServersKeepsQuorum(t *testing.T) {
 	for servers, spare := range map[int]int{3: 1, 5: 2} {
 		sim.Run(t, hosts(servers), func(w *sim.World) {

@@ -107,7 +107,7 @@ func (d *drainer) run(ctx context.Context) verdict.Verdict {
 		v = d.losses.Close(d.drain(ctx, start), d.observer.Moves)
 	}
 	if v.Outcome() == verdict.Done {
-		v = v.Join(d.permit.Confirm(ctx))
+		v = d.confirmServers(ctx, v)
 	}
 	if v.Outcome() == verdict.Done {
 		v = d.settle(ctx, v)
