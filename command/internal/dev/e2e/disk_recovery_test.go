@@ -48,7 +48,8 @@ func TestALostDisk(t *testing.T) {
 		w.run(0, "node-restore", "n1")
 		w.run(1, "node-drain-plan", "-json", "n1").reason("disk-lost")
 		replacement := w.live(db)[0]
-		for _, wrong := range []string{replacement.ID, "ffffffff", "db"} {
+		// The job's name would not do for a wrong one: "db" begins one ID in 256.
+		for _, wrong := range []string{replacement.ID, "ffffffff", old.Name} {
 			w.run(1, "node-drain-wait", "-accept-lost-disk="+wrong, "n1").says("-accept-lost-disk names")
 		}
 		w.wantInService(n1, true)
