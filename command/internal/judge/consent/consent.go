@@ -60,15 +60,16 @@ func (g Given) coversParent(patterns Patterns, job *model.Job) bool {
 }
 
 // HarmOfPreempting says what a full allocation loses by being preempted, however much room
-// there is elsewhere, and is empty if that is nothing or has been accepted.
-func (g Given) HarmOfPreempting(a *model.Allocation) string {
+// there is elsewhere, and is empty if that is nothing or has been accepted. The risk is the
+// one that would accept it.
+func (g Given) HarmOfPreempting(a *model.Allocation) (harm string, risk Risk) {
 	switch terms := g.Of(a); {
 	case judge.HasLocalData(a) && !terms.Disposable:
-		return "whose disk nothing would look after"
+		return "whose disk nothing would look after", Disposable
 	case a.JobType != model.Service && !terms.Anytime:
-		return "whose work would be cut off"
+		return "whose work would be cut off", Anytime
 	default:
-		return ""
+		return "", ""
 	}
 }
 

@@ -102,14 +102,10 @@ func (d *drainJudge) victims(next *model.Allocation) {
 }
 
 func (d *drainJudge) victim(a *model.Allocation, what string) {
-	harm := d.drainGoal.Consent.HarmOfPreempting(a)
+	harm, risk := d.drainGoal.Consent.HarmOfPreempting(a)
 	if harm == "" || d.drainGoal.MayKill {
 		d.Warn(verdict.CodePreemption, verdict.AboutAllocation(a), what)
 		return
-	}
-	risk := consent.Anytime
-	if judge.HasLocalData(a) && !d.drainGoal.Consent.Of(a).Disposable {
-		risk = consent.Disposable
 	}
 	d.Add(judge.Failed(verdict.CodeWorkPreempted, verdict.AboutAllocation(a), what+", "+harm,
 		risk.Advice("go on once you have seen to that", consent.Addressee(a))[0]))

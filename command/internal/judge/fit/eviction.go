@@ -104,7 +104,7 @@ func (j *planJudge) harm() (victim *model.Allocation, how string) {
 		return stubs[0], "whose fate cannot be foreseen"
 	}
 	for _, a := range slices.Concat(evictions.Victims, evictions.AtRisk) {
-		if loss := j.planGoal.Drain.Consent.HarmOfPreempting(a); loss != "" {
+		if loss, _ := j.planGoal.Drain.Consent.HarmOfPreempting(a); loss != "" {
 			return a, loss
 		}
 	}
