@@ -249,6 +249,16 @@ func (r *rebooter) lastLook(ctx context.Context) verdict.Verdict {
 func (r *rebooter) stillSafe(ctx context.Context) verdict.Verdict {
 	ctx, cancel := wait.Tidy(ctx, wait.TidyLimit)
 	defer cancel()
+	own := []*model.Node{r.node}
+	servers, err := voter.Look(ctx, r.session.Client, own)
+	if err != nil {
+		return wait.Failed(ctx, err)
+	}
+	v := servers.EachProved(ctx, r.session, own)
+	if v.Outcome() != verdict.Done {
+		return v
+	}
+	// That proof takes seconds, so the node is read last.
 	state, err := hold.Read(ctx, r.session.Client, r.node.ID)
 	if err != nil {
 		return wait.Failed(ctx, err)
@@ -257,10 +267,5 @@ func (r *rebooter) stillSafe(ctx context.Context) verdict.Verdict {
 		return verdict.Of(verdict.Failed, verdict.Because(verdict.CodeDrainCanceled, r.subject(),
 			fmt.Sprintf("Node %q was returned to service by somebody else, so this host does not reboot", r.node.Name)))
 	}
-	own := []*model.Node{r.node}
-	servers, err := voter.Look(ctx, r.session.Client, own)
-	if err != nil {
-		return wait.Failed(ctx, err)
-	}
-	return servers.EachProved(ctx, r.session, own)
+	return v
 }
