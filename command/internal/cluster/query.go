@@ -37,7 +37,7 @@ type query[T any] struct {
 	table table
 	// newest is set if the path gives a job's versions, and the value is the first.
 	newest bool
-	// fleeting is set for a large answer that is not worth remembering.
+	// fleeting is set for an answer that is not remembered: it is large, or is asked for again to see it change.
 	fleeting bool
 	// small is set if the answer is not expected to be worth compressing.
 	small bool

@@ -35,13 +35,6 @@ type members struct {
 // membersQuery is never forwarded, but lists the servers of every region.
 var membersQuery = query[members]{call: call{what: "list the servers", needs: nodeRead}, path: "/v1/agent/members"}
 
-type serverHealth struct {
-	ID, Name, Address, Version string
-	SerfStatus                 model.MemberStatus
-	Leader, Voter, Healthy     bool
-	LastIndex                  uint64
-}
-
 // Members lists the region's servers by name, without autopilot's word on them. That
 // takes no more than node:read.
 func (c *Client) Members(ctx context.Context) ([]model.Server, error) {
@@ -93,7 +86,7 @@ func (c *Client) Servers(ctx context.Context) ([]model.Server, error) {
 
 func (c *Client) withHealth(ctx context.Context, servers []model.Server) ([]model.Server, error) {
 	request := call{what: "see which servers vote", needs: operatorRead}
-	report, err := query[struct{ Servers []serverHealth }]{call: request, path: healthPath}.get(ctx, c)
+	report, err := query[struct{ Servers []api.ServerHealth }]{call: request, path: healthPath, fleeting: true}.get(ctx, c)
 	if err != nil {
 		return nil, err
 	}
@@ -108,14 +101,16 @@ func (c *Client) withHealth(ctx context.Context, servers []model.Server) ([]mode
 		server.Leader = health.Leader
 		server.Healthy = health.Healthy
 		server.LastIndex = health.LastIndex
+		server.LastContact = health.LastContact
 	}
 	return byName(servers), nil
 }
 
 // unlisted describes a server that the agent's gossip lacks, as it does just after its start.
-func unlisted(health serverHealth) model.Server {
+func unlisted(health api.ServerHealth) model.Server {
 	server := model.Server{
-		ID: health.ID, Name: health.Name, Address: hostOf(health.Address), Version: health.Version, Status: health.SerfStatus,
+		ID: health.ID, Name: health.Name, Address: hostOf(health.Address), Version: health.Version,
+		Status: model.MemberStatus(health.SerfStatus),
 	}
 	if dot := strings.LastIndex(health.Name, "."); dot > 0 {
 		server.Name = health.Name[:dot]

@@ -1,5 +1,7 @@
 package model
 
+import "time"
+
 // MemberStatus is what gossip says of a server. It takes 40 s to notice a death.
 type MemberStatus string
 
@@ -27,6 +29,8 @@ type Server struct {
 	Voter, Leader, Healthy bool
 	// LastIndex is the last Raft entry that the server has stored.
 	LastIndex uint64
+	// LastContact is the age of the leader's last message to it. It is 0 if there was none.
+	LastContact time.Duration
 }
 
 // ServerAbsence is what a host notes in its place among those that may take a server away.

@@ -15,6 +15,7 @@ func TestServerRollResumesAfterAKillInEachPhase(t *testing.T) {
 	}
 	r := w.obeyRestarts(w.Binary)
 	leader, followers := w.roles()
+	w.promoteLateServers()
 	w = w.with("NOMAD_ADDR=" + w.Server(leader).Addr)
 	// The test itself talks to the first server.
 	target := followers[1]

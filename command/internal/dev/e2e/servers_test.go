@@ -10,6 +10,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/dev/testcluster"
 )
@@ -128,6 +129,7 @@ func TestServerRollOfFiveTouchesNoOtherUntilOneIsBack(t *testing.T) {
 	}
 	r := w.obeyRestarts(w.Binary)
 	leader, followers := w.roles()
+	w.promoteLateServers()
 	w = w.with("NOMAD_ADDR=" + w.Server(leader).Addr)
 	args := []string{"server-roll", "-json", "-yes", r.flag(), followers[0], followers[1]}
 
@@ -153,6 +155,7 @@ func TestHostsThatAreServersKeepQuorum(t *testing.T) {
 		t.Skip("the default drain needs variables")
 	}
 	leader, followers := w.roles()
+	w.promoteLateServers()
 	w = w.with("NOMAD_ADDR=" + w.Server(leader).Addr)
 	operator := w.as(w.policy("operator"))
 	blind := w.as(strings.Replace(w.policy("operator"), `operator { policy = "read" }`, "", 1))
@@ -179,5 +182,16 @@ func TestHostsThatAreServersKeepQuorum(t *testing.T) {
 	}
 }
 
-// steadyLeader is for tests that go by who leads, which a short stall of this machine must not change.
-const steadyLeader = 3
+// steadyLeader is for tests that go by who leads, which a stall of this machine must not change.
+// It is Nomad's largest multiplier. Autopilot then calls a follower unhealthy in most of its reports.
+const steadyLeader = 10
+
+// promoteLateServers is for a test with a steady leader in which a server may be away for long
+// enough to lose its vote. Autopilot gives that back only to one that it calls healthy.
+func (w *world) promoteLateServers() {
+	config, _, err := w.API.Operator().AutopilotGetConfiguration(nil)
+	w.must(err)
+	config.LastContactThreshold = 5 * time.Second
+	_, err = w.API.Operator().AutopilotSetConfiguration(config, nil)
+	w.must(err)
+}

@@ -39,6 +39,32 @@ func TestADrainCallsNoNeededServerSafe(t *testing.T) {
 	})
 }
 
+var forecasts = [][]string{{"node-drain-plan", "s2"}, {"server-roll", "-dry-run"}, rebootAll("-dry-run"), {"check"}}
+
+func TestAServerThatIsALittleLateIsHealthy(t *testing.T) {
+	sim.Run(t, hosts(3), func(w *sim.World) {
+		for _, line := range forecasts {
+			w.Server("s3").LastContact = time.Minute
+			w.Run(line...).Expect(1, `Server "s3" is not healthy`)
+			w.Server("s3").LastContact = time.Second
+			w.Run(line...).Expect(0)
+		}
+		onRestart(w, restartFor(time.Second))
+		w.Run(serverRoll...).Expect(0)
+		wantEveryServerRestarted(w)
+	})
+}
+
+func TestAForecastWaitsForANewLeadersFirstReport(t *testing.T) {
+	for _, line := range forecasts {
+		sim.Run(t, hosts(5), func(w *sim.World) {
+			w.Server("s1").Restart(time.Second)
+			w.Sleep(3500 * time.Millisecond)
+			w.Run(line...).Expect(0)
+		})
+	}
+}
+
 func TestAServerThatDiesDuringADrainFailsIt(t *testing.T) {
 	sim.Run(t, hosts(3), func(w *sim.World) {
 		w.Hook("gate", func(*sim.Call) { w.Server("s3").Stop() })

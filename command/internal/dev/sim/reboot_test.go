@@ -128,6 +128,24 @@ func TestAServerThatDiesWhileALockIsAwaitedStopsTheReboot(t *testing.T) {
 	})
 }
 
+func TestANodeThatIsReturnedDuringItsServersLastProofIsNotRebooted(t *testing.T) {
+	sim.Run(t, hosts(3), func(w *sim.World) {
+		f := newDueFleet(w)
+		p := f.check("s2")
+		w.Until("the drain", func() bool { return !w.Node("s2").Eligible() })
+		w.SetShutdownLocks("s2", host.Lock{Who: "backup", Why: "nightly"})
+		w.Sleep(time.Minute)
+		w.Server("s3").Stop()
+		w.SetShutdownLocks("s2")
+		// The proof waits for s3 meanwhile.
+		w.Sleep(8 * time.Second)
+		w.SetEligible("s2", true)
+		w.Server("s3").Start()
+		p.Expect(1, "returned to service by somebody else")
+		expectSame(w, "reboots", len(f.rebooted), 0)
+	})
+}
+
 func TestANodeIsStillHeldWhenItsLockGoes(t *testing.T) {
 	for name, c := range map[string]struct {
 		meanwhile func(*sim.World)

@@ -3,6 +3,7 @@ package testcluster
 import (
 	"context"
 	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -69,13 +70,28 @@ func (c *Cluster) Voters() (names []string) {
 	return names
 }
 
-// AwaitVoters waits until every server votes, and autopilot says so too.
+// AwaitVoters waits until every server votes, and autopilot has heard from each as a voter.
 func (c *Cluster) AwaitVoters(ctx context.Context) error {
 	return WaitFor(ctx, "every server to vote", func() (bool, error) {
-		health, _, err := c.API.Operator().AutopilotServerHealth((&api.QueryOptions{}).WithContext(ctx))
-		whole := err == nil && health.Healthy && health.FailureTolerance == (len(c.Servers)-1)/2
-		return whole && len(c.Voters()) == len(c.Servers), nil
+		return c.reportedVoters(ctx) == len(c.Servers) && len(c.Voters()) == len(c.Servers), nil
 	})
+}
+
+func (c *Cluster) reportedVoters(ctx context.Context) (count int) {
+	health, _, err := c.API.Operator().AutopilotServerHealth((&api.QueryOptions{}).WithContext(ctx))
+	// The report comes with a 429 if it calls any server unhealthy.
+	if refusal, answered := errors.AsType[api.UnexpectedResponseError](err); answered {
+		err = json.Unmarshal([]byte(refusal.Body()), &health)
+	}
+	if err != nil {
+		return 0
+	}
+	for _, server := range health.Servers {
+		if server.Voter && (server.Healthy || server.LastContact > 0) {
+			count++
+		}
+	}
+	return count
 }
 
 // ProbeWrites tries a write through every server, ten times a second, until the result is

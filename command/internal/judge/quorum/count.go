@@ -7,6 +7,9 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 )
 
+// trailingEntries is how far autopilot lets a healthy server fall behind, by default.
+const trailingEntries = 250
+
 // Count is one look at a region's servers.
 type Count struct {
 	Servers []model.Server
@@ -36,8 +39,7 @@ func (c Count) Expected() int {
 
 // dropped reports whether a server is neither alive nor in a report of autopilot's that lists others.
 func (c Count) dropped(server model.Server) bool {
-	reported := slices.ContainsFunc(c.Servers, func(other model.Server) bool { return other.Voter })
-	return reported && server.Status != model.MemberAlive
+	return c.Reported() && server.Status != model.MemberAlive
 }
 
 // Present leaves out the servers that have left, which are listed for days.
@@ -63,10 +65,25 @@ func (c Count) Find(name string) (model.Server, bool) {
 	return c.Servers[i], true
 }
 
+// Reported reports whether autopilot has said who votes. A new leader's first report is empty.
+func (c Count) Reported() bool {
+	return slices.ContainsFunc(c.Servers, func(server model.Server) bool { return server.Voter })
+}
+
+// Healthy is autopilot's word, with our patience. It calls a server unhealthy once the leader's
+// last message is 200 ms old, which a busy moment brings about, and a raft_multiplier above 2.
+func (c Count) Healthy(server model.Server) bool {
+	inTouch := server.Status == model.MemberAlive && server.LastContact > 0 && server.LastContact < Silence
+	behind := slices.ContainsFunc(c.Servers, func(other model.Server) bool {
+		return other.Leader && other.LastIndex > server.LastIndex+trailingEntries
+	})
+	return server.Healthy || (inTouch && !behind)
+}
+
 // up reports whether a server is known to run, and to have caught up.
 func (c Count) up(server model.Server) bool {
 	if c.Forecast {
-		return server.Healthy
+		return c.Healthy(server)
 	}
 	return c.Barrier > 0 && server.LastIndex >= c.Barrier
 }

@@ -141,7 +141,7 @@ func Back(c Count, name string) verdict.Part {
 	switch {
 	case !known:
 		trouble = "is not known to the others"
-	case trouble == "" && (server.Status != model.MemberAlive || !server.Healthy):
+	case trouble == "" && (server.Status != model.MemberAlive || !c.Healthy(server)):
 		trouble = "is not healthy yet"
 	case trouble == "":
 		return verdict.Part{State: verdict.Done, Reason: verdict.Reason{Subject: subject}}

@@ -135,6 +135,25 @@ func TestAForecastGoesByAutopilot(t *testing.T) {
 	}
 }
 
+func TestWhatAutopilotCallsUnhealthyMayOnlyBeLate(t *testing.T) {
+	const leaders = 1000
+	c := Count{Servers: []model.Server{{Leader: true, LastIndex: leaders}}}
+	for name, test := range map[string]struct {
+		server model.Server
+		want   bool
+	}{
+		"late":        {model.Server{Status: model.MemberAlive, LastContact: time.Second, LastIndex: leaders - 1}, true},
+		"cut off":     {model.Server{Status: model.MemberAlive, LastContact: Silence, LastIndex: leaders}, false},
+		"far behind":  {model.Server{Status: model.MemberAlive, LastContact: time.Second, LastIndex: leaders / 2}, false},
+		"never heard": {model.Server{Status: model.MemberAlive, LastIndex: leaders}, false},
+		"dead":        {model.Server{Status: "failed", LastContact: time.Second, LastIndex: leaders}, false},
+	} {
+		if got := c.Healthy(test.server); got != test.want {
+			t.Errorf("%s: healthy is %t", name, got)
+		}
+	}
+}
+
 func TestSpare(t *testing.T) {
 	for states, want := range map[string]int{"Lvv": 1, "Lvd": 0, "Ldd": 0, "Lvvv": 1, "Lvvvv": 2, "Lvvvn": 1} {
 		if got := region(3, states).Spare(nil); got != want {

@@ -45,7 +45,7 @@ func (r *Report) readServers(ctx context.Context, s wait.Session) error {
 		if server.Status != model.MemberLeft || !whole {
 			r.Servers.Members = append(r.Servers.Members, Server{
 				ID: server.ID, Name: server.Name, Address: server.Address, Version: server.Version, Status: server.Status,
-				Leader: server.Leader, Voter: server.Voter, Healthy: server.Healthy, Leaving: leaving[server.Name],
+				Leader: server.Leader, Voter: server.Voter, Healthy: outlook.Healthy(server), Leaving: leaving[server.Name],
 			})
 		}
 	}

@@ -35,7 +35,7 @@ func Look(ctx context.Context, client *cluster.Client, nodes []*model.Node) (Out
 func LookAtAll(ctx context.Context, client *cluster.Client) (Outlook, error) {
 	outlook := Outlook{Count: quorum.Count{Forecast: true}}
 	var err error
-	outlook.Servers, err = client.Servers(ctx)
+	outlook.Servers, err = reportedServers(ctx, client)
 	if cluster.Is(err, cluster.Denied) {
 		outlook.blind = true
 		outlook.Servers, err = client.Members(ctx)
@@ -50,6 +50,20 @@ func LookAtAll(ctx context.Context, client *cluster.Client) (Outlook, error) {
 		err = nil
 	}
 	return outlook, err
+}
+
+// reportedServers gives a new leader's autopilot the time to make its first report.
+func reportedServers(ctx context.Context, client *cluster.Client) ([]model.Server, error) {
+	const looks = 4
+	for look := 1; ; look++ {
+		servers, err := client.Servers(ctx)
+		if err != nil || look == looks || (quorum.Count{Servers: servers}).Reported() {
+			return servers, err
+		}
+		if err := cluster.Sleep(ctx, barrierEvery); err != nil {
+			return nil, err
+		}
+	}
 }
 
 // Blind reports whether the token lacks operator:read, so that only the servers' names are known.

@@ -16,6 +16,9 @@ const (
 	catchUp   = 3 * time.Second
 	promotion = 15 * time.Second
 	election  = 3 * time.Second
+	// firstReport is how long a new leader's autopilot may list no server.
+	firstReport      = 2 * time.Second
+	contactThreshold = 200 * time.Millisecond
 )
 
 // Server is a server as it really is. One that has a node's name is that node's agent too.
@@ -27,6 +30,8 @@ type Server struct {
 	Stops int
 	// Broken keeps it from starting.
 	Broken bool
+	// LastContact is the age of the leader's last message to it, in autopilot's report.
+	LastContact time.Duration
 
 	cluster *Cluster
 	address string
@@ -164,10 +169,14 @@ func (c *Cluster) getPeers(*request) reply {
 
 func (c *Cluster) getAutopilot(*request) reply {
 	var servers []object
+	if time.Since(c.elected) < firstReport {
+		return reply{value: object{"Servers": servers}}
+	}
 	for _, s := range where(c.servers, func(s *Server) bool { return !s.left() }) {
 		servers = append(servers, object{
 			"ID": s.id(), "Name": s.Name + ".global", "Address": s.address + ":4647", "Version": s.Version, "SerfStatus": "alive",
-			"Leader": s == c.leader, "Voter": s.listedAsVoter(), "Healthy": true, "LastIndex": s.lastIndex(),
+			"Leader": s == c.leader, "Voter": s.listedAsVoter(), "LastIndex": s.lastIndex(),
+			"Healthy": s.LastContact <= contactThreshold, "LastContact": s.LastContact.String(),
 		})
 	}
 	voters := len(where(c.servers, (*Server).listedAsVoter))
