@@ -112,38 +112,63 @@ func TestAShutdownLockIsRespected(t *testing.T) {
 	})
 }
 
-func TestAServerThatDiesWhileALockIsAwaitedStopsTheReboot(t *testing.T) {
-	sim.Run(t, hosts(3), func(w *sim.World) {
-		f := newDueFleet(w)
-		p := f.check("s2")
-		w.Until("the drain", func() bool { return !w.Node("s2").Eligible() })
-		w.SetShutdownLocks("s2", host.Lock{Who: "backup", Why: "nightly"})
-		w.Sleep(time.Minute)
-		w.Server("s3").Stop()
-		w.Sleep(10 * time.Second)
-		w.SetShutdownLocks("s2")
-		p.Expect(1, "nightly", "cannot be spared")
-		expectInService(w, "s2")
-		f.expect("", "s2 started, s2 failed")
-	})
+// drainedUnderALock starts the reboot of s2, and leaves it waiting for a lock.
+func (f *dueFleet) drainedUnderALock() *sim.Process {
+	p := f.check("s2")
+	f.Until("the drain", func() bool { return !f.Node("s2").Eligible() })
+	f.SetShutdownLocks("s2", host.Lock{Who: "backup", Why: "nightly"})
+	f.Sleep(time.Minute)
+	return p
 }
 
-func TestANodeThatIsReturnedDuringItsServersLastProofIsNotRebooted(t *testing.T) {
-	sim.Run(t, hosts(3), func(w *sim.World) {
-		f := newDueFleet(w)
-		p := f.check("s2")
-		w.Until("the drain", func() bool { return !w.Node("s2").Eligible() })
-		w.SetShutdownLocks("s2", host.Lock{Who: "backup", Why: "nightly"})
-		w.Sleep(time.Minute)
-		w.Server("s3").Stop()
-		w.SetShutdownLocks("s2")
-		// The proof waits for s3 meanwhile.
-		w.Sleep(8 * time.Second)
-		w.SetEligible("s2", true)
-		w.Server("s3").Start()
-		p.Expect(1, "returned to service by somebody else")
-		expectSame(w, "reboots", len(f.rebooted), 0)
-	})
+func TestAServerThatDiesWhileALockIsAwaitedStopsTheReboot(t *testing.T) {
+	uncounted := hosts(3)
+	uncounted.NoExpect = true
+	for name, c := range map[string]struct {
+		config  nomad.Config
+		drained []string
+		deadFor time.Duration
+	}{
+		"of three":                   {config: hosts(3), deadFor: 10 * time.Second},
+		"and autopilot forgets it":   {config: uncounted, deadFor: time.Minute},
+		"of five, with one more out": {config: hosts(5), drained: []string{"s4"}, deadFor: 10 * time.Second},
+	} {
+		t.Run(name, func(t *testing.T) {
+			sim.Run(t, c.config, func(w *sim.World) {
+				for _, name := range c.drained {
+					w.Run("node-drain-wait", name).Expect(0)
+				}
+				f := newDueFleet(w)
+				p := f.drainedUnderALock()
+				w.Server("s3").Stop()
+				w.Sleep(c.deadFor)
+				w.SetShutdownLocks("s2")
+				p.Expect(1, "nightly", "cannot be spared")
+				expectInService(w, "s2")
+				f.expect("", "s2 started, s2 failed")
+			})
+		})
+	}
+}
+
+func TestWhatHappensDuringAServersLastProofStopsTheReboot(t *testing.T) {
+	for phrase, meanwhile := range map[string]func(*sim.World){
+		"returned to service by somebody else": func(w *sim.World) { w.SetEligible("s2", true) },
+		"an upgrade":                           func(w *sim.World) { w.SetShutdownLocks("s2", host.Lock{Who: "APT", Why: "an upgrade"}) },
+	} {
+		sim.Run(t, hosts(3), func(w *sim.World) {
+			f := newDueFleet(w)
+			p := f.drainedUnderALock()
+			w.Server("s3").Stop()
+			w.SetShutdownLocks("s2")
+			// The proof waits for s3 meanwhile.
+			w.Sleep(8 * time.Second)
+			meanwhile(w)
+			w.Server("s3").Start()
+			p.Expect(1, phrase)
+			expectSame(w, "reboots", len(f.rebooted), 0)
+		})
+	}
 }
 
 func TestANodeIsStillHeldWhenItsLockGoes(t *testing.T) {

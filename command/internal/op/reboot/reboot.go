@@ -230,18 +230,31 @@ func (r *rebooter) lastLook(ctx context.Context) verdict.Verdict {
 	}
 	due.Clear(ctx, r.session.Client, r.node.ID)
 	r.session.Notifier.Flush()
-	lock, err := r.lock(context.WithoutCancel(ctx))
-	v := wait.FailedIf(ctx, err)
-	if lock != nil {
-		v = r.awaitUnlocked(ctx)
-	}
-	if v.Outcome() == verdict.Done {
-		v = r.stillSafe(ctx)
-	}
+	v := r.safeAndUnlocked(ctx)
 	if v.Outcome() == verdict.Done && ctx.Err() != nil && wait.Cause(ctx, nil).Code == verdict.CodeInterrupted {
 		return wait.Failed(ctx, ctx.Err())
 	}
 	return v
+}
+
+// safeAndUnlocked ends with a look at the locks, since one can be taken during the servers' proof.
+func (r *rebooter) safeAndUnlocked(ctx context.Context) verdict.Verdict {
+	for {
+		v := r.stillSafe(ctx)
+		if v.Outcome() != verdict.Done {
+			return v
+		}
+		lock, err := r.lock(context.WithoutCancel(ctx))
+		if err != nil {
+			return wait.Failed(ctx, err)
+		}
+		if lock == nil {
+			return v
+		}
+		if v := r.awaitUnlocked(ctx); v.Outcome() != verdict.Done {
+			return v
+		}
+	}
 }
 
 // stillSafe looks again at what the drain proved, since a lock or -notify may have taken
@@ -249,12 +262,11 @@ func (r *rebooter) lastLook(ctx context.Context) verdict.Verdict {
 func (r *rebooter) stillSafe(ctx context.Context) verdict.Verdict {
 	ctx, cancel := wait.Tidy(ctx, wait.TidyLimit)
 	defer cancel()
-	own := []*model.Node{r.node}
-	servers, err := voter.Look(ctx, r.session.Client, own)
+	servers, err := voter.Look(ctx, r.session.Client, []*model.Node{r.node})
 	if err != nil {
 		return wait.Failed(ctx, err)
 	}
-	v := servers.EachProved(ctx, r.session, own)
+	v := servers.StillSpared(ctx, r.session, r.node)
 	if v.Outcome() != verdict.Done {
 		return v
 	}

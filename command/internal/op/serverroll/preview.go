@@ -53,7 +53,7 @@ func (w Work) Preview(ctx context.Context, r *run.Run) (verdict.Verdict, error) 
 	for _, target := range open {
 		hosts = append(hosts, quorum.Departure{Servers: []string{target.Name}})
 	}
-	return v, run.Refusal(voter.EachSpared(ctx, w.Session, hosts))
+	return v, run.Refusal(outlook.EachSpared(ctx, w.Session, hosts))
 }
 
 // checkAgent refuses an agent, or a token, with which no server could be seen to stop.

@@ -122,7 +122,19 @@ func (o Outlook) EachProved(ctx context.Context, s wait.Session, nodes []*model.
 			hosts = append(hosts, quorum.Departure{Servers: servers, NodeID: node.ID})
 		}
 	}
-	return EachSpared(ctx, s, hosts)
+	return o.EachSpared(ctx, s, hosts)
+}
+
+// StillSpared proves anew that a host may go which was told so before. Others that were told
+// so too count as gone.
+func (o Outlook) StillSpared(ctx context.Context, s wait.Session, node *model.Node) verdict.Verdict {
+	own := []*model.Node{node}
+	servers := o.On(own)
+	if len(servers) == 0 || o.blind || o.TooFew() {
+		return o.ForNodes(own)
+	}
+	departure := quorum.Departure{Servers: servers, NodeID: node.ID, Others: others(o.places, node.ID, ""), Granted: true}
+	return o.EachSpared(ctx, s, []quorum.Departure{departure})
 }
 
 // ForServer foresees whether one server could go.

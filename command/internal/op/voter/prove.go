@@ -58,7 +58,7 @@ func (p *Prover) Count(ctx context.Context) (quorum.Count, error) {
 
 // EachSpared proves that the servers of each of some hosts could go, were it the only one.
 // It writes only barriers, so a run asks this before it stores anything.
-func EachSpared(ctx context.Context, s wait.Session, hosts []quorum.Departure) verdict.Verdict {
+func (o Outlook) EachSpared(ctx context.Context, s wait.Session, hosts []quorum.Departure) verdict.Verdict {
 	if len(hosts) == 0 {
 		return verdict.Passed()
 	}
@@ -66,6 +66,7 @@ func EachSpared(ctx context.Context, s wait.Session, hosts []quorum.Departure) v
 	prover := &Prover{Client: s.Client}
 	return s.Until(ctx, func(ctx context.Context, _ *observe.Observer) (verdict.Verdict, error) {
 		count, err := prover.Count(ctx)
+		count.Recorded = o.Recorded
 		for _, host := range hosts {
 			if v := quorum.MayGo(count, host); v.Outcome() != verdict.Done && !count.TooFew() {
 				return v, err
