@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -144,6 +145,21 @@ func TestOneOrTwoServersOnlyWarn(t *testing.T) {
 			wantOut(w)
 		})
 	}
+}
+
+func TestAServersHostWaitsOutAPurgedJobOnce(t *testing.T) {
+	sim.Run(t, hosts(3), func(w *sim.World) {
+		w.Behave(func(i *nomad.Instance) { i.StopTime = 8 * time.Second })
+		web := sim.Service("web", 1)
+		web.TaskGroups[0].Tasks[0].KillTimeout = new(10 * time.Second)
+		w.SubmitOn("s2", web)
+		p := w.Start("node-drain-wait", "-timeout=1m", "s2")
+		w.Until("the move", func() bool { return strings.Contains(p.Output(), "Moving allocation") })
+		w.Sleep(time.Second)
+		_, _, err := w.API.Jobs().Deregister("web", true, nil)
+		w.Must(err)
+		p.Expect(0, "allowing 13s")
+	})
 }
 
 func TestANodeReopenedWhileItsServerHandsOverIsNotSafe(t *testing.T) {

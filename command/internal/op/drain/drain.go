@@ -41,6 +41,8 @@ type drainer struct {
 	stopBeating func()
 	// permit is set once the servers can do without the node's host.
 	permit *voter.Permit
+	// ending is the last wait for the node. Its grace periods are not served twice.
+	ending *wait.Loop
 	// remembered is when the record was last brought up to date.
 	remembered time.Time
 
@@ -98,7 +100,7 @@ func (d *drainer) attach(ctx context.Context) verdict.Verdict {
 	if err := d.follow(ctx, false); err != nil {
 		return wait.Failed(ctx, err)
 	}
-	return d.losses.Close(d.passGates(ctx, d.newLoop()), d.observer.Moves)
+	return d.losses.Close(d.passGates(ctx), d.observer.Moves)
 }
 
 func (d *drainer) run(ctx context.Context) verdict.Verdict {
@@ -206,7 +208,7 @@ func (d *drainer) drain(ctx context.Context, start bool) verdict.Verdict {
 	if v := d.surge.Lower(ctx); v.Outcome() != verdict.Done {
 		return v
 	}
-	return d.passGates(ctx, d.newLoop())
+	return d.passGates(ctx)
 }
 
 // following runs a wait in which replacements are followed to some state, and the groups

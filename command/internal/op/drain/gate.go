@@ -10,8 +10,9 @@ import (
 )
 
 // passGates waits for Nomad's conditions, then for each gate in turn.
-func (d *drainer) passGates(ctx context.Context, loop *wait.Loop) verdict.Verdict {
-	v := loop.Run(ctx)
+func (d *drainer) passGates(ctx context.Context) verdict.Verdict {
+	d.ending = d.newLoop()
+	v := d.ending.Run(ctx)
 	for i, command := range d.options.Gates {
 		if v.Outcome() != verdict.Done {
 			break
@@ -20,7 +21,7 @@ func (d *drainer) passGates(ctx context.Context, loop *wait.Loop) verdict.Verdic
 			Name: fmt.Sprintf("Gate %d", i+1), Command: command, Env: host.NodeEnv(d.state.Node),
 			Code: verdict.CodeGatePending, Subject: d.subject(),
 		}
-		v = gate.Pass(ctx, d.session.Monitor, v, loop.Run)
+		v = gate.Pass(ctx, d.session.Monitor, v, d.ending.Run)
 	}
 	return v
 }

@@ -59,7 +59,7 @@ func (d *drainer) confirmServers(ctx context.Context, drained verdict.Verdict) v
 			return drained.Join(servers)
 		}
 		proved := time.Now()
-		v := d.losses.Close(d.newLoop().Run(ctx), d.observer.Moves)
+		v := d.losses.Close(d.ending.Run(ctx), d.observer.Moves)
 		v.Warnings = slices.Concat(drained.Warnings, v.Warnings)
 		if v.Outcome() != verdict.Done || time.Since(proved) < proofLasts {
 			return v.Join(servers)
