@@ -59,3 +59,20 @@ func TestAPlanLooksForTheVictimsOfAHigherPriority(t *testing.T) {
 		}
 	}
 }
+
+func TestAServiceThatCouldBePickedInsteadNeedsRoomToo(t *testing.T) {
+	config := nomad.Config{Preemption: true, Nodes: []nomad.NodeConfig{{MemoryMB: 1500}, {MemoryMB: 1500}, {MemoryMB: 1500}}}
+	for allowed, code := range map[string]int{"n2": 2, "n[23]": 0} {
+		sim.Run(t, config, func(w *sim.World) {
+			w.SubmitOn("n3", ranked(20, sim.Batch("filler")))
+			w.SubmitOn("n2", ranked(50, sim.Service("solo", 1)).Constrain(api.NewConstraint("${node.unique.name}", "regexp", allowed)))
+			// The trials run at the priority of this one, which cannot preempt solo.
+			small := sim.Service("small", 1)
+			small.Priority = new(50)
+			w.SubmitOn("n1", ranked(80, sim.Service("large", 1)), small)
+			w.Run("node-drain-wait", "-anytime=filler", "n1").Expect(code)
+			w.Settle()
+			expectServing(w, "solo", 1)
+		})
+	}
+}

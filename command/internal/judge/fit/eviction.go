@@ -18,11 +18,14 @@ type Evictions struct {
 	Victims []*model.Allocation
 	// AtRisk are those for the stubs that AtRisk gives.
 	AtRisk []*model.Allocation
-	// Budgets holds those of the victims that are services, by group.
+	// Budgets holds those of the threatened services, by group.
 	Budgets map[verdict.Subject]budget.Budget
-	// Trials place the displaced groups, and beside them the victims on other nodes.
+	// Trials place the displaced groups, and beside them the threatened services on other nodes.
 	Trials []Trial
 }
+
+// Threatened lists the victims, and then those at risk. Any of them may be the one that Nomad picks.
+func (e Evictions) Threatened() []*model.Allocation { return slices.Concat(e.Victims, e.AtRisk) }
 
 func (s Snapshot) allTrials() []Trial {
 	if s.Privileged == nil {
@@ -47,14 +50,17 @@ func (s Snapshot) Victims() []*model.Allocation {
 	return victims
 }
 
-// AtRisk gives a stub for each group that could be preempted in place of the victims.
+// AtRisk gives a stub for each other group that could be preempted in place of the victims.
 func (s Snapshot) AtRisk() (stubs []*model.Allocation) {
 	var all []*model.Allocation
 	for _, trial := range s.Trials {
 		all = append(all, trial.AtRisk...)
 	}
-	for _, members := range byGroup(all) {
-		stubs = append(stubs, members[0])
+	victims := byGroup(s.Victims())
+	for group, members := range byGroup(all) {
+		if victims[group] == nil {
+			stubs = append(stubs, members[0])
+		}
 	}
 	slices.SortFunc(stubs, judge.ByAge)
 	return stubs
@@ -103,12 +109,12 @@ func (j *planJudge) harm() (victim *model.Allocation, how string) {
 	if len(evictions.Victims) < len(stubs) {
 		return stubs[0], "whose fate cannot be foreseen"
 	}
-	for _, a := range slices.Concat(evictions.Victims, evictions.AtRisk) {
+	for _, a := range evictions.Threatened() {
 		if loss, _ := j.planGoal.Drain.Consent.HarmOfPreempting(a); loss != "" {
 			return a, loss
 		}
 	}
-	for _, a := range evictions.Victims {
+	for _, a := range evictions.Threatened() {
 		switch {
 		case a.JobType != model.Service:
 		case !j.canSpare(a):
@@ -123,7 +129,7 @@ func (j *planJudge) harm() (victim *model.Allocation, how string) {
 // canSpare asks a victim's budget about all that would leave it at once.
 func (j *planJudge) canSpare(victim *model.Allocation) bool {
 	allowed, known := j.seen.Evictions.Budgets[judge.GroupOf(victim)]
-	leaving := slices.Clone(j.seen.Evictions.Victims)
+	leaving := j.seen.Evictions.Threatened()
 	for _, group := range j.seen.Groups {
 		leaving = append(leaving, group.Allocations...)
 	}
@@ -140,7 +146,7 @@ func (j *planJudge) canSpare(victim *model.Allocation) bool {
 // no further work.
 func (j *planJudge) rehoused(victim *model.Allocation) bool {
 	evictions := j.seen.Evictions
-	known := byGroup(evictions.Victims)
+	known := byGroup(evictions.Threatened())
 	spoilt := func(trial Trial) bool {
 		for group, preempted := range byGroup(trial.Preempted) {
 			if len(preempted) > len(known[group]) {

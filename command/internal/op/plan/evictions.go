@@ -64,11 +64,10 @@ func (p *planner) followVictims(ctx context.Context) error {
 	if err != nil || slices.Contains(read, nil) {
 		return err
 	}
-	victims := read[:len(stubs)]
 	evictions := &p.snapshot.Evictions
-	evictions.Victims = victims
+	evictions.Victims = read[:len(stubs)]
 	evictions.AtRisk = read[len(stubs):]
-	services := judge.Filter(victims, func(a *model.Allocation) bool { return a.JobType == model.Service })
+	services := judge.Filter(evictions.Threatened(), func(a *model.Allocation) bool { return a.JobType == model.Service })
 	if len(services) == 0 {
 		return nil
 	}
