@@ -106,6 +106,9 @@ func (c *NodeDrainWaitCommand) run(ctx context.Context, s wait.Session, args []s
 	if err != nil {
 		return v, err
 	}
+	if options.Mode == drain.Regardless {
+		s.Client.OutwaitSilence()
+	}
 	name, err := c.nodeName(ctx, args, c.self)
 	if err != nil {
 		return v, err

@@ -91,6 +91,8 @@ type Client struct {
 	maxAnswer int64
 	// slots bounds the blocking queries of all views together.
 	slots *semaphore.Weighted
+	// firstSilence is 0 unless OutwaitSilence has been called.
+	firstSilence time.Duration
 	// memory is nil unless Remember has been called.
 	memory *memory
 }

@@ -18,6 +18,8 @@ import (
 const (
 	// firstContact is how long an address that has never answered is tried.
 	firstContact = 2500 * time.Millisecond
+	// longFirstSilence takes its place for an address that is silent, and does not refuse.
+	longFirstSilence = 30 * time.Second
 	// An attempt's deadline starts above the 5 s for which a server without a
 	// leader holds a request, and grows in case the answer is just large.
 	firstDeadline = 8 * time.Second
@@ -174,7 +176,9 @@ func (r *retries) pause(ctx context.Context, failure *Error, timedOut bool) erro
 			"Cannot %s: no answer after %s; it is not sent again, since the leader may still be working on it",
 			r.request.what, time.Since(r.start).Round(time.Second))}
 	}
+	trial := firstContact
 	if timedOut {
+		trial = max(trial, c.firstSilence)
 		// What swallowed this connection may hold the idle ones too.
 		c.transport.CloseIdleConnections()
 		r.deadline = min(r.deadline+firstDeadline/2, lastDeadline)
@@ -182,7 +186,7 @@ func (r *retries) pause(ctx context.Context, failure *Error, timedOut bool) erro
 	pause := jitter(r.policy.NextBackOff())
 	stranger := !c.answered.Load() && !c.config.Patient
 	switch {
-	case stranger && time.Since(r.start)+pause >= firstContact-time.Second:
+	case stranger && time.Since(r.start)+pause >= trial-time.Second:
 		return &Error{Kind: Unreachable, Message: fmt.Sprintf(
 			"Cannot reach Nomad at %s: %s; check -address or NOMAD_ADDR, and that the agent runs", c.address, failure.Message)}
 	case r.limit > 0 && time.Since(r.start) >= r.limit:
@@ -212,6 +216,10 @@ func (r *retries) end(ctx context.Context, err error) {
 	}
 }
 
+// OutwaitSilence is for a host that goes down whatever happens, and so has one chance. Its agent
+// may be slow to give its first answer. Call it before any request.
+func (c *Client) OutwaitSilence() { c.firstSilence = longFirstSilence }
+
 // attempt makes one try within its deadline. Until the address has answered
 // once, it gives up sooner. A server that has no leader is as silent as a dead
 // address at first, so a path that needs no leader is asked on the side.
@@ -227,7 +235,7 @@ func (c *Client) attempt(ctx context.Context, start time.Time, allowed time.Dura
 		}
 	}))
 	defer knock.Stop()
-	giveUp := time.AfterFunc(firstContact-time.Since(start), crash.Guard(func() {
+	giveUp := time.AfterFunc(max(firstContact, c.firstSilence)-time.Since(start), crash.Guard(func() {
 		if !c.answered.Load() {
 			cancel()
 		}

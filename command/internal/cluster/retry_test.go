@@ -208,6 +208,32 @@ func TestAnAddressThatNeverAnsweredFailsWithinThreeSeconds(t *testing.T) {
 	}
 }
 
+func TestAHostThatGoesDownOutwaitsOnlySilence(t *testing.T) {
+	for mute, answers := range map[time.Duration]bool{15 * time.Second: true, time.Hour: false} {
+		synctest.Test(t, func(t *testing.T) {
+			server := scripted.New(t)
+			server.SetFault(scripted.Silence)
+			defer time.AfterFunc(mute, func() { server.SetFault(nil) }).Stop()
+			client := mustNew(t, Config{Address: "nomad.invalid:4646", RetryFor: time.Hour, Dial: server.Dial})
+			client.OutwaitSilence()
+			start := time.Now()
+			_, err := client.Node(t.Context(), "n")
+			if took := time.Since(start); Is(err, Unreachable) == answers || took > longFirstSilence {
+				t.Errorf("mute for %s: %v after %s", mute, err, took)
+			}
+		})
+	}
+	synctest.Test(t, func(t *testing.T) {
+		refuse := func(context.Context, string, string) (net.Conn, error) { return nil, syscall.ECONNREFUSED }
+		client := mustNew(t, Config{Address: "nomad.invalid:4646", RetryFor: time.Hour, Dial: refuse})
+		client.OutwaitSilence()
+		start := time.Now()
+		if _, err := client.Node(t.Context(), "n"); !Is(err, Unreachable) || time.Since(start) > firstContact {
+			t.Errorf("refused: %v after %s", err, time.Since(start))
+		}
+	})
+}
+
 func TestAServerWithoutALeaderIsNotTakenForADeadAddress(t *testing.T) {
 	bubble(t, "first contact", Config{}, func(t *testing.T, r *rig) {
 		r.failFor(time.Minute, func(w http.ResponseWriter, request *http.Request, serve http.HandlerFunc) {
