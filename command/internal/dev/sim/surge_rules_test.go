@@ -1,6 +1,7 @@
 package sim_test
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -192,4 +193,43 @@ func TestSurgesOfOneJobTakeTurns(t *testing.T) {
 		again.exits(0)
 		expectSame(w, "counts", []int{w.Count("a"), w.Count("b")}, []int{2, 2})
 	})
+}
+
+func TestALoweringAndAnotherWaveKeepTheFloor(t *testing.T) {
+	rivals := map[string][]string{
+		"a restart": {"job-restart", "-yes", "web"},
+		// Its plan doubts the version that the lower count makes.
+		"a drain": {"node-drain-wait", "-allow-unsure", "n2"},
+	}
+	// begin gives a drain that the budget has just allowed to lower a count from 4 to 3.
+	begin := func(w *sim.World) *sim.Process {
+		w.SubmitOn("n2", sim.Service("web", 2))
+		w.SubmitOn("n1", sim.Service("web", 3))
+		w.SetEligible("n2", false)
+		neverBelow(w, "web", 2)
+		drain := w.Start("node-drain-wait", "-surge=web", "n1")
+		w.Until("the lowering", func() bool { return strings.Contains(drain.Output(), "Putting back") })
+		fromNowOn(w, "web", slowToListen)
+		return drain
+	}
+	s := scenes{t, sim.Nodes(3)}
+	for name, args := range rivals {
+		s.play(name+" before the count is lowered", func(w *sim.World) {
+			drain := begin(w)
+			drain.Pause()
+			rival := w.Start(args...)
+			w.Until("its wave", func() bool { return w.Serving("web") < 4 })
+			expectSame(w, "count", w.Count("web"), 4)
+			drain.Resume()
+			rival.Expect(0)
+			drain.Expect(0)
+		})
+		s.play(name+" before the scheduler has stopped the surplus", func(w *sim.World) {
+			drain := begin(w)
+			w.Backlog = 5 * time.Second
+			w.Until("the lower count", func() bool { return w.Count("web") == 3 })
+			w.Run(args...).Expect(0)
+			drain.Expect(0)
+		})
+	}
 }

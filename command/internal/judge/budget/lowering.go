@@ -59,9 +59,30 @@ func (b Budget) atBest() Budget {
 }
 
 // surplusOf gives the IDs of the live allocations that a lower count would stop, once
-// those that have failed are replaced. Nomad stops the highest indexes.
+// those that have failed are replaced.
 func surplusOf(job *judge.JobView, group string, count int) []string {
 	members := judge.Filter(job.Members(group), func(a *model.Allocation) bool { return a.Live() || a.FailedInPlace() })
+	return beyond(members, count)
+}
+
+// overCount gives the IDs of a service's instances that its counts have no place for, if its job
+// has been read. A lower count lowers the floor at once, and stops them only when it is evaluated.
+func overCount(job *judge.JobView, service Service) (ids []string) {
+	detail := job.State.Detail
+	if detail == nil || detail.Job == nil || detail.Job.Type != model.Service {
+		return nil
+	}
+	// Nomad stops none for the sake of a disconnected one, however long that stays.
+	counted := func(a *model.Allocation) bool { return a.Live() && a.ClientStatus != model.ClientUnknown }
+	for _, group := range service.Groups {
+		ids = append(ids, beyond(judge.Filter(job.Members(group), counted), detail.Job.Wants(group))...)
+	}
+	return ids
+}
+
+// beyond gives the IDs of the live ones among a group's members that exceed a count. Nomad stops
+// the highest indexes.
+func beyond(members []*model.Allocation, count int) []string {
 	slices.SortStableFunc(members, func(a, b *model.Allocation) int { return cmp.Compare(a.Index(), b.Index()) })
 	var ids []string
 	for _, a := range members[min(count, len(members)):] {

@@ -105,9 +105,10 @@ func (r Rules) kin(job *model.Job, group string) []string {
 // Canaries come on top of a group's count, and are no part of it.
 func (r Rules) Of(j *judge.Judgement, job *judge.JobView, service Service) Budget {
 	budget := Budget{Floor: service.Floor}
+	surplus := overCount(job, service)
 	for _, a := range job.Allocations {
 		if service.Has(a.TaskGroup) && a.Live() && !a.DeploymentStatus.Canary {
-			instance := r.instance(j, a)
+			instance := r.instance(j, a, surplus)
 			if before := job.Awaited(a); before != nil {
 				instance.Why.Details = append(instance.Why.Details, "It "+j.WaitsFor(before))
 			}
@@ -123,7 +124,7 @@ func (r Rules) Of(j *judge.Judgement, job *judge.JobView, service Service) Budge
 }
 
 // instance judges whether an allocation serves now, and is there to stay.
-func (r Rules) instance(j *judge.Judgement, a *model.Allocation) Instance {
+func (r Rules) instance(j *judge.Judgement, a *model.Allocation, surplus []string) Instance {
 	instance := standingOf(j, a)
 	name := j.Names.Allocation(a)
 	leaving := func(message string) Instance {
@@ -136,6 +137,9 @@ func (r Rules) instance(j *judge.Judgement, a *model.Allocation) Instance {
 	}
 	if by, reserved := r.Reserved[a.ID]; reserved {
 		return leaving(" is about to be stopped by " + by)
+	}
+	if slices.Contains(surplus, a.ID) {
+		return leaving(" is beyond its group's count, so Nomad is about to stop it")
 	}
 	if instance.Standing != Serving {
 		return instance

@@ -58,6 +58,8 @@ type Cluster struct {
 	LeaderClock time.Duration
 	// DateClock is the same for the Date header of an answer from a server.
 	DateClock time.Duration
+	// Backlog is how much longer than usual a new evaluation waits for a worker.
+	Backlog time.Duration
 	// Gaps lists what was asked for and is not simulated.
 	Gaps []string
 	// Elections counts the leaders that stopped, and Transfers those that handed over.

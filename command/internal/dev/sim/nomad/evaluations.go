@@ -47,7 +47,7 @@ func (c *Cluster) addEvaluation(key jobKey, jobType, trigger, status string) *ev
 // evaluate has the scheduler look at a job.
 func (c *Cluster) evaluate(job *api.Job, trigger string) *evaluation {
 	e := c.addEvaluation(keyOf(job), *job.Type, trigger, api.EvalStatusPending)
-	c.soon(schedulerDelay, func() { c.process(e) })
+	c.soon(schedulerDelay+c.Backlog, func() { c.process(e) })
 	return e
 }
 
