@@ -76,3 +76,19 @@ func TestAServiceThatCouldBePickedInsteadNeedsRoomToo(t *testing.T) {
 		})
 	}
 }
+
+func TestAVictimOfASystemJobFailsItsRestart(t *testing.T) {
+	config := nomad.Config{Nodes: []nomad.NodeConfig{{MemoryMB: 1100}, {MemoryMB: 1100}}}
+	sim.Run(t, config, func(w *sim.World) {
+		w.Submit(ranked(80, sim.System("agent")))
+		// It is queued, and takes the room of the first instance that stops.
+		w.Submit(ranked(20, sim.Database("db")))
+		for range 2 {
+			w.Run("job-restart", "-yes", "-reschedule", "agent").Expect(1, "has preempted", "-disposable=db")
+			expectSame(w, "evicted", wasEvicted(w, "db"), true)
+			expectSame(w, "instances so far", len(w.Instances("agent")), 3)
+		}
+		w.Run("job-restart", "-yes", "-reschedule", "-disposable=db", "agent").Expect(0, "has preempted")
+		expectSame(w, "instances in all", len(w.Instances("agent")), 4)
+	})
+}

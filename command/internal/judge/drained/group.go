@@ -318,7 +318,7 @@ func (d *drainJudge) replacement(job *judge.JobView, a *model.Allocation, origin
 	if until == judge.UntilStopped {
 		until = judge.UntilRunning
 	}
-	d.victims(a)
+	d.drainGoal.Victims(d.Judgement, a)
 	part := d.Follow(job, a, judge.Following{Until: until, Origin: origin, ManualOK: true, FinishedOK: true})
 	if d.seen.WasDown[judge.GroupOf(a)] && staysDown(a, origin, part) {
 		d.Warn(verdict.CodeServiceDown, judge.GroupOf(a),

@@ -81,32 +81,32 @@ func (d *drainJudge) stickyLeft(s *slot) []verdict.Part {
 			consent.Disposable.Advice("go on without it", old.JobKey()))...)}
 }
 
-// victims judges what a replacement has really preempted, of which a plan sees only a sample.
-func (d *drainJudge) victims(next *model.Allocation) {
+// Victims judges what a replacement has really preempted, of which a plan sees only a sample.
+func (g Goal) Victims(j *judge.Judgement, next *model.Allocation) {
 	for _, id := range next.PreemptedAllocations {
-		victim, read := d.Evidence.Victims[id]
+		victim, read := j.Evidence.Victims[id]
 		subject := verdict.Subject{AllocID: id}
-		what := fmt.Sprintf("%s has preempted %q", d.Names.Allocation(next), d.Names.ID(id))
+		what := fmt.Sprintf("%s has preempted %q", j.Names.Allocation(next), j.Names.ID(id))
 		switch {
 		case !read:
-			d.Want(judge.WantVictim{ID: id})
-			d.Add(judge.Waiting(verdict.CodePreemption, subject, what).QuietIf(true))
-		case victim.Hidden && !d.drainGoal.MayKill:
-			d.Add(judge.Failed(verdict.CodeWorkPreempted, subject, what+", which the token cannot see"))
+			j.Want(judge.WantVictim{ID: id})
+			j.Add(judge.Waiting(verdict.CodePreemption, subject, what).QuietIf(true))
+		case victim.Hidden && !g.MayKill:
+			j.Add(judge.Failed(verdict.CodeWorkPreempted, subject, what+", which the token cannot see"))
 		case victim.Allocation == nil:
-			d.Warn(verdict.CodePreemption, subject, what)
+			j.Warn(verdict.CodePreemption, subject, what)
 		default:
-			d.victim(victim.Allocation, fmt.Sprintf("%s (%s)", what, victim.Allocation.Name))
+			g.victim(j, victim.Allocation, fmt.Sprintf("%s (%s)", what, victim.Allocation.Name))
 		}
 	}
 }
 
-func (d *drainJudge) victim(a *model.Allocation, what string) {
-	harm, risk := d.drainGoal.Consent.HarmOfPreempting(a)
-	if harm == "" || d.drainGoal.MayKill {
-		d.Warn(verdict.CodePreemption, verdict.AboutAllocation(a), what)
+func (g Goal) victim(j *judge.Judgement, a *model.Allocation, what string) {
+	harm, risk := g.Consent.HarmOfPreempting(a)
+	if harm == "" || g.MayKill {
+		j.Warn(verdict.CodePreemption, verdict.AboutAllocation(a), what)
 		return
 	}
-	d.Add(judge.Failed(verdict.CodeWorkPreempted, verdict.AboutAllocation(a), what+", "+harm,
+	j.Add(judge.Failed(verdict.CodeWorkPreempted, verdict.AboutAllocation(a), what+", "+harm,
 		risk.Advice("go on once you have seen to that", consent.Addressee(a))[0]))
 }

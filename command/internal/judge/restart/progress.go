@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/drained"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
@@ -60,6 +61,7 @@ type Progress struct {
 type progressJudge struct {
 	*judge.Judgement
 	seen     Snapshot
+	goal     drained.Goal
 	job      *judge.JobView
 	progress Progress
 	// stopping is set while a system allocation is.
@@ -67,8 +69,8 @@ type progressJudge struct {
 }
 
 // Follow judges every instance that has restarted, or is new since the restart began.
-func Follow(evidence *judge.Evidence, s Snapshot, goal judge.Goal) Progress {
-	p := &progressJudge{Judgement: judge.NewJudgement(evidence, goal), seen: s, job: evidence.Jobs.View(s.Job)}
+func Follow(evidence *judge.Evidence, s Snapshot, goal drained.Goal) Progress {
+	p := &progressJudge{Judgement: judge.NewJudgement(evidence, goal.Goal), seen: s, goal: goal, job: evidence.Jobs.View(s.Job)}
 	p.progress.Next = map[string]*model.Allocation{}
 	subject := verdict.AboutGroup(s.Job, "")
 	switch detail := p.Detail(p.job); {
@@ -228,6 +230,8 @@ func (p *progressJudge) onItsNode(id string, sent model.SentRestart) {
 	case old != nil && judge.Staying(old):
 	case len(next) > 0:
 		p.progress.Next[id] = next[len(next)-1]
+		// Queued work can take the room between the stop and the evaluation, and a system job preempts by default.
+		p.goal.Victims(p.Judgement, p.progress.Next[id])
 		p.note(id, p.HealthNow(p.progress.Next[id]))
 	case old != nil && !old.Stopped() && !old.WasLost():
 		p.stopping = true

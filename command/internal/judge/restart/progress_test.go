@@ -7,6 +7,7 @@ import (
 
 	"github.com/nomad-ext/nomad-ext/command/internal/dev/judgetest"
 	"github.com/nomad-ext/nomad-ext/command/internal/judge"
+	"github.com/nomad-ext/nomad-ext/command/internal/judge/drained"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 )
@@ -92,7 +93,7 @@ func TestARestartIsProvedForEachTask(t *testing.T) {
 		evidence := &judge.Evidence{Jobs: judge.Jobs{job.Key(): state}, Vitals: map[string]judge.Vitals{"a": {Up: time.Minute}}}
 		snapshot := Snapshot{Job: job.Key(), Restart: model.Restart{Sent: sent}, Waited: map[string]time.Duration{"a": c.waited}}
 
-		progress := Follow(evidence, snapshot, judgetest.StandardGoal(judge.UntilHealthy))
+		progress := Follow(evidence, snapshot, drained.Goal{Goal: judgetest.StandardGoal(judge.UntilHealthy)})
 		var got verdict.Code
 		for _, reason := range progress.Verdict.Reasons() {
 			got = reason.Code

@@ -105,7 +105,7 @@ func (o Options) MayReplace(ctx context.Context, s wait.Session, allocations []*
 	if err != nil {
 		return v, err
 	}
-	v = v.Join(fit.LocalData(allocations, o.drainGoal()))
+	v = v.Join(fit.LocalData(allocations, o.DrainGoal()))
 	kept := judge.Filter(allocations, o.keepsDisk)
 	if len(kept) > 0 {
 		allowed, err := s.Client.MayReadFiles(ctx, kept[0])

@@ -45,10 +45,11 @@ func (o Options) Request(targets []*model.Allocation, action move.Action) move.R
 	}
 }
 
-func (o Options) drainGoal() drained.Goal { return drained.Goal{Goal: o.Goal, Consent: o.Consent} }
+// DrainGoal is the goal by which replacements are judged.
+func (o Options) DrainGoal() drained.Goal { return drained.Goal{Goal: o.Goal, Consent: o.Consent} }
 
 func (o Options) planGoal() fit.Goal {
-	return fit.Goal{Drain: o.drainGoal(), AllowUnsure: o.AllowUnsure, Guarded: true}
+	return fit.Goal{Drain: o.DrainGoal(), AllowUnsure: o.AllowUnsure, Guarded: true}
 }
 
 // Room plans the replacements of some full allocations on all but some nodes, among which
@@ -87,7 +88,7 @@ const listingLife = time.Minute
 func Open(ctx context.Context, s wait.Session, claim Claim, o Options, keep func(model.OwedMove) bool) (*Replacer, error) {
 	r := &Replacer{
 		Replacing: move.Replacing{Session: s}, claim: claim,
-		observer: observe.NewReplacements(o.drainGoal()), losses: map[string]bool{}, listed: map[string]time.Time{},
+		observer: observe.NewReplacements(o.DrainGoal()), losses: map[string]bool{}, listed: map[string]time.Time{},
 	}
 	for _, owed := range judge.Filter(claim.Record().Moves, keep) {
 		a, err := s.Client.Allocation(ctx, owed.ID)

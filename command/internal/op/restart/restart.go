@@ -178,7 +178,7 @@ func (r *restarter) follow(ctx context.Context, o *observe.Observer) (verdict.Ve
 		r.seen.Waited[id] = time.Since(began)
 	}
 	v, err := o.Judge(ctx, func(evidence *judge.Evidence) verdict.Verdict {
-		r.progress = restart.Follow(evidence, r.seen, r.options.Goal)
+		r.progress = restart.Follow(evidence, r.seen, r.options.DrainGoal())
 		return r.progress.Verdict
 	})
 	for _, id := range r.progress.Healthy {
