@@ -92,3 +92,18 @@ func TestAVictimOfASystemJobFailsItsRestart(t *testing.T) {
 		expectSame(w, "instances in all", len(w.Instances("agent")), 4)
 	})
 }
+
+func TestEveryInstanceThatCouldBePickedInsteadIsCounted(t *testing.T) {
+	nodes := []nomad.NodeConfig{{MemoryMB: 1500}, {MemoryMB: 1200}, {MemoryMB: 1200}, {MemoryMB: 900}, {MemoryMB: 900}}
+	sim.Run(t, nomad.Config{Preemption: true, Nodes: nodes}, func(w *sim.World) {
+		filler := taking(500, ranked(20, sim.Batch("filler")))
+		filler.TaskGroups[0].Count = new(2)
+		w.SubmitOn("n3", filler)
+		w.SubmitOn("n2", taking(500, ranked(50, sim.Service("pair", 2))))
+		small := sim.Service("small", 1)
+		small.Priority = new(50)
+		w.SubmitOn("n1", ranked(80, sim.Service("large", 1)), small)
+		neverBelow(w, "pair", 1)
+		w.Run("node-drain-wait", "-anytime=filler", "n1").Expect(2, "cannot spare")
+	})
+}

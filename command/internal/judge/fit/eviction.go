@@ -34,36 +34,43 @@ func (s Snapshot) allTrials() []Trial {
 	return append(slices.Clone(s.Trials), *s.Privileged)
 }
 
-// Victims lists the stubs of what the trials preempt. Trials pick different instances, so
-// each group stands as in the one that costs it most.
-func (s Snapshot) Victims() []*model.Allocation {
-	most := map[verdict.Subject][]*model.Allocation{}
+// Victims lists the stubs of what the trials preempt.
+func (s Snapshot) Victims() (victims []*model.Allocation) {
 	for _, trial := range s.allTrials() {
-		for group, victims := range byGroup(trial.Preempted) {
-			if len(victims) > len(most[group]) {
-				most[group] = victims
-			}
-		}
+		victims = Costliest(victims, trial.Preempted)
 	}
-	victims := slices.Concat(slices.Collect(maps.Values(most))...)
-	slices.SortFunc(victims, judge.ByAge)
 	return victims
 }
 
-// AtRisk gives a stub for each other group that could be preempted in place of the victims.
+// AtRisk lists the stubs of what could be preempted in place of the victims, or beyond them.
 func (s Snapshot) AtRisk() (stubs []*model.Allocation) {
 	var all []*model.Allocation
 	for _, trial := range s.Trials {
-		all = append(all, trial.AtRisk...)
+		all = Costliest(all, trial.AtRisk)
 	}
 	victims := byGroup(s.Victims())
 	for group, members := range byGroup(all) {
-		if victims[group] == nil {
-			stubs = append(stubs, members[0])
-		}
+		others := judge.Filter(members, func(a *model.Allocation) bool {
+			return !slices.ContainsFunc(victims[group], func(victim *model.Allocation) bool { return victim.ID == a.ID })
+		})
+		stubs = append(stubs, others[:max(0, len(members)-len(victims[group]))]...)
 	}
 	slices.SortFunc(stubs, judge.ByAge)
 	return stubs
+}
+
+// Costliest merges what two trials preempt. Trials pick different instances, so each group
+// stands as in the one that costs it most.
+func Costliest(one, other []*model.Allocation) []*model.Allocation {
+	most := byGroup(one)
+	for group, members := range byGroup(other) {
+		if len(members) > len(most[group]) {
+			most[group] = members
+		}
+	}
+	merged := slices.Concat(slices.Collect(maps.Values(most))...)
+	slices.SortFunc(merged, judge.ByAge)
+	return merged
 }
 
 func byGroup(allocations []*model.Allocation) map[verdict.Subject][]*model.Allocation {

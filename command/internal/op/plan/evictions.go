@@ -39,7 +39,7 @@ func (p *planner) widenVictims(ctx context.Context, stand *standIn, groups []*gr
 		return err
 	})
 	for _, trial := range more {
-		trials[first].AtRisk = append(trials[first].AtRisk, trial.Preempted...)
+		trials[first].AtRisk = fit.Costliest(trials[first].AtRisk, trial.Preempted)
 	}
 	return err
 }
