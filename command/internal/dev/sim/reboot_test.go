@@ -131,6 +131,7 @@ func TestAServerThatDiesWhileALockIsAwaitedStopsTheReboot(t *testing.T) {
 	}{
 		"of three":                   {config: hosts(3), deadFor: 10 * time.Second},
 		"and autopilot forgets it":   {config: uncounted, deadFor: time.Minute},
+		"which forgets it meanwhile": {config: uncounted, deadFor: 33 * time.Second},
 		"of five, with one more out": {config: hosts(5), drained: []string{"s4"}, deadFor: 10 * time.Second},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -152,9 +153,10 @@ func TestAServerThatDiesWhileALockIsAwaitedStopsTheReboot(t *testing.T) {
 }
 
 func TestWhatHappensDuringAServersLastProofStopsTheReboot(t *testing.T) {
+	upgrade := host.Lock{Who: "APT", Why: "an upgrade"}
 	for phrase, meanwhile := range map[string]func(*sim.World){
 		"returned to service by somebody else": func(w *sim.World) { w.SetEligible("s2", true) },
-		"an upgrade":                           func(w *sim.World) { w.SetShutdownLocks("s2", host.Lock{Who: "APT", Why: "an upgrade"}) },
+		"an upgrade":                           func(w *sim.World) { w.SetShutdownLocks("s2", upgrade) },
 	} {
 		sim.Run(t, hosts(3), func(w *sim.World) {
 			f := newDueFleet(w)
@@ -169,6 +171,20 @@ func TestWhatHappensDuringAServersLastProofStopsTheReboot(t *testing.T) {
 			expectSame(w, "reboots", len(f.rebooted), 0)
 		})
 	}
+}
+
+func TestALockThatComesBackGetsNoMoreTime(t *testing.T) {
+	sim.Run(t, hosts(3), func(w *sim.World) {
+		p := newDueFleet(w).drainedUnderALock()
+		w.Sleep(3 * time.Minute)
+		w.SetShutdownLocks("s2")
+		writes := p.Writes
+		w.Until("the servers' proof", func() bool { return p.Writes > writes })
+		w.SetShutdownLocks("s2", host.Lock{Who: "backup", Why: "nightly"})
+		w.Sleep(2 * time.Minute)
+		expectInService(w, "s2")
+		p.Expect(1, "nightly")
+	})
 }
 
 func TestANodeIsStillHeldWhenItsLockGoes(t *testing.T) {

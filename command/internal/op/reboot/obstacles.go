@@ -86,8 +86,9 @@ func (r *rebooter) lock(ctx context.Context) (*verdict.Reason, error) {
 	return &reason, nil
 }
 
-// awaitUnlocked is the last look before the reboot. A drain is worth a short wait.
-func (r *rebooter) awaitUnlocked(ctx context.Context) verdict.Verdict {
+// awaitUnlocked is the last look before the reboot. A drain is worth a short wait, until a time.
+func (r *rebooter) awaitUnlocked(ctx context.Context, until time.Time) verdict.Verdict {
+	left := max(time.Until(until), time.Second)
 	return r.session.Until(ctx, func(ctx context.Context, _ *observe.Observer) (verdict.Verdict, error) {
 		reason, err := r.lock(ctx)
 		if err != nil || reason == nil {
@@ -95,6 +96,6 @@ func (r *rebooter) awaitUnlocked(ctx context.Context) verdict.Verdict {
 		}
 		part := verdict.Part{Reason: *reason, Notable: true, Poll: true}
 		lasted := fmt.Sprintf("%s, and has been for %s", reason.Message, lockPatience)
-		return verdict.Verdict{Parts: []verdict.Part{part.Lapses(lockPatience, verdict.Failed, reason.Code, lasted)}}, nil
+		return verdict.Verdict{Parts: []verdict.Part{part.Lapses(left, verdict.Failed, reason.Code, lasted)}}, nil
 	})
 }

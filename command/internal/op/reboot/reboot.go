@@ -239,6 +239,7 @@ func (r *rebooter) lastLook(ctx context.Context) verdict.Verdict {
 
 // safeAndUnlocked ends with a look at the locks, since one can be taken during the servers' proof.
 func (r *rebooter) safeAndUnlocked(ctx context.Context) verdict.Verdict {
+	until := time.Now().Add(lockPatience)
 	for {
 		v := r.stillSafe(ctx)
 		if v.Outcome() != verdict.Done {
@@ -251,7 +252,7 @@ func (r *rebooter) safeAndUnlocked(ctx context.Context) verdict.Verdict {
 		if lock == nil {
 			return v
 		}
-		if v := r.awaitUnlocked(ctx); v.Outcome() != verdict.Done {
+		if v := r.awaitUnlocked(ctx, until); v.Outcome() != verdict.Done {
 			return v
 		}
 	}

@@ -66,7 +66,7 @@ func (o Outlook) EachSpared(ctx context.Context, s wait.Session, hosts []quorum.
 	prover := &Prover{Client: s.Client}
 	return s.Until(ctx, func(ctx context.Context, _ *observe.Observer) (verdict.Verdict, error) {
 		count, err := prover.Count(ctx)
-		count.Recorded = o.Recorded
+		count.Recorded = o.Expected()
 		for _, host := range hosts {
 			if v := quorum.MayGo(count, host); v.Outcome() != verdict.Done && !count.TooFew() {
 				return v, err
