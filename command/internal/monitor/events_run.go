@@ -44,3 +44,7 @@ func HowToResume(run, failed string) Event {
 func RunUnstoppable(cause verdict.Reason) Event {
 	return notice("This run cannot be asked to stop with -stop: %s", cause.Message)
 }
+
+func ClearanceLapsed(target string) Event {
+	return detail("%s was found safe too long ago, so that is checked again before its hook", target)
+}

@@ -8,6 +8,7 @@ import (
 	"github.com/nomad-ext/nomad-ext/command/internal/crash"
 	"github.com/nomad-ext/nomad-ext/command/internal/host"
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
+	"github.com/nomad-ext/nomad-ext/command/internal/monitor"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
 )
@@ -29,9 +30,11 @@ type Hook struct {
 	Note func(*model.Target)
 }
 
-// Exec runs the hook, having stored that it does.
+// Exec runs the hook, having stored that it does. If the first phase ended too long ago by then,
+// the target starts over instead.
 func (t *Turn) Exec(ctx context.Context, hook Hook) verdict.Verdict {
 	e := t.of.engine
+	before := t.Target().Hook
 	err := t.Note(ctx, func(target *model.Target) {
 		hook.Note(target)
 		target.Hook = model.HookRunning
@@ -40,6 +43,14 @@ func (t *Turn) Exec(ctx context.Context, hook Hook) verdict.Verdict {
 	if err != nil {
 		t.hook = model.HookCutOff
 		return wait.Failed(ctx, err)
+	}
+	if t.cleared.Lapsed() {
+		t.Session.Monitor.Tell(monitor.ClearanceLapsed(t.of.capitalNamed(t.Before)))
+		t.StartOver()
+		return wait.FailedIf(ctx, t.Note(ctx, func(target *model.Target) {
+			target.Hook = before
+			target.HookBy = nil
+		}))
 	}
 
 	mon := t.Session.Monitor

@@ -43,6 +43,8 @@ type Turn struct {
 	// Output is the end of the hook's output, if that was not shown.
 	Output    []string
 	startOver bool
+	// cleared is the first phase's finding that the target may have its hook.
+	cleared wait.Proof
 }
 
 func (r *Run) newTurn(target model.Target, shared bool) *Turn {
@@ -163,6 +165,9 @@ func (t *Turn) step(ctx, run context.Context, passage Passage) (failure verdict.
 	t.startOver = false
 	began := r.beginPhase(t.index)
 	v := passage.Do(ctx, phase)
+	if phase == r.engine.work.Phases()[0] {
+		t.cleared.Renew()
+	}
 	r.rest(t.index)
 	spent := time.Since(began)
 

@@ -121,6 +121,17 @@ func TestADrainedServersPlaceCanBeFreed(t *testing.T) {
 	})
 }
 
+func TestAFailedRerunLeavesADrainedServerItsPlace(t *testing.T) {
+	sim.EachWrite(t, hosts(3), func(w *sim.World, n int) {
+		w.Run("node-drain-wait", "s2").Expect(0)
+		p := w.Start("node-drain-wait", "s2")
+		p.AfterWrite(n, p.Terminate)
+		p.Wait()
+		wantOut(w, "s2")
+		w.Run("node-drain-wait", "-timeout=2m", "s3").Expect(1, "until another is back")
+	})
+}
+
 func TestAServerThatWeSentAwayIsStillExpected(t *testing.T) {
 	config := hosts(3)
 	config.NoExpect = true
@@ -130,6 +141,7 @@ func TestAServerThatWeSentAwayIsStillExpected(t *testing.T) {
 		w.Sleep(2 * time.Minute)
 		w.Run("node-drain-plan", "s2").Expect(0, "until another is back")
 		w.Run("node-drain-wait", "-timeout=5m", "s2").Expect(1, "until another is back")
+		w.Run("server-roll", "-dry-run").Expect(0, "Only 2 of 3 servers are there")
 		w.Run("node-restore", "-release-turn", "s3").Expect(0)
 		w.Run("node-drain-wait", "s2").Expect(0, "loss of quorum")
 	})

@@ -109,10 +109,7 @@ func (d *drainer) run(ctx context.Context) verdict.Verdict {
 		v = d.losses.Close(d.drain(ctx, start), d.observer.Moves)
 	}
 	if v.Outcome() == verdict.Done {
-		v = d.confirmServers(ctx, v)
-	}
-	if v.Outcome() == verdict.Done {
-		v = d.settle(ctx, v)
+		v = d.conclude(ctx, v)
 	}
 	if v.Outcome() == verdict.Done {
 		d.permit.Leave(ctx)

@@ -2,17 +2,12 @@ package drain
 
 import (
 	"context"
-	"slices"
-	"time"
 
 	"github.com/nomad-ext/nomad-ext/command/internal/model"
 	"github.com/nomad-ext/nomad-ext/command/internal/op/voter"
 	"github.com/nomad-ext/nomad-ext/command/internal/verdict"
 	"github.com/nomad-ext/nomad-ext/command/internal/wait"
 )
-
-// proofLasts is how long the servers' proof may have to wait for the node's.
-const proofLasts = 10 * time.Second
 
 // keepsQuorum reports whether the drain answers for the servers on its node's host. Whoever
 // asks for Nomad's own drain of one node gets only that, and a host that goes down regardless
@@ -45,24 +40,4 @@ func (d *drainer) awaitServers(ctx context.Context) (waited bool, v verdict.Verd
 	}
 	d.permit, v = voter.ForNode(ctx, d.session, d.state.Node, d.options.Hold.Holder, d.options.Servers)
 	return d.permit.Placed(), v
-}
-
-// confirmServers proves anew that the servers can do without a drained node's host. That takes
-// seconds or more, in which the node may be reopened, so the node is judged last.
-func (d *drainer) confirmServers(ctx context.Context, drained verdict.Verdict) verdict.Verdict {
-	if !d.permit.Placed() {
-		return drained
-	}
-	for {
-		servers := d.permit.Confirm(ctx)
-		if servers.Outcome() != verdict.Done {
-			return drained.Join(servers)
-		}
-		proved := time.Now()
-		v := d.losses.Close(d.ending.Run(ctx), d.observer.Moves)
-		v.Warnings = slices.Concat(drained.Warnings, v.Warnings)
-		if v.Outcome() != verdict.Done || time.Since(proved) < proofLasts {
-			return v.Join(servers)
-		}
-	}
 }

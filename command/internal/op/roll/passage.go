@@ -32,6 +32,8 @@ type passage struct {
 	watch  *wait.Loop
 	// replaced is set if a host that is being retired has a successor, which its hook must not meet.
 	replaced bool
+	// drained is set once this process has drained it, which outdates the batch's plan.
+	drained bool
 }
 
 func (p *passage) id() string { return p.turn.Target().ID }
@@ -85,7 +87,7 @@ func (p *passage) drain(ctx context.Context, node *model.Node) verdict.Verdict {
 	}
 	options := p.options.Drain
 	options.Hold = p.ownHold()
-	options.Planned = p.turn.Before.Pending()
+	options.Planned = p.turn.Before.Pending() && !p.drained
 	options.Rollback = options.Rollback && !target.Unsound()
 	options.Servers = voter.Terms{Recorded: p.run.Servers(), Done: p.rolledServers}
 	if options.Retire {
@@ -97,6 +99,7 @@ func (p *passage) drain(ctx context.Context, node *model.Node) verdict.Verdict {
 	}
 	options.OnBlocked = func(ctx context.Context) error { return p.steering.giveUp(ctx, "a replacement finds no room") }
 	v, _ := drain.Run(ctx, p.turn.Session, node, options)
+	p.drained = true
 	return v
 }
 

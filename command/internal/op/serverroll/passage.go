@@ -65,6 +65,8 @@ func (p *passage) until(ctx context.Context, rule func(quorum.Count) verdict.Ver
 
 // yield waits until the server can be spared, and no longer leads.
 func (p *passage) yield(ctx context.Context) verdict.Verdict {
+	// It may be starting over.
+	p.Close(ctx)
 	p.turn.Session.Monitor.Tell(monitor.ServerNext(p.name))
 	hook := p.turn.Target().Hook
 	if hook == model.HookCutOff {
@@ -262,7 +264,7 @@ func (p *passage) Close(ctx context.Context) {
 	if p.lifeline != nil {
 		p.lifeline.Close()
 	}
-	if p.permit != nil {
-		p.permit.Leave(ctx)
-	}
+	p.permit.Leave(ctx)
+	p.lifeline = nil
+	p.permit = nil
 }

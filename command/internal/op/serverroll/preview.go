@@ -34,7 +34,7 @@ func (w Work) Preview(ctx context.Context, r *run.Run) (verdict.Verdict, error) 
 	if err != nil {
 		return verdict.Verdict{}, err
 	}
-	outlook.Recorded = r.Servers()
+	outlook.Recorded = max(outlook.Recorded, r.Servers())
 	atRest := r.AtRest()
 	f := &forecaster{Work: w, outlook: outlook, finished: r.Watched(), found: verdict.Passed()}
 	f.rows = [][]string{{"Server", "ID", "Address", "Version", "Role", "Forecast"}}

@@ -43,6 +43,8 @@ type Permit struct {
 	held *lease.Held[model.ServerAbsence]
 	// count is the last look at the servers.
 	count quorum.Count
+	// inherited is set once its place stands for one that an earlier process kept.
+	inherited bool
 }
 
 // ForNode waits until the servers on a node's host, if any, can be spared. A refusal comes
@@ -173,17 +175,23 @@ func (p *Permit) Confirm(ctx context.Context) verdict.Verdict {
 	if !p.Placed() {
 		return verdict.Passed()
 	}
-	v := p.prove(ctx)
-	if v.Outcome() == verdict.Done && p.count.Leads(p.departure.Servers) && p.handOver(ctx) {
-		v = p.prove(ctx)
+	var proof wait.Proof
+	for {
+		v := p.prove(ctx)
+		if v.Outcome() == verdict.Done && p.count.Leads(p.departure.Servers) && p.handOver(ctx) {
+			v = p.prove(ctx)
+		}
+		if v.Outcome() != verdict.Done {
+			return v
+		}
+		proof.Renew()
+		if err := p.keep(ctx); err != nil {
+			return wait.Failed(ctx, err)
+		}
+		if !proof.Lapsed() {
+			return v
+		}
 	}
-	if v.Outcome() != verdict.Done {
-		return v
-	}
-	if err := p.keep(ctx); err != nil {
-		return wait.Failed(ctx, err)
-	}
-	return v
 }
 
 func (p *Permit) prove(ctx context.Context) verdict.Verdict {
@@ -228,7 +236,9 @@ func (p *Permit) keep(ctx context.Context) error {
 	}
 	return places.Amend(ctx, p.session.Client, func(stored []place) []place {
 		return slices.DeleteFunc(stored, func(other place) bool {
-			return other.Owner == p.owner() && other.Kept && (other.Session == "" || host.Of(ctx).Exited(other.Holder))
+			earlier := other.Owner == p.owner() && other.Kept && (other.Session == "" || host.Of(ctx).Exited(other.Holder))
+			p.inherited = p.inherited || earlier
+			return earlier
 		})
 	})
 }
@@ -237,7 +247,14 @@ func (p *Permit) keep(ctx context.Context) error {
 func (p *Permit) Leave(ctx context.Context) { p.end(ctx, (*lease.Held[model.ServerAbsence]).Leave) }
 
 // Release gives the place back, for a host that does not go after all or is back.
-func (p *Permit) Release(ctx context.Context) { p.end(ctx, (*lease.Held[model.ServerAbsence]).Release) }
+func (p *Permit) Release(ctx context.Context) {
+	if p.Placed() && p.inherited && p.departure.NodeID != "" {
+		// An earlier drain has called the node safe. The place ends once that takes work.
+		p.Leave(ctx)
+		return
+	}
+	p.end(ctx, (*lease.Held[model.ServerAbsence]).Release)
+}
 
 // end needs no answer from Nomad: a place that is not kept lapses with its process, and one
 // that is says how to end it.
