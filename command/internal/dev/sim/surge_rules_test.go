@@ -233,3 +233,17 @@ func TestALoweringAndAnotherWaveKeepTheFloor(t *testing.T) {
 		})
 	}
 }
+
+func TestAnInstanceThatFailedBeforeAScalingIsNoLackOfRoom(t *testing.T) {
+	sim.Run(t, sim.Nodes(2), func(w *sim.World) {
+		web := sim.Service("web", 2)
+		web.TaskGroups[0].ReschedulePolicy = &api.ReschedulePolicy{Attempts: new(0), Unlimited: new(false)}
+		web.TaskGroups[0].Update.MaxParallel = new(0)
+		w.SubmitOn("n1", web)
+		w.Running("web")[0].Exit(1)
+		w.Settle()
+		_, _, err := w.API.Jobs().Scale("web", "g", new(3), "", false, nil, nil)
+		w.Must(err)
+		w.Run("job-wait", "web").Expect(1, "failed under an earlier version")
+	})
+}

@@ -177,8 +177,22 @@ func (t *jobJudge) groupRollout(group *model.TaskGroup, canaries int, deploying 
 			fmt.Sprintf("%s has %d of %d allocations at this version",
 				judge.GroupName(t.job.State.Key, group.Name), len(members), want)).DependentIf(true).QuietIf(true))
 	default:
-		return append(parts, t.Placement(t.job, group.Name))
+		return append(parts, t.vacancy(group.Name))
 	}
+}
+
+// vacancy judges a group that has too few allocations at this version. One that failed for good
+// keeps its place through a version that changes no task, and then no room would help.
+func (t *jobJudge) vacancy(group string) verdict.Part {
+	part := t.Placement(t.job, group)
+	fallen := judge.Filter(t.job.Members(group), func(a *model.Allocation) bool {
+		return a.ClientStatus == model.ClientFailed && a.DesiredStatus == model.DesiredRun && a.JobVersion < t.pinned.Version
+	})
+	if part.Code != verdict.CodePlacementDropped || len(fallen) == 0 {
+		return part
+	}
+	return part.Lapses(t.Goal.PlacementGrace, verdict.Failed, verdict.CodeAllocFailed,
+		t.Names.Allocation(fallen[0])+" failed under an earlier version of its job, and Nomad does not replace it")
 }
 
 // stillWanted leaves out a system allocation that failed on a node which has
