@@ -106,8 +106,12 @@ func (d *drainJudge) findTip(job *judge.JobView, s *slot, ownEnd bool) {
 	tip := d.Trace(job, old)
 	switch {
 	case tip != old && tip.NodeID == d.seen.NodeID:
-		// The replacement is on this node too, and is owed in its own right.
+		// The replacement is on this node too, and is owed in its own right if it can run again.
 		s.status = MoveStopped
+		if tip.FailedInPlace() && !judge.MayRunAgain(tip, old.Group()) {
+			d.Warn(verdict.CodeTaskFailed, verdict.AboutAllocation(tip),
+				d.Names.Allocation(tip)+" failed on this node, and Nomad will not reschedule it")
+		}
 	case ownEnd && (failedByItself(old) || (tip == old && !d.runsAgain(job, old))):
 		s.status = MoveStopped
 	default:
