@@ -202,19 +202,33 @@ func TestTwoDrainsOfOneNodeAreUndoneByOneRestore(t *testing.T) {
 	}
 }
 
-func TestARerunNamesAnInstanceThatFailedOnceItWasMovedBack(t *testing.T) {
-	sim.Run(t, sim.Nodes(2), func(w *sim.World) {
-		web := sim.Service("web", 1)
-		web.TaskGroups[0].ReschedulePolicy = &api.ReschedulePolicy{
-			Attempts: new(1), Unlimited: new(false), Interval: new(time.Hour), Delay: new(5 * time.Second), DelayFunction: new("constant"),
-		}
-		w.SubmitOn("n1", web)
-		w.Behave(func(i *nomad.Instance) {
-			i.RunFor = 100 * time.Millisecond
-			i.ExitCode = 1
+func TestARerunFailsForAnInstanceThatFailedOnceItWasMovedBack(t *testing.T) {
+	waysOut := map[string]func(*sim.World){
+		"a restore": func(w *sim.World) { w.Run("node-restore", "n1").Expect(0) },
+		"a stop": func(w *sim.World) {
+			_, _, err := w.API.Jobs().Deregister("web", false, nil)
+			w.Must(err)
+			w.Settle()
+		},
+	}
+	s := scenes{t, sim.Nodes(2)}
+	for name, wayOut := range waysOut {
+		s.play(name, func(w *sim.World) {
+			web := sim.Service("web", 1)
+			web.TaskGroups[0].ReschedulePolicy = &api.ReschedulePolicy{
+				Attempts: new(1), Unlimited: new(false), Interval: new(time.Hour),
+				Delay: new(5 * time.Second), DelayFunction: new("constant"),
+			}
+			w.SubmitOn("n1", web)
+			w.Behave(func(i *nomad.Instance) {
+				i.RunFor = 100 * time.Millisecond
+				i.ExitCode = 1
+			})
+			w.Run("node-drain-wait", "-max-reschedules=0", "n1").Expect(1)
+			w.Settle()
+			w.Run("node-drain-wait", "n1").Expect(1, "answers for it too", "Nomad will not reschedule it")
+			wayOut(w)
+			w.Run("node-drain-wait", "n1").Expect(0)
 		})
-		w.Run("node-drain-wait", "-max-reschedules=0", "n1").Expect(1)
-		w.Settle()
-		w.Run("node-drain-wait", "n1").Expect(0, "answers for it too", "Nomad will not reschedule it")
-	})
+	}
 }

@@ -105,13 +105,9 @@ func (d *drainJudge) findTip(job *judge.JobView, s *slot, ownEnd bool) {
 	old := s.old
 	tip := d.Trace(job, old)
 	switch {
-	case tip != old && tip.NodeID == d.seen.NodeID:
-		// The replacement is on this node too, and is owed in its own right if it can run again.
+	case tip != old && tip.NodeID == d.seen.NodeID && !d.endedUnowed(tip, old):
+		// The replacement is on this node too, and is owed in its own right.
 		s.status = MoveStopped
-		if tip.FailedInPlace() && !judge.MayRunAgain(tip, old.Group()) {
-			d.Warn(verdict.CodeTaskFailed, verdict.AboutAllocation(tip),
-				d.Names.Allocation(tip)+" failed on this node, and Nomad will not reschedule it")
-		}
 	case ownEnd && (failedByItself(old) || (tip == old && !d.runsAgain(job, old))):
 		s.status = MoveStopped
 	default:
@@ -121,6 +117,13 @@ func (d *drainJudge) findTip(job *judge.JobView, s *slot, ownEnd bool) {
 			s.linked = !slices.ContainsFunc(job.Chain(old)[1:], func(a *model.Allocation) bool { return job.Lineage().Unlinked[a.ID] })
 		}
 	}
+}
+
+// endedUnowed reports whether a service's replacement, which a rollback brought back, failed for
+// good before this drain. It is then not owed itself, and the move that led to it has failed.
+func (d *drainJudge) endedUnowed(tip, old *model.Allocation) bool {
+	owed := slices.ContainsFunc(d.seen.Owed, func(a *model.Allocation) bool { return a.ID == tip.ID })
+	return old.JobType == model.Service && !owed && tip.FailedInPlace() && !judge.MayRunAgain(tip, old.Group())
 }
 
 // failedByItself reports whether full batch work has failed through no act of a drain, and has
