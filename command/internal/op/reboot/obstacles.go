@@ -86,7 +86,7 @@ func (r *rebooter) lock(ctx context.Context) (*verdict.Reason, error) {
 	return &reason, nil
 }
 
-// awaitUnlocked is the last look before the reboot. A drain is worth a short wait, until a time.
+// awaitUnlocked waits, up to a time, for the locks on a drained host to go. A drain is worth a short wait.
 func (r *rebooter) awaitUnlocked(ctx context.Context, until time.Time) verdict.Verdict {
 	left := max(time.Until(until), time.Second)
 	return r.session.Until(ctx, func(ctx context.Context, _ *observe.Observer) (verdict.Verdict, error) {
